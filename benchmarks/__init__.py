@@ -1,0 +1,1 @@
+"""Measurements of the real path. See docs/performance.md."""

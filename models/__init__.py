@@ -1,0 +1,1 @@
+"""Estimators, solvers, preprocessing, metrics and the model file. No network."""

@@ -1,0 +1,47 @@
+"""What a job computes. A plan names an installed model; it holds no code, filter, weight or start."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+Kind = Literal["numeric", "category"]
+Parameter = None | bool | int | float | str | tuple[int, ...]
+
+STATS = "stats"  # the model name of a job that describes the table and fits nothing
+
+
+class Column(Struct, frozen=True, forbid_unknown_fields=True):
+    name: str
+    kind: Kind
+
+
+class Plan(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    model: str
+    features: tuple[Column, ...]
+    features_named: bool = False  # by --features, rather than taken by default
+    label: Column | None = None
+    exposure: str | None = None
+    time: str | None = None
+    positive: tuple[str, ...] = ()
+    levels: dict[str, tuple[str, ...]] = {}
+    missing: Literal["impute", "drop"] = "impute"
+    solver: Literal["auto", "newton", "lbfgs", "local-gd", "average"] = "auto"
+    params: dict[str, Parameter] = {}
+    holdout: bool = True
+    inference: bool = False
+
+    @property
+    def targets(self) -> tuple[Column, ...]:
+        """The columns that are not features."""
+        numbers = tuple(Column(name, "numeric") for name in (self.exposure, self.time) if name is not None)
+        return numbers if self.label is None else (self.label, *numbers)
+
+    @property
+    def columns(self) -> tuple[Column, ...]:
+        return self.features + self.targets
+
+    @property
+    def required(self) -> tuple[str, ...]:
+        """A row is usable if it has no gap in these columns."""
+        complete = self.missing == "drop" or self.inference
+        return tuple(column.name for column in (self.columns if complete else self.targets))

@@ -1,0 +1,94 @@
+"""The one seam between learning and the network: an algorithm sees its rows and its cohort."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Protocol, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float64]
+
+B = TypeVar("B", covariant=True)
+C = TypeVar("C")
+S = TypeVar("S")
+
+
+@dataclass(frozen=True)
+class Categories:
+    """A column of text. `codes` index `names`, which are spelt as in the file; -1 is a gap."""
+
+    codes: NDArray[np.int32]
+    names: Sequence[str]
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Consecutive raw rows. A numeric column holds NaN for a gap and never an infinity."""
+
+    columns: Mapping[str, Floats | Categories]
+    size: int
+    index: int  # the batch's place in its table, so that it can key its own randomness
+
+
+class Rows(Protocol[B]):
+    """A site's rows as ordered, repeatable batches; at least one, which may be empty.
+
+    They may sit in memory, on disk or on a cluster, so the functions given here must be pure.
+    """
+
+    def add_up(self, totals: Callable[[B], Floats]) -> Floats:
+        """The sum of `totals` over the batches, added in their order."""
+
+    def fold(self, step: Callable[[S, B], S], start: S) -> S:
+        """Carry a state through the batches in order."""
+
+    def map(self, transform: Callable[[B], C]) -> "Rows[C]":
+        """The transformed batches, kept while they fit a memory budget and else computed again."""
+
+
+class Cohort(Protocol):
+    """Every member makes the same calls in the same order and gets the same bits back.
+
+    `what` says in a few words, with no data in them, what is released. The owner reads it in `jobs JOB`.
+    """
+
+    @property
+    def size(self) -> int: ...
+
+    def sum(self, what: str, values: Floats, *, magnitude: int, precision: int) -> Floats:
+        """The secure sum, in the shape of `values`.
+
+        Each member's values lie below 2**magnitude and are rounded to multiples of 2**-precision; the
+        exact total is then rounded once. A value out of range, or NaN, stops the job. Cost grows with
+        magnitude + precision + log2(size), in steps of about 60 bits.
+        """
+
+    def agree(self, what: str, own: Floats, accept: Callable[[Floats], bool]) -> Floats:
+        """One member's value, once each has checked it with `accept`. `own` must derive from joint totals."""
+
+    def union(self, what: str, names: Mapping[str, Sequence[str]]) -> dict[str, list[str]]:
+        """For each key, the sorted names that any member gave."""
+
+
+class Owner(Protocol):
+    """What an algorithm tells the node that runs it. A resumed job repeats these calls."""
+
+    def standardised(self) -> None:
+        """Joint standardisation is complete."""
+
+    def progress(self, round_number: int, change: float) -> None:
+        """A training round ended with this joint change."""
+
+    def confirm(self, exposure: str) -> None:
+        """Return once the owner accepts this exposure of their site, which may take a person."""
+
+
+@dataclass(frozen=True)
+class Site:
+    """One member's side of a job. Columns carry the plan's names."""
+
+    train: Rows[Batch]
+    test: Rows[Batch]  # empty when the plan holds nothing out
+    secret: bytes  # keys the algorithm's own randomness; fixed by the job and the node's secret
+    owner: Owner

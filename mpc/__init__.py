@@ -1,0 +1,1 @@
+"""The secure sum: field, fixed-point encoding, shards and the protocol. No I/O."""

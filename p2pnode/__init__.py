@@ -1,0 +1,1 @@
+"""Train one model across organisations through secret-shared sums."""

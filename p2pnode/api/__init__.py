@@ -1,0 +1,1 @@
+"""The local control API, which only the node's owner can call."""

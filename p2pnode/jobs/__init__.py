@@ -1,0 +1,1 @@
+"""A job's life on one node, from request to result."""

@@ -1,0 +1,1 @@
+"""Encrypted channels between members, direct or through relays."""

@@ -1,0 +1,20 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=50)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def data():
+    """The folder of public data sets with known answers."""
+    folder = Path(os.environ.get("P2PNODE_TEST_DATA", "missing"))
+    if not (folder / "heart").is_dir():
+        pytest.skip("P2PNODE_TEST_DATA does not name the test data")
+    return folder.resolve()
