@@ -1,0 +1,46 @@
+"""Messages between nodes: MessagePack, bounded, and validated into the type that the reader expects."""
+
+from typing import TypeVar
+
+import msgpack
+import msgspec
+
+from p2pnode.net.transport import Misbehaviour
+
+T = TypeVar("T")
+
+# A one-byte item costs some 60 bytes as a Python object, so the count is bounded as well as the length.
+MAX_ITEMS = 1_000_000
+
+
+def encode(message: object) -> bytes:
+    """Encode structs, dataclasses, tuples, maps with text keys, bytes, text and numbers of 64 bits."""
+    return msgspec.msgpack.encode(message)
+
+
+def decode(data: bytes | memoryview, kind: type[T]) -> T:
+    """Read a peer's bytes as `kind`, or raise Misbehaviour."""
+    items = 0
+
+    def count(container: T) -> T:
+        nonlocal items
+        items += len(container) + 1  # type: ignore[arg-type]
+        if items > MAX_ITEMS:
+            raise ValueError(f"over {MAX_ITEMS} items")
+        return container
+
+    try:
+        # msgpack checks each declared length against the size of the input before it allocates.
+        plain = msgpack.unpackb(
+            data,
+            use_list=False,
+            strict_map_key=False,
+            list_hook=count,
+            object_hook=count,
+            max_array_len=min(len(data), MAX_ITEMS),
+            max_map_len=min(len(data), MAX_ITEMS) // 2,
+            max_ext_len=0,
+        )
+        return msgspec.convert(plain, kind, builtin_types=(bytes,))
+    except (ValueError, TypeError, RecursionError, msgpack.UnpackException, msgspec.MsgspecError) as error:
+        raise Misbehaviour(f"malformed message: {str(error)[:200]!r}") from None
