@@ -1,0 +1,11 @@
+"""Every kind of transaction, and the contract that runs it."""
+
+from p2pnode.chain.contracts import offers
+from p2pnode.chain.contracts.call import Call
+
+Body = offers.Body
+
+
+def apply(call: Call, body: Body) -> None:
+    if isinstance(body, offers.Body):
+        offers.apply(call, body)

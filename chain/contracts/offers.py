@@ -1,0 +1,59 @@
+"""Offers: the names and kinds of a table's columns, and what its node can run."""
+
+from typing import Annotated, Literal
+
+from msgspec import Meta
+
+from p2pnode.chain.codec import Record
+from p2pnode.chain.contracts.call import Call, require
+from p2pnode.chain.state import Table
+
+MAX_COLUMNS = 4096
+MAX_OFFERS = 64  # for each member
+MAX_MODELS = 128
+MAX_CLASS = 10
+
+Word = Annotated[str, Meta(min_length=1, max_length=256)]
+Class = Annotated[int, Meta(ge=0, le=MAX_CLASS)]
+
+
+class Column(Record, frozen=True):
+    name: Word  # already folded by the sender: Unicode tables differ between Pythons, so no contract folds
+    kind: Literal["numeric", "category", "empty"]
+
+
+Columns = Annotated[tuple[Column, ...], Meta(min_length=1, max_length=MAX_COLUMNS)]
+
+
+class Offer(Record, frozen=True, tag="offer"):
+    table: Word
+    columns: Columns
+    size: Class  # the number of digits in the row count
+    models: Annotated[tuple[Word, ...], Meta(max_length=MAX_MODELS)]
+    compute: Class  # the number of bits in the count of cores
+    storage: Class  # the number of bits in the free disk space, in units of 4 GiB
+
+
+class Withdraw(Record, frozen=True, tag="withdraw"):
+    table: Word
+
+
+Body = Offer | Withdraw
+
+OFFERS = Table("offer", Offer)  # by member, then table
+
+
+def offer_key(member: bytes, table: str) -> bytes:
+    return member + table.encode()
+
+
+def apply(call: Call, body: Body) -> None:
+    key = offer_key(call.sender, body.table)
+    if isinstance(body, Withdraw):
+        require(OFFERS.get(call.state, key), f"{body.table} is not on offer")
+        OFFERS.delete(call.state, key)
+        return
+    require(len({column.name for column in body.columns}) == len(body.columns), "two columns have one name")
+    others = sum(other != key for other, _ in OFFERS.items(call.state, call.sender))
+    require(others < MAX_OFFERS, f"a member can offer {MAX_OFFERS} tables at most; unshare one first")
+    OFFERS.put(call.state, key, body)
