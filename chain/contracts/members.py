@@ -5,12 +5,15 @@ from typing import Annotated
 from msgspec import Meta
 
 from p2pnode.chain.codec import Count, Hash, NodeId, Record
+from p2pnode.chain.contracts.names import MAX_NAME_LENGTH, name_key
 from p2pnode.chain.signing import digest
 from p2pnode.chain.state import Draft, State, Table
 
 RULES_VERSION = 1  # the newest rules that this software can execute
+MAX_MEMBERS = 10_000
+MAX_AUTHORITIES = 64
 
-Name = Annotated[str, Meta(min_length=1, max_length=64)]
+Name = Annotated[str, Meta(min_length=1, max_length=MAX_NAME_LENGTH)]
 
 
 class Genesis(Record, frozen=True):
@@ -36,6 +39,8 @@ class Charter(Record, frozen=True):
 
 MEMBERS = Table("member", Member)  # current members, by id
 NAMES = Table("name", str)  # everyone who ever was a member, by id
+HOLDERS = Table("holder", bytes)  # the id that each name is bound to for good, by name key
+HEADCOUNT = Table("headcount", int)
 CHARTER = Table("charter", Charter)
 
 
@@ -45,9 +50,29 @@ def network_id(genesis: Genesis) -> bytes:
 
 def found(state: Draft, genesis: Genesis) -> None:
     """Write the state at height 0."""
-    MEMBERS.put(state, genesis.founder, Member(genesis.name, 0))
-    NAMES.put(state, genesis.founder, genesis.name)
+    enrol(state, genesis.founder, genesis.name, 0)
     CHARTER.put(state, b"", Charter((genesis.founder,), genesis.rules, genesis.open))
+
+
+def enrol(state: Draft, member: bytes, name: str, height: int) -> None:
+    MEMBERS.put(state, member, Member(name, height))
+    NAMES.put(state, member, name)
+    HOLDERS.put(state, name_key(name), member)
+    HEADCOUNT.put(state, b"", (HEADCOUNT.get(state) or 0) + 1)
+
+
+def strike_off(state: Draft, member: bytes) -> None:
+    MEMBERS.delete(state, member)
+    HEADCOUNT.put(state, b"", HEADCOUNT.require(state) - 1)
+
+
+def authorities_of(state: State) -> tuple[bytes, ...]:
+    return CHARTER.require(state).authorities
+
+
+def fingerprint(member: bytes) -> str:
+    """Enough of a key for people to compare: a stranger cannot make one that matches."""
+    return member.hex()[:24]
 
 
 def name_of(state: State, member: bytes) -> str:
@@ -55,4 +80,6 @@ def name_of(state: State, member: bytes) -> str:
 
 
 def member_named(state: State, name: str) -> bytes | None:
-    return next((key for key, member in MEMBERS.items(state) if member.name == name), None)
+    """The current member of that name, however it is cased or padded."""
+    holder = HOLDERS.get(state, name_key(name))
+    return holder if holder is not None and MEMBERS.get(state, holder) else None
