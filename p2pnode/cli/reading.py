@@ -1,0 +1,130 @@
+"""The options that say how a table is read, and the account that `share` gives of it."""
+
+import csv
+import functools
+import os
+import shlex
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import click
+from msgspec import structs
+
+from p2pnode.data.options import ReadOptions, Summary
+
+Command = Callable[..., Any]
+
+LISTED_COLUMNS = 60
+
+
+def _each(
+    _context: click.Context, _option: click.Parameter, given: tuple[str, ...]
+) -> tuple[str, ...] | None:
+    return tuple(filter(None, given)) if given else None
+
+
+def _names(
+    _context: click.Context, _option: click.Parameter, given: tuple[str, ...]
+) -> tuple[str, ...] | None:
+    lists = csv.reader((" ".join(text.splitlines()) for text in given), skipinitialspace=True)
+    return tuple(name.strip() for names in lists for name in names if name.strip()) if given else None
+
+
+def _absolute(_context: click.Context, _option: click.Parameter, path: str | None) -> str | None:
+    return path and os.path.abspath(os.path.expanduser(path))
+
+
+def _list(name: str, text: str) -> Callable[[Command], Command]:
+    return click.option(name, metavar="COLS", multiple=True, callback=_names, help=text)
+
+
+def _repeated(name: str, form: str, text: str) -> Callable[[Command], Command]:
+    return click.option(name, metavar=form, multiple=True, callback=_each, help=f"{text} Repeatable.")
+
+
+_FILE = (
+    _list("--columns", "The names of the columns, for a file with no header."),
+    click.option("--header/--no-header", default=None, help="Take the first row as names, even numbers."),
+    click.option("--skip-rows", type=click.IntRange(min=0), metavar="N", help="Lines above the table."),
+    click.option("--encoding", metavar="E", help="If not UTF-8, UTF-16 or cp1252."),
+    click.option("--separator", metavar="CHAR", help="One character, 'tab' or 'space'."),
+    click.option("--decimal", type=click.Choice([".", ",", ""]), metavar=".|,", help="The decimal mark."),
+    click.option("--sheet", metavar="NAME", help="The sheet of a workbook."),
+    _repeated("--rename", "OLD=NEW", "Give a column another name."),
+    _repeated("--recode", "COL:OLD=NEW", "Replace a value."),
+    _repeated("--na", "COL=VALUE", "Read a value as missing; COL may be *."),
+)
+_OFFER = (
+    _list("--exclude", "Columns to leave out of the offer."),
+    _list("--keep", "Columns to offer though they look like ids, text or dates."),
+    _list("--categorical", "Columns whose numbers are codes."),
+    click.option("--id", metavar="COL", help="The column that identifies a row. It is not offered."),
+    click.option("--follow/--no-follow", default=None, help="Read the file afresh for each job."),
+    click.option("--test", metavar="FILE", callback=_absolute, help="Test on this file's rows."),
+    click.option(
+        "--holdout", type=click.Choice(["fifth", "last"]), help="Test on a fixed or the last fifth."
+    ),
+    click.option("--holdout-by", metavar="COL", help="Test on a fifth of this column's groups."),
+    click.option("--dask", metavar="ADDRESS", help="Leave Parquet files with this Dask scheduler's workers."),
+)
+
+
+def _with_options(command: Command, options: Iterable[Callable[[Command], Command]]) -> Command:
+    @functools.wraps(command)
+    def gather(*args: Any, **given: Any) -> Any:
+        ours = {name: given.pop(name) for name in ReadOptions.__struct_fields__ if name in given}
+        return command(*args, options=ReadOptions(**ours), **given)
+
+    return functools.reduce(lambda inner, option: option(inner), reversed(list(options)), gather)
+
+
+def reading_options(command: Command) -> Command:
+    """Add the reading and test-row options of `share`, passed as `options: ReadOptions`."""
+    return _with_options(command, _FILE + _OFFER)
+
+
+def predict_options(command: Command) -> Command:
+    """Add the options that make sense for rows to predict, passed as `options: ReadOptions`."""
+    return _with_options(command, _FILE)
+
+
+def describe_share(summary: Summary) -> str:
+    lines = [f"Read {summary.rows:,} rows from {summary.path} ({summary.read_as}).", _test_rows(summary)]
+    if settings := _settings(summary.options):
+        lines.append(f"Settings: {settings}")
+    lines += ["", f"Published as {summary.name}: a size class, and these names and kinds. No values."]
+    listed = list(summary.columns.items())[:LISTED_COLUMNS]
+    width = max((len(name) for name, _ in listed), default=0)
+    lines += [f"  {name:<{width}}  {kind}" for name, kind in listed]
+    if len(summary.columns) > len(listed):
+        lines.append(f"  and {len(summary.columns) - len(listed):,} more, which --json lists")
+    if summary.left_out:
+        lines += ["", "Left out of the offer:"]
+        lines += [f"  {name}: {why}" for name, why in summary.left_out.items()]
+    gaps = [f"{name} {summary.gaps[name]:,}" for name, _ in listed if summary.gaps.get(name)]
+    if notes := [f"Missing values: {', '.join(gaps)}."] * bool(gaps) + summary.notes:
+        lines += ["", "For you alone:", *(f"  {note}" for note in notes)]
+    return "\n".join(lines)
+
+
+def _test_rows(summary: Summary) -> str:
+    options = summary.options
+    if options.test:
+        return f"Models are tested on the {summary.test_rows:,} rows of {options.test}."
+    which = "the last fifth" if options.holdout == "last" else "a fixed fifth"
+    groups = f" of the groups in {options.holdout_by}" if options.holdout_by else ""
+    return f"{summary.test_rows:,} of them are held out for testing: {which}{groups}."
+
+
+def _settings(options: ReadOptions) -> str:
+    """The options as they would be typed, since some may be kept from an earlier share."""
+    words: list[str] = []
+    for name, value in structs.asdict(options).items():
+        flag = "--" + name.replace("_", "-")
+        if value is True:
+            words.append(flag)
+        elif value and name in ("rename", "recode", "na"):
+            words += [word for item in value for word in (flag, item)]
+        elif value:
+            words += [flag, ",".join(value) if isinstance(value, tuple) else str(value)]
+    return shlex.join(words)
