@@ -1,13 +1,15 @@
 """Every kind of transaction, and the contract that runs it."""
 
-from p2pnode.chain.contracts import governance, offers
+from p2pnode.chain.contracts import governance, jobs, offers
 from p2pnode.chain.contracts.call import Call
 
-Body = governance.Body | offers.Body
+Body = governance.Body | offers.Body | jobs.Body
 
 
 def apply(call: Call, body: Body) -> None:
     if isinstance(body, offers.Body):
         offers.apply(call, body)
+    elif isinstance(body, jobs.Body):
+        jobs.apply(call, body)
     elif isinstance(body, governance.Body):
         governance.apply(call, body)

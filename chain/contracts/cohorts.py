@@ -1,0 +1,53 @@
+"""The cohorts that have consented, and those that have standardised, by their columns."""
+
+from msgspec.structs import replace
+
+from p2pnode.chain.codec import Record
+from p2pnode.chain.contracts.call import Call
+from p2pnode.chain.contracts.matching import Request
+from p2pnode.chain.signing import digest
+from p2pnode.chain.state import Table
+
+
+class Seat(Record, frozen=True):
+    member: bytes
+    table: str
+
+
+class Cohort(Record, frozen=True):
+    """One record for each set of tables and columns, however many jobs it has run."""
+
+    seats: tuple[Seat, ...]
+    columns: tuple[str, ...]
+    first_start: int = 0
+    standardised_by: bytes = b""  # the last job that did so
+    standardised_at: int = 0  # its height
+
+    @property
+    def key(self) -> bytes:
+        return digest("cohort", (self.seats, self.columns))
+
+
+COHORTS = Table("cohort", Cohort)
+STARTS = Table("starts", int)
+
+
+def cohort_of(seats: tuple[Seat, ...], request: Request) -> Cohort:
+    columns = sorted(column.name for column in request.columns)
+    return Cohort(tuple(sorted(seats, key=lambda seat: seat.member)), tuple(columns))
+
+
+def note_consented(call: Call, seats: tuple[Seat, ...], request: Request) -> int:
+    """Record that a job starts, and give its place among all starts."""
+    place = (STARTS.get(call.state) or 0) + 1
+    STARTS.put(call.state, b"", place)
+    cohort = cohort_of(seats, request)
+    if COHORTS.get(call.state, cohort.key) is None:
+        COHORTS.put(call.state, cohort.key, replace(cohort, first_start=place))
+    return place
+
+
+def note_standardised(call: Call, seats: tuple[Seat, ...], request: Request, job: bytes) -> None:
+    key = cohort_of(seats, request).key
+    cohort = COHORTS.require(call.state, key)
+    COHORTS.put(call.state, key, replace(cohort, standardised_by=job, standardised_at=call.height))

@@ -1,0 +1,141 @@
+"""Matching: which members' offers fit a request, and in what order they are asked."""
+
+from collections.abc import Mapping, Sequence
+from typing import Annotated
+
+from msgspec import Meta
+from msgspec.structs import replace
+
+from p2pnode.chain.codec import Hash, NodeId, Record
+from p2pnode.chain.contracts.members import MEMBERS, name_of
+from p2pnode.chain.contracts.offers import OFFERS, Column, Columns, Offer, Word
+from p2pnode.chain.contracts.standing import activity, credibility, standing_of
+from p2pnode.chain.state import State
+
+MAX_COHORT = 64
+MAX_CANDIDATES = 256  # listed in a job's record
+MAX_EXPLAINED = 12  # named in one message
+FULL_CLASS = 5  # 16 cores, or 64 GiB free, earn full marks: both are self-reported, so they weigh little
+
+Size = Annotated[int, Meta(ge=2, le=MAX_COHORT)]
+
+
+class Request(Record, frozen=True, tag="request"):
+    """The sample requirements. The plan itself may name levels, so only its salted hash is here."""
+
+    table: Word
+    model: Word
+    features: Columns
+    targets: Annotated[tuple[Column, ...], Meta(max_length=3)]  # the label, an exposure, a time
+    plan: Hash
+    partners: Annotated[tuple[NodeId, ...], Meta(max_length=MAX_COHORT - 1)]  # first in line
+    others: bool  # whether anyone but the partners may be chosen
+    parties: Size  # at most, the requester included
+    minimum: Size
+    wait: bool  # stay open while too few fit
+
+    @property
+    def columns(self) -> tuple[Column, ...]:
+        return self.targets + self.features
+
+
+class Score(Record, frozen=True):
+    """Each part is 0 to 100."""
+
+    credibility: int
+    activity: int
+    compute: int
+    storage: int
+
+    @property
+    def total(self) -> int:
+        return 6 * self.credibility + 2 * self.activity + self.compute + self.storage
+
+
+class Candidate(Record, frozen=True):
+    member: bytes
+    table: str = ""
+    score: Score | None = None  # None if it cannot be chosen
+    left_out: str = ""  # why, after the member's name; empty if it is in the cohort
+
+
+def misfits(offer: Offer, request: Request) -> list[str]:
+    """Each way in which the offer falls short."""
+    kinds = {column.name: column.kind for column in offer.columns}
+    faults = [] if request.model in offer.models else [f"does not have the model {request.model}"]
+    for column in request.columns:
+        kind = kinds.get(column.name)
+        if kind is None:
+            faults.append(f"has no column '{column.name}'")
+        elif kind == "empty" and column in request.targets:
+            faults.append(f"has no values in '{column.name}'")
+        elif kind not in (column.kind, "empty"):
+            faults.append(f"has '{column.name}' as {kind}, not {column.kind}")
+    return faults
+
+
+def _assess(state: State, member: bytes, request: Request, height: int) -> Candidate:
+    offers = [(misfits(offer, request), offer) for _, offer in OFFERS.items(state, member)]
+    if not offers:
+        return Candidate(member, left_out="shares no table")
+    # Of several tables that fit, the one with the requester's name for it, else the largest.
+    faults, offer = min(offers, key=lambda o: (len(o[0]), o[1].table != request.table, -o[1].size))
+    if faults:
+        more = f" (and {len(faults) - 3} more)" if len(faults) > 3 else ""
+        return Candidate(member, offer.table, left_out=", ".join(faults[:3]) + more)
+    standing = standing_of(state, member)
+    compute, storage = (100 * min(size, FULL_CLASS) // FULL_CLASS for size in (offer.compute, offer.storage))
+    score = Score(credibility(standing), activity(standing, height), compute, storage)
+    return Candidate(member, offer.table, score)
+
+
+def match(
+    state: State,
+    request: Request,
+    requester: bytes,
+    height: int,
+    seated: Sequence[Candidate] = (),
+    gone: Mapping[bytes, str] | None = None,
+) -> tuple[Candidate, ...]:
+    """Every other member, best first. The `seated` keep their places, and the `gone` are not asked again."""
+    gone = gone or {}
+    kept = {candidate.member: candidate for candidate in seated}
+    assessed = [
+        Candidate(member, left_out=gone[member])
+        if member in gone
+        else kept.get(member) or _assess(state, member, request, height)
+        for member, _ in MEMBERS.items(state)
+        if member != requester and (request.others or member in request.partners)
+    ]
+    assessed.sort(
+        key=lambda c: (
+            c.score is None,
+            c.member not in kept,
+            c.member not in request.partners,
+            -c.score.total if c.score else not c.table and c.member not in gone,
+            c.member,
+        )
+    )
+    reserve = "fits, and is next in line"
+    return tuple(
+        replace(candidate, left_out=reserve)
+        if candidate.score and place >= request.parties - 1
+        else candidate
+        for place, candidate in enumerate(assessed[:MAX_CANDIDATES])
+    )
+
+
+def chosen(candidates: Sequence[Candidate]) -> tuple[Candidate, ...]:
+    return tuple(candidate for candidate in candidates if not candidate.left_out)
+
+
+def shortfall(state: State, request: Request, candidates: Sequence[Candidate]) -> str:
+    """Why there is no cohort, or nothing if there is one."""
+    size = 1 + len(chosen(candidates))
+    if size >= request.minimum:
+        return ""
+    missed = [f"{name_of(state, c.member)} {c.left_out}" for c in candidates if c.left_out]
+    if len(missed) > MAX_EXPLAINED:
+        missed[MAX_EXPLAINED:] = [f"{len(missed) - MAX_EXPLAINED} more do not fit"]
+    why = "; ".join(missed) or "the network has no other members"
+    return f"the job needs {request.minimum} sites and has {size}: {why}"
