@@ -1,9 +1,9 @@
 """Every kind of transaction, and the contract that runs it."""
 
-from p2pnode.chain.contracts import governance, jobs, offers
+from p2pnode.chain.contracts import evidence, governance, jobs, offers
 from p2pnode.chain.contracts.call import Call
 
-Body = governance.Body | offers.Body | jobs.Body
+Body = evidence.Body | governance.Body | offers.Body | jobs.Body
 
 
 def apply(call: Call, body: Body) -> None:
@@ -13,3 +13,5 @@ def apply(call: Call, body: Body) -> None:
         jobs.apply(call, body)
     elif isinstance(body, governance.Body):
         governance.apply(call, body)
+    elif isinstance(body, evidence.Body):
+        evidence.apply(call, body)

@@ -13,7 +13,6 @@ from p2pnode.chain.contracts.members import (
     CHARTER,
     HEADCOUNT,
     HOLDERS,
-    MAX_AUTHORITIES,
     MAX_MEMBERS,
     MEMBERS,
     NAMES,
@@ -29,6 +28,7 @@ from p2pnode.chain.contracts.offers import OFFERS
 from p2pnode.chain.errors import Rejected
 from p2pnode.chain.signing import is_signed, node_id, sign
 from p2pnode.chain.state import Draft, State, Table
+from p2pnode.chain.votes import MAX_AUTHORITIES
 
 
 class Application(Record, frozen=True):

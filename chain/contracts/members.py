@@ -11,7 +11,6 @@ from p2pnode.chain.state import Draft, State, Table
 
 RULES_VERSION = 1  # the newest rules that this software can execute
 MAX_MEMBERS = 10_000
-MAX_AUTHORITIES = 64
 
 Name = Annotated[str, Meta(min_length=1, max_length=MAX_NAME_LENGTH)]
 

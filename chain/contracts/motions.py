@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from p2pnode.chain.codec import Count, NodeId, Record, encode
 from p2pnode.chain.contracts.members import NAMES, authorities_of
 from p2pnode.chain.state import Draft, State, Table
+from p2pnode.chain.votes import quorum
 
 VOTE_LIFETIME = 10_000  # blocks, counted from a motion's first vote
 MAX_OPEN_VOTES = 64  # for each authority
@@ -44,7 +45,8 @@ def open_tallies(state: State, height: int) -> Iterator[Tally]:
 def votes_needed(state: State, motion: Motion) -> int:
     """More than a third admit a newcomer. All else, undoing a removal too, takes more than two thirds."""
     newcomer = motion.action == "add-member" and NAMES.get(state, motion.subject or b"") is None
-    return len(authorities_of(state)) * (1 if newcomer else 2) // 3 + 1
+    authorities = len(authorities_of(state))
+    return authorities // 3 + 1 if newcomer else quorum(authorities)
 
 
 def record(state: Draft, tally: Tally) -> None:

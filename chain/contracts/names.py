@@ -16,7 +16,7 @@ _JOINERS = "\u200c\u200d"  # invisible, but part of Persian and Indic spelling
 _UNPRINTABLE = {"Cc", "Cf", "Co", "Cs", "Zl", "Zp"}
 # Blank letters, and the format characters that came after Unicode 3.2.
 _INVISIBLE = re.compile(
-    "[\u061c\u115f\u1160\u17b4\u17b5\u2060-\u206f\u2800\u3164\uffa0\ufff0-\uffff"
+    "[\u061c\u115f\u1160\u17b4\u17b5\u200b\u2060-\u206f\u2800\u3164\uffa0\ufff0-\uffff"
     "\U0001bca0-\U0001bca3\U000e0000-\U000e0fff]"
 )
 # Later letters that have case. All were assigned by Unicode 14 (Python 3.11), so their folding is fixed.

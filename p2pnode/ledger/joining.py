@@ -1,0 +1,183 @@
+"""The newcomer's side of joining, and the messages that it exchanges with an entry point."""
+
+import asyncio
+import shlex
+import time
+import unicodedata
+from collections.abc import Callable
+from typing import Annotated
+
+from msgspec import Meta
+from nacl.signing import SigningKey
+
+from p2pnode.chain.codec import Count, NodeId, Record, Signature
+from p2pnode.chain.contracts.governance import Application, apply_to_join
+from p2pnode.chain.contracts.members import Genesis, Name, fingerprint, network_id
+from p2pnode.chain.contracts.names import name_fault
+from p2pnode.chain.signing import node_id, sign
+from p2pnode.chain.votes import MAX_AUTHORITIES
+from p2pnode.errors import UserError
+from p2pnode.ledger.invite import Invite
+from p2pnode.net import wire
+from p2pnode.net.network import Network
+from p2pnode.net.transport import Misbehaviour, Refused, Unreachable
+
+GENESIS_TOPIC = "join.genesis"
+PETITION_TOPIC = "join.petition"
+MAX_PETITION_BYTES = 1024
+MAX_ANSWER_BYTES = 32 * 1024
+HOLD = 5.0  # seconds for which an entry point keeps a question open, in the hope of news
+TIMEOUT = 30.0  # seconds for an answer
+PATIENCE = 15.0  # seconds of trying before a network that never took the application counts as unreachable
+PAUSE = 1.0  # seconds between questions
+
+
+class Pass(Record, frozen=True):
+    """Proof of holding an invite, good for one application only."""
+
+    inviter: NodeId
+    ticket: NodeId
+    signature: Signature
+
+
+class Petition(Record, frozen=True):
+    application: Application
+    proof: Pass | None
+
+
+class Admitted(Record, frozen=True, tag="admitted"):
+    pass
+
+
+class AwaitingVotes(Record, frozen=True, tag="votes"):
+    missing: Count
+    undecided: Annotated[tuple[Name, ...], Meta(max_length=MAX_AUTHORITIES)]
+
+
+class Queued(Record, frozen=True, tag="queued"):
+    """An authority has the application, but it is in no block yet."""
+
+
+class Throttled(Record, frozen=True, tag="throttled"):
+    pass
+
+
+class NoJudge(Record, frozen=True, tag="no-judge"):
+    """The entry point cannot reach the inviter or, on an open network, any authority."""
+
+
+Answer = Admitted | AwaitingVotes | Queued | Throttled | NoJudge
+
+
+class Reply(Record, frozen=True):
+    answer: Answer
+
+
+def check_name(name: str) -> str:
+    """The name as the chain will hold it: composed, and without padding."""
+    tidy = " ".join(word for word in unicodedata.normalize("NFC", name).strip().split(" ") if word)
+    if fault := name_fault(tidy):
+        raise UserError(f"{name!r} cannot be a node's name: {fault}. Choose another with --name.")
+    return tidy
+
+
+async def join(
+    network: Network, key: SigningKey, name: str, invite: Invite, say: Callable[[str], None]
+) -> Genesis:
+    """Apply, and return once admitted. Asking again is harmless, so an interrupted join just starts over."""
+    petition = _petition(key, check_name(name), invite)
+    for entry in invite.entry_points:
+        network.introduce(entry.node, entry.addresses)
+    give_up: float | None = time.monotonic() + PATIENCE
+    said = ""
+    while True:
+        outcome = await _ask_around(network, invite, petition)
+        if outcome is not None and isinstance(outcome[1], Admitted):
+            return outcome[0]
+        if outcome is None or isinstance(outcome[1], NoJudge):
+            news = _unreachable(network, invite) if outcome is None else _no_judge(invite)
+            if give_up is not None and time.monotonic() > give_up:
+                raise UserError(f"{news} The invite is still good: run the same command again.")
+            news += " Trying again."
+        else:
+            give_up = None
+            news = _waiting(outcome[1], petition.application)
+        if news != said:
+            say(said := news)
+        await asyncio.sleep(PAUSE)
+
+
+def _petition(key: SigningKey, name: str, invite: Invite) -> Petition:
+    application = apply_to_join(key, invite.network, name)
+    if invite.ticket is None:
+        return Petition(application, None)
+    ticket = invite.ticket.key()
+    signature = sign(ticket, "pass", invite.network, application)
+    return Petition(application, Pass(invite.ticket.inviter, node_id(ticket), signature))
+
+
+async def _ask_around(network: Network, invite: Invite, petition: Petition) -> tuple[Genesis, Answer] | None:
+    """Greet every entry point at once, then petition them one at a time, the quickest first."""
+    others = [entry.node for entry in invite.entry_points if entry.node != network.me]
+    greetings = [asyncio.create_task(_greet(network, node, invite.network)) for node in others]
+    outcome = None
+    try:
+        for greeting in asyncio.as_completed(greetings):
+            if (greeted := await greeting) is None:
+                continue
+            node, genesis = greeted
+            try:
+                reply = await network.request(
+                    node, PETITION_TOPIC, wire.encode(petition), limit=MAX_ANSWER_BYTES, timeout=TIMEOUT
+                )
+                outcome = genesis, wire.decode(reply, Reply).answer
+            except (Unreachable, Misbehaviour):
+                continue
+            except Refused as refusal:
+                raise UserError(f"Could not join: {_printable(str(refusal))}.") from None
+            if not isinstance(outcome[1], NoJudge | Throttled):
+                break
+    finally:
+        for task in greetings:
+            task.cancel()
+    return outcome
+
+
+async def _greet(network: Network, node: bytes, expected: bytes) -> tuple[bytes, Genesis] | None:
+    try:
+        reply = await network.request(node, GENESIS_TOPIC, b"", limit=MAX_ANSWER_BYTES, timeout=TIMEOUT)
+        genesis = wire.decode(reply, Genesis)
+    except (Unreachable, Refused, Misbehaviour):
+        return None
+    return (node, genesis) if network_id(genesis) == expected else None
+
+
+def _unreachable(network: Network, invite: Invite) -> str:
+    errors = network.dial_errors()
+    tried = "; ".join(
+        f"{', '.join(entry.addresses)}: {errors.get(entry.node, 'no answer')}"
+        for entry in invite.entry_points
+    )
+    return f"No entry point of the invite can be reached ({_printable(tried)}). Check that one is running."
+
+
+def _no_judge(invite: Invite) -> str:
+    judge = "the node that made this invite" if invite.ticket else "every authority"
+    return f"The network answers, but {judge} is offline. Ask for it to be started."
+
+
+def _waiting(answer: Answer, application: Application) -> str:
+    if isinstance(answer, AwaitingVotes):
+        return (
+            f"Waiting to be admitted: {answer.missing} more of the authorities "
+            f"{_printable(', '.join(answer.undecided))} must run\n"
+            f"  p2pnode member add {shlex.quote(application.name)}\n"
+            f"They should see the fingerprint {fingerprint(application.applicant)} in `p2pnode votes`."
+        )
+    if isinstance(answer, Throttled):
+        return "Waiting for a turn: many nodes are joining just now."
+    return "Waiting for the authorities to record the application. More than two thirds of them must be up."
+
+
+def _printable(text: str) -> str:
+    return "".join(character if character.isprintable() else "?" for character in text)
