@@ -1,8 +1,46 @@
 """When two spellings are one name."""
 
+import re
 import unicodedata
+from collections.abc import Iterable
+from decimal import Decimal
+from difflib import get_close_matches
+
+_NUMBER = re.compile(r"([+-]?)(?=\.?[0-9])0*([0-9]*)(?:\.([0-9]*))?")
 
 
 def fold_name(name: str) -> str:
     """The key under which column names compare: case, padding and Unicode form do not count."""
     return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
+
+
+def fold_level(level: str) -> str:
+    """The key under which a category's levels compare: as for names, and `1.0` is `1`."""
+    key = fold_name(level)
+    number = _NUMBER.fullmatch(key)
+    if number is None:
+        return key
+    digits = f"{number[2] or '0'}.{number[3] or ''}".rstrip("0").rstrip(".")
+    return f"-{digits}" if number[1] == "-" and digits != "0" else digits
+
+
+def level_order(key: str) -> tuple[bool, Decimal, str]:
+    """Sorts folded levels: numbers by value, then text."""
+    is_text = _NUMBER.fullmatch(key) is None
+    return is_text, Decimal(0 if is_text else key), key
+
+
+def suggestion(name: str, known: Iterable[str]) -> str:
+    """A sentence that offers the nearest known name, or else all of them."""
+    names = sorted(known)
+    nearest = get_close_matches(name.casefold(), [other.casefold() for other in names], n=1)
+    if nearest:
+        return f"Did you mean {next(other for other in names if other.casefold() == nearest[0])!r}?"
+    return f"Choose from: {', '.join(names)}." if names else "There are none."
+
+
+def listed(names: Iterable[str], most: int = 8) -> str:
+    """Quoted names for a message, cut short if there are many."""
+    quoted = [repr(name) for name in names]
+    rest = f" and {len(quoted) - most} more" if len(quoted) > most else ""
+    return ", ".join(quoted[:most]) + rest

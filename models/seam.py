@@ -92,3 +92,4 @@ class Site:
     test: Rows[Batch]  # empty when the plan holds nothing out
     secret: bytes  # keys the algorithm's own randomness; fixed by the job and the node's secret
     owner: Owner
+    left_out: int = 0  # rows that were not passed on because of a gap in a required column

@@ -1,0 +1,183 @@
+"""Joint evaluation: metrics and curves from secure sums over the held-out rows."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from itertools import pairwise
+from statistics import NormalDist
+from typing import Any
+
+import numpy as np
+
+from p2pnode.models.limits import COUNT_BITS, FLOOR, RAW_SQUARES
+from p2pnode.models.preprocessing import Number, Preprocessing
+from p2pnode.models.seam import Cohort, Floats, Rows
+
+MAX_SCORE_BINS = 2_048
+ROC_POINTS = 100
+CALIBRATION_POINTS = 10
+_TINY = float(np.finfo(np.float64).eps)  # where scikit-learn's log loss clips a probability
+_BOUNDED = {"magnitude": 64, "precision": 48}  # for totals of terms that lie below 2**20
+
+
+@dataclass(frozen=True)
+class Scored:
+    predicted: Floats
+    y: Floats
+    time: Floats
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    metrics: dict[str, Any]  # None where a metric is undefined
+    curves: dict[str, Any] = field(default_factory=dict)
+
+
+def ratio(part: float, whole: float) -> float | None:
+    return float(part / whole) if whole else None
+
+
+def regression(
+    rows: Rows[Scored],
+    preprocessing: Preprocessing,
+    cohort: Cohort,
+    deviance: Callable[[Floats, Floats], Floats] | None = None,
+) -> Evaluation:
+    """`deviance` gives each row's share of it, from the labels and the predictions."""
+    assert isinstance(preprocessing.label, Number)
+    centre = preprocessing.label.mean
+
+    def totals(batch: Scored) -> Floats:
+        error, shifted = batch.y - batch.predicted, batch.y - centre
+        own = deviance(batch.y, batch.predicted).sum() if deviance else 0.0
+        return np.array(
+            [len(error), error @ error, np.abs(error).sum(), shifted.sum(), shifted @ shifted, own]
+        )
+
+    count, rss, absolute, shift, squares, total_deviance = cohort.sum(
+        "errors and spread of the label over the test rows", rows.add_up(totals), **RAW_SQUARES
+    ).tolist()
+    tss = squares - shift * shift / count  # about the joint mean of these rows
+    metrics = {
+        "r2": 1 - rss / tss if tss > 1e-14 * squares else None,
+        "rmse": math.sqrt(rss / count),
+        "mae": absolute / count,
+        "rss": rss,
+        "tss": max(tss, 0.0),
+    }
+    return Evaluation(metrics | ({"deviance": total_deviance} if deviance else {}))
+
+
+def classification(rows: Rows[Scored], classes: int, cohort: Cohort) -> Evaluation:
+    def totals(batch: Scored) -> Floats:
+        truth = batch.y.astype(np.intp)
+        cells = np.bincount(truth * classes + batch.predicted.argmax(axis=1), minlength=classes**2)
+        loss = -np.log(np.maximum(batch.predicted[np.arange(len(truth)), truth], _TINY)).sum()
+        odds = _log_odds(batch) if classes == 2 else np.empty(0)
+        return np.array([loss, odds.sum(), odds @ odds, *cells])
+
+    joint = cohort.sum("confusion counts, log loss and spread of scores", rows.add_up(totals), **_BOUNDED)
+    loss, first, second = joint[:3].tolist()
+    confusion = joint[3:].reshape(classes, classes).astype(np.int64)
+    count = int(confusion.sum())
+    metrics: dict[str, Any] = {"accuracy": int(confusion.trace()) / count, "log_loss": loss / count}
+    if classes > 2:
+        hits, actual, called = confusion.diagonal(), confusion.sum(axis=1), confusion.sum(axis=0)
+        seen = actual + called > 0
+        for name, whole in (("precision", called), ("recall", actual)):
+            metrics[name] = math.fsum(hits[seen] / np.maximum(whole[seen], 1)) / int(seen.sum())
+        return Evaluation(metrics | {"confusion": confusion.tolist()})
+    (tn, fp), (fn, tp) = confusion.tolist()
+    metrics = {"tp": tp, "fp": fp, "tn": tn, "fn": fn} | metrics
+    metrics |= {
+        "precision": ratio(tp, tp + fp),
+        "recall": ratio(tp, tp + fn),
+        "specificity": ratio(tn, tn + fp),
+        "auc": None,
+    }
+    if count < 2 * FLOOR or not 0 < tp + fn < count:
+        return Evaluation(metrics)
+    mean = first / count
+    metrics["auc"], curves = _ranking(
+        rows, count, mean, math.sqrt(max(second / count - mean * mean, 0)), cohort
+    )
+    return Evaluation(metrics, curves)
+
+
+def merge_bins(counts: Floats, least: float) -> list[int]:
+    """Where each run of neighbouring bins starts, so that every run holds `least` rows if all together do."""
+    starts, held = [0], 0.0
+    for at, count in enumerate(counts.tolist(), 1):
+        held += count
+        if held >= least:
+            starts.append(at)
+            held = 0.0
+    return starts[:-1] or [0]
+
+
+def _log_odds(batch: Scored) -> Floats:
+    chances = np.log(np.maximum(batch.predicted, _TINY))
+    return chances[:, 1] - chances[:, 0]
+
+
+def _ranking(
+    rows: Rows[Scored], count: int, mean: float, spread: float, cohort: Cohort
+) -> tuple[float, dict[str, Any]]:
+    """AUC and curves. Rows are counted first, without labels; labels only in bins merged to the floor."""
+    spread = spread or 1.0
+    bins = min(count // FLOOR, MAX_SCORE_BINS)
+    quantiles = [round(NormalDist().inv_cdf(at / bins), 6) for at in range(1, bins)]
+    edges = np.unique([0.0, *(mean + spread * quantile for quantile in quantiles)])
+
+    def place(batch: Scored) -> Any:
+        return np.searchsorted(edges, _log_odds(batch))
+
+    own = rows.add_up(lambda batch: np.bincount(place(batch), minlength=len(edges) + 1).astype(np.float64))
+    counts = cohort.sum("test rows in each band of scores", own, magnitude=COUNT_BITS, precision=0)
+
+    # No bin spans the decision threshold, or the confusion counts would split it.
+    cut = int(np.searchsorted(edges, 0.0)) + 1
+    if min(counts[:cut].sum(), counts[cut:].sum()) >= FLOOR:
+        starts = merge_bins(counts[:cut], FLOOR) + [cut + at for at in merge_bins(counts[cut:], FLOOR)]
+    else:
+        starts = merge_bins(counts, FLOOR)
+    knots = np.concatenate([[edges[0] - 3 * spread], edges, [edges[-1] + 3 * spread]])
+    share_below = np.concatenate([[0.0], np.cumsum(counts)]) / count
+
+    def totals(batch: Scored) -> Floats:
+        merged = np.searchsorted(starts, place(batch), side="right") - 1
+        rank = np.interp(_log_odds(batch), knots, share_below)
+        by_bin = [np.bincount(merged, each, len(starts)) for each in (batch.y, batch.predicted[:, 1], rank)]
+        return np.concatenate([*by_bin, [rank @ batch.y]])
+
+    joint = cohort.sum("positives and scores in bands of at least 5 rows", rows.add_up(totals), **_BOUNDED)
+    positives, predicted, ranks = joint[:-1].reshape(3, -1)
+    sizes = np.add.reduceat(counts, starts)
+    # Mann-Whitney, on interpolated ranks that are shifted to have the true mean in each bin.
+    shift = (np.cumsum(sizes) - sizes / 2) / count - ranks / sizes
+    all_positives = float(positives.sum())
+    rank_sum = count * (float(joint[-1]) + math.fsum(positives * shift))
+    auc = (rank_sum - all_positives * all_positives / 2) / (all_positives * (count - all_positives))
+    return min(max(auc, 0.0), 1.0), _curves(sizes, positives, predicted)
+
+
+def _curves(sizes: Floats, positives: Floats, predicted: Floats) -> dict[str, Any]:
+    def grouped(points: int) -> list[Floats]:
+        starts = [*merge_bins(sizes, sizes.sum() // points), len(sizes)]
+        return [
+            np.array([math.fsum(each[start:end]) for start, end in pairwise(starts)])
+            for each in (sizes, positives, predicted)
+        ]
+
+    def rate(counts: Floats) -> list[float]:
+        return [0.0, *(np.cumsum(counts[::-1]) / counts.sum()).tolist()]
+
+    rows, hits, _ = grouped(ROC_POINTS)
+    roc = {"fpr": rate(rows - hits), "tpr": rate(hits)}
+    rows, hits, expected = grouped(CALIBRATION_POINTS)
+    calibration = {
+        "predicted": (expected / rows).tolist(),
+        "observed": (hits / rows).tolist(),
+        "rows": rows.astype(int).tolist(),
+    }
+    return {"roc": roc, "calibration": calibration}

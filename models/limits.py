@@ -1,0 +1,17 @@
+"""The floors that no job can lower, and the limits past which a job is refused."""
+
+FLOOR = 5  # rows behind any level, leaf, cluster or published bin
+ROWS_PER_PARAMETER = 3  # joint rows for each parameter of a linear model
+
+MAX_FEATURES = 5_000  # columns in a plan
+MAX_LEVELS = 1_000  # joint levels of one category
+MAX_CLASSES = 100
+MAX_WIDTH = 20_000  # columns once categories are expanded
+MAX_NEWTON_PARAMETERS = 1_000
+MAX_ROUNDS = 100_000
+MAX_VALUE = 1e30  # in size, for any cell
+
+# Fixed-point ranges for sums over raw cells: up to 2**40 rows of MAX_VALUE, and full precision at 1e-30.
+COUNT_BITS = 48
+RAW_SUMS = {"magnitude": 142, "precision": 154}
+RAW_SQUARES = {"magnitude": 244, "precision": 254}

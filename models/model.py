@@ -1,0 +1,114 @@
+"""What a model is. A new one is a subclass in a file of its own, and a line in the registry."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, Literal
+
+import numpy as np
+
+from p2pnode.models import evaluation
+from p2pnode.models.errors import ModelError
+from p2pnode.models.evaluation import Evaluation, Scored
+from p2pnode.models.limits import ROWS_PER_PARAMETER
+from p2pnode.models.plan import Plan
+from p2pnode.models.preprocessing import Encoding, Preprocessing, Table
+from p2pnode.models.seam import Cohort, Floats, Rows
+from p2pnode.models.settings import Setting
+
+# How the label is read. "either" follows the parameter `task` (see TASK), and else the label itself.
+# An "event" has two classes, of which the last is the event; it may be the only one that occurs.
+LabelUse = Literal["classes", "number", "either", "event", "none"]
+Parameters = Mapping[str, Floats]
+
+TASK = Setting(str, "auto", choices=("auto", "classification", "regression"))
+
+
+@dataclass(frozen=True)
+class Training:
+    """All that a fit sees."""
+
+    plan: Plan
+    settings: Mapping[str, Any]  # the model's defaults, overlaid by the plan's parameters
+    preprocessing: Preprocessing
+    rows: Rows[Table]
+    count: int  # joint training rows
+    own_count: int
+    cohort: Cohort
+    secret: bytes
+    progress: Callable[[int, float], None]  # the round that ended, and its joint change
+    private: bool = False  # a site's fit on its rows alone, of which nothing is released
+
+    def check_size(self, parameters: int) -> None:
+        """The floor of a linear model."""
+        if not self.private and parameters * ROWS_PER_PARAMETER > self.count:
+            raise ModelError(
+                f"The model would have {parameters} parameters for {self.count} joint training rows, and each "
+                f"needs {ROWS_PER_PARAMETER}. Name fewer columns with --features, or bring more rows."
+            )
+
+
+@dataclass(frozen=True)
+class Fit:
+    """Every field holds the same bits on every member."""
+
+    parameters: Parameters  # finite arrays, which go into the model file
+    rounds: int
+    converged: bool
+    history: Sequence[float] = ()  # the joint change of each round
+    report: Mapping[str, Any] = field(default_factory=dict)  # JSON-ready keys to add to the result
+    warnings: Sequence[str] = ()
+
+
+class Model(ABC):
+    """Holds no state. Functions that it gives to `Rows` must be pure and must not capture the `Training`."""
+
+    label: ClassVar[LabelUse]
+    encoding: ClassVar[Encoding] = "standardised"
+    settings: ClassVar[Mapping[str, Setting]] = {}
+    solvers: ClassVar[tuple[str, ...]] = ("auto",)
+    takes_exposure: ClassVar[bool] = False
+    needs_time: ClassVar[bool] = False
+    has_inference: ClassVar[bool] = False
+
+    def check(self, plan: Plan) -> Plan:
+        """Refuse or normalise what the checks common to all models cannot. Must be idempotent."""
+        return plan
+
+    @abstractmethod
+    def disclosures(self, plan: Plan) -> list[str]:
+        """The joint totals that training shows the cohort, as sentences for an owner."""
+
+    @abstractmethod
+    def fit(self, training: Training) -> Fit: ...
+
+    @abstractmethod
+    def predict(self, preprocessing: Preprocessing, parameters: Parameters, table: Table) -> Floats:
+        """Rows by classes of probabilities if the model classifies, else a value for each row."""
+
+    def validate(self, preprocessing: Preprocessing, parameters: Parameters) -> None:
+        """Raise ValueError, KeyError or IndexError if parameters read from a file cannot be this model's."""
+        one = np.ones(1)
+        table = Table(np.zeros((1, preprocessing.width)), np.empty(0), one, one, 0)
+        predicted = self.predict(preprocessing, parameters, table)
+        if preprocessing.classes and self.label != "event":
+            predicted.reshape(1, len(preprocessing.classes))
+
+    def outputs(self, preprocessing: Preprocessing, parameters: Parameters, table: Table) -> dict[str, Any]:
+        """The columns that `predict` prints, "prediction" first."""
+        predicted = self.predict(preprocessing, parameters, table)
+        if predicted.ndim == 1:
+            return {"prediction": predicted}
+        classes = preprocessing.classes
+        chances = {f"probability_{name}": predicted[:, at] for at, name in enumerate(classes)}
+        return {"prediction": [classes[at] for at in predicted.argmax(axis=1)], **chances}
+
+    def evaluate(self, preprocessing: Preprocessing, rows: Rows[Scored], cohort: Cohort) -> Evaluation:
+        """Joint metrics, over at least FLOOR rows. A model with no label, or with events, has its own."""
+        if preprocessing.classes:
+            return evaluation.classification(rows, len(preprocessing.classes), cohort)
+        return evaluation.regression(rows, preprocessing, cohort)
+
+    def score(self, preprocessing: Preprocessing, parameters: Parameters, table: Table) -> Scored:
+        """What `evaluate` needs of a batch. Small, so that it stays in memory between passes."""
+        return Scored(self.predict(preprocessing, parameters, table), table.y, table.time)

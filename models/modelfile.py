@@ -1,0 +1,131 @@
+"""The model file: versioned JSON that holds a model's preprocessing and parameters, and nothing to run."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+import numpy as np
+from msgspec import Struct
+
+from p2pnode.models import registry
+from p2pnode.models.errors import ModelError
+from p2pnode.models.model import Fit, Model, Parameters, Training
+from p2pnode.models.names import listed
+from p2pnode.models.plan import Kind, Parameter
+from p2pnode.models.preprocessing import Number, Preprocessing
+from p2pnode.models.seam import Batch
+
+FORMAT = "p2pnode-model"
+STATS_FORMAT = "p2pnode-stats"
+VERSION = 1
+
+
+class Header(Struct, frozen=True):
+    format: str
+    version: int
+
+
+class Array(Struct, frozen=True, forbid_unknown_fields=True):
+    shape: tuple[int, ...]
+    values: list[float]
+
+
+class Document(Header, frozen=True, forbid_unknown_fields=True):
+    model: str
+    settings: dict[str, Parameter]
+    rows: int
+    converged: bool
+    preprocessing: Preprocessing
+    parameters: dict[str, Array]
+
+
+@dataclass(frozen=True)
+class ModelFile:
+    document: Document
+    model: Model
+    parameters: Parameters
+
+    @property
+    def preprocessing(self) -> Preprocessing:
+        return self.document.preprocessing
+
+    @property
+    def kinds(self) -> dict[str, Kind]:
+        """The raw columns that `predict` needs."""
+        kinds: dict[str, Kind] = {
+            feature.name: "numeric" if isinstance(feature, Number) else "category"
+            for feature in self.preprocessing.features
+        }
+        if self.preprocessing.exposure is not None:
+            kinds[self.preprocessing.exposure] = "numeric"
+        return kinds
+
+    def predict(self, batch: Batch) -> dict[str, Sequence[Any]]:
+        """The output columns: "prediction", then any probabilities."""
+        needed = self.kinds
+        if absent := [name for name in needed if name not in batch.columns]:
+            raise ModelError(f"The model needs columns that these rows lack: {listed(absent)}.")
+        features = Batch({name: batch.columns[name] for name in needed}, batch.size, batch.index)
+        outputs = self.model.outputs(
+            self.preprocessing, self.parameters, self.preprocessing.transform(features)
+        )
+        return {
+            name: each.tolist() if isinstance(each, np.ndarray) else each for name, each in outputs.items()
+        }
+
+
+def dump(training: Training, fit: Fit) -> bytes:
+    arrays = {
+        name: Array(np.shape(array), (np.ravel(array) + 0.0).tolist())  # adding zero clears a minus zero
+        for name, array in sorted(fit.parameters.items())
+    }
+    if not all(math.isfinite(value) for array in arrays.values() for value in array.values):
+        raise ModelError("The fit diverged: its parameters are not finite. Try a smaller learning rate.")
+    settings = dict(sorted(training.settings.items()))
+    return encode(
+        Document(
+            FORMAT,
+            VERSION,
+            training.plan.model,
+            settings,
+            training.count,
+            fit.converged,
+            training.preprocessing,
+            arrays,
+        )
+    )
+
+
+def encode(document: object) -> bytes:
+    return msgspec.json.encode(document) + b"\n"
+
+
+def load(data: bytes) -> ModelFile:
+    try:
+        header = msgspec.json.decode(data, type=Header)
+        if header.format == STATS_FORMAT:
+            raise ModelError("This file holds the result of `stats`, not a model. Make one with `train`.")
+        if header.format != FORMAT or header.version < 1:
+            raise ValueError("it names another format")
+        if header.version > VERSION:
+            raise ModelError(
+                f"This model file has version {header.version}, and this release reads up to {VERSION}. "
+                "Upgrade p2pnode."
+            )
+        document = msgspec.json.decode(data, type=Document)
+        model = registry.find(document.model)
+        if document.preprocessing.encoding != model.encoding:
+            raise ValueError("its preprocessing is not this model's")
+        parameters = {
+            name: np.array(array.values, dtype=np.float64).reshape(array.shape)
+            for name, array in document.parameters.items()
+        }
+        model.validate(document.preprocessing, parameters)
+    except (msgspec.DecodeError, ValueError, LookupError, OverflowError, RecursionError) as error:
+        cause = f"{error} is missing" if isinstance(error, KeyError) else error
+        raise ModelError(
+            f"This is not a model file, or it is damaged ({cause}). Save it again with `result JOB --out FILE`."
+        ) from error
+    return ModelFile(document, model, parameters)

@@ -1,0 +1,99 @@
+"""One pass over a site's rows, for all that joint preprocessing needs of them. None of it is sent as it is."""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from p2pnode.models.errors import SiteError
+from p2pnode.models.limits import MAX_VALUE
+from p2pnode.models.plan import Column
+from p2pnode.models.preprocessing import as_categories, numbers
+from p2pnode.models.seam import Batch, Categories, Floats, Rows
+
+FEW_VALUES = 10  # a numeric column with no more distinct values at a site is also counted like a category
+
+
+@dataclass(frozen=True)
+class Summary:
+    """A column at one site. Its mean is `anchor + offset`, which keeps the digits of 1e9 plus noise."""
+
+    present: int = 0
+    tally: Counter[str] | None = field(default_factory=Counter)  # by spelling; None for many numbers
+    anchor: float = 0.0
+    offset: float = 0.0
+    squares: float = 0.0  # about the mean
+
+    @property
+    def total(self) -> float:
+        return self.present * (self.anchor + self.offset)
+
+    def deviations(self, centre: float) -> tuple[float, float]:
+        """The sum of the deviations from `centre`, and of their squares."""
+        distance = (self.anchor - centre) + self.offset
+        return self.present * distance, self.squares + self.present * distance * distance
+
+
+@dataclass(frozen=True)
+class Survey:
+    rows: int
+    columns: Mapping[str, Summary]
+
+
+def survey(rows: Rows[Batch], columns: tuple[Column, ...], most_values: Mapping[str, int]) -> Survey:
+    """`most_values` overrides FEW_VALUES for some columns."""
+
+    def step(before: Survey, batch: Batch) -> Survey:
+        after = {}
+        for column in columns:
+            name, summary = column.name, before.columns[column.name]
+            if column.kind == "numeric":
+                after[name] = _add_numbers(
+                    name, summary, numbers(batch, name), most_values.get(name, FEW_VALUES)
+                )
+            else:
+                tally = _tally(batch.columns[name])
+                after[name] = Summary(summary.present + tally.total(), tally + (summary.tally or Counter()))
+        return Survey(before.rows + batch.size, after)
+
+    return rows.fold(step, Survey(0, {column.name: Summary() for column in columns}))
+
+
+def _tally(column: Floats | Categories) -> Counter[str]:
+    text = as_categories(column)
+    counts = np.bincount(text.codes + 1, minlength=len(text.names) + 1)[1:]
+    tally: Counter[str] = Counter()
+    for at in np.flatnonzero(counts):
+        tally[text.names[at]] += int(counts[at])
+    return tally
+
+
+def _add_numbers(name: str, before: Summary, values: Floats, most_values: int) -> Summary:
+    gaps = np.isnan(values)
+    if gaps.any():
+        values = values[~gaps]
+    if not len(values):
+        return before
+    if max(values.max(), -values.min()) > MAX_VALUE:
+        raise SiteError(
+            f"The column {name!r} holds a value beyond {MAX_VALUE:g}, which cannot be summed. "
+            "Correct it, or mark it as missing with `share --na`."
+        )
+    tally = None
+    if before.tally is not None and len(np.unique(values)) <= most_values:
+        tally = before.tally + _tally(values)
+    anchor = before.anchor if before.present else float(values[0])
+    deviations = values - anchor
+    offset = float(deviations.mean())
+    deviations -= offset
+    # Chan's update, for the union of two sets of rows.
+    present, move = before.present + len(values), offset - before.offset
+    share = len(values) / present
+    return Summary(
+        present,
+        tally if tally is not None and len(tally) <= most_values else None,
+        anchor,
+        before.offset + move * share,
+        before.squares + float(deviations @ deviations) + move * move * before.present * share,
+    )
