@@ -1,0 +1,201 @@
+"""The life of one channel: reading, writing, heartbeats, and the move from a relay to a direct link."""
+
+import asyncio
+from collections.abc import Callable, Coroutine
+from contextlib import suppress
+from typing import Any, Protocol
+
+from p2pnode.net import limits
+from p2pnode.net.exchange import Exchange, Topics
+from p2pnode.net.faults import Fault
+from p2pnode.net.frames import Kind, Piece, pieces_of
+from p2pnode.net.limits import Bucket, Timings
+from p2pnode.net.link import Link
+from p2pnode.net.tasks import Tasks
+from p2pnode.net.transport import Misbehaviour, NodeId, Unreachable
+
+MOVED = b""  # the last frame on a link that a channel leaves
+
+
+class Owner(Protocol):
+    topics: Topics
+    tasks: Tasks
+    timings: Timings
+    needs: Callable[[NodeId], bool]
+
+    def opened(self, channel: "Channel") -> None: ...
+
+    def closed(self, channel: "Channel", cause: Exception | None) -> None: ...
+
+
+class Channel:
+    """It is `open` once each end has told the other that it counts it as a member.
+
+    Until then it carries requests only, so views of the membership may differ without a message being lost.
+    """
+
+    def __init__(self, link: Link, owner: Owner) -> None:
+        self._loop = asyncio.get_running_loop()
+        self.peer, self.name = link.session.peer, link.session.transcript
+        self.link = link
+        self.exchange = Exchange(self.peer, owner.topics, owner.tasks, self.close)
+        self.accepted = self.accepted_there = self.open = self.ended = False
+        self.born = self._used = self._loop.time()
+        self._owner = owner
+        self._reading = self._writing = self._first = link
+        self._moved, self._answered, self._flushed = asyncio.Event(), asyncio.Event(), asyncio.Event()
+        self._bucket = Bucket(limits.GUEST_RATE, limits.GUEST_BURST, self.born)
+        self._silent = self._stalled = 0
+        self._timer = self._loop.call_later(owner.timings.heartbeat, self._beat)
+        self._tasks = [owner.tasks.spawn(self._run(work)) for work in (self._read, self._write)]
+
+    @property
+    def direct(self) -> bool:
+        return not self.link.pipe.relays
+
+    def accept(self) -> None:
+        if not self.accepted:
+            self.accepted = True
+            self._bucket = Bucket(limits.MEMBER_RATE, limits.MEMBER_BURST, self._loop.time())
+            self._signal(Kind.ACCEPT)
+            self._open_if_agreed()
+
+    def move(self, link: Link) -> None:
+        """Carry on over a direct link. Each direction finishes with the old link first, so nothing is lost."""
+        self.link = link
+        self._moved.set()
+        self.exchange.ready.set()
+
+    async def alive(self) -> bool:
+        self._answered.clear()
+        self._signal(Kind.PING)
+        with suppress(TimeoutError):
+            async with asyncio.timeout(self._owner.timings.challenge):
+                await self._answered.wait()
+                return not self.ended
+        return False
+
+    async def flush(self) -> None:
+        if not self.ended:
+            self._flushed.clear()
+            self.exchange.ready.set()
+            await self._flushed.wait()
+
+    def close(self, cause: Exception | None = None) -> None:
+        if self.ended:
+            return
+        self.ended = True
+        self._timer.cancel()
+        for task in self._tasks:
+            task.cancel()
+        self._first.pipe.close()
+        self.link.pipe.close()
+        self._answered.set()
+        self._flushed.set()
+        self.exchange.end(str(cause or Fault.CLOSED))
+        self._owner.closed(self, cause)
+
+    async def _run(self, work: Callable[[], Coroutine[Any, Any, None]]) -> None:
+        try:
+            await work()
+        except (Unreachable, Misbehaviour) as cause:
+            self.close(cause)
+        finally:
+            self.close()
+
+    async def _read(self) -> None:
+        streak = 0
+        while not self.ended:
+            frame = await self._reading.receive()
+            self._silent = 0
+            if frame == MOVED:
+                await self._follow()
+                continue
+            count = 0
+            for piece in pieces_of(frame):
+                if self.ended:
+                    return
+                self._take(piece)
+                count += 1
+            wait = self._bucket.spend(count, self._loop.time())
+            if wait and not self.accepted:
+                raise Misbehaviour("a guest sent too much")
+            # Frames that have already arrived come without a pause, so make one for the rest of the daemon.
+            streak += count
+            if wait or streak >= limits.MAX_PIECES:
+                streak = 0
+                await asyncio.sleep(wait)
+
+    async def _follow(self) -> None:
+        if not self._reading.pipe.relays:
+            raise Misbehaviour("a move from a direct link")
+        await self._moved.wait()
+        self._reading = self.link
+        self._leave_first()
+
+    async def _write(self) -> None:
+        exchange = self.exchange
+        while not self.ended:
+            self._stalled = 0
+            if self._writing is not self.link:
+                await self._writing.send(MOVED)
+                self._writing = self.link
+                self._leave_first()
+            elif exchange.outbox:
+                await self._writing.send(exchange.outbox.frame(self._writing.pipe.chunk))
+                if exchange.outbox:
+                    await asyncio.sleep(0)
+            else:
+                self._flushed.set()
+                exchange.ready.clear()
+                await exchange.ready.wait()
+
+    def _leave_first(self) -> None:
+        if self._reading is self._writing:
+            self._first.pipe.close()
+
+    def _take(self, piece: Piece) -> None:
+        kind = piece.kind
+        if kind <= Kind.REFUSAL:
+            if kind is Kind.MESSAGE and not self.open:
+                raise Misbehaviour("a message before the channel was open")
+            if self.accepted or len(piece.body) == piece.size - piece.offset:
+                self._used = self._loop.time()  # a guest cannot hold its place by dribbling
+            self.exchange.receive(piece, member=self.accepted)
+        elif kind is Kind.ACCEPT:
+            self.accepted_there = True
+            self._open_if_agreed()
+        elif kind is Kind.KEEP and self.accepted:
+            self._used = self._loop.time()
+        elif kind is Kind.PING:
+            self._signal(Kind.PONG)
+        elif kind is Kind.PONG:
+            self._answered.set()
+
+    def _open_if_agreed(self) -> None:
+        if self.accepted and self.accepted_there and not self.open and not self.ended:
+            self.open = True
+            self._owner.opened(self)
+
+    def _signal(self, kind: Kind) -> None:
+        self.exchange.outbox.signal(kind)
+        self.exchange.ready.set()
+
+    def _beat(self) -> None:
+        # Periods are counted, not timed: if this process was stopped for a while, the peer is not to blame.
+        timings, now = self._owner.timings, self._loop.time()
+        self._silent += 1
+        self._stalled += 1
+        needed = self.exchange.busy or self._owner.needs(self.peer)
+        queued, self.exchange.active = self.exchange.active, False
+        if needed or (queued and self.accepted):
+            self._used = now
+        if self._silent > limits.SILENT_BEATS:
+            self.close(Unreachable(Fault.SILENT))
+        elif self._stalled > limits.STALLED_BEATS:
+            self.close(Unreachable("it stopped reading"))
+        elif now - self._used > timings.linger:
+            self.close()
+        else:
+            self._signal(Kind.KEEP if needed else Kind.BEAT)
+            self._timer = self._loop.call_later(timings.heartbeat, self._beat)

@@ -1,0 +1,134 @@
+"""Spreads address records over direct channels, so that every member knows where the others are."""
+
+import asyncio
+from collections.abc import Callable
+from typing import Annotated
+
+import msgspec
+from nacl.signing import SigningKey
+
+from p2pnode.net import wire
+from p2pnode.net.book import Book
+from p2pnode.net.channel import Channel
+from p2pnode.net.exchange import Subscription
+from p2pnode.net.limits import MAX_RECORD_LINKS, MIB, RECORDS_PER_MESSAGE
+from p2pnode.net.records import Id, Record, Version, check_record, sign_record
+from p2pnode.net.switchboard import Switchboard
+from p2pnode.net.transport import NodeId
+
+TOPIC = b"net.records"
+MAX_MESSAGE = 2 * MIB
+NOTHING = (0, 0)
+
+
+class Have(msgspec.Struct, frozen=True, array_like=True, tag=0):
+    """Asks for any newer records of these nodes."""
+
+    versions: dict[Id, Version]
+
+
+class News(msgspec.Struct, frozen=True, array_like=True, tag=1):
+    records: Annotated[tuple[Record, ...], msgspec.Meta(max_length=RECORDS_PER_MESSAGE)]
+
+
+class Gossip:
+    def __init__(
+        self,
+        board: Switchboard,
+        book: Book,
+        key: SigningKey,
+        network_id: bytes,
+        learnt: Callable[[NodeId, bool], None],
+    ) -> None:
+        """`learnt` hears of each new record, and whether its node has restarted or moved."""
+        self._board, self._book, self._key, self._network_id = board, book, key, network_id
+        self._learnt = learnt
+        self._due = asyncio.Event()
+        self._owed: dict[NodeId, set[NodeId]] = {}  # whose records each peer is to get
+        self._to_ask: set[NodeId] = set()
+        board.topics.subscriptions[TOPIC] = Subscription(self._receive, MAX_MESSAGE)
+        board.on_link.append(self._linked)
+        board.on_close.append(lambda *_: self._due.set())
+
+    def start(self, addresses: tuple[str, ...]) -> None:
+        last = self._book.records.get(self._board.me)
+        self._announce((last.version[0] + 1 if last else 1, 0), addresses)
+        self._board.tasks.spawn(self._run())
+
+    def ask_again(self) -> None:
+        """Records of nodes that were no members yet were dropped."""
+        self._to_ask.update(self._board.direct())
+        self._due.set()
+
+    async def _run(self) -> None:
+        while True:
+            await self._due.wait()
+            await asyncio.sleep(self._board.timings.gossip)
+            self._due.clear()
+            mine = self._book.records[self._board.me]
+            if mine.links != self._links():
+                self._announce((mine.version[0], mine.version[1] + 1), mine.addresses)
+                # A job's start changes links by the dozen, and each record lists them all.
+                self._flush()
+                await asyncio.sleep(self._board.timings.gossip * min(len(mine.links), 20))
+            self._flush()
+
+    def _flush(self) -> None:
+        records, owed, to_ask = self._book.records, self._owed, self._to_ask
+        self._owed, self._to_ask = {}, set()
+        if to_ask:
+            versions = {
+                node: records[node].version if node in records else NOTHING for node in self._board.members
+            }
+            # Always ask for our own, in case this node was restored from an old back-up.
+            have = wire.encode(Have({**versions, self._board.me: NOTHING}))
+            for peer in to_ask:
+                self._post(peer, have)
+        for peer, nodes in owed.items():
+            news = tuple(records[node] for node in nodes if node in records)
+            for start in range(0, len(news), RECORDS_PER_MESSAGE):
+                self._post(peer, wire.encode(News(news[start : start + RECORDS_PER_MESSAGE])))
+
+    def _post(self, peer: NodeId, message: bytes) -> None:
+        if channel := self._board.open_channel(peer):
+            channel.exchange.post(TOPIC, message)
+
+    def _links(self) -> tuple[NodeId, ...]:
+        return tuple(sorted(self._board.direct())[:MAX_RECORD_LINKS])
+
+    def _linked(self, channel: Channel) -> None:
+        if channel.open and channel.direct:
+            self._to_ask.add(channel.peer)
+            self._due.set()
+
+    def _announce(self, version: Version, addresses: tuple[str, ...]) -> None:
+        self._book.put(sign_record(self._key, self._network_id, version, addresses, self._links()))
+        for peer in self._board.direct():
+            self._owe(peer, self._board.me)
+
+    def _owe(self, peer: NodeId, node: NodeId) -> None:
+        self._owed.setdefault(peer, set()).add(node)
+        self._due.set()
+
+    def _receive(self, peer: NodeId, payload: bytes) -> None:
+        message: Have | News = wire.decode(payload, Have | News)  # type: ignore[arg-type]
+        if isinstance(message, News):
+            for record in message.records:
+                self._consider(record, peer)
+            return
+        for node, record in self._book.records.items():
+            if record.version > message.versions.get(node, record.version):
+                self._owe(peer, node)
+
+    def _consider(self, record: Record, source: NodeId) -> None:
+        known = self._book.records.get(record.node)
+        if known and record.node == self._board.me:
+            if record.version >= known.version and record != known:
+                check_record(record, self._network_id)
+                self._announce((record.version[0] + 1, 0), known.addresses)
+        elif record.node in self._board.members and (known is None or record.version > known.version):
+            check_record(record, self._network_id)
+            self._learnt(record.node, self._book.put(record))
+            # The record's own node tells the peers that it lists, so a full mesh forwards nothing.
+            for peer in self._board.direct().keys() - {source, *record.links}:
+                self._owe(peer, record.node)

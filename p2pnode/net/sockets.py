@@ -1,0 +1,147 @@
+"""WebSockets as pipes, and the port that accepts them."""
+
+import asyncio
+import errno
+import logging
+import socket
+from collections import Counter
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from dataclasses import dataclass
+
+from aiohttp import ClientWebSocketResponse, WSMsgType, web
+
+from p2pnode.errors import UserError
+from p2pnode.net.address import Address
+from p2pnode.net.faults import Fault
+from p2pnode.net.limits import DIRECT_CHUNK, MAX_HANDSHAKES, frame_limit
+from p2pnode.net.transport import NodeId, Unreachable
+
+MAX_FRAME = frame_limit(DIRECT_CHUNK)
+
+# aiohttp logs a traceback for every malformed request, with which any stranger could fill the disk.
+_http_log = logging.getLogger(__name__ + ".http")
+_http_log.setLevel(logging.CRITICAL)
+
+
+@dataclass
+class Meter:
+    sent: int = 0
+    received: int = 0
+
+
+class SocketPipe:
+    chunk = DIRECT_CHUNK
+    relays: tuple[NodeId, ...] = ()
+
+    def __init__(
+        self,
+        websocket: ClientWebSocketResponse | web.WebSocketResponse,
+        transport: asyncio.Transport,
+        address: str,
+        meter: Meter,
+    ) -> None:
+        self.address: str | None = address
+        self.closed = asyncio.Event()
+        self._websocket, self._transport, self._meter = websocket, transport, meter
+        raw = transport.get_extra_info("socket")
+        with suppress(AttributeError, OSError):
+            raw.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            # Bulk data that waits in the kernel cannot be overtaken, so keep it short where the system lets us.
+            raw.setsockopt(socket.IPPROTO_TCP, socket.TCP_NOTSENT_LOWAT, 2 * DIRECT_CHUNK)
+
+    async def send(self, frame: bytes) -> None:
+        try:
+            await self._websocket.send_bytes(frame)
+        except OSError:
+            raise Unreachable(Fault.CLOSED) from None
+        self._meter.sent += len(frame)
+
+    async def receive(self) -> bytes:
+        message = await self._websocket.receive()
+        if message.type is not WSMsgType.BINARY:
+            raise Unreachable(Fault.CLOSED)
+        frame: bytes = message.data
+        self._meter.received += len(frame)
+        return frame
+
+    def close(self) -> None:
+        # A polite close would wait for a peer that may be gone. What the kernel holds is still delivered.
+        self._transport.abort()
+        self.closed.set()
+
+
+class Port(web.Server):
+    """Hands each WebSocket to `admit`. Until that returns, a connection is on a short leash."""
+
+    def __init__(self, admit: Callable[[SocketPipe], Awaitable[None]], meter: Meter, patience: float) -> None:
+        super().__init__(self._upgrade, access_log=None, logger=_http_log, lingering_time=0)
+        self._admit, self._meter, self._patience = admit, meter, patience
+        self._strangers: dict[web.RequestHandler, tuple[str, asyncio.Transport, asyncio.TimerHandle]] = {}
+        self._server: asyncio.Server | None = None
+
+    async def bind(self, host: str, port: int) -> int:
+        loop = asyncio.get_running_loop()
+        try:
+            found = await loop.getaddrinfo(host, port, type=socket.SOCK_STREAM)
+            family, *_, where = min(found, key=lambda entry: entry[0])  # IPv4, if the name has both
+            raw = socket.create_server(where[:2], family=family, dualstack_ipv6=where[0] == "::")
+        except (OSError, ValueError) as error:
+            taken = isinstance(error, OSError) and error.errno == errno.EADDRINUSE
+            cause = (
+                "the port is in use. Stop the program that holds it, or choose"
+                if taken
+                else f"{error}. Choose"
+            )
+            raise UserError(
+                f"Cannot listen on {Address(host, port)}: {cause} another address with --listen HOST:PORT."
+            ) from None
+        self._server = await loop.create_server(self, sock=raw, backlog=MAX_HANDSHAKES, start_serving=False)
+        return int(raw.getsockname()[1])
+
+    async def open(self) -> None:
+        assert self._server
+        await self._server.start_serving()
+
+    async def close(self) -> None:
+        if self._server:
+            self._server.close()
+        for handler in self.connections:
+            if handler.transport:
+                handler.transport.abort()
+        await self.shutdown(self._patience)
+
+    def connection_made(self, handler: web.RequestHandler, transport: asyncio.Transport) -> None:
+        super().connection_made(handler, transport)
+        if len(self._strangers) >= MAX_HANDSHAKES:
+            # The oldest from the most crowded source gives way, so that idlers cannot lock members out.
+            crowd = Counter(source for source, *_ in self._strangers.values())
+            victim = max(self._strangers, key=lambda each: crowd[self._strangers[each][0]])
+            self._strangers[victim][1].abort()
+            self._unleash(victim)
+        source = (transport.get_extra_info("peername") or ("",))[0]
+        timer = asyncio.get_running_loop().call_later(self._patience, transport.abort)
+        self._strangers[handler] = (source, transport, timer)
+
+    def connection_lost(self, handler: web.RequestHandler, exc: BaseException | None = None) -> None:
+        self._unleash(handler)
+        super().connection_lost(handler, exc)
+
+    def _unleash(self, handler: web.RequestHandler) -> None:
+        if stranger := self._strangers.pop(handler, None):
+            stranger[2].cancel()
+
+    async def _upgrade(self, request: web.BaseRequest) -> web.StreamResponse:
+        websocket = web.WebSocketResponse(compress=False, max_msg_size=MAX_FRAME, timeout=0)
+        transport = request.transport
+        if transport is None or not websocket.can_prepare(request):
+            response = web.Response(status=426, text="This is a p2pnode's port for other nodes.\n")
+            response.force_close()
+            return response
+        await websocket.prepare(request)
+        host, port, *_ = transport.get_extra_info("peername") or ("", 0)
+        pipe = SocketPipe(websocket, transport, str(Address(host, port)), self._meter)
+        await self._admit(pipe)
+        self._unleash(request.protocol)
+        await pipe.closed.wait()
+        return websocket

@@ -1,0 +1,164 @@
+"""The one channel to each peer: who is let in, and which link stays when there are two."""
+
+import asyncio
+import logging
+from collections.abc import Callable
+
+from nacl.signing import SigningKey
+
+from p2pnode.net.channel import Channel
+from p2pnode.net.exchange import Topics
+from p2pnode.net.faults import Fault
+from p2pnode.net.limits import MAX_GUESTS, Timings
+from p2pnode.net.link import CONNECT, Link, Pipe, Verdict, call, pick_up
+from p2pnode.net.tasks import Tasks
+from p2pnode.net.transport import Misbehaviour, NodeId, Unreachable
+
+log = logging.getLogger(__name__)
+
+# The end with the lower id rules on each new link. MOVE is followed by the name of the channel that moves.
+FRESH, MOVE, SPARE = b"fresh", b"move", b"spare"
+
+
+class Switchboard:
+    def __init__(self, key: SigningKey, network_id: bytes, timings: Timings) -> None:
+        self.me: NodeId = bytes(key.verify_key)
+        self.timings, self.topics, self.tasks = timings, Topics(), Tasks()
+        self.channels: dict[NodeId, Channel] = {}
+        self.members: frozenset[NodeId] = frozenset()  # other than this node
+        self.needs: Callable[[NodeId], bool] = lambda _: False
+        self.on_open: list[Callable[[Channel], None]] = []
+        self.on_link: list[Callable[[Channel], None]] = []  # a channel began, opened or moved
+        self.on_close: list[Callable[[Channel, Exception | None], None]] = []
+        self._key, self._network_id = key, network_id
+        self._penalised: set[NodeId] = set()
+        self._ruling: dict[NodeId, asyncio.Event] = {}
+        self._shut = False
+
+    def open_channel(self, peer: NodeId) -> Channel | None:
+        channel = self.channels.get(peer)
+        return channel if channel and channel.open else None
+
+    def direct(self) -> dict[NodeId, Channel]:
+        return {peer: channel for peer, channel in self.channels.items() if channel.open and channel.direct}
+
+    def set_members(self, members: frozenset[NodeId]) -> None:
+        self.members = members - {self.me}
+        for channel in list(self.channels.values()):
+            if channel.peer in self.members:
+                channel.accept()
+            elif channel.accepted:
+                channel.close()
+
+    async def dial(self, pipe: Pipe, peer: NodeId) -> bool:
+        """Make `pipe` the channel to `peer`; False if a channel that is as good is there already."""
+        if peer in self._penalised:
+            raise Unreachable(Fault.PENALISED)
+        link, _ = await call(pipe, self._key, self._network_id, peer, CONNECT)
+        return await self._settle(link)
+
+    async def admit(self, pipe: Pipe) -> None:
+        """Take an incoming pipe, or close it."""
+        kept = False
+        try:
+            async with asyncio.timeout(self.timings.handshake):
+                link, intent = await pick_up(pipe, self._key, self._network_id)
+                peer = link.session.peer
+                if peer == self.me:  # `doctor`, trying the address that this node advertises
+                    await link.send(Verdict.MEMBER.value)
+                    return
+                verdict = self._judge(peer)
+                await link.send(verdict.value)
+                if intent == CONNECT and verdict in (Verdict.MEMBER, Verdict.GUEST):
+                    kept = await self._settle(link)
+        except (Unreachable, TimeoutError) as error:
+            log.debug("Turned away a connection from %s: %r", pipe.address or "a relay", error)
+        finally:
+            if not kept:
+                pipe.close()
+
+    async def close(self) -> None:
+        self._shut = True
+        if flushing := [self.tasks.spawn(channel.flush()) for channel in self.channels.values()]:
+            await asyncio.wait(flushing, timeout=self.timings.stagger)
+        for channel in list(self.channels.values()):
+            channel.close()
+
+    def opened(self, channel: Channel) -> None:
+        log.debug("The channel to %s is open", channel.peer.hex()[:8])
+        for callback in (*self.on_link, *self.on_open):
+            if not channel.ended:
+                callback(channel)
+
+    def closed(self, channel: Channel, cause: Exception | None) -> None:
+        peer = channel.peer
+        del self.channels[peer]
+        broke = isinstance(cause, Misbehaviour)
+        level = logging.WARNING if broke and channel.accepted else logging.DEBUG
+        log.log(level, "The channel to %s closed: %s", peer.hex()[:8], cause or "no longer needed")
+        if broke:
+            self._penalised.add(peer)
+            asyncio.get_running_loop().call_later(self.timings.penalty, self._penalised.discard, peer)
+        for callback in self.on_close:
+            callback(channel, cause)
+
+    def _judge(self, peer: NodeId) -> Verdict:
+        if peer in self._penalised:
+            return Verdict.PENALISED
+        if peer in self.members:
+            return Verdict.MEMBER
+        return Verdict.GUEST if self._room_for_guest() else Verdict.BUSY
+
+    def _room_for_guest(self) -> bool:
+        """When the house is full, the guest who came first leaves, provided that it has had its turn."""
+        guests = [channel for channel in self.channels.values() if not channel.accepted]
+        if len(guests) < MAX_GUESTS:
+            return True
+        if asyncio.get_running_loop().time() - guests[0].born < self.timings.handshake:
+            return False
+        guests[0].close()
+        return True
+
+    async def _settle(self, link: Link) -> bool:
+        peer = link.session.peer
+        if self.me > peer:
+            return self._apply(await link.receive(), link)
+        while peer in self._ruling:
+            await self._ruling[peer].wait()
+        self._ruling[peer] = asyncio.Event()
+        try:
+            ruling = await self._rule(link)
+            await link.send(ruling)
+            return self._apply(ruling, link)
+        finally:
+            self._ruling.pop(peer).set()
+
+    async def _rule(self, link: Link) -> bytes:
+        """A live channel is never replaced. A half-open one fails to answer, and is."""
+        old = self.channels.get(link.session.peer)
+        if old is None or not await old.alive():
+            return FRESH
+        return MOVE + old.name if not old.direct and not link.pipe.relays else SPARE
+
+    def _apply(self, ruling: bytes, link: Link) -> bool:
+        peer = link.session.peer
+        channel = self.channels.get(peer)
+        if ruling == SPARE:
+            return False
+        if self._shut:
+            raise Unreachable(Fault.CLOSED)
+        if ruling == FRESH:
+            if channel:
+                channel.close()
+            if peer not in self.members and not self._room_for_guest():
+                raise Unreachable(Fault.BUSY)
+            channel = self.channels[peer] = Channel(link, self)
+            if peer in self.members:
+                channel.accept()
+        elif channel and ruling == MOVE + channel.name and not channel.direct and not link.pipe.relays:
+            channel.move(link)
+        else:
+            raise Unreachable(Fault.CLOSED)
+        for callback in self.on_link:
+            callback(channel)
+        return True
