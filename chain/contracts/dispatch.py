@@ -1,9 +1,9 @@
 """Every kind of transaction, and the contract that runs it."""
 
-from p2pnode.chain.contracts import evidence, governance, jobs, offers
+from p2pnode.chain.contracts import evidence, governance, jobs, offers, restores
 from p2pnode.chain.contracts.call import Call
 
-Body = evidence.Body | governance.Body | offers.Body | jobs.Body
+Body = evidence.Body | governance.Body | offers.Body | jobs.Body | restores.Restored
 
 
 def apply(call: Call, body: Body) -> None:

@@ -21,7 +21,7 @@ from p2pnode.chain.contracts.names import name_key
 from p2pnode.chain.errors import Rejected
 from p2pnode.chain.signing import is_signed
 from p2pnode.errors import UserError
-from p2pnode.ledger.invite import MAX_ENTRY_POINTS, EntryPoint, Invite, format_invite
+from p2pnode.ledger.invite import EntryPoint, Invite, format_invite
 from p2pnode.ledger.joining import (
     GENESIS_TOPIC,
     HOLD,
@@ -31,6 +31,7 @@ from p2pnode.ledger.joining import (
     Admitted,
     Answer,
     AwaitingVotes,
+    Denied,
     NoJudge,
     Petition,
     Queued,
@@ -77,7 +78,7 @@ class Admissions:
                     try:
                         await ledger.submit(AcceptOffice(nomination.decision))
                         log.info("took office as an authority")
-                    except (Rejected, UserError) as error:
+                    except Rejected as error:
                         log.warning("could not take office as an authority: %s", error)
                         await asyncio.sleep(RETRY)
         finally:
@@ -92,23 +93,20 @@ class Admissions:
         if not charter.open and me not in charter.authorities:
             names = ", ".join(name_of(state, authority) for authority in charter.authorities)
             raise UserError(f"Only an authority can invite. Run `p2pnode invite` on one of: {names}.")
-        reachable = sorted(
-            (EntryPoint(node, tuple(addresses)) for node, addresses in self._network.entry_points()),
-            key=lambda entry: (entry.node != me, entry.node not in charter.authorities),
-        )
+        reachable = tuple(EntryPoint(*entry) for entry in self._network.entry_points())
         if not reachable:
             raise UserError(
                 "No member is known to accept connections, so a newcomer would have nowhere to call. "
                 "Start one with --listen HOST:PORT, and --advertise if it is behind a router or proxy."
             )
         ticket = None if charter.open else self._tickets.issue(lifetime or INVITE_LIFETIME)
-        return format_invite(Invite(self._ledger.network, tuple(reachable[:MAX_ENTRY_POINTS]), ticket))
+        return format_invite(Invite(self._ledger.network, reachable, ticket))
 
     def close(self) -> None:
         self._tickets.close()
 
     async def _genesis(self, peer: bytes, payload: bytes) -> bytes:
-        return wire.encode(self._ledger.state.genesis)
+        return wire.encode(self._ledger.store.genesis)
 
     async def _from_newcomer(self, peer: bytes, payload: bytes) -> bytes:
         petition = wire.decode(payload, Petition)
@@ -123,18 +121,23 @@ class Admissions:
         if self._petitions.locked():
             return wire.encode(Reply(Throttled()))
         async with self._petitions:
-            return wire.encode(Reply(await self._answer(petition, forward)))
+            try:
+                return wire.encode(Reply(await self._answer(petition, forward)))
+            except Rejected as reason:
+                return wire.encode(Reply(Denied(str(reason))))
 
     async def _answer(self, petition: Petition, forward: bool) -> Answer:
+        if self._ledger.halted:
+            raise Refused(self._ledger.halted)  # another entry point may be up to date
         if standing := self._standing(petition.application):
             return standing
         state, proof = self._ledger.state, petition.proof
         judges = authorities_of(state)
         if not CHARTER.require(state).open:
             if proof is None:
-                raise Refused("this network is closed; ask one of its authorities for an invite")
+                raise Rejected("this network is closed; ask one of its authorities for an invite")
             if proof.inviter not in judges and not self._ledger.behind():
-                raise Refused("this invite's maker is no longer an authority; ask another for a new one")
+                raise Rejected("this invite's maker is no longer an authority; ask another for a new one")
             judges = (proof.inviter,)
         if self._network.me in judges:
             return await self._judge(petition)
@@ -149,7 +152,7 @@ class Admissions:
         if name is None:
             return None
         if name_key(name) != name_key(application.name):
-            raise Refused(f"this node has already applied as '{name}'; give that as --name")
+            raise Rejected(f"this node has already applied as '{name}'; give that as --name")
         if tally is None:
             return Admitted()
         undecided = tuple(name_of(state, node) for node in authorities_of(state) if node not in tally.voters)
@@ -158,7 +161,7 @@ class Admissions:
     async def _forward(self, petition: Petition, judges: tuple[bytes, ...]) -> Answer:
         nearest = sorted(judges, key=lambda judge: not self._network.connected(judge))
         for judge in nearest[:MAX_FORWARDS]:
-            with suppress(Unreachable, Misbehaviour):
+            with suppress(Unreachable, Refused, Misbehaviour):
                 reply = await self._network.request(
                     judge, FORWARD_TOPIC, wire.encode(petition), limit=MAX_ANSWER_BYTES, timeout=2 * HOLD
                 )
@@ -170,10 +173,7 @@ class Admissions:
         task = self._presenting.get(application.applicant)
         if task is None:
             ticket = None if CHARTER.require(ledger.state).open else self._ticket_of(petition)
-            try:
-                check_application(ledger.state, ledger.network, application, ledger.height + 1)
-            except Rejected as rejection:
-                raise Refused(str(rejection)) from None
+            check_application(ledger.state, ledger.network, application, ledger.height + 1)
             if ticket is not None:
                 self._tickets.reserve(ticket, application.applicant)
             elif not self._take_turn():
@@ -184,7 +184,7 @@ class Admissions:
         if standing := self._standing(application):
             return standing
         if task.done() and not task.cancelled() and (reason := task.result()):
-            raise Refused(reason)
+            raise Rejected(reason)
         return Queued()
 
     def _ticket_of(self, petition: Petition) -> bytes:
@@ -192,7 +192,7 @@ class Admissions:
         if proof is None or not is_signed(
             proof.ticket, proof.signature, "pass", self._ledger.network, application
         ):
-            raise Refused("the invite's secret is wrong; ask for a new invite")
+            raise Rejected("the invite's secret is wrong; ask for a new invite")
         self._tickets.check(proof.ticket, application.applicant)
         return proof.ticket
 
@@ -208,8 +208,8 @@ class Admissions:
         """Put an application on the chain, however long that takes. Returns why not, if it is refused."""
         try:
             await self._ledger.submit(Admit(application))
-        except (Rejected, UserError) as error:
-            if ticket is not None and isinstance(error, Rejected):
+        except Rejected as error:
+            if ticket is not None:
                 self._tickets.reserve(ticket, None)
             return str(error)
         finally:

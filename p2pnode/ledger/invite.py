@@ -10,11 +10,11 @@ from p2pnode.chain.codec import Hash, NodeId, Record, decode, encode
 from p2pnode.chain.errors import Invalid
 from p2pnode.chain.signing import digest
 from p2pnode.errors import UserError
+from p2pnode.net.limits import MAX_ENTRY_POINTS
 
 PREFIX = "p2p1"  # the digit is the format's version
 SECRET_BYTES = 16
 CHECKSUM_BYTES = 5
-MAX_ENTRY_POINTS = 5
 
 
 class EntryPoint(Record, frozen=True):

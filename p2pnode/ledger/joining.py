@@ -21,6 +21,7 @@ from p2pnode.ledger.invite import Invite
 from p2pnode.net import wire
 from p2pnode.net.network import Network
 from p2pnode.net.transport import Misbehaviour, Refused, Unreachable
+from p2pnode.text import printable
 
 GENESIS_TOPIC = "join.genesis"
 PETITION_TOPIC = "join.petition"
@@ -66,7 +67,11 @@ class NoJudge(Record, frozen=True, tag="no-judge"):
     """The entry point cannot reach the inviter or, on an open network, any authority."""
 
 
-Answer = Admitted | AwaitingVotes | Queued | Throttled | NoJudge
+class Denied(Record, frozen=True, tag="denied"):
+    reason: str
+
+
+Answer = Admitted | AwaitingVotes | Queued | Throttled | NoJudge | Denied
 
 
 class Reply(Record, frozen=True):
@@ -90,12 +95,15 @@ async def join(
         network.introduce(entry.node, entry.addresses)
     give_up: float | None = time.monotonic() + PATIENCE
     said = ""
+    faults: dict[bytes, str] = {}  # the last trouble with each entry point
     while True:
-        outcome = await _ask_around(network, invite, petition)
+        outcome = await _ask_around(network, invite, petition, faults)
         if outcome is not None and isinstance(outcome[1], Admitted):
             return outcome[0]
+        if outcome is not None and isinstance(outcome[1], Denied):
+            raise UserError(f"Could not join: {printable(outcome[1].reason)}.")
         if outcome is None or isinstance(outcome[1], NoJudge):
-            news = _unreachable(network, invite) if outcome is None else _no_judge(invite)
+            news = _unreachable(invite, faults) if outcome is None else _no_judge(invite)
             if give_up is not None and time.monotonic() > give_up:
                 raise UserError(f"{news} The invite is still good: run the same command again.")
             news += " Trying again."
@@ -116,10 +124,12 @@ def _petition(key: SigningKey, name: str, invite: Invite) -> Petition:
     return Petition(application, Pass(invite.ticket.inviter, node_id(ticket), signature))
 
 
-async def _ask_around(network: Network, invite: Invite, petition: Petition) -> tuple[Genesis, Answer] | None:
+async def _ask_around(
+    network: Network, invite: Invite, petition: Petition, faults: dict[bytes, str]
+) -> tuple[Genesis, Answer] | None:
     """Greet every entry point at once, then petition them one at a time, the quickest first."""
     others = [entry.node for entry in invite.entry_points if entry.node != network.me]
-    greetings = [asyncio.create_task(_greet(network, node, invite.network)) for node in others]
+    greetings = [asyncio.create_task(_greet(network, node, invite.network, faults)) for node in others]
     outcome = None
     try:
         for greeting in asyncio.as_completed(greetings):
@@ -131,10 +141,9 @@ async def _ask_around(network: Network, invite: Invite, petition: Petition) -> t
                     node, PETITION_TOPIC, wire.encode(petition), limit=MAX_ANSWER_BYTES, timeout=TIMEOUT
                 )
                 outcome = genesis, wire.decode(reply, Reply).answer
-            except (Unreachable, Misbehaviour):
+            except (Unreachable, Refused, Misbehaviour) as fault:
+                faults[node] = str(fault)
                 continue
-            except Refused as refusal:
-                raise UserError(f"Could not join: {_printable(str(refusal))}.") from None
             if not isinstance(outcome[1], NoJudge | Throttled):
                 break
     finally:
@@ -143,22 +152,26 @@ async def _ask_around(network: Network, invite: Invite, petition: Petition) -> t
     return outcome
 
 
-async def _greet(network: Network, node: bytes, expected: bytes) -> tuple[bytes, Genesis] | None:
+async def _greet(
+    network: Network, node: bytes, expected: bytes, faults: dict[bytes, str]
+) -> tuple[bytes, Genesis] | None:
     try:
         reply = await network.request(node, GENESIS_TOPIC, b"", limit=MAX_ANSWER_BYTES, timeout=TIMEOUT)
         genesis = wire.decode(reply, Genesis)
-    except (Unreachable, Refused, Misbehaviour):
+        if network_id(genesis) != expected:
+            raise Misbehaviour("it sent the genesis of another network")
+    except (Unreachable, Refused, Misbehaviour) as fault:
+        faults[node] = str(fault)
         return None
-    return (node, genesis) if network_id(genesis) == expected else None
+    return node, genesis
 
 
-def _unreachable(network: Network, invite: Invite) -> str:
-    errors = network.dial_errors()
+def _unreachable(invite: Invite, faults: dict[bytes, str]) -> str:
     tried = "; ".join(
-        f"{', '.join(entry.addresses)}: {errors.get(entry.node, 'no answer')}"
+        f"{', '.join(entry.addresses)}: {faults.get(entry.node, 'no answer')}"
         for entry in invite.entry_points
     )
-    return f"No entry point of the invite can be reached ({_printable(tried)}). Check that one is running."
+    return f"No entry point of the invite can be used ({printable(tried)}). Check that one is running."
 
 
 def _no_judge(invite: Invite) -> str:
@@ -170,14 +183,10 @@ def _waiting(answer: Answer, application: Application) -> str:
     if isinstance(answer, AwaitingVotes):
         return (
             f"Waiting to be admitted: {answer.missing} more of the authorities "
-            f"{_printable(', '.join(answer.undecided))} must run\n"
+            f"{printable(', '.join(answer.undecided))} must run\n"
             f"  p2pnode member add {shlex.quote(application.name)}\n"
             f"They should see the fingerprint {fingerprint(application.applicant)} in `p2pnode votes`."
         )
     if isinstance(answer, Throttled):
         return "Waiting for a turn: many nodes are joining just now."
     return "Waiting for the authorities to record the application. More than two thirds of them must be up."
-
-
-def _printable(text: str) -> str:
-    return "".join(character if character.isprintable() else "?" for character in text)

@@ -4,10 +4,10 @@ import secrets
 import time
 from pathlib import Path
 
+from p2pnode.chain.errors import Rejected
 from p2pnode.chain.signing import node_id
 from p2pnode.database import open_database
 from p2pnode.ledger.invite import SECRET_BYTES, Ticket
-from p2pnode.net.transport import Refused
 
 _MIGRATIONS = [
     """CREATE TABLE ticket (
@@ -30,17 +30,17 @@ class Tickets:
         return ticket
 
     def check(self, key: bytes, applicant: bytes) -> None:
-        """Raises Refused unless this applicant may use the ticket now."""
+        """Raises Rejected unless this applicant may use the ticket now."""
         row = self._db.execute("SELECT expires, holder, spent FROM ticket WHERE key = ?", (key,)).fetchone()
         if row is None:
-            raise Refused(f"the inviter does not know this invite; {_ASK_AGAIN}")
+            raise Rejected(f"the inviter does not know this invite; {_ASK_AGAIN}")
         expires, holder, spent = row
         if holder not in (None, applicant):
-            raise Refused(f"this invite has already been used by another node; {_ASK_AGAIN}")
+            raise Rejected(f"this invite has already been used by another node; {_ASK_AGAIN}")
         if spent:
-            raise Refused(f"this invite is spent, and its application lapsed or was retracted; {_ASK_AGAIN}")
+            raise Rejected(f"this invite is spent, and its application lapsed or was retracted; {_ASK_AGAIN}")
         if time.time() > expires:
-            raise Refused(f"this invite has expired; {_ASK_AGAIN}")
+            raise Rejected(f"this invite has expired; {_ASK_AGAIN}")
 
     def reserve(self, key: bytes, holder: bytes | None) -> None:
         """Keep the ticket for one node while its application is on the way to the chain, or free it."""

@@ -1,0 +1,108 @@
+"""Whether a model is one that a cohort signed, and who asked for it, consented and signed."""
+
+from collections import defaultdict
+
+from msgspec import Struct
+
+from p2pnode.chain.contracts import jobs
+from p2pnode.chain.contracts.evidence import OFFENCES
+from p2pnode.chain.contracts.matching import Request
+from p2pnode.chain.contracts.members import name_of, network_id
+from p2pnode.chain.export import Chain, Replay
+from p2pnode.chain.history import time_of
+from p2pnode.chain.signing import model_hash
+from p2pnode.chain.state import State
+
+
+class Unsigned(Exception):
+    """The chain is sound, but no whole cohort on it signed the model."""
+
+
+class Act(Struct, frozen=True):
+    name: str
+    id: str
+    height: int
+    time: str
+
+
+class SignedJob(Struct, frozen=True):
+    job: str
+    model: str
+    targets: list[str]
+    features: list[str]
+    asked: Act
+    consented: list[Act]
+    signed: list[Act]
+    finalised_by: list[str]  # the authorities whose signatures this copy holds for the job's last block
+
+
+class Provenance(Struct, frozen=True):
+    model_hash: str
+    genesis: str
+    founder: str
+    open: bool
+    height: int
+    head: str
+    jobs: list[SignedJob]  # the same rows and plan give the same file, so there can be several
+    signed_twice: list[str]
+
+
+def audit(chain: Chain, document: bytes) -> Provenance:
+    """Raises Invalid if the chain is not sound, and Unsigned if it does not vouch for `document`."""
+    model, replay = model_hash(document), Replay(chain)
+    acts: defaultdict[tuple[bytes, type], dict[bytes, Act]] = defaultdict(dict)
+    finalisers: dict[bytes, list[str]] = {}  # by each job in which someone signed this model
+    for final, after in replay:
+        header = final.block.header
+        for transaction in final.block.transactions:
+            sender, body = transaction.content.sender, transaction.content.body
+            if isinstance(body, Request | jobs.Consent | jobs.Result):
+                key = jobs.job_of(sender, body)
+                act = Act(name_of(after, sender), sender.hex(), header.height, time_of(header))
+                acts[key, type(body)][sender] = act  # the last one stands: each new cohort consents anew
+                if isinstance(body, jobs.Result) and body.model == model:
+                    finalisers[key] = sorted(name_of(after, signer) for signer, _ in final.commit.signatures)
+
+    state, signed = replay.state, []
+    for key, authorities in finalisers.items():
+        job, request = jobs.JOBS.require(state, key), jobs.REQUESTS.require(state, key)
+        if job.phase == "done" and job.model == model:
+            signed.append(
+                SignedJob(
+                    job=key.hex(),
+                    model=request.model,
+                    targets=[column.name for column in request.targets],
+                    features=[column.name for column in request.features],
+                    asked=acts[key, Request][job.requester],
+                    consented=[acts[key, jobs.Consent][member] for member in job.consents],
+                    signed=[acts[key, jobs.Result][member] for member in job.signed],
+                    finalised_by=authorities,
+                )
+            )
+    preface = chain.preface
+    if not signed:
+        raise Unsigned(_why_not(state, model, list(finalisers), preface.height))
+    return Provenance(
+        model_hash=model.hex(),
+        genesis=network_id(preface.genesis).hex(),
+        founder=preface.genesis.name,
+        open=preface.genesis.open,
+        height=preface.height,
+        head=preface.head.hex(),
+        jobs=signed,
+        signed_twice=[name_of(state, offender) for offender, _ in OFFENCES.items(state)],
+    )
+
+
+def _why_not(state: State, model: bytes, attempts: list[bytes], height: int) -> str:
+    if not attempts:
+        return (
+            f"nobody signed a model with its hash, {model.hex()[:16]}, in blocks 1 to {height}. The file has "
+            "been changed, or it was trained with --local, on another network, or after the last of these blocks"
+        )
+    key = attempts[-1]
+    job = jobs.JOBS.require(state, key)
+    if job.phase == "running" and job.model == model:
+        missing = ", ".join(name_of(state, member) for member in job.members if member not in job.signed)
+        return f"job {key.hex()} still lacks the signature of {missing} at block {height}"
+    return f"only a part of the cohort of job {key.hex()} signed it: {job.reason or 'the cohort changed'}"

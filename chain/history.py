@@ -1,0 +1,171 @@
+"""The chain in sentences: what each member did, and what followed from it."""
+
+from collections.abc import Iterable, Iterator
+from datetime import UTC, datetime, timedelta
+from typing import TypeVar, assert_never
+
+from msgspec import Struct
+
+from p2pnode.chain.blocks import Block, Header
+from p2pnode.chain.contracts import dispatch, evidence, governance, jobs, offers
+from p2pnode.chain.contracts.matching import Request
+from p2pnode.chain.contracts.members import (
+    CHARTER,
+    MEMBERS,
+    NAMES,
+    Genesis,
+    fingerprint,
+    network_id,
+)
+from p2pnode.chain.contracts.motions import TALLIES, Motion, votes_needed
+from p2pnode.chain.contracts.restores import Restored
+from p2pnode.chain.export import Chain, Replay
+from p2pnode.chain.state import Draft, State, Table
+
+V = TypeVar("V")
+
+LISTED_COLUMNS = 8
+
+
+class Entry(Struct, frozen=True):
+    height: int
+    time: str | None  # by the proposer's clock; the genesis has none
+    kind: str  # a transaction's tag, or "founding", or "outcome"
+    text: str
+    by: str | None = None
+    job: str | None = None
+
+
+def time_of(header: Header) -> str:
+    moment = datetime(1970, 1, 1, tzinfo=UTC) + timedelta(milliseconds=header.time)
+    return moment.strftime("%Y-%m-%dT%H:%M:%SZ")
+
+
+def history(chain: Chain) -> Iterator[Entry]:
+    """The whole story, verified on the way."""
+    yield founding(chain.preface.genesis)
+    replay = Replay(chain)
+    for final, after in replay:
+        header = final.block.header
+        yield from deeds(after, final.block)
+        for text, job in _outcomes(replay.state, after):
+            yield Entry(header.height, time_of(header), "outcome", text, job=job)
+
+
+def founding(genesis: Genesis) -> Entry:
+    network = f"{'an open' if genesis.open else 'a closed'} network, {network_id(genesis).hex()}"
+    return Entry(0, None, "founding", f"{genesis.name} founded {network}", genesis.name)
+
+
+def deeds(state: State, block: Block) -> Iterator[Entry]:
+    """A block's transactions. Any later state will do, so this needs no replay."""
+    for transaction in block.transactions:
+        sender, body = transaction.content.sender, transaction.content.body
+        job = jobs.job_of(sender, body).hex() if isinstance(body, jobs.Body) else None
+        kind, by = str(body.__struct_config__.tag), _name(state, sender)
+        text = f"{by} {_deed(state, body, f'job {job}')}"
+        yield Entry(block.header.height, time_of(block.header), kind, text, by, job)
+
+
+def describe_motion(motion: Motion, name: str) -> str:
+    return {
+        "add-member": f"admit {name}",
+        "remove-member": f"remove {name} from the network",
+        "add-authority": f"make {name} an authority",
+        "remove-authority": f"remove {name} as an authority",
+        "rules": f"move to rules version {motion.rules}",
+    }[motion.action]
+
+
+def _name(state: State, node: bytes) -> str:
+    return NAMES.get(state, node) or f"the applicant {fingerprint(node)}"
+
+
+def _names(state: State, nodes: Iterable[bytes]) -> str:
+    return ", ".join(_name(state, node) for node in nodes)
+
+
+def _columns(columns: tuple[offers.Column, ...]) -> str:
+    more = len(columns) - LISTED_COLUMNS
+    return ", ".join(column.name for column in columns[:LISTED_COLUMNS]) + f" and {more} more" * (more > 0)
+
+
+def _motion(state: State, motion: Motion) -> str:
+    return describe_motion(motion, _name(state, motion.subject) if motion.subject else "")
+
+
+def _deed(state: State, body: dispatch.Body, job: str) -> str:
+    match body:
+        case governance.Admit(application):
+            return f"presented the newcomer {application.name} ({fingerprint(application.applicant)})"
+        case governance.CastVote(motion):
+            return f"voted to {_motion(state, motion)}"
+        case governance.RetractVote(motion):
+            return f"retracted its vote to {_motion(state, motion)}"
+        case governance.AcceptOffice():
+            return "accepted office as an authority"
+        case evidence.DoubleSigned(first):
+            return f"proved that {_name(state, first.signer)} signed twice for block {first.vote.height}"
+        case Restored():
+            return "was restored from a backup"
+        case offers.Offer():
+            return f"offered the table {body.table}, with {_columns(body.columns)}"
+        case offers.Withdraw():
+            return f"withdrew the table {body.table}"
+        case Request():
+            target = f" of {_columns(body.targets)}" if body.targets else ""
+            return f"asked for {job}: {body.model}{target} on {_columns(body.features)}"
+        case jobs.Consent():
+            return f"consented to {job}"
+        case jobs.Leave():
+            return f"left {job}: it {jobs.CAUSES[body.cause]}"
+        case jobs.Skip():
+            return f"went on with {job} without {_names(state, body.members)} ({jobs.ABSENCES[body.absence]})"
+        case jobs.Rematch():
+            return f"saw that enough partners had come for {job}"
+        case jobs.Standardised():
+            return f"recorded that the cohort of {job} has standardised"
+        case jobs.Result():
+            return f"signed the model {body.model.hex()[:16]} for {job}"
+    assert_never(body)
+
+
+def _changed(table: Table[V], before: State, after: Draft) -> Iterator[tuple[bytes, V | None, V | None]]:
+    for key in [key.removeprefix(table.prefix) for key in after.writes if key.startswith(table.prefix)]:
+        yield key, table.get(before, key), table.get(after, key)
+
+
+def _outcomes(before: State, after: Draft) -> Iterator[tuple[str, str | None]]:
+    for text in _governance_outcomes(before, after):
+        yield text, None
+    for key, old, new in _changed(jobs.JOBS, before, after):
+        if new and (old is None or (old.phase, old.epoch) != (new.phase, new.epoch)):
+            cohort = _names(after, new.members)
+            news = {
+                "matching": f"waits for partners: {new.reason}",
+                "consenting": f"was matched: {cohort}",
+                "running": f"started, with the consent of {cohort}",
+                "done": f"is done, and signed by {cohort}",
+                "failed": f"failed: {new.reason}",
+                "cancelled": "is cancelled",
+            }[new.phase]
+            yield f"job {key.hex()} {news}", key.hex()
+
+
+def _governance_outcomes(before: State, after: Draft) -> Iterator[str]:
+    for _, _, tally in _changed(TALLIES, before, after):
+        if tally:
+            votes = f"{len(tally.voters)} of the {votes_needed(after, tally.motion)} votes"
+            yield f"the motion to {describe_motion(tally.motion, tally.name)} has {votes} it needs"
+    for node, _, member in _changed(MEMBERS, before, after):
+        yield f"{_name(after, node)} is {'now' if member else 'no longer'} a member"
+    old, new = CHARTER.require(before), CHARTER.require(after)
+    for node, elected, nomination in _changed(governance.NOMINEES, before, after):
+        if nomination:
+            yield f"{_name(after, node)} is elected an authority, and has yet to accept"
+        elif elected and node not in new.authorities:
+            yield f"the election of {_name(after, node)} is undone"
+    if old.authorities != new.authorities:
+        yield f"the authorities are now {', '.join(sorted(_name(after, node) for node in new.authorities))}"
+    if old.rules != new.rules:
+        yield f"the network moves to rules version {new.rules}"

@@ -1,0 +1,129 @@
+"""Invites, this authority's votes, and what is up for a vote."""
+
+import asyncio
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Annotated, Any
+
+from msgspec import Meta
+
+from p2pnode.api.action import Actions
+from p2pnode.api.node import Node
+from p2pnode.chain.codec import Count
+from p2pnode.chain.contracts.evidence import OFFENCES
+from p2pnode.chain.contracts.governance import (
+    NOMINEES,
+    CastVote,
+    RetractVote,
+    is_in_force,
+    nomination_of,
+    subject_named,
+)
+from p2pnode.chain.contracts.members import MEMBERS, authorities_of, fingerprint, name_of
+from p2pnode.chain.contracts.motions import Action, Motion, Tally, open_tallies, tally_of, votes_needed
+from p2pnode.chain.errors import Rejected
+from p2pnode.chain.history import describe_motion
+from p2pnode.chain.state import State
+from p2pnode.errors import UserError
+from p2pnode.ledger.ledger import Ledger
+from p2pnode.text import listed, nearest
+
+actions = Actions()
+
+GRACE = 3.0  # seconds to wait for news that is probably on its way
+
+
+@actions.add
+async def invite(node: Node, lifetime: Annotated[float, Meta(gt=0)] | None = None) -> str:
+    return node.admissions.invite(lifetime)
+
+
+@actions.add
+async def vote(
+    node: Node, action: Action, name: str = "", rules: Count = 0, retract: bool = False
+) -> dict[str, Any]:
+    """Cast or retract this authority's vote. Voting for what is already so, or twice, is no error."""
+    ledger, me = node.ledger, node.network.me
+    if not await _soon(ledger, lambda: me in authorities_of(ledger.state)):
+        names = listed(name_of(ledger.state, authority) for authority in authorities_of(ledger.state))
+        raise UserError(f"Only an authority can vote. Run this on: {names}.")
+    motion = Motion(action, rules=rules) if action == "rules" else Motion(action, await _named(ledger, name))
+    already = False
+    try:
+        await ledger.submit(RetractVote(motion) if retract else CastVote(motion))
+    except Rejected as rejection:
+        tally = tally_of(ledger.state, motion, ledger.height + 1)
+        already = is_in_force(ledger.state, motion, ledger.height + 1) or bool(tally and me in tally.voters)
+        if retract or not already:
+            raise UserError(f"Cannot {'retract' if retract else 'vote for'} that: {rejection}.") from None
+    return {"already": already, **await _result(ledger, motion, name)}
+
+
+@actions.add
+async def votes(node: Node) -> dict[str, Any]:
+    state, height = node.ledger.state, node.ledger.height + 1
+    authorities = authorities_of(state)
+    return {
+        "motions": [_open_motion(state, tally) for tally in open_tallies(state, height)],
+        "elected": [
+            name_of(state, key) for key, _ in NOMINEES.items(state) if nomination_of(state, key, height)
+        ],
+        "evidence": [
+            {
+                "name": name_of(state, offender),
+                "height": offence.height,
+                "reporter": name_of(state, offence.reporter),
+                "in_office": offender in authorities,
+            }
+            for offender, offence in OFFENCES.items(state)
+        ],
+    }
+
+
+async def _soon(ledger: Ledger, condition: Callable[[], bool]) -> bool:
+    with suppress(TimeoutError):
+        await asyncio.wait_for(ledger.until(condition), GRACE)
+    return condition()
+
+
+async def _named(ledger: Ledger, name: str) -> bytes:
+    state = ledger.state
+    await _soon(ledger, lambda: subject_named(state, name, ledger.height + 1) is not None)
+    if subject := subject_named(state, name, ledger.height + 1):
+        return subject
+    known = [member.name for _, member in MEMBERS.items(state)]
+    known += [tally.name for tally in open_tallies(state, ledger.height + 1) if tally.name]
+    raise UserError(f"No member or applicant is called '{name}'.{nearest(name, known)}")
+
+
+async def _result(ledger: Ledger, motion: Motion, name: str) -> dict[str, Any]:
+    state, subject = ledger.state, motion.subject
+    if tally := tally_of(state, motion, ledger.height + 1):
+        return {"state": "open", **_open_motion(state, tally)}
+    outcome = "passed" if is_in_force(state, motion, ledger.height + 1) else "dropped"
+    elected = outcome == "passed" and motion.action == "add-authority"
+    if elected and not await _soon(ledger, lambda: subject in authorities_of(state)):
+        outcome = "elected"
+    return {"state": outcome, **_about(motion, name)}
+
+
+def _about(motion: Motion, name: str) -> dict[str, Any]:
+    return {
+        "action": motion.action,
+        "name": name,
+        "fingerprint": motion.subject and fingerprint(motion.subject),
+        "rules": motion.rules or None,
+        "motion": describe_motion(motion, name),
+    }
+
+
+def _open_motion(state: State, tally: Tally) -> dict[str, Any]:
+    return {
+        **_about(tally.motion, tally.name),
+        "voters": sorted(name_of(state, voter) for voter in tally.voters),
+        "undecided": sorted(
+            name_of(state, node) for node in authorities_of(state) if node not in tally.voters
+        ),
+        "needed": votes_needed(state, tally.motion),
+        "lapses": tally.lapses,
+    }

@@ -1,0 +1,136 @@
+"""chain log, chain export and verify. None of them needs the daemon."""
+
+import io
+from collections import deque
+from contextlib import AbstractContextManager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+import msgspec
+
+from p2pnode.cli.common import home, json_option, report, table
+from p2pnode.errors import UserError
+from p2pnode.files import write_whole
+from p2pnode.text import listed, printable
+
+if TYPE_CHECKING:
+    from p2pnode.chain.export import Chain
+
+_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
+chain_option = click.option("--chain", "export", type=_FILE, help="Read this export, not the node's chain.")
+
+
+def _opened(export: Path | None) -> AbstractContextManager["Chain"]:
+    from p2pnode.ledger.reading import exported_chain, own_chain
+
+    return exported_chain(export) if export else own_chain(home())
+
+
+@click.group()
+def chain() -> None:
+    """Read or export the network's record."""
+
+
+@chain.command()
+@click.option("--job", metavar="JOB", help="Only this job, by any prefix of its id.")
+@click.option("--last", type=click.IntRange(min=1), metavar="N", help="Only the last N lines.")
+@chain_option
+@json_option
+def log(job: str | None, last: int | None, export: Path | None, as_json: bool) -> None:
+    """Tell the chain's history, checking every block on the way."""
+    from p2pnode.chain.history import history
+
+    with _opened(export) as record:
+        wanted = (e for e in history(record) if not job or (e.job or "").startswith(job.lower()))
+        entries = list(deque(wanted, maxlen=last))
+    if not entries:
+        raise UserError(f"No job on the chain starts with '{job}'. `p2pnode jobs` lists this node's.")
+    report(msgspec.to_builtins(entries), as_json, _story)
+
+
+@chain.command("export")
+@click.argument("file", type=click.Path(dir_okay=False, path_type=Path))
+@json_option
+def export_chain(file: Path, as_json: bool) -> None:
+    """Write the whole chain to FILE, for an auditor."""
+    from p2pnode.chain.contracts.members import network_id
+    from p2pnode.chain.export import FORMAT, write_export
+
+    if file.exists():
+        with file.open("rb") as earlier:
+            if not file.is_file() or earlier.read(len(FORMAT)) not in (b"", FORMAT):
+                raise UserError(f"{file} exists, and is not an earlier export. Name another file.")
+    if not file.parent.is_dir():
+        raise UserError(f"There is no folder {file.parent}. Make it, or name another file.")
+    data = io.BytesIO()
+    with _opened(None) as record:
+        write_export(data, record)
+    write_whole(file, data.getvalue())
+    height, genesis = record.preface.height, network_id(record.preface.genesis).hex()
+    summary = {"file": str(file), "height": height, "head": record.preface.head.hex(), "genesis": genesis}
+    report(summary, as_json, lambda _: f"Wrote {height:,} blocks to {file}.\nGenesis hash: {genesis}")
+
+
+@click.command()
+@click.argument("model", type=_FILE)
+@chain_option
+@click.option("--genesis", metavar="HASH", help="Fail unless the chain has this genesis hash.")
+@json_option
+def verify(model: Path, export: Path | None, genesis: str | None, as_json: bool) -> None:
+    """Check that MODEL is the file that its whole cohort signed."""
+    from p2pnode.chain.audit import Unsigned, audit
+
+    with _opened(export) as record:
+        try:
+            provenance = audit(record, model.read_bytes())
+        except Unsigned as reason:
+            raise UserError(f"{model} is not verified: {reason}.") from None
+    if genesis is not None and genesis.strip().lower() != provenance.genesis:
+        raise UserError(
+            f"{model} is not verified: this is the chain of another network, {provenance.genesis}."
+        )
+    report({"verified": True, **msgspec.to_builtins(provenance)}, as_json, _verdict)
+
+
+def _story(entries: list[dict[str, Any]]) -> str:
+    rows = [
+        (entry["height"], entry["time"] or "", "  -> " * (entry["kind"] == "outcome") + entry["text"])
+        for entry in entries
+    ]
+    return table(("BLOCK", "TIME", "WHAT HAPPENED"), rows)
+
+
+def _verdict(provenance: dict[str, Any]) -> str:
+    from p2pnode.chain.contracts.members import fingerprint
+
+    lines = [
+        "Verified: every member of its cohort signed this model.",
+        f"Model hash: {provenance['model_hash']}",
+    ]
+    for job in provenance["jobs"]:
+        acts = [("asked", job["asked"])] + [(did, act) for did in ("consented", "signed") for act in job[did]]
+        rows = [
+            (act["name"], fingerprint(bytes.fromhex(act["id"])), did, act["height"], act["time"])
+            for did, act in acts
+        ]
+        target = f" of {listed(job['targets'])}" if job["targets"] else ""
+        lines += [
+            "",
+            printable(f"Job {job['job']}: {job['model']}{target} on {listed(job['features'])}"),
+            table(("MEMBER", "FINGERPRINT", "DID", "BLOCK", "TIME"), rows),
+            f"Made final by the authorities {listed(job['finalised_by'])}.",
+        ]
+    lines += [
+        "",
+        f"All {provenance['height']:,} blocks are sound. Genesis hash: {provenance['genesis']}",
+        "Anyone can make a chain with these names: compare that hash with one from a member that you trust.",
+    ]
+    if provenance["open"]:
+        lines.append("The network is open: several of these members may be one person.")
+    if provenance["signed_twice"]:
+        lines.append(f"The chain holds proof of double signing by {listed(provenance['signed_twice'])}.")
+    return "\n".join(lines)
+
+
+commands: list[click.Command] = [chain, verify]

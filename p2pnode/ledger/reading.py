@@ -1,0 +1,42 @@
+"""Opening a chain to read it whole: the node's own, whether or not its daemon runs, or an export."""
+
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+from p2pnode.chain.errors import Invalid
+from p2pnode.chain.execution import RulesTooNew
+from p2pnode.chain.export import Chain, Preface, read_export
+from p2pnode.chain.store import Store
+from p2pnode.errors import UserError
+from p2pnode.home import Home
+
+
+@contextmanager
+def own_chain(home: Home) -> Iterator[Chain]:
+    """The chain as it is now. Final blocks never change, so a running daemon cannot disturb the reading."""
+    missing = UserError(f"{home.folder} holds no chain. Give the node's --home, or an export with --chain.")
+    if not home.chain_db.exists():
+        raise missing
+    with closing(Store(home.chain_db)) as store, _explained(home.chain_db, "Restore it from a backup."):
+        if store.genesis is None:
+            raise missing
+        yield Chain(
+            Preface(store.genesis, store.height, store.head), store.encoded_blocks(1, store.height + 1)
+        )
+
+
+@contextmanager
+def exported_chain(path: Path) -> Iterator[Chain]:
+    with path.open("rb") as file, _explained(path, "Ask a member for a new `p2pnode chain export`."):
+        yield read_export(file)
+
+
+@contextmanager
+def _explained(path: Path, advice: str) -> Iterator[None]:
+    try:
+        yield
+    except Invalid as fault:
+        raise UserError(f"{path} is not a sound chain: {fault}. {advice}") from None
+    except RulesTooNew as reason:
+        raise UserError(str(reason)) from None

@@ -1,0 +1,118 @@
+import io
+from typing import get_args
+
+import pytest
+
+from p2pnode.chain.audit import Unsigned, audit
+from p2pnode.chain.contracts import dispatch
+from p2pnode.chain.contracts.governance import CastVote
+from p2pnode.chain.contracts.motions import Motion
+from p2pnode.chain.errors import Invalid
+from p2pnode.chain.execution import RulesTooNew
+from p2pnode.chain.export import Chain, read_export
+from p2pnode.chain.history import history
+from tests.membership.story import MODEL, started_job, whole_story
+
+
+def check(export, document=MODEL):
+    return audit(read_export(io.BytesIO(export)), document)
+
+
+@pytest.fixture(scope="module")
+def export():
+    story, job = started_job()
+    story.sign(job, ["north", "south"])
+    return story.export()
+
+
+def test_the_history_tells_every_kind_of_transaction_and_what_came_of_it():
+    entries = list(history(whole_story().chain()))
+    kinds = {body.__struct_config__.tag for body in get_args(dispatch.Body)}
+    assert {entry.kind for entry in entries} == kinds | {"founding", "outcome"}
+    texts = iter(entry.text for entry in entries)
+    for expected in [
+        "north founded a closed network",
+        "north presented the newcomer zürich",
+        "zürich is now a member",
+        "south is elected an authority",
+        "the authorities are now north, south",
+        "logistic of disease on age",
+        "waits for partners",
+        "was matched",
+        "without east",
+        "started, with the consent of north, ",
+        "is done",
+        "is cancelled",
+        "north proved that south signed twice for block 4",
+        "the motion to move to rules version 2 has 1 of the 2 votes it needs",
+        "east is no longer a member",
+    ]:
+        assert any(expected in text for text in texts), expected
+
+
+def test_an_audit_names_the_last_cohort_and_the_genesis():
+    story = whole_story()
+    provenance = check(story.export())
+    (job,) = provenance.jobs
+    assert provenance.genesis == story.tip.network.hex()
+    assert (job.asked.name, job.asked.height, job.asked.time) == ("north", 5, "2027-01-15T08:00:04Z")
+    for acts, height in [(job.consented, 10), (job.signed, 12)]:
+        assert {(act.name, act.height) for act in acts} == {(n, height) for n in ("north", "south", "zürich")}
+    assert job.finalised_by == ["north", "south"]
+    assert provenance.signed_twice == ["south"]
+
+
+def test_any_changed_byte_of_the_export_fails(export):
+    assert check(export).jobs
+    for place in range(len(export)):
+        changed = bytearray(export)
+        changed[place] ^= 1 << place % 8
+        with pytest.raises(Invalid):
+            check(bytes(changed))
+
+
+def test_any_changed_byte_of_the_model_fails(export):
+    for place in range(len(MODEL)):
+        with pytest.raises(Unsigned, match="has been changed"):
+            check(export, MODEL[:place] + b"#" + MODEL[place + 1 :])
+
+
+def test_a_shortened_or_lengthened_export_fails():
+    story, job = started_job()
+    story.sign(job, ["north", "south"])
+    story.admit("east")
+    whole = story.export()
+    for damaged in (b"", whole[:20], whole[:-1], whole + b"\0", whole + bytes(4)):
+        with pytest.raises(Invalid):
+            check(damaged)
+    with pytest.raises(Invalid, match="ends at block 5, but its preface promises 6"):
+        check(whole[: -len(story.blocks[-1]) - 4])
+
+
+def test_a_model_needs_every_signature():
+    story, job = started_job()
+    story.sign(job, ["north"])
+    with pytest.raises(Unsigned, match="lacks the signature of south"):
+        check(story.export())
+    story.sign(job, ["south"], b"another")
+    for document in (MODEL, b"another"):
+        with pytest.raises(Unsigned, match="signed different models"):
+            check(story.export(), document)
+
+
+def test_every_job_that_gave_the_model_is_shown():
+    story, first = started_job()
+    story.sign(first, ["north", "south"])
+    second = story.ask("again", 2)
+    story.consent(second)
+    story.sign(second, ["south", "north"])
+    assert [job.job for job in check(story.export()).jobs] == [first.hex(), second.hex()]
+
+
+def test_blocks_under_newer_rules_call_for_an_upgrade():
+    story, job = started_job()
+    story.sign(job, ["north", "south"])
+    story.block(("north", CastVote(Motion("rules", rules=2))))
+    assert check(story.export()).jobs
+    with pytest.raises(RulesTooNew, match="Upgrade"):
+        audit(Chain(story.chain().preface, [*story.blocks, b"a block of the future"]), MODEL)
