@@ -1,0 +1,147 @@
+"""Cohorts over the network: a session for each running job, and answers from the journal for any job."""
+
+import asyncio
+import threading
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from functools import partial
+
+from p2pnode.cohort.courier import MAX_FRAME_BYTES, TOPIC, Courier, Frame
+from p2pnode.cohort.errors import CohortError
+from p2pnode.cohort.journal import Journal
+from p2pnode.cohort.member import Member
+from p2pnode.mpc.messages import Kind, Message, cut
+from p2pnode.mpc.operations import Operation, Seat
+from p2pnode.net import wire
+from p2pnode.net.transport import NodeId, Transport
+
+
+class Session(Member):
+    """`sum`, `agree`, `union` and `finish` block the job's worker thread. The rest is called on the loop."""
+
+    def __init__(
+        self,
+        job: bytes,
+        seat: Seat,
+        binding: bytes,
+        journal: Journal,
+        send: Callable[[NodeId, bytes, Message], None],
+        cleanup: ExitStack,
+    ) -> None:
+        super().__init__(seat, (job, binding), journal.position(job), threading.RLock())
+        self.peers = frozenset(seat.peers)
+        self._job = job
+        self._journal = journal
+        self._send = send
+        self._cleanup = cleanup
+        self._loop = asyncio.get_running_loop()
+        self._replayed = 0  # steps that the algorithm has been given
+
+    def waiting_for(self) -> list[NodeId]:
+        """The members whose message is outstanding; nobody while this node is computing."""
+        with self._changed:
+            return [] if self._closed else self._exchange.waiting_for()
+
+    def close(self) -> None:
+        self._flush()
+        super().close()
+        self._cleanup.close()
+
+    def greet(self, peer: NodeId) -> None:
+        with self._changed:
+            self._exchange.greet(peer)
+        self._flush()
+
+    def receive(self, peer: NodeId, message: Message) -> None:
+        super().receive(peer, message)
+        self._flush()
+
+    def _dispatch(self) -> None:
+        if not self._closed:
+            self._loop.call_soon_threadsafe(self._flush)
+
+    def _flush(self) -> None:
+        with self._changed:
+            outgoing, self._exchange.outgoing = self._exchange.outgoing, []
+        if not self._closed:
+            for peer, message in outgoing:
+                self._send(peer, self._job, message)
+
+    def _settle(self, operation: Operation[object], tag: bytes) -> tuple[bytearray, bytes]:
+        step = self._replayed
+        self._replayed += 1
+        if step < self._exchange.step:
+            return self._replay(step, operation.what, tag)
+        self._journal.contribute(self._job, step, tag, operation)
+        result = self._compute(operation, tag)
+        self._check_open()
+        digest = self._journal.record(self._job, step, result)
+        self._advance()
+        return result, digest
+
+    def _replay(self, step: int, what: str, tag: bytes) -> tuple[bytearray, bytes]:
+        entry = self._journal.entry(self._job, step)
+        if entry is None:
+            raise CohortError(f"The stored result of '{what}' is gone or damaged. Run the job again.")
+        if entry.tag != tag:
+            raise CohortError(
+                f"The job cannot resume: it now asks for '{what}', which is not what it asked for before. "
+                "If p2pnode was upgraded meanwhile, run the job again."
+            )
+        return entry.result, entry.digest
+
+
+class Hub:
+    """Made and used on the loop."""
+
+    def __init__(self, transport: Transport, journal: Journal) -> None:
+        self._transport = transport
+        self._journal = journal
+        self._courier = Courier(transport)
+        self._sessions: dict[bytes, Session] = {}
+        transport.subscribe(TOPIC, self._receive, limit=MAX_FRAME_BYTES)
+        transport.watch(self._channel_changed)
+
+    def open(self, job: bytes, members: Sequence[NodeId], binding: bytes) -> Session:
+        """Start or resume. `job` is unique to a job and its cohort; `binding` hashes plan and network."""
+        if job in self._sessions or len(job) > 32:
+            raise ValueError("a job is named by up to 32 bytes, and has one session at a time")
+        seat = Seat.of(self._transport.me, members)
+        cleanup = ExitStack()
+        session = self._sessions[job] = Session(
+            job, seat, binding, self._journal, self._courier.send, cleanup
+        )
+        cleanup.callback(self._sessions.pop, job)
+        cleanup.enter_context(self._transport.hold(seat.peers))
+        for peer in seat.peers:
+            session.greet(peer)
+        return session
+
+    def _channel_changed(self, peer: NodeId, opened: bool) -> None:
+        for session in self._sessions.values():
+            if opened and peer in session.peers:
+                session.greet(peer)
+
+    def _receive(self, peer: NodeId, payload: bytes) -> None:
+        """A message for a job that is not open is dropped: opening it asks for everything again."""
+        frame = wire.decode(payload, Frame)
+        job, message = frame.job, frame.message
+        session = self._sessions.get(job)
+        if session and peer in session.peers:
+            session.receive(peer, message)
+        if message.kind is Kind.FETCH or (message.kind is Kind.HELLO and not session):
+            self._courier.answer(peer, job, message, partial(self._look_up, peer, job, message))
+
+    def _look_up(self, peer: NodeId, job: bytes, question: Message) -> list[Message]:
+        if not self._journal.has_member(job, peer):
+            return []
+        if question.kind is Kind.HELLO:
+            return [Message(Kind.HERE, self._journal.position(job))]
+        entry = self._journal.entry(job, question.step)
+        if entry is None:
+            return []
+        pieces = cut(entry.result)
+        return [
+            Message(Kind.TOTAL, question.step, tag=entry.tag, index=index, count=len(pieces), data=piece)
+            for index, piece in enumerate(pieces)
+        ]

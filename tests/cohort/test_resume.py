@@ -1,0 +1,233 @@
+"""Drops, restarts and power loss change nothing in the results."""
+
+import asyncio
+import itertools
+from collections import defaultdict
+
+import numpy as np
+import pytest
+
+from p2pnode.cohort import journal
+from p2pnode.cohort.errors import CohortError, Stopped
+from p2pnode.cohort.journal import Released
+from p2pnode.mpc import exchange, messages, operations
+from p2pnode.mpc.messages import Kind
+from tests.cohort.fakes import JOB, cohort_world
+
+LONG = 40
+
+
+@pytest.fixture(autouse=True)
+def small_limits(monkeypatch):
+    """So that a short vector has slices, pieces and a file, and is too long to keep when early."""
+    monkeypatch.setattr(operations, "ONE_HOP_BYTES", 200)
+    monkeypatch.setattr(operations, "PIECE_BYTES", 64)
+    monkeypatch.setattr(messages, "PIECE_BYTES", 200)
+    monkeypatch.setattr(journal, "INLINE_BYTES", 100)
+    monkeypatch.setattr(exchange, "MAX_EARLY_BYTES", 100)
+
+
+def add(cohort, what, values):
+    return cohort.sum(what, np.asarray(values, float), magnitude=20, precision=20)
+
+
+def algorithm(index, cohort):
+    short = add(cohort, "short", [index, 1])
+    names = cohort.union("names", {"x": [str(index)]})
+    long = add(cohort, "long", np.arange(LONG) + short[0] * index)
+    agreed = cohort.agree("agreed", long + index * 2.0**-30, lambda value: np.allclose(value, long))
+    return names, add(cohort, "last", agreed[-2:]).tolist()
+
+
+def expected(size):
+    ranks = sum(range(size))
+    return {"x": list(map(str, range(size)))}, [size * (size * i + ranks**2) for i in (LONG - 2, LONG - 1)]
+
+
+def check_no_seed_served_twice(world):
+    """Each seed has one pair, step and attempt, and each attempt has one deviation secret."""
+    uses, secrets = defaultdict(set), defaultdict(set)
+    for sender, peer, m in world.sent:
+        if m.seed:
+            uses[m.seed].add((sender, peer, m.attempt, m.step + (m.kind is Kind.PART)))
+        if m.kind is Kind.PART and m.step in (0, 2, 4):
+            secrets[m.data].add((sender, m.attempt, m.step))
+    assert {len(used) for used in uses.values()} == {len(used) for used in secrets.values()} == {1}
+
+
+async def restart_once(folder, moment):
+    async with cohort_world(folder, seed=moment) as world:
+        clock = itertools.count()
+
+        def disturb():
+            if next(clock) == moment:
+                world.all[moment % 3].restart(power_loss=moment % 2 == 1)
+                world.all[moment % 3].open(algorithm)
+
+        world.open(algorithm)
+        assert await world.outcomes(disturb) == [expected(3)] * 3
+        check_no_seed_served_twice(world)
+        return next(clock) > moment
+
+
+def test_a_restart_after_any_message(tmp_path):
+    moment = 0
+    while asyncio.run(restart_once(tmp_path, moment)):
+        moment += 1
+    assert moment > 40
+
+
+async def storm(folder, seed):
+    size = 2 + seed % 4
+    async with cohort_world(folder, size, seed) as world:
+        rng, closed, faults = world.rng, list(world.all), itertools.count()
+        rate = 0.5 / size**2
+
+        def disturb():
+            if closed and rng.random() < 0.3:
+                closed.pop(rng.randrange(len(closed))).open(algorithm)
+            if rng.random() > rate or next(faults) > 25:
+                return
+            if rng.random() < 0.6:
+                world.cut(*rng.sample(world.ids, 2))
+                return
+            for node in rng.sample(world.all, rng.choice([1, 1, 1, size])):
+                # A node that is done has flushed its job's state since, and never opens it again.
+                node.restart(power_loss=node.outcome is None and rng.random() < 0.5)
+                if node.outcome is None and node not in closed:
+                    closed.append(node)
+
+        def done():
+            if closed and not any(world.links.values()):
+                closed.pop().open(algorithm)
+            return all(node.outcome is not None for node in world.all)
+
+        await world.until(done, disturb)
+        assert [node.outcome for node in world.all] == [expected(size)] * size
+        check_no_seed_served_twice(world)
+        for node in world.all:
+            assert [r.what for r in node.journal.released(JOB)] == [
+                "short",
+                "names",
+                "long",
+                "agreed",
+                "last",
+            ]
+
+
+@pytest.mark.parametrize("seed", range(16))
+def test_storms_of_faults(tmp_path, seed):
+    asyncio.run(storm(tmp_path, seed))
+
+
+@pytest.mark.soak
+@pytest.mark.parametrize("seed", range(16, 1000))
+def test_many_storms_of_faults(tmp_path, seed):
+    asyncio.run(storm(tmp_path, seed))
+
+
+def test_a_short_sum_takes_one_message_for_each_peer(tmp_path):
+    async def scenario():
+        async with cohort_world(tmp_path) as world:
+            world.open(lambda index, cohort: [add(cohort, "count", [1])[0] for _ in range(6)])
+            assert await world.outcomes() == [[3] * 6] * 3
+            assert [m.kind for _, _, m in world.sent if m.step == 4] == [Kind.PART] * 6
+
+    asyncio.run(scenario())
+
+
+def test_a_member_far_behind_is_served_by_peers_that_are_done_and_restarted(tmp_path):
+    async def scenario():
+        async with cohort_world(tmp_path) as world:
+            world.open(algorithm)
+            await world.outcomes()
+            for node in world.all:
+                node.restart()
+            with world.all[2].journal._transaction(flush=False) as db:
+                db.execute("DELETE FROM results")
+            world.all[2].open(algorithm)
+            assert await world.outcomes() == [expected(3)] * 3
+
+    asyncio.run(scenario())
+
+
+def test_the_end_reaches_a_member_after_its_peers_forgot_the_totals(tmp_path):
+    async def scenario():
+        async with cohort_world(tmp_path) as world:
+            a, b, c = world.all
+            world.tamper = lambda _, peer, m: None if peer == c.id and m.step == 5 else m
+            world.open(algorithm)
+            await world.until(lambda: a.outcome and b.outcome)
+            assert c.outcome is None
+            for node in a, b:
+                before = node.journal.released(JOB)
+                node.journal.forget(JOB)
+                node.restart()
+                assert node.journal.released(JOB) == before
+                assert not list(tmp_path.glob(f"{node.path.name}-totals/*"))
+            world.tamper = lambda _, peer, m: m
+            assert await world.outcomes() == [expected(3)] * 3
+            a.open(algorithm)
+            assert "gone or damaged" in str((await world.outcomes())[0])
+
+    asyncio.run(scenario())
+
+
+def test_an_absent_member_is_named_and_closing_stops_the_wait(tmp_path):
+    async def scenario():
+        async with cohort_world(tmp_path) as world:
+            a, b, c = world.all
+            a.open(algorithm)
+            b.open(algorithm)
+            await world.until(lambda: a.session.waiting_for() == b.session.waiting_for() == [c.id])
+            a.session.close()
+            a.session.close()
+            await world.until(lambda: a.outcome)
+            assert isinstance(a.outcome, Stopped)
+            assert not +a.transport.held
+            assert a.journal.released(JOB) == [Released("short", "sum", 2)]
+            with pytest.raises(Stopped):
+                a.session.finish()
+
+    asyncio.run(scenario())
+
+
+@pytest.mark.parametrize(
+    ("changed", "reason"),
+    [
+        (lambda cohort: (add(cohort, "first", [1]), add(cohort, "second", [2.5])), "so it is withheld"),
+        (lambda cohort: (add(cohort, "first", [1]), add(cohort, "other", [2])), "so it is withheld"),
+        (lambda cohort: add(cohort, "first", [1, 1]), "cannot resume"),
+    ],
+)
+def test_a_restarted_member_must_repeat_itself(tmp_path, changed, reason):
+    async def scenario():
+        async with cohort_world(tmp_path) as world:
+            a = world.all[0]
+            world.tamper = lambda _, peer, m: None if peer == a.id and m.step else m
+            world.open(lambda index, cohort: (add(cohort, "first", [1]), add(cohort, "second", [2])))
+            await world.until(lambda: any(s == a.id and m.step == 1 and m.data for s, _, m in world.sent))
+            a.restart(power_loss=True)
+            world.sent.clear()
+            world.tamper = lambda _, peer, m: m
+            a.open(lambda index, cohort: changed(cohort))
+            outcomes = await world.outcomes()
+            assert all(isinstance(outcome, CohortError) for outcome in outcomes)
+            assert reason in str(outcomes[0])
+            assert not [m for sender, _, m in world.sent if sender == a.id and m.data]
+
+    asyncio.run(scenario())
+
+
+def test_a_damaged_total_is_never_used(tmp_path):
+    async def scenario():
+        async with cohort_world(tmp_path) as world:
+            world.open(algorithm)
+            await world.outcomes()
+            (file,) = tmp_path.glob("0-0.db-totals/*")
+            assert {path.stat().st_mode & 0o077 for path in tmp_path.rglob("*")} == {0}
+            file.write_bytes(b"x" + file.read_bytes()[1:])
+            world.all[0].open(algorithm)
+            assert "'long' is gone or damaged" in str((await world.outcomes())[0])
+
+    asyncio.run(scenario())
