@@ -1,0 +1,155 @@
+"""The chain on disk: final blocks, the state after the last of them, and an authority's promises."""
+
+import os
+import sqlite3
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+from functools import partial
+from itertools import takewhile
+from pathlib import Path
+
+import msgspec
+
+from p2pnode.chain.blocks import FinalBlock, Tip, genesis_tip
+from p2pnode.chain.codec import encode
+from p2pnode.chain.consensus import Promises
+from p2pnode.chain.contracts import members
+from p2pnode.chain.contracts.members import Genesis
+from p2pnode.chain.state import Draft
+from p2pnode.chain.storage import Update
+from p2pnode.database import open_database
+from p2pnode.errors import UserError
+
+MIGRATIONS = (
+    """
+    CREATE TABLE blocks (height INTEGER PRIMARY KEY, data BLOB NOT NULL);
+    CREATE TABLE state (key BLOB PRIMARY KEY, value BLOB NOT NULL) WITHOUT ROWID;
+    CREATE TABLE node (name TEXT PRIMARY KEY, value BLOB NOT NULL)
+    """,
+)
+
+_decode_block = msgspec.msgpack.Decoder(FinalBlock).decode
+
+
+class Store:
+    """The committed state. It reads on one connection and writes on another, so no read waits."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._writing = threading.Lock()
+        self._before: dict[bytes, bytes | None] = {}  # old values of the keys that are being written
+        with self._explained():
+            self._writer = open_database(path, MIGRATIONS)
+            self._reader = open_database(path, MIGRATIONS)
+            node = dict(self._reader.execute("SELECT name, value FROM node"))
+        decode = msgspec.msgpack.decode
+        self.genesis: Genesis | None = decode(node["genesis"], type=Genesis) if node else None
+        self.tip: Tip = decode(node["tip"], type=Tip) if node else Tip(b"", 0, b"")
+        self.promises = decode(node["promises"], type=Promises) if "promises" in node else None
+        self.restored: bytes | None = node.get("restored")
+
+    @property
+    def height(self) -> int:
+        return self.tip.height
+
+    @property
+    def head(self) -> bytes:
+        return self.tip.head
+
+    def close(self) -> None:
+        with self._writing:
+            self._reader.close()
+            self._writer.close()
+
+    def get(self, key: bytes) -> bytes | None:
+        if key in self._before:
+            return self._before[key]
+        row = self._reader.execute("SELECT value FROM state WHERE key = ?", (key,)).fetchone()
+        return row[0] if row else None
+
+    def scan(self, prefix: bytes) -> Iterator[tuple[bytes, bytes]]:
+        query = "SELECT key, value FROM state WHERE key >= ? ORDER BY key"
+        entries = Draft()
+        with closing(self._reader.execute(query, (prefix,))) as rows:
+            entries.writes.update(takewhile(lambda row: row[0].startswith(prefix), rows))
+        entries.writes.update(self._before)
+        return entries.scan(prefix)
+
+    def blocks(self, start: int, stop: int) -> Iterator[FinalBlock]:
+        """Those with heights in range(start, stop). The first block has height 1."""
+        return map(_decode_block, self.encoded_blocks(start, stop))
+
+    def encoded_blocks(self, start: int, stop: int) -> Iterator[bytes]:
+        # A query for each, since a cursor left open would pin every other read to its snapshot.
+        for height in range(max(start, 1), min(stop, self.height + 1)):
+            yield self._reader.execute("SELECT data FROM blocks WHERE height = ?", (height,)).fetchone()[0]
+
+    def found(self, genesis: Genesis) -> None:
+        """Write height 0."""
+        if self.genesis is not None:
+            raise UserError(f"{self._path} holds a network's chain already. Use another --home.")
+        state, tip = Draft(), genesis_tip(genesis)
+        members.found(state, genesis)
+        with self._transaction():
+            self._note("genesis", encode(genesis))
+            self._apply(Update(tip, (), state.writes, None, resumed=False))
+        self.genesis, self.tip = genesis, tip
+
+    def mark_restored(self) -> None:
+        """Say that this is an old copy, so that the node does not sign where the lost one may have."""
+        if self.genesis is not None:
+            nonce = os.urandom(16)
+            with self._transaction():
+                self._note("restored", nonce)
+            self.restored = nonce
+
+    @contextmanager
+    def saving(self, update: Update) -> Iterator[Callable[[], None]]:
+        """Gives a function that writes all of `update` or none, and may be called on another thread.
+
+        Readers see the old state until the `with` block ends, and the new one from then on.
+        """
+        self._before = {key: self.get(key) for key in update.writes}
+        yield partial(self._write, update)
+        self._before = {}
+        self.tip = update.tip
+        self.promises = update.promises or self.promises
+        if update.resumed:
+            self.restored = None
+
+    def _write(self, update: Update) -> None:
+        with self._transaction():
+            self._apply(update)
+
+    def _apply(self, update: Update) -> None:
+        db, writes = self._writer, update.writes.items()
+        blocks = ((final.block.header.height, encode(final)) for final in update.blocks)
+        db.executemany("INSERT INTO blocks VALUES (?, ?)", blocks)
+        db.executemany("REPLACE INTO state VALUES (?, ?)", (pair for pair in writes if pair[1] is not None))
+        db.executemany("DELETE FROM state WHERE key = ?", ((key,) for key, value in writes if value is None))
+        self._note("tip", encode(update.tip))
+        if update.promises:
+            self._note("promises", encode(update.promises))
+        if update.resumed:
+            db.execute("DELETE FROM node WHERE name = 'restored'")
+
+    def _note(self, name: str, value: bytes) -> None:
+        self._writer.execute("REPLACE INTO node VALUES (?, ?)", (name, value))
+
+    @contextmanager
+    def _transaction(self) -> Iterator[None]:
+        with self._writing, self._explained(), self._writer:
+            yield
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except (sqlite3.OperationalError, OSError) as error:
+            raise UserError(
+                f"Cannot write the chain to {self._path} ({error}). If the disk is full, make room and "
+                "start p2pnode again: nothing is lost."
+            ) from error
+        except sqlite3.DatabaseError as error:
+            raise UserError(f"{self._path} is damaged ({error}). Restore this node from a backup.") from error

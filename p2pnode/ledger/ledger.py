@@ -1,0 +1,160 @@
+"""The chain as the daemon sees it: a replica, given sockets, clocks and a disk."""
+
+import asyncio
+import logging
+import os
+import time
+from collections.abc import Callable
+from contextlib import suppress
+
+from nacl.signing import SigningKey
+
+from p2pnode.chain.blocks import Block
+from p2pnode.chain.contracts import dispatch
+from p2pnode.chain.errors import Invalid, Rejected
+from p2pnode.chain.gossip import MAX_MESSAGE_BYTES
+from p2pnode.chain.outbox import Outcome
+from p2pnode.chain.replica import Output, Replica
+from p2pnode.chain.store import Store
+from p2pnode.net.transport import Misbehaviour, NodeId, Transport
+
+TOPIC = "chain"
+
+log = logging.getLogger(__name__)
+
+
+class Ledger:
+    def __init__(self, store: Store, key: SigningKey, transport: Transport) -> None:
+        self.store = store
+        self.state = store
+        self.network = store.tip.network
+        self._transport = transport
+        self._replica = Replica(store, key)
+        self.halted = self._replica.halted
+        self._callbacks: list[Callable[[Block], None]] = []
+        self._submitted: dict[bytes, asyncio.Future[Outcome]] = {}  # by nonce
+        self._work = asyncio.Event()
+        self._stepped = asyncio.Event()
+        self._committed = asyncio.Event()
+        transport.subscribe(TOPIC, self._receive, limit=MAX_MESSAGE_BYTES)
+        transport.watch(self._channel_changed)
+
+    @property
+    def height(self) -> int:
+        return self.store.height
+
+    @property
+    def head(self) -> bytes:
+        return self.store.head
+
+    @property
+    def restoring(self) -> str | None:
+        """Why this node does not sign yet, if it was restored from a backup."""
+        if not self.store.restored:
+            return None
+        if self._replica.is_needed():
+            return (
+                "This authority was restored from a backup, and no block can be made without it. It signs "
+                "again once every other member is connected, or once its owner confirms that no member has "
+                f"a block above {self.height}."
+            )
+        return "This node was restored from a backup. It signs nothing until the authorities have noted that."
+
+    def resume_signing(self) -> None:
+        """Take the owner's word that no member has a later block or vote from this node's lost copy."""
+        self._replica.resume_signing()
+        self._work.set()
+
+    def on_block(self, callback: Callable[[Block], None]) -> None:
+        """Hear of every block once it is on disk. During a sync, `state` may be some blocks further on."""
+        self._callbacks.append(callback)
+
+    async def until(self, condition: Callable[[], object]) -> None:
+        while not condition():
+            await self._committed.wait()
+
+    def behind(self) -> bool:
+        """Whether a peer has claimed a higher final block, and has not failed to deliver it."""
+        return self._replica.gossip.behind(self.height)
+
+    async def caught_up(self) -> None:
+        while self.behind():
+            await self._stepped.wait()
+
+    async def submit(self, body: dispatch.Body) -> bytes:
+        """The transaction's id, once it is final here. One that is cancelled may still become final."""
+        nonce = os.urandom(16)
+        self._submitted[nonce] = asyncio.get_running_loop().create_future()
+        self._replica.outbox.add(nonce, body)
+        self._work.set()
+        try:
+            outcome = await self._submitted[nonce]
+        finally:
+            del self._submitted[nonce]
+            self._replica.outbox.discard(nonce)
+        if isinstance(outcome, Rejected):
+            raise outcome
+        return outcome
+
+    async def run(self) -> None:
+        """Follow the chain until cancelled. Raises UserError if the disk cannot be written."""
+        for peer in self._transport.neighbours():
+            self._channel_changed(peer, True)
+        while True:
+            witnesses = self._replica.witnesses()
+            with self._transport.hold(witnesses):
+                while self._replica.witnesses() == witnesses:
+                    await self._step()
+                    await self._wait_for_work()
+
+    async def _wait_for_work(self) -> None:
+        await asyncio.sleep(0)  # even when there is more to do at once
+        with suppress(TimeoutError):
+            async with asyncio.timeout_at(self._replica.deadline):
+                await self._work.wait()
+
+    async def _step(self) -> None:
+        self._work.clear()
+        now, neighbours = asyncio.get_running_loop().time(), set(self._transport.neighbours())
+        output = self._replica.step(now, time.time_ns() // 1_000_000, neighbours)
+        halted = self._replica.halted
+        if output.update:
+            with self.store.saving(output.update) as write:
+                await asyncio.to_thread(write)
+        if halted and not self.halted:
+            self.halted = halted
+            log.error("%s", halted)
+        self._announce(output)
+
+    def _announce(self, output: Output) -> None:
+        for peer, message in output.messages:
+            self._transport.post(peer, TOPIC, message)  # if it is lost, the channel's closing says so
+        if output.update and output.update.blocks:
+            for final in output.update.blocks:
+                for callback in self._callbacks:
+                    callback(final.block)
+            _pulse(self._committed)
+        for nonce, outcome in output.outcomes.items():
+            if (future := self._submitted.get(nonce)) and not future.done():
+                future.set_result(outcome)
+        _pulse(self._stepped)
+
+    def _receive(self, peer: NodeId, payload: bytes) -> None:
+        self._work.set()
+        try:
+            self._replica.receive(peer, payload, asyncio.get_running_loop().time())
+        except Invalid as error:
+            raise Misbehaviour(str(error)) from None
+
+    def _channel_changed(self, peer: NodeId, opened: bool) -> None:
+        self._work.set()
+        if opened:
+            self._replica.gossip.open(peer)
+        else:
+            self._replica.gossip.close(peer)
+
+
+def _pulse(event: asyncio.Event) -> None:
+    """Wake those who wait now, and nobody later."""
+    event.set()
+    event.clear()

@@ -1,0 +1,331 @@
+"""Real replicas on a simulated network, with simulated disks and clocks. One seed decides everything."""
+
+import heapq
+from collections import Counter
+from dataclasses import dataclass
+from itertools import combinations, count, pairwise
+from random import Random
+
+import msgspec
+from msgspec.structs import replace
+
+from p2pnode.chain.blocks import block_hash
+from p2pnode.chain.codec import encode
+from p2pnode.chain.contracts.evidence import OFFENCES
+from p2pnode.chain.contracts.governance import NOMINEES, AcceptOffice, CastVote
+from p2pnode.chain.contracts.motions import Motion
+from p2pnode.chain.gossip import Message
+from p2pnode.chain.proposals import Proposal, proposer_of, sign_proposal
+from p2pnode.chain.replica import Replica
+from p2pnode.chain.votes import sign_vote
+from tests.consensus.chains import IDS, KEY_OF, NETWORK, founded, offer
+from tests.consensus.checker import Checker, Violation
+
+PATIENCE = 120  # simulated seconds in which a healed network must finish its work and fall silent
+
+read_message = msgspec.msgpack.Decoder(Message).decode
+
+
+@dataclass
+class Weather:
+    loss: float = 0
+    duplication: float = 0
+    reordering: float = 0
+    delay: float = 0.01
+    crashes: float = 0  # the chance, just before and just after each write
+
+
+@dataclass
+class Link:
+    """Like the daemon's channels, one that lost or reordered a message is sooner or later opened anew."""
+
+    open: bool = False
+    cut: bool = False
+    faulted: bool = False
+    epoch: int = 0
+    busy_until: float = 0
+
+
+class Node:
+    honest = True
+
+    def __init__(self, world, identity, disk):
+        self.world, self.id, self.disk = world, identity, disk
+        self.neighbours, self.pending, self.outcomes = set(), set(), {}
+        self.replica, self.writing, self.wake_at = None, False, None
+        self.rate, self.offset = world.random.uniform(0.7, 1.4), world.random.uniform(0, 1e6)
+        self.date = world.random.choice([-(10**6), 0, 1_800_000_000_000, 1_800_003_600_000, 10**18])
+
+    @property
+    def now(self):
+        return self.offset + self.rate * self.world.now
+
+    def start(self):
+        if not self.replica:
+            self.replica = Replica(self.disk, KEY_OF[self.id])
+            self.world.rewire()
+            self.wake()
+
+    def crash(self):
+        self.replica, self.writing, self.wake_at = None, False, None
+        self.pending.clear()
+        self.world.rewire()
+        self.world.stats["crashes"] += 1
+
+    def submit(self, body):
+        nonce = self.world.random.randbytes(16)
+        if self.replica:
+            self.pending.add(nonce)
+            self.replica.outbox.add(nonce, body)
+            self.wake()
+        return nonce
+
+    def wake(self, delay=0.002):
+        if self.wake_at is None or self.world.now + delay < self.wake_at:
+            self.wake_at = self.world.now + delay
+            if not self.writing:
+                self.world.after(delay, self.step, self.wake_at)
+
+    def step(self, wake_at):
+        if wake_at != self.wake_at or self.writing:
+            return
+        self.wake_at = None
+        output = self.replica.step(self.now, self.date + int(self.now * 1000), self.neighbours)
+        if output.update:
+            self.writing = True
+            self.world.after(self.world.random.uniform(0.001, 0.01), self.write, self.replica, output)
+        else:
+            self.announce(output)
+
+    def write(self, replica, output):
+        if replica is not self.replica or self.world.may_crash(self):
+            return
+        if self.honest:
+            self.world.checker.wrote(self.disk, output.update)
+        self.disk.save(output.update)
+        self.world.stats["writes"] += 1
+        if not self.world.may_crash(self):
+            woken, self.writing, self.wake_at = self.wake_at is not None, False, None
+            if woken:
+                self.wake()
+            self.announce(output)
+
+    def announce(self, output):
+        for receiver, data in output.messages:
+            self.send(receiver, data)
+        for nonce, outcome in output.outcomes.items():
+            self.world.checker.reported(self.disk, outcome)
+            self.pending.discard(nonce)
+            self.outcomes[nonce] = outcome
+        if self.replica.deadline is not None:
+            self.wake(max(self.replica.deadline - self.now, 0) / self.rate + 1e-6)
+        if output.update and output.update.blocks and (nomination := NOMINEES.get(self.disk, self.id)):
+            self.submit(AcceptOffice(nomination.decision))
+
+    def send(self, receiver, data):
+        self.world.checker.sent(self.id, self.disk, read_message(data))
+        self.world.carry(self.id, receiver, data)
+
+
+class Equivocator(Node):
+    """Forgets its lock, tells each peer something else, and keeps quiet about what others did."""
+
+    honest = False
+
+    def step(self, wake_at):
+        if self.replica:
+            self.replica.consensus.lock = self.replica.consensus.valid = None
+        super().step(wake_at)
+
+    def send(self, receiver, data):
+        random, message, key = self.world.random, read_message(data), KEY_OF[self.id]
+        proposals = [msgspec.msgpack.decode(encoded, type=Proposal) for encoded in message.proposals]
+        for index, proposal in enumerate(proposals):
+            header = proposal.block.header
+            mine = proposer_of(self.disk.authorities, header.height, proposal.round) == self.id
+            if mine and random.random() < 0.4:
+                block = replace(
+                    proposal.block, header=replace(header, time=random.randrange(3), proposer=self.id)
+                )
+                proposals[index] = sign_proposal(key, NETWORK, proposal.round, block, None)
+        choices = [None, random.randbytes(32), *(block_hash(p.block.header) for p in proposals)]
+        votes = []
+        for signed in message.votes:
+            if signed.signer == self.id and random.random() < 0.4:
+                round = signed.vote.round + random.choice([0, 0, 0, 0, 1, 1000])
+                votes.append(
+                    sign_vote(key, NETWORK, replace(signed.vote, round=round, block=random.choice(choices)))
+                )
+            elif signed.signer == self.id or random.random() < 0.5:
+                votes.append(signed)
+        blocks = message.blocks if random.random() < 0.5 else ()
+        message = replace(message, blocks=blocks, votes=tuple(votes), proposals=tuple(map(encode, proposals)))
+        self.world.carry(self.id, receiver, encode(message))
+
+
+class World:
+    def __init__(self, seed, size, authorities, pairs=None, equivocator=None):
+        """Nodes are numbered as in IDS. `pairs` are the links: by default, all."""
+        self.random, self.now, self.weather = Random(seed), 0.0, Weather()
+        self.checker, self.stats = Checker(), Counter()
+        self._events, self._order = [], count()
+        self.nodes = [
+            (Equivocator if number == equivocator else Node)(self, IDS[number], founded(size, authorities))
+            for number in range(size)
+        ]
+        self.honest = [node for node in self.nodes if node.honest]
+        self._by_id = {node.id: node for node in self.nodes}
+        self.links = {}
+        for a, b in combinations(range(size), 2) if pairs is None else pairs:
+            self.links[min(IDS[a], IDS[b]), max(IDS[a], IDS[b])] = Link()
+            for one, other in self.random.choice([[(a, b)], [(b, a)], [(a, b), (b, a)]]):
+                self.nodes[one].neighbours.add(IDS[other])
+        for node in self.nodes:
+            node.start()
+
+    def after(self, delay, action, *arguments):
+        heapq.heappush(self._events, (self.now + delay, next(self._order), action, arguments))
+
+    def run(self, seconds):
+        end = self.now + seconds
+        while self._events and self._events[0][0] <= end:
+            self.now, _, action, arguments = heapq.heappop(self._events)
+            action(*arguments)
+        self.now = end
+
+    def carry(self, sender, receiver, data):
+        link, weather, chance = (
+            self.links[min(sender, receiver), max(sender, receiver)],
+            self.weather,
+            self.random.random,
+        )
+        self.stats["messages"] += 1
+        if not link.open:
+            return
+        copies = 0 if chance() < weather.loss else 2 if chance() < weather.duplication else 1
+        link.faulted |= copies != 1
+        for _ in range(copies):
+            arrival = self.now + weather.delay * self.random.expovariate(1)
+            if chance() < weather.reordering:
+                link.faulted = True
+            else:
+                arrival = link.busy_until = max(arrival, link.busy_until + 1e-6)
+            self.after(
+                arrival - self.now, self._deliver, link, link.epoch, sender, self._by_id[receiver], data
+            )
+
+    def _deliver(self, link, epoch, sender, node, data):
+        if link.epoch == epoch:
+            node.replica.receive(sender, data, node.now)
+            node.wake()
+
+    def rewire(self):
+        """Open the links that can be open, and close the rest."""
+        for ends, link in self.links.items():
+            a, b = (self._by_id[end] for end in ends)
+            if link.open != bool(a.replica and b.replica and not link.cut):
+                link.open, link.faulted, link.epoch, link.busy_until = not link.open, False, link.epoch + 1, 0
+                for node, other in ((a, b), (b, a)):
+                    if node.replica:
+                        (node.replica.gossip.open if link.open else node.replica.gossip.close)(other.id)
+                        node.wake()
+
+    def may_crash(self, node):
+        if self.random.random() >= self.weather.crashes:
+            return False
+        node.crash()
+        self.after(self.random.choice([0.01, 0.3, 5]), node.start)
+        return True
+
+    def partition(self, side):
+        side = {node.id for node in side}
+        for (a, b), link in self.links.items():
+            link.cut = (a in side) != (b in side)
+        self.rewire()
+
+    def heal(self):
+        self.weather = Weather()
+        for link in self.links.values():
+            link.cut |= link.faulted
+        self.rewire()
+        self.partition([])
+        for node in self.nodes:
+            node.start()
+
+    def settle(self):
+        """Heal, and require new work to be finished everywhere, and then silence."""
+        self.heal()
+        node = self.random.choice(self.honest)
+        nonce = node.submit(offer())
+        self.run(PATIENCE)
+        if not isinstance(node.outcomes.get(nonce), bytes) or any(node.pending for node in self.honest):
+            raise Violation("no progress after healing")
+        if any(node.wake_at is not None for node in self.honest):
+            raise Violation("the network does not fall silent")
+        self.checker.settled([node.disk for node in self.honest])
+
+
+def _layout(random, size, equivocator):
+    """All to all, a line or a star. The honest nodes never depend on the equivocator to reach each other."""
+    honest = [number for number in range(size) if number != equivocator]
+    shape = random.choice(["all", "all", "line", "star"])
+    if shape == "all":
+        return None
+    star = [(honest[-1], number) for number in honest[:-1]]  # about a member that is no authority
+    pairs = star if shape == "star" else list(pairwise(random.sample(honest, len(honest))))
+    return pairs + [(equivocator, number) for number in honest if equivocator is not None]
+
+
+def _storm(world):
+    random = world.random
+    world.weather = Weather(
+        loss=random.choice([0, 0, 0.1, 0.3]),
+        duplication=random.choice([0, 0.1]),
+        reordering=random.choice([0, 0.3]),
+        delay=random.choice([0.01, 0.1, 0.3]),
+        crashes=random.choice([0, 0.03, 0.15]),
+    )
+    seconds = random.uniform(1, 6)
+    for number in range(random.randint(1, 3)):
+        world.after(random.uniform(0, seconds / 2), random.choice(world.nodes).submit, offer(f"t{number}"))
+    for _ in range(random.randint(0, 3)):
+        side = random.sample(world.nodes, random.randint(0, len(world.nodes) // 2))
+        world.after(random.uniform(0, seconds), world.partition, side)
+    world.run(seconds)
+
+
+def _move_to_change_authorities(world, fewest):
+    sitting = world.honest[0].disk.authorities
+    others = [node.id for node in world.honest if node.id not in sitting]
+    if len(sitting) > fewest and (not others or world.random.random() < 0.5):
+        motion = Motion("remove-authority", world.random.choice(sitting))
+    else:
+        motion = Motion("add-authority", world.random.choice(others or sitting))
+    for node in world.nodes:
+        if node.id in sitting:
+            world.after(world.random.random(), node.submit, CastVote(motion))
+
+
+def simulate(seed):
+    """Two storms, each followed by healing. Raises Violation, or returns counts of what happened."""
+    random = Random(f"layout {seed}")
+    authorities = random.choice([1, 2, 3, 4, 4, 4, 4, 4, 4, 4])
+    equivocator = random.randrange(4) if authorities == 4 and random.random() < 0.7 else None
+    size = authorities + 1
+    world = World(seed, size, authorities, _layout(random, size, equivocator), equivocator)
+    disk = world.honest[0].disk
+    start = disk.tip.height
+    for _ in range(2):
+        before = disk.authorities
+        if random.random() < 0.25:
+            _move_to_change_authorities(world, fewest=1 if equivocator is None else 4)
+        _storm(world)
+        world.settle()
+        world.stats["changes of authorities"] += disk.authorities != before
+    accused = {offender for offender, _ in OFFENCES.items(disk)}
+    if accused & {node.id for node in world.honest}:
+        raise Violation("an honest authority is on record for signing twice")
+    world.stats["equivocators on record"] += len(accused)
+    world.stats["blocks"] += disk.tip.height - start
+    world.stats["blocks after round 0"] += sum(final.commit.round > 0 for final in disk.finals)
+    return world.stats
