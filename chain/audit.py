@@ -98,7 +98,7 @@ def _why_not(state: State, model: bytes, attempts: list[bytes], height: int) -> 
     if not attempts:
         return (
             f"nobody signed a model with its hash, {model.hex()[:16]}, in blocks 1 to {height}. The file has "
-            "been changed, or it was trained with --local, on another network, or after the last of these blocks"
+            "been changed, or it was trained with --local, on another network, or after those blocks"
         )
     key = attempts[-1]
     job = jobs.JOBS.require(state, key)

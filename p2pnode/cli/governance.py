@@ -98,7 +98,7 @@ def _standing(motion: dict[str, Any]) -> str:
     match motion["state"]:
         case "open":
             return (
-                f"The motion to {what} has {len(motion['voters'])} of the {motion['needed']} votes it needs.\n"
+                f"The motion to {what} has {len(motion['voters'])} of {motion['needed']} votes needed.\n"
                 f"Yet to vote: {listed(motion['undecided'])}. They run: {_command(motion)}"
             )
         case "elected":

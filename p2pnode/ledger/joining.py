@@ -14,10 +14,12 @@ from p2pnode.chain.codec import Count, NodeId, Record, Signature
 from p2pnode.chain.contracts.governance import Application, apply_to_join
 from p2pnode.chain.contracts.members import Genesis, Name, fingerprint, network_id
 from p2pnode.chain.contracts.names import name_fault
+from p2pnode.chain.gossip import MAX_MESSAGE_BYTES
 from p2pnode.chain.signing import node_id, sign
 from p2pnode.chain.votes import MAX_AUTHORITIES
 from p2pnode.errors import UserError
 from p2pnode.ledger.invite import Invite
+from p2pnode.ledger.ledger import TOPIC as CHAIN_TOPIC
 from p2pnode.net import wire
 from p2pnode.net.network import Network
 from p2pnode.net.transport import Misbehaviour, Refused, Unreachable
@@ -89,7 +91,11 @@ def check_name(name: str) -> str:
 async def join(
     network: Network, key: SigningKey, name: str, invite: Invite, say: Callable[[str], None]
 ) -> Genesis:
-    """Apply, and return once admitted. Asking again is harmless, so an interrupted join just starts over."""
+    """Apply, and return once admitted. Asking again is harmless, so an interrupted join just starts over.
+
+    `network` serves for this alone: it swallows the first word of the chain, which a ledger must not miss.
+    """
+    network.subscribe(CHAIN_TOPIC, lambda _peer, _message: None, limit=MAX_MESSAGE_BYTES)
     petition = _petition(key, check_name(name), invite)
     for entry in invite.entry_points:
         network.introduce(entry.node, entry.addresses)
