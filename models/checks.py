@@ -54,12 +54,13 @@ def _check_columns(plan: Plan) -> None:
         raise ModelError("There is no feature column. Name some with --features, or share more columns.")
     if len(plan.features) > MAX_FEATURES:
         raise ModelError(
-            f"There are {len(plan.features)} features, and the limit is {MAX_FEATURES}. Name fewer with --features."
+            f"There are {len(plan.features)} features, and the limit is {MAX_FEATURES}. "
+            "Name fewer with --features."
         )
     uses = Counter(fold_name(column.name) for column in plan.columns)
     if twice := {column.name: None for column in plan.columns if uses[fold_name(column.name)] > 1}:
         raise ModelError(
-            f"{listed(twice)} is named twice. A column is either a feature, the label, the exposure or the time."
+            f"{listed(twice)} is named twice. A column is a feature, the label, the exposure or the time."
         )
 
 

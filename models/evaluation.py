@@ -95,7 +95,7 @@ def classification(rows: Rows[Scored], classes: int, cohort: Cohort) -> Evaluati
         "specificity": ratio(tn, tn + fp),
         "auc": None,
     }
-    if count < 2 * FLOOR or not 0 < tp + fn < count:
+    if (count < 2 * FLOOR and cohort.size > 1) or not 0 < tp + fn < count:
         return Evaluation(metrics)
     mean = first / count
     metrics["auc"], curves = _ranking(
@@ -125,7 +125,8 @@ def _ranking(
 ) -> tuple[float, dict[str, Any]]:
     """AUC and curves. Rows are counted first, without labels; labels only in bins merged to the floor."""
     spread = spread or 1.0
-    bins = min(count // FLOOR, MAX_SCORE_BINS)
+    alone = cohort.size == 1  # then nobody else sees the bands, which can be as narrow as a row
+    bins = min(20 * count if alone else count // FLOOR, MAX_SCORE_BINS)
     quantiles = [round(NormalDist().inv_cdf(at / bins), 6) for at in range(1, bins)]
     edges = np.unique([0.0, *(mean + spread * quantile for quantile in quantiles)])
 
@@ -143,10 +144,11 @@ def _ranking(
         starts = merge_bins(counts, FLOOR)
     knots = np.concatenate([[edges[0] - 3 * spread], edges, [edges[-1] + 3 * spread]])
     share_below = np.concatenate([[0.0], np.cumsum(counts)]) / count
+    midranks = share_below[1:] - counts / count / 2
 
     def totals(batch: Scored) -> Floats:
         merged = np.searchsorted(starts, place(batch), side="right") - 1
-        rank = np.interp(_log_odds(batch), knots, share_below)
+        rank = midranks[place(batch)] if alone else np.interp(_log_odds(batch), knots, share_below)
         by_bin = [np.bincount(merged, each, len(starts)) for each in (batch.y, batch.predicted[:, 1], rank)]
         return np.concatenate([*by_bin, [rank @ batch.y]])
 

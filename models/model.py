@@ -43,8 +43,8 @@ class Training:
         """The floor of a linear model."""
         if not self.private and parameters * ROWS_PER_PARAMETER > self.count:
             raise ModelError(
-                f"The model would have {parameters} parameters for {self.count} joint training rows, and each "
-                f"needs {ROWS_PER_PARAMETER}. Name fewer columns with --features, or bring more rows."
+                f"The model would have {parameters} parameters for {self.count} joint training rows, and "
+                f"each needs {ROWS_PER_PARAMETER}. Name fewer columns with --features, or bring more rows."
             )
 
 

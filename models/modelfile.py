@@ -126,6 +126,7 @@ def load(data: bytes) -> ModelFile:
     except (msgspec.DecodeError, ValueError, LookupError, OverflowError, RecursionError) as error:
         cause = f"{error} is missing" if isinstance(error, KeyError) else error
         raise ModelError(
-            f"This is not a model file, or it is damaged ({cause}). Save it again with `result JOB --out FILE`."
+            f"This is not a model file, or it is damaged ({cause}). "
+            "Save it again with `result JOB --out FILE`."
         ) from error
     return ModelFile(document, model, parameters)

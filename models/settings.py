@@ -28,6 +28,8 @@ class Setting:
     def read(self, name: str, value: Parameter) -> Parameter:
         if isinstance(value, str):
             value = _from_text(value)
+        if value == math.inf:
+            value = "inf"  # as a choice, since JSON has no infinity
         if isinstance(value, bool):
             if self.kind is bool:
                 return value

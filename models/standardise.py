@@ -118,7 +118,8 @@ def _classes(plan: Plan, counts: Mapping[str, Count], use: LabelUse, warnings: l
     label = vocabulary.classes(name, count, plan.positive, plan.levels.get(name, ()), use == "event")
     if rare := [level for level in plan.positive if fold_level(level) not in label.codes]:
         warnings.append(
-            f"Fewer than {FLOOR} joint training rows have {name!r} = {listed(rare)}, so any that do count as negative."
+            f"Fewer than {FLOOR} joint training rows have {name!r} = {listed(rare)}, "
+            "so any that do count as negative."
         )
     elif vocabulary.folded_rows(count) and not plan.positive:
         warnings.append(
@@ -194,7 +195,7 @@ def _warnings(plan: Plan, kept: Sequence[Column], counts: Mapping[str, Count], r
         common = vocabulary.common_levels(counts[name])
         if rare := [level for level in levels if fold_level(level) not in common]:
             warnings.append(
-                f"--levels names {listed(rare)} for {name!r}, which fewer than {FLOOR} joint training rows have."
+                f"--levels names {listed(rare)} for {name!r}, which fewer than {FLOOR} joint rows have."
             )
     return warnings
 
@@ -208,7 +209,7 @@ def _notes(kept: Sequence[Column], label: Category | None, counts: Mapping[str, 
         held = dict(zip(count.spellings, count.own, strict=False))
         if lacking := [count.spellings[key] for key in label.codes if not held[key]]:
             notes.append(
-                f"This site has no training rows with {label.name!r} = {listed(lacking)}, which other sites have. "
-                "Check that all sites code the label alike."
+                f"This site has no training rows with {label.name!r} = {listed(lacking)}, "
+                "which other sites have. Check that all sites code the label alike."
             )
     return notes

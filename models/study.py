@@ -34,7 +34,7 @@ class Outcome:
 def disclosures(plan: Plan) -> list[str]:
     """What the cohort will learn, as sentences for an owner who is asked to approve."""
     common = [
-        f"The levels of each category, and the values of a column with few, that {FLOOR} rows have at one site.",
+        f"The levels of each category, or values of a column with few, that {FLOOR} rows have at one site.",
         "Joint counts of rows, gaps and those levels, and how many sites have each level.",
         "The joint mean and standard deviation of each numeric column.",
     ]
@@ -178,7 +178,7 @@ def _exposed_rows(plan: Plan, site: Site) -> tuple[Site, int]:
 def _score_alone(
     plan: Plan, model: Model, joint: Prepared, site: Site, notes: list[str]
 ) -> dict[str, Any] | None:
-    """Was it worth joining? The metrics, on this site's held-out rows, of a model fitted on its rows alone."""
+    """Was it worth joining? How a model of this site's rows alone scores on its held-out rows."""
     every = math.ceil(joint.own_rows / MAX_LOCAL_ROWS)
     if every > 1:
         site = replace(site, train=site.train.map(lambda batch: take(batch, np.arange(0, batch.size, every))))
@@ -190,11 +190,7 @@ def _score_alone(
             # The classes stay the joint ones, so that both models answer the same question.
             unlabelled = msgspec.structs.replace(plan, label=None, levels={})
             own = prepare(unlabelled, site, Alone(), "none", model.encoding)
-            sizes = site.train.add_up(
-                lambda batch: (
-                    np.bincount(label.encode(batch.columns[label.name]), None, len(label.levels)) * 1.0
-                )
-            )
+            sizes = site.train.add_up(lambda batch: _class_sizes(label, batch))
             own_label = msgspec.structs.replace(label, counts=tuple(map(int, sizes)))
             own = replace(own, preprocessing=msgspec.structs.replace(own.preprocessing, label=own_label))
         else:
@@ -206,3 +202,7 @@ def _score_alone(
     except ModelError as error:
         notes.append(f"This site's rows alone give no model. {error}")
         return None
+
+
+def _class_sizes(label: Category, batch: Batch) -> Floats:
+    return np.bincount(label.encode(batch.columns[label.name]), None, len(label.levels)).astype(np.float64)

@@ -1,4 +1,4 @@
-"""One pass over a site's rows, for all that joint preprocessing needs of them. None of it is sent as it is."""
+"""One pass over a site's rows, for all that joint preprocessing needs of them. It stays at the site."""
 
 from collections import Counter
 from collections.abc import Mapping
@@ -64,7 +64,7 @@ def _tally(column: Floats | Categories) -> Counter[str]:
     text = as_categories(column)
     counts = np.bincount(text.codes + 1, minlength=len(text.names) + 1)[1:]
     tally: Counter[str] = Counter()
-    for at in np.flatnonzero(counts):
+    for at in np.flatnonzero(counts).tolist():
         tally[text.names[at]] += int(counts[at])
     return tally
 

@@ -46,17 +46,17 @@ def classes(name: str, count: Count, positive: Sequence[str], first: Sequence[st
         return _two_classes(name, count, positive, event)
     if not count.mostly_named or len(common) > MAX_CLASSES:
         raise ModelError(
-            f"The label {name!r} has too many different values to be classes: at most {MAX_CLASSES} are allowed, "
-            f"and most rows must be in classes that have {FLOOR} rows at one site. "
+            f"The label {name!r} has too many different values to be classes: at most {MAX_CLASSES} are "
+            f"allowed, and most rows must be in classes that have {FLOOR} rows at one site. "
             "Use a regression model, or name the positive values with --positive."
         )
     if event and list(common) == ["1"]:
         return _two_classes(name, count, ["1"], event)
     if len(common) < 2:
         raise ModelError(
-            f"The label {name!r} has one class across the cohort: only {listed(count.spellings[key] for key in common)} "
-            f"has {FLOOR} training rows at any site. Choose another label or other partners; if a second class "
-            "is spread thinly over the sites, name it with --positive."
+            f"The label {name!r} has one class across the cohort: only "
+            f"{listed(count.spellings[key] for key in common)} has {FLOOR} training rows at a site. Choose "
+            "another label or other partners; if a second class is spread thinly, name it with --positive."
         )
     label = category(name, count, first)
     if event and len(label.levels) > 2:

@@ -102,7 +102,7 @@ class RecordingOwner:
 
 
 def together(size, work, jitter=False, meeting=None):
-    """Call `work(index, cohort)` for each member at once. Gives their results, or raises the first failure."""
+    """Call `work(index, cohort)` for each member at once. Gives their results, or the first failure."""
     meeting = meeting or Meeting(size)
 
     def member(index):
@@ -195,7 +195,7 @@ def run_plan(plan, frames, tests=None, *, jitter=False, batch_rows=4096, meeting
 
 
 def train(frames, model, label=None, *, tests=None, jitter=False, batch_rows=4096, meeting=None, **options):
-    """`train(frames, "logistic", "y", tests=frames, params={"C": 2})`. With no `tests`, nothing is held out."""
+    """`train(frames, "logistic", "y", tests=frames, params={"C": 2})`. No `tests` means no holdout."""
     plan = make_plan(frames[0], model, label, **{"holdout": tests is not None} | options)
     return run_plan(plan, frames, tests, jitter=jitter, batch_rows=batch_rows, meeting=meeting)
 
