@@ -4,6 +4,8 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+from tests.daemons import Sites
+
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 
@@ -18,3 +20,14 @@ def data():
     if not (folder / "heart").is_dir():
         pytest.skip("P2PNODE_TEST_DATA does not name the test data")
     return folder.resolve()
+
+
+@pytest.fixture
+def sites(tmp_path):
+    """Real daemons, none started yet. Their logs are shown if the test fails."""
+    with Sites(tmp_path) as started:
+        yield started
+    for site in started.daemons:
+        log = site.log.read_text() if site.log.exists() else ""
+        print(f"--- {site.name}\n{log[-3000:]}")
+        assert "Traceback" not in log

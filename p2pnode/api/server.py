@@ -1,0 +1,90 @@
+"""The control API's HTTP server: on loopback, behind a token that only the owner can read."""
+
+import logging
+import secrets
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from http import HTTPStatus
+
+import msgspec
+from aiohttp import web
+from aiohttp.typedefs import Handler
+
+from p2pnode.api import jobs, status, tables
+from p2pnode.api.node import Node
+from p2pnode.chain.errors import Rejected
+from p2pnode.errors import UserError
+from p2pnode.files import write_whole
+from p2pnode.home import Home
+from p2pnode.models.errors import ModelError
+
+log = logging.getLogger(__name__)
+
+ACTIONS = {
+    **status.actions,
+    **tables.actions,
+    **jobs.actions,
+}
+MAX_BODY_BYTES = 4 * 2**20
+
+
+def _reply(value: object, status: int = HTTPStatus.OK) -> web.Response:
+    return web.Response(body=msgspec.json.encode(value), status=status, content_type="application/json")
+
+
+class Api:
+    """Up before the node has joined, so that `status` can say what it is waiting for."""
+
+    def __init__(self) -> None:
+        self.node: Node | None = None
+        self.starting = "The node is still starting. Try again in a moment."
+        self._token = secrets.token_urlsafe(32)
+
+    @asynccontextmanager
+    async def serving(self, home: Home, port: int) -> AsyncIterator[None]:
+        app = web.Application(middlewares=[self._only_loopback_names], client_max_size=MAX_BODY_BYTES)
+        app.router.add_post("/api/{action}", self._call)
+        runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.2)
+        await runner.setup()
+        try:
+            try:
+                await web.TCPSite(runner, "127.0.0.1", port).start()
+            except OSError as error:
+                raise UserError(
+                    f"Cannot use port {port}: {error.strerror}. Change api_port in {home.config}."
+                ) from None
+            write_whole(home.api, msgspec.json.encode({"port": runner.addresses[0][1], "token": self._token}))
+            yield
+        finally:
+            home.api.unlink(missing_ok=True)
+            await runner.cleanup()
+
+    @web.middleware
+    async def _only_loopback_names(self, request: web.Request, handler: Handler) -> web.StreamResponse:
+        # A web page whose own name was rebound to 127.0.0.1 still sends that name.
+        if request.host.split(":")[0] not in ("127.0.0.1", "localhost"):
+            return _reply({"error": "Call this node as 127.0.0.1."}, HTTPStatus.FORBIDDEN)
+        return await handler(request)
+
+    async def _call(self, request: web.Request) -> web.Response:
+        offered = request.headers.get("Authorization", "").encode(errors="replace")
+        if not secrets.compare_digest(offered, f"Bearer {self._token}".encode()):
+            return _reply({"error": "The owner's token is missing or wrong."}, HTTPStatus.UNAUTHORIZED)
+        if self.node is None:
+            return _reply({"error": self.starting}, HTTPStatus.SERVICE_UNAVAILABLE)
+        name = request.match_info["action"]
+        if name not in ACTIONS:
+            return _reply({"error": f"This daemon has no '{name}'. Restart it."}, HTTPStatus.NOT_FOUND)
+        action = ACTIONS[name]
+        try:
+            arguments = msgspec.json.decode(await request.read() or b"{}", type=action.arguments)
+        except msgspec.DecodeError as error:
+            return _reply({"error": f"Bad arguments for {name}: {error}"}, HTTPStatus.BAD_REQUEST)
+        try:
+            return _reply(await action.handler(self.node, **msgspec.structs.asdict(arguments)))
+        except (UserError, Rejected, ModelError) as error:
+            return _reply({"error": str(error)}, HTTPStatus.BAD_REQUEST)
+        except Exception as error:
+            log.exception("%s failed", name)
+            message = f"The daemon could not do that: {error}. Its log says more."
+            return _reply({"error": message}, HTTPStatus.INTERNAL_SERVER_ERROR)

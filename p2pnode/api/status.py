@@ -1,0 +1,61 @@
+"""API actions on the node and its network."""
+
+from typing import Any
+
+from p2pnode.api.action import Actions
+from p2pnode.api.node import Node
+from p2pnode.chain.contracts.members import CHARTER, MEMBERS, fingerprint, name_of
+from p2pnode.chain.votes import faults_survived
+from p2pnode.errors import UserError
+from p2pnode.version import VERSION
+
+actions = Actions()
+
+
+@actions.add
+async def status(node: Node) -> dict[str, Any]:
+    ledger, state, me = node.ledger, node.ledger.state, node.network.me
+    if MEMBERS.get(state, me) is None:
+        raise UserError(ledger.halted or "The authorities have removed this node from the network.")
+    charter = CHARTER.require(state)
+    return {
+        "name": name_of(state, me),
+        "id": me.hex(),
+        "version": VERSION,
+        "network": ledger.network.hex(),
+        "open": charter.open,
+        "rules": charter.rules,
+        "height": ledger.height,
+        "head": ledger.head.hex(),
+        "syncing": ledger.behind(),
+        "port": node.network.port,
+        "members": sorted(member.name for _, member in MEMBERS.items(state)),
+        "peers": sorted(name_of(state, link.peer) for link in node.network.links()),
+        "authorities": sorted(name_of(state, authority) for authority in charter.authorities),
+        "faults_survived": faults_survived(len(charter.authorities)),
+        "tables": node.shares.names(),
+        "open_jobs": len(node.jobs.active),
+        "awaiting_approval": [key.hex() for key, part in node.jobs.active.items() if part.questions],
+        "warnings": [warning for warning in (ledger.halted, ledger.restoring) if warning],
+    }
+
+
+@actions.add
+async def peers(node: Node) -> list[dict[str, Any]]:
+    state, blocked = node.ledger.state, node.jobs.context.blocked()
+    authorities = CHARTER.require(state).authorities
+    links = {link.peer: link for link in node.network.links()}
+    return [
+        {
+            "name": member.name,
+            "id": key.hex(),
+            "fingerprint": fingerprint(key),
+            "self": key == node.network.me,
+            "authority": key in authorities,
+            "blocked": key in blocked,
+            "connected": key in links,
+            "address": links[key].address if key in links else None,
+            "via": name_of(state, via) if key in links and (via := links[key].via) else None,
+        }
+        for key, member in sorted(MEMBERS.items(state), key=lambda item: item[1].name)
+    ]

@@ -1,0 +1,101 @@
+"""API actions on tables and offers."""
+
+from collections.abc import Container
+from typing import Any
+
+from msgspec import to_builtins
+
+from p2pnode.api.action import Actions
+from p2pnode.api.node import Node
+from p2pnode.chain.contracts.cohorts import COHORTS
+from p2pnode.chain.contracts.members import MEMBERS, member_named, name_of
+from p2pnode.chain.contracts.names import EVERYONE
+from p2pnode.chain.contracts.offers import OFFERS
+from p2pnode.data.options import ReadOptions
+from p2pnode.jobs.worker import MIN_ROWS
+from p2pnode.models.names import fold_name
+
+actions = Actions()
+
+PUBLISH_SECONDS = 5
+
+
+@actions.add
+async def share(
+    node: Node,
+    name: str,
+    path: str,
+    options: ReadOptions,
+    trust: tuple[str, ...] | None = None,
+    same_owner: tuple[str, ...] | None = None,
+) -> dict[str, Any]:
+    summary, consent = await node.shares.share(name, path, options, trust, same_owner)
+    node.jobs.context.changes.notify()
+    notes = list(summary.notes)
+    if summary.rows < MIN_ROWS:
+        notes.append(f"A site needs {MIN_ROWS} usable rows, so this table cannot take part in a job yet.")
+    for member in consent.trusted + consent.same_owner:
+        if member != EVERYONE and member_named(node.ledger.state, member) is None:
+            notes.append(f"No member is called '{member}' yet. Whoever joins under that name is trusted.")
+    return {
+        **to_builtins(summary),
+        "notes": notes,
+        "trust": consent.trusted,
+        "same_owner": consent.same_owner,
+    }
+
+
+@actions.add
+async def unshare(node: Node, name: str) -> None:
+    node.shares.summary(name)
+    node.jobs.leave_table(name)
+    await node.shares.unshare(name)
+
+
+@actions.add
+async def published(node: Node, name: str) -> bool:
+    """Whether the chain has the last `share` or `unshare`, after waiting a while for it."""
+    return await node.shares.published(name, PUBLISH_SECONDS)
+
+
+def _has(columns: Container[str], wanted: tuple[str, ...]) -> bool:
+    return all(fold_name(name) in columns for name in wanted)
+
+
+@actions.add
+async def datasets(node: Node, columns: tuple[str, ...] = ()) -> list[dict[str, Any]]:
+    state = node.ledger.state
+    offers: list[dict[str, Any]] = [
+        {
+            "member": member.name,
+            "name": offer.table,
+            "own": key == node.network.me,
+            "size": f"{10 ** (offer.size - 1):,} to {10**offer.size - 1:,} rows" if offer.size else "no rows",
+            "columns": {column.name: column.kind for column in offer.columns},
+            "models": offer.models,
+        }
+        for key, member in MEMBERS.items(state)
+        for _, offer in OFFERS.items(state, key)
+    ]
+    offers.sort(key=lambda offer: (offer["member"], offer["name"]))
+    return [offer for offer in offers if _has(offer["columns"], columns)]
+
+
+@actions.add
+async def cohorts(node: Node, columns: tuple[str, ...] = ()) -> list[dict[str, Any]]:
+    """The cohorts that have standardised these columns, the latest first."""
+    state = node.ledger.state
+    found = [
+        cohort
+        for _, cohort in COHORTS.items(state)
+        if cohort.standardised_by and _has(cohort.columns, columns)
+    ]
+    return [
+        {
+            "job": cohort.standardised_by.hex(),
+            "height": cohort.standardised_at,
+            "members": sorted(name_of(state, seat.member) for seat in cohort.seats),
+            "columns": cohort.columns,
+        }
+        for cohort in sorted(found, key=lambda cohort: -cohort.standardised_at)
+    ]

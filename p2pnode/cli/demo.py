@@ -1,0 +1,96 @@
+"""The demo command: a whole consortium on this machine, for one job."""
+
+import os
+import re
+import signal
+import sys
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+from msgspec.structs import replace
+
+from p2pnode.cli.common import json_option, tell
+from p2pnode.cli.following import out_option, wait_for_result
+from p2pnode.cli.study import study_options
+from p2pnode.data.options import ReadOptions
+from p2pnode.jobs.options import Partners, Study
+
+if TYPE_CHECKING:
+    from p2pnode.demo.consortium import Daemon
+
+TABLE = "demo"
+
+
+def _site_names(files: list[str]) -> list[str]:
+    names = [re.sub(r"[^A-Za-z0-9]+", "-", Path(file).stem).strip("-").lower()[:40] for file in files]
+    usable = len(set(names) - {"", "members"}) == len(names)
+    return names if usable else [f"site-{number}" for number in range(1, len(files) + 1)]
+
+
+def _share(daemon: "Daemon", file: str) -> Any:
+    shared = daemon.client.call("share", name=TABLE, path=file, options=ReadOptions(), same_owner=["members"])
+    daemon.client.publish(TABLE, tell)
+    return shared
+
+
+def _suitable_model(study: Study, file: str, kinds: dict[str, Any]) -> str:
+    from p2pnode.demo.sites import read_columns
+    from p2pnode.models.names import fold_name
+
+    if study.label is None:
+        raise click.UsageError("Name the column to predict with --label.")
+    numeric = [
+        name for name in kinds if fold_name(name) == fold_name(study.label) and kinds[name] == "numeric"
+    ]
+    if study.positive or not numeric:
+        return "logistic"
+    (values,) = read_columns(file, {numeric[0]: "numeric"}).values()
+    return "logistic" if len(set(values) - {None}) <= 2 else "linear"
+
+
+@click.command()
+@click.argument("files", nargs=-1, type=click.Path(exists=True, dir_okay=False))
+@study_options(fit=True, default_model="")
+@out_option
+@json_option
+def demo(files: tuple[str, ...], study: Study, partners: Partners, out: Path | None, as_json: bool) -> None:
+    """Run one job on real daemons on this machine, one for each file, then clean up.
+
+    One file is dealt out to three sites. With none, three sites hold scikit-learn's breast cancer data.
+    """
+    from p2pnode.demo import sites
+    from p2pnode.demo.consortium import Consortium
+
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))  # so that the daemons are stopped too
+    with (
+        tempfile.TemporaryDirectory(prefix="p2pnode-demo-") as temporary,
+        Consortium(Path(temporary)) as network,
+    ):
+        paths = [os.path.abspath(file) for file in files]
+        names = _site_names(paths) if len(paths) > 1 else sites.NAMES
+        tell(f"Starting {len(names)} daemons on loopback: {', '.join(names)}")
+        daemons = network.add(*names)
+        if not paths:
+            paths = list(map(str, sites.breast_cancer(network.folder)))
+            if study.model != "kmeans":
+                study = replace(study, label=study.label or sites.CANCER_LABEL)
+        elif len(paths) == 1:
+            offered = _share(daemons[0], paths[0])["columns"]
+            kinds: dict[str, Any] = {name: kind for name, kind in offered.items() if kind != "empty"}
+            paths = list(map(str, sites.deal(paths[0], kinds, network.folder)))
+        with ThreadPoolExecutor() as pool:
+            shared = list(pool.map(_share, daemons, paths))
+        for daemon, table in zip(daemons, shared, strict=True):
+            tell(f"{daemon.name} offers {table['rows']:,} rows, which stay with it")
+        study = replace(study, model=study.model or _suitable_model(study, paths[0], shared[0]["columns"]))
+        if partners == Partners():
+            partners = Partners(parties=len(daemons))
+        client = daemons[0].client
+        job = client.call("train", table=TABLE, study=study, partners=partners)
+        wait_for_result(client, job["job"], out, as_json)
+
+
+commands = [demo]

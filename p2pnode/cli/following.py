@@ -1,0 +1,88 @@
+"""Waiting for a job at the terminal: progress, approval, and the result."""
+
+import os
+import time
+from pathlib import Path
+from typing import Any
+
+import click
+
+from p2pnode.cli.approval import describe_request
+from p2pnode.cli.common import interactive, report, tell
+from p2pnode.cli.results import render_result
+from p2pnode.client import Client
+from p2pnode.files import write_whole
+from p2pnode.text import listed
+
+ROUND_SECONDS = 0.5  # between lines, once the first rounds have been shown
+FIRST_ROUNDS = 12
+
+
+def _writable(_context: click.Context, _option: click.Parameter, path: Path | None) -> Path | None:
+    """Checked before the job, rather than after everyone's work."""
+    if path is not None and not os.access(path.parent, os.W_OK):
+        raise click.BadParameter(f"the folder {path.parent} is missing, or cannot be written to")
+    return path
+
+
+out_option = click.option(
+    "--out",
+    type=click.Path(dir_okay=False, writable=True, path_type=Path),
+    callback=_writable,
+    help="Save the model file here.",
+)
+
+
+class _Progress:
+    def __init__(self, client: Client) -> None:
+        self._client = client
+        self._said: dict[str, str] = {}
+        self._last_round_at = 0.0
+
+    def _tell(self, topic: str, text: str) -> bool:
+        news = bool(text) and self._said.get(topic) != text
+        self._said[topic] = text
+        if news:
+            tell(text)
+        return news
+
+    def __call__(self, job: dict[str, Any]) -> None:
+        if len(job["members"]) > 1:
+            self._tell("cohort", f"Job {job['job']}: {job['model']} with {listed(job['members'], 64)}")
+            self._tell(
+                "others",
+                "\n".join(f"  {name} {why}" for name, why in list(job["not_in_cohort"].items())[:12]),
+            )
+        if job["needs_approval"]:
+            if self._tell("state", f"This site must approve. {job['reason']}"):
+                self._ask(job["job"])
+        else:
+            self._tell("state", f"Stalled: {job['reason']}" if job["state"] == "stalled" else job["reason"])
+        due = job["round"] <= FIRST_ROUNDS or time.monotonic() - self._last_round_at >= ROUND_SECONDS
+        if job["change"] is not None and due:
+            self._tell("round", f"Round {job['round']}: joint change {job['change']:.2e}")
+            self._last_round_at = time.monotonic()
+
+    def _ask(self, job: str) -> None:
+        if not interactive():
+            tell(f"To go on: p2pnode approve {job}")
+            return
+        details = self._client.call("review", job=job)
+        tell(describe_request(details))
+        if click.confirm("Approve?", err=True):
+            self._client.call("approve", job=job, epoch=details["epoch"], questions=details["questions"])
+        else:
+            self._client.call("cancel", job=job)
+
+
+def wait_for_result(client: Client, job: str, out: Path | None, as_json: bool) -> dict[str, Any]:
+    try:
+        result: dict[str, Any] = client.follow(job, _Progress(client))
+    except KeyboardInterrupt:
+        tell(f"\nThe job goes on. To wait for it: p2pnode result {job}. To stop it: p2pnode cancel {job}")
+        raise click.exceptions.Exit(130) from None
+    if out is not None:
+        write_whole(out, client.call("model", job=result["job"]).encode())
+        tell(f"Saved {out}")
+    report(result, as_json, render_result)
+    return result

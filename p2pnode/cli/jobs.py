@@ -1,0 +1,69 @@
+"""Commands that show jobs and decide on them: jobs, approve, reject, cancel, skip."""
+
+from typing import Any
+
+import click
+
+from p2pnode.cli.approval import describe_job, describe_jobs, describe_request
+from p2pnode.cli.common import call, interactive, json_option, report, tell
+
+
+def _ended(job: dict[str, Any]) -> str:
+    return f"Job {job['job']} is {job['state']}. {job['reason']}"
+
+
+@click.command()
+@click.argument("job", required=False)
+@json_option
+def jobs(job: str | None, as_json: bool) -> None:
+    """List this node's jobs, or show one with its candidates and all that this node released for it."""
+    if job is None:
+        report(call("jobs"), as_json, describe_jobs)
+    else:
+        report([call("job", job=job)], as_json, lambda found: describe_job(found[0]))
+
+
+@click.command()
+@click.argument("job")
+@click.option("--yes", "-y", is_flag=True, help="Do not ask at the terminal.")
+@json_option
+def approve(job: str, yes: bool, as_json: bool) -> None:
+    """Show who asks for what, then consent to that plan and that cohort."""
+    details = call("review", job=job)
+    tell(describe_request(details) + "\n")
+    if details["needs_approval"] and interactive() and not yes:
+        click.confirm("Approve?", abort=True, err=True)
+    approved = call("approve", job=details["job"], epoch=details["epoch"], questions=details["questions"])
+    report(approved, as_json, lambda job: f"Approved. For the result: p2pnode result {job['job']}")
+
+
+@click.command()
+@click.argument("job")
+@json_option
+def reject(job: str, as_json: bool) -> None:
+    """Decline a job. The next candidate, if there is one, takes this site's place."""
+    report(call("reject", job=job), as_json, _ended)
+
+
+@click.command()
+@click.argument("job")
+@json_option
+def cancel(job: str, as_json: bool) -> None:
+    """Stop a job on every member."""
+    report(call("cancel", job=job), as_json, _ended)
+
+
+@click.command()
+@click.argument("job")
+@click.argument("members", nargs=-1, required=True)
+@json_option
+def skip(job: str, members: tuple[str, ...], as_json: bool) -> None:
+    """Go on with a job of yours without these members. The new cohort must consent afresh."""
+    report(
+        call("skip", job=job, names=members),
+        as_json,
+        lambda job: f"The cohort is now {', '.join(job['members'])}.",
+    )
+
+
+commands = [jobs, approve, reject, cancel, skip]

@@ -1,0 +1,57 @@
+"""The predict command, which needs no daemon."""
+
+import csv
+import json
+import shutil
+import sys
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import IO, Any
+
+import click
+
+from p2pnode.cli.common import json_option
+from p2pnode.cli.reading import predict_options
+from p2pnode.data.options import ReadOptions
+from p2pnode.text import spreadsheet_text
+
+
+def _write_csv(rows: Iterator[dict[str, Any]], file: IO[str]) -> None:
+    writer = csv.writer(file, lineterminator="\n")
+    for number, row in enumerate(rows):
+        if number == 0:
+            writer.writerow(map(spreadsheet_text, row))
+        writer.writerow(spreadsheet_text(cell) if isinstance(cell, str) else cell for cell in row.values())
+
+
+def _write_json(rows: Iterator[dict[str, Any]], file: IO[str]) -> None:
+    file.write("[")
+    for number, row in enumerate(rows):
+        file.write(", " * bool(number) + json.dumps(row))
+    file.write("]\n")
+
+
+@click.command()
+@click.argument("model", type=click.Path(exists=True, dir_okay=False, path_type=Path))
+@click.argument("file", type=click.Path())
+@predict_options
+@json_option
+def predict(model: Path, file: str, options: ReadOptions, as_json: bool) -> None:
+    """Predict for each row of FILE, as CSV on standard output."""
+    from p2pnode.data.reader import read_batches
+    from p2pnode.models import modelfile
+
+    loaded = modelfile.load(model.read_bytes())
+    outputs = map(loaded.predict, read_batches(file, options, loaded.kinds))
+    rows = (
+        dict(zip(batch, row, strict=True)) for batch in outputs for row in zip(*batch.values(), strict=True)
+    )
+    # Held back until every row is read, so that a bad line never leaves half an answer.
+    with tempfile.TemporaryFile("w+", encoding="utf-8") as held:
+        (_write_json if as_json else _write_csv)(rows, held)
+        held.seek(0)
+        shutil.copyfileobj(held, sys.stdout)
+
+
+commands = [predict]

@@ -1,0 +1,99 @@
+"""Commands on tables: share, unshare, datasets, cohorts."""
+
+import os
+from typing import Any
+
+import click
+import msgspec
+
+from p2pnode.cli.common import Names, call, home, json_option, report, table, tell
+from p2pnode.cli.reading import describe_share, reading_options
+from p2pnode.client import Client
+from p2pnode.data.options import ReadOptions, Summary
+from p2pnode.text import listed
+
+_columns_option = click.option("--columns", type=Names(), default=(), help="Only those with these columns.")
+
+
+def _describe_consent(shared: dict[str, Any]) -> str:
+    def who(names: list[str]) -> str:
+        return "every member" if "members" in names else listed(names)
+
+    lines = [f"Your own devices: {who(shared['same_owner'])}."] if shared["same_owner"] else []
+    if shared["trust"]:
+        lines.append(
+            f"Standing trust: {who(shared['trust'])}. A job that exposes something new still asks you."
+        )
+    return "\n".join(lines) or "Each job of others on this table waits for you: p2pnode approve JOB"
+
+
+@click.command()
+@click.argument("file", type=click.Path())
+@click.option("--as", "name", required=True, metavar="NAME", help="What to call the table.")
+@click.option(
+    "--trust", type=Names(), metavar="A,B|members", help="Consent to these members' jobs. '' clears it."
+)
+@click.option(
+    "--same-owner", type=Names(), metavar="A,B|members", help="Your own devices: never ask about them."
+)
+@reading_options
+@json_option
+def share(
+    file: str,
+    name: str,
+    trust: tuple[str, ...] | None,
+    same_owner: tuple[str, ...] | None,
+    options: ReadOptions,
+    as_json: bool,
+) -> None:
+    """Offer a table to the network. Only its columns' names and kinds, and a size class, are published.
+
+    Sharing a name again takes a new snapshot and keeps its settings.
+    """
+    path = os.path.abspath(os.path.expanduser(file))
+    shared = call("share", name=name, path=path, options=options, trust=trust, same_owner=same_owner)
+    Client(home()).publish(shared["name"], tell)
+    report(
+        shared, as_json, lambda s: f"{describe_share(msgspec.convert(s, Summary))}\n\n{_describe_consent(s)}"
+    )
+
+
+@click.command()
+@click.argument("name")
+@json_option
+def unshare(name: str, as_json: bool) -> None:
+    """Withdraw an offer. Consent ends at once, for running jobs too."""
+    call("unshare", name=name)
+    Client(home()).publish(name, tell)
+    report({"name": name, "shared": False}, as_json, lambda _: f"{name} is no longer shared.")
+
+
+def _describe_offers(offers: list[dict[str, Any]]) -> str:
+    rows = [(o["member"], o["name"], o["size"], listed(o["columns"], 12)) for o in offers]
+    return table(("MEMBER", "TABLE", "SIZE", "COLUMNS"), rows) if rows else "No table is on offer."
+
+
+@click.command()
+@_columns_option
+@json_option
+def datasets(columns: tuple[str, ...], as_json: bool) -> None:
+    """List the network's offers."""
+    report(call("datasets", columns=columns), as_json, _describe_offers)
+
+
+def _describe_cohorts(cohorts: list[dict[str, Any]]) -> str:
+    rows = [(c["job"], c["height"], listed(c["members"]), listed(c["columns"], 12)) for c in cohorts]
+    return (
+        table(("JOB", "HEIGHT", "MEMBERS", "COLUMNS"), rows) if rows else "No cohort has standardised them."
+    )
+
+
+@click.command()
+@_columns_option
+@json_option
+def cohorts(columns: tuple[str, ...], as_json: bool) -> None:
+    """Look up the cohorts that have standardised, to ask them for a job with --with."""
+    report(call("cohorts", columns=columns), as_json, _describe_cohorts)
+
+
+commands = [share, unshare, datasets, cohorts]

@@ -1,0 +1,217 @@
+"""The daemon: it founds or joins a network, puts the node's parts together, and runs them."""
+
+import asyncio
+import logging
+import os
+import signal
+import socket
+import sqlite3
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager, closing, suppress
+from dataclasses import dataclass
+
+from filelock import FileLock, Timeout
+from nacl.signing import SigningKey
+
+from p2pnode.api.node import Node
+from p2pnode.api.server import Api
+from p2pnode.chain.blocks import Block
+from p2pnode.chain.contracts import governance
+from p2pnode.chain.contracts.members import (
+    MEMBERS,
+    NAMES,
+    RULES_VERSION,
+    Genesis,
+    fingerprint,
+    name_of,
+    network_id,
+)
+from p2pnode.chain.signing import node_id
+from p2pnode.chain.store import Store
+from p2pnode.cohort.hub import Hub
+from p2pnode.cohort.journal import Journal
+from p2pnode.config import DEFAULT_LISTEN, Config
+from p2pnode.data.catalog import Catalog
+from p2pnode.errors import UserError
+from p2pnode.home import Home
+from p2pnode.identity import derive, make_key, read_key
+from p2pnode.jobs.context import Context
+from p2pnode.jobs.hook import ApprovalHook
+from p2pnode.jobs.manager import Jobs
+from p2pnode.jobs.records import Records
+from p2pnode.jobs.sharing import Shares
+from p2pnode.ledger.admission import Admissions
+from p2pnode.ledger.invite import parse_invite
+from p2pnode.ledger.joining import check_name, join
+from p2pnode.ledger.ledger import Ledger
+from p2pnode.net.address import parse_listen
+from p2pnode.net.network import Network
+
+log = logging.getLogger(__name__)
+
+LOCK_SECONDS = 0.5
+
+
+@dataclass(frozen=True)
+class Start:
+    """The options of `start`. What is None comes from config.toml, else from the last start."""
+
+    name: str | None = None
+    listen: str | bool | None = None  # False is --no-listen
+    advertise: tuple[str, ...] | None = None
+    invite: str | None = None
+    open: bool = False
+
+
+def run(home: Home, config: Config, start: Start) -> None:
+    os.umask(0o077)
+    home.folder.mkdir(parents=True, exist_ok=True)
+    try:
+        with FileLock(home.lock, timeout=LOCK_SECONDS, mode=0o600):
+            asyncio.run(_until_signalled(home, config, start))
+    except Timeout:
+        raise UserError(
+            f"A daemon is running for {home.folder} already. For a second node, use --home."
+        ) from None
+    except sqlite3.Error as error:
+        raise UserError(
+            f"Cannot use {home.folder}: {error}. If the disk is full, make room and start again."
+        ) from None
+
+
+async def _until_signalled(home: Home, config: Config, start: Start) -> None:
+    task = asyncio.current_task()
+    assert task is not None
+    for number in (signal.SIGINT, signal.SIGTERM):
+        asyncio.get_running_loop().add_signal_handler(number, task.cancel)
+    try:
+        with suppress(asyncio.CancelledError):
+            async with AsyncExitStack() as stack:
+                await _Daemon(home, config, start, stack).run()
+    except BaseExceptionGroup as group:
+        cause: BaseException = group
+        while isinstance(cause, BaseExceptionGroup):
+            cause = cause.exceptions[0]
+        raise cause from None
+    log.info("stopped")
+
+
+class _Daemon:
+    def __init__(self, home: Home, config: Config, start: Start, stack: AsyncExitStack) -> None:
+        self.home, self.config, self.start, self.stack = home, config, start, stack
+        make_key(home)
+        self.key: SigningKey = read_key(home)
+        self.me = node_id(self.key)
+        self.records = stack.enter_context(closing(Records(home.node_db)))
+        self.store = stack.enter_context(closing(Store(home.chain_db)))
+        self.api = Api()
+        self._port: int | None = None
+
+    async def run(self) -> None:
+        await self.stack.enter_async_context(self.api.serving(self.home, self.config.api_port))
+        genesis = self._check_same_network() if self.store.genesis else await self._first_genesis()
+        if self.store.genesis is None:
+            self.store.found(genesis)
+        node = self._assemble(genesis)
+        await self._listen(node.network)
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(node.ledger.run())
+            tasks.create_task(node.admissions.run())
+            self.api.starting = (
+                "The node has been admitted, and is fetching the chain. Try again in a moment."
+            )
+            await node.ledger.until(lambda: NAMES.get(self.store, self.me) or node.ledger.halted)
+            tasks.create_task(node.shares.run())
+            tasks.create_task(node.jobs.run())
+            self.api.node = node
+            where = f"listening on port {node.network.port}" if node.network.port else "with no open port"
+            log.info("%s (%s) is up, %s", name_of(self.store, self.me), fingerprint(self.me), where)
+            if self.store.height == 0 and genesis.founder == self.me:
+                log.info(
+                    "It has founded a network. Invite each partner with `p2pnode invite`. It is the only "
+                    "authority, so keep a copy of it: `p2pnode backup FILE`."
+                )
+
+    def _check_same_network(self) -> Genesis:
+        genesis, start, name = self.store.genesis, self.start, NAMES.get(self.store, self.me)
+        assert genesis is not None
+        if start.invite is not None and parse_invite(start.invite).network != network_id(genesis):
+            raise UserError("This node belongs to another network. To join this one too, use another --home.")
+        if start.open and not genesis.open:
+            raise UserError(
+                "This node's network is closed, and stays so. For an open one, use another --home."
+            )
+        if start.name is not None and name is not None and check_name(start.name) != name:
+            raise UserError(f"This node is called '{name}', and a name is for good. Leave out --name.")
+        return genesis
+
+    async def _first_genesis(self) -> Genesis:
+        """Join or found a network. An interrupted join carries on, and never turns into a founding."""
+        start = self.start
+        earlier_name, earlier_invite = self.records.setting("joining", tuple[str, str] | None) or (None, None)
+        name = check_name(start.name or earlier_name or socket.gethostname().split(".")[0])
+        text = start.invite if start.invite is not None else earlier_invite
+        if text is not None and start.open:
+            raise UserError("--open founds a network, and --join joins one. Give one of them.")
+        self.records.set("joining", None if text is None else (name, text))
+        try:
+            if text is not None:
+                invite = parse_invite(text)
+                async with self._listening(invite.network) as network:
+                    return await join(network, self.key, name, invite, self._waiting)
+            genesis = Genesis(self.me, name, start.open, RULES_VERSION, os.urandom(32))
+            async with self._listening(network_id(genesis)):
+                return genesis
+        except UserError:
+            self.records.set("joining", None)
+            raise
+
+    @asynccontextmanager
+    async def _listening(self, network_name: bytes) -> AsyncIterator[Network]:
+        """A network with no members yet. It finds a port in use before anything lasting is done."""
+        network = Network(self.key, network_name, self.home.peers_db, frozenset)
+        try:
+            await self._listen(network)
+            yield network
+        finally:
+            await network.close()
+
+    def _waiting(self, news: str) -> None:
+        self.api.starting = f"The node is not a member yet. {news}"
+        log.info("%s", news)
+
+    async def _listen(self, network: Network) -> None:
+        records, start, config = self.records, self.start, self.config
+        choices = (start.listen, config.listen, records.setting("listen", str | bool), DEFAULT_LISTEN)
+        listen = next(choice for choice in choices if choice not in (None, True))
+        advertised = (start.advertise, config.advertise, records.setting("advertise", tuple[str, ...]), ())
+        advertise = next(choice for choice in advertised if choice is not None)
+        address = parse_listen(listen) if isinstance(listen, str) else None
+        if address is not None and address[1] == 0 and self._port:
+            address = (address[0], self._port)
+        await network.start(address, advertise)
+        self._port = network.port
+        # The port that was picked is kept, since partners have it in their invites and address books.
+        records.set("listen", isinstance(listen, str) and f"{listen.rpartition(':')[0]}:{network.port}")
+        records.set("advertise", advertise)
+
+    def _assemble(self, genesis: Genesis) -> Node:
+        home, stack, store, secret = self.home, self.stack, self.store, bytes(self.key)
+        journal = stack.enter_context(closing(Journal(home.journal_db)))
+        catalog = stack.enter_context(closing(Catalog(home.tables, derive(secret, "rows"))))
+        hook = stack.enter_context(closing(ApprovalHook(self.config.on_approval)))
+        network = Network(
+            self.key, network_id(genesis), home.peers_db, lambda: dict(MEMBERS.items(store)).keys()
+        )
+        ledger = Ledger(store, self.key, network)
+        ledger.on_block(lambda block: network.members_changed() if _moves_members(block) else None)
+        admissions = stack.enter_context(closing(Admissions(ledger, network, self.key, home.invites_db)))
+        stack.push_async_callback(network.close)
+        shares = Shares(self.me, ledger, self.records, catalog, home.folder)
+        hub = Hub(network, journal)
+        context = Context(self.config, secret, network, ledger, hub, journal, self.records, shares, hook)
+        return Node(home, self.config, network, ledger, admissions, shares, Jobs(context))
+
+
+def _moves_members(block: Block) -> bool:
+    return any(isinstance(transaction.content.body, governance.Body) for transaction in block.transactions)

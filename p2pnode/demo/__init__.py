@@ -1,0 +1,1 @@
+"""Real daemons on loopback, for the demo, the tests and the benchmarks."""

@@ -1,0 +1,58 @@
+"""A node's folder: where each of its files lives."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+import platformdirs
+
+
+@dataclass(frozen=True)
+class Home:
+    folder: Path
+
+    @classmethod
+    def find(cls, folder: str | os.PathLike[str] | None = None) -> "Home":
+        chosen = folder or os.environ.get("P2PNODE_HOME") or platformdirs.user_data_path("p2pnode")
+        return cls(Path(chosen).expanduser().absolute())
+
+    @property
+    def key(self) -> Path:
+        return self.folder / "identity.key"
+
+    @property
+    def config(self) -> Path:
+        return self.folder / "config.toml"
+
+    @property
+    def node_db(self) -> Path:
+        return self.folder / "node.db"
+
+    @property
+    def chain_db(self) -> Path:
+        return self.folder / "chain.db"
+
+    @property
+    def peers_db(self) -> Path:
+        return self.folder / "peers.db"
+
+    @property
+    def journal_db(self) -> Path:
+        return self.folder / "journal.db"
+
+    @property
+    def invites_db(self) -> Path:
+        return self.folder / "invites.db"
+
+    @property
+    def tables(self) -> Path:
+        return self.folder / "tables"
+
+    @property
+    def api(self) -> Path:
+        """The running daemon's port and token."""
+        return self.folder / "api.json"
+
+    @property
+    def lock(self) -> Path:
+        return self.folder / "daemon.lock"

@@ -1,0 +1,141 @@
+"""Whether a job may use the owner's rows without asking: the rules of consent and of no isolation."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable
+
+from p2pnode.chain.contracts.cohorts import COHORTS, cohort_of
+from p2pnode.chain.contracts.jobs import Job
+from p2pnode.chain.contracts.matching import Request
+from p2pnode.chain.contracts.members import CHARTER
+from p2pnode.data.catalog import Selection
+from p2pnode.jobs.context import Context
+from p2pnode.jobs.isolation import newly_isolated
+from p2pnode.jobs.records import JobRecord, Trust
+from p2pnode.text import listed
+
+log = logging.getLogger(__name__)
+
+
+class Gate:
+    """Holds a job back, for one cohort, until nothing is left to ask its owner."""
+
+    def __init__(self, context: Context, record: JobRecord, request: Request, job: Job) -> None:
+        self.questions: tuple[str, ...] = ()
+        self._context, self._record, self._request, self._job = context, record, request, job
+        self._cohort = cohort_of(job.cohort, request)
+        self._approvals = self._asked_at = 0
+
+    def approve(self, shown: tuple[str, ...]) -> None:
+        """The owner accepts this plan and cohort, and the exposures that they were shown. No others."""
+        record = self._record
+        earlier = record.accepted if record.approved_epoch == self._job.epoch else ()
+        record.approved_epoch, record.accepted = self._job.epoch, tuple(dict.fromkeys(earlier + shown))
+        self._context.records.save(record)
+        self.questions = self._unanswered(list(self.questions))
+        self._approvals += 1
+        self._context.changes.notify()
+
+    async def consent(self, selection: Selection) -> None:
+        await self._clear(lambda: self._ask(selection))
+
+    async def serve(self, selection: Selection, started: int) -> None:
+        """Ask again just before computing, since other jobs may have started meanwhile, and keep a record."""
+        context, record = self._context, self._record
+
+        async def ask_and_record() -> tuple[str, ...]:
+            async with context.serving:
+                questions = await self._ask(selection, started)
+                if not questions:
+                    await asyncio.to_thread(context.shares.catalog.record, selection)
+                    context.records.serve_cohort(self._cohort.key)
+                    record.served_epoch = self._job.epoch
+                    context.records.save(record)
+                return questions
+
+        if record.served_epoch != self._job.epoch:
+            await self._clear(ask_and_record)
+
+    async def confirm(self, exposure: str) -> None:
+        """An exposure that only the joint counts could show."""
+
+        async def ask() -> tuple[str, ...]:
+            return () if self._own_devices() >= set(self._job.members) else self._unanswered([exposure])
+
+        await self._clear(ask)
+
+    async def _clear(self, ask: Callable[[], Awaitable[tuple[str, ...]]]) -> None:
+        context = self._context
+        while True:
+            self._asked_at = self._decisions()
+            questions = await ask()
+            if questions and not self.questions:
+                log.info("job %s awaits approval", self._record.id.hex())
+                context.hook.run(self._record, context.name(self._job.requester), " ".join(questions))
+            self.questions = questions
+            context.changes.notify()
+            if not questions:
+                return
+            await context.changes.until(lambda: self._decisions() != self._asked_at)
+
+    def _decisions(self) -> int:
+        return self._approvals + self._context.shares.revision
+
+    def _trust(self) -> Trust:
+        return self._context.records.trust(self._record.table) or Trust()
+
+    def _own_devices(self, among: tuple[bytes, ...] = ()) -> frozenset[bytes]:
+        return self._context.shares.covered(self._trust().same_owner, self._job.members + among)
+
+    def _unanswered(self, questions: list[str]) -> tuple[str, ...]:
+        approved = self._record.approved_epoch == self._job.epoch
+        return tuple(q for q in questions if not (approved and q in self._record.accepted))
+
+    async def _ask(self, selection: Selection, started: int | None = None) -> tuple[str, ...]:
+        questions = self._strangers() + await self._isolation(started)
+        if not self._own_devices() >= set(self._job.members):
+            rows = await asyncio.to_thread(self._context.shares.catalog.exposure, selection)
+            questions += [rows] if rows else []
+        return self._unanswered(questions)
+
+    def _strangers(self) -> list[str]:
+        context, job, trust = self._context, self._job, self._trust()
+        trusted = context.shares.covered(trust.trusted + trust.same_owner, job.members)
+        if context.me == job.requester:
+            # Asking is consent to whomever matching finds, unless anyone at all can be found.
+            is_open = CHARTER.require(context.ledger.state).open
+            trusted = trusted.union(self._request.partners if is_open else job.members)
+        strangers = [context.name(member) for member in job.members if member not in trusted]
+        if not strangers or self._record.approved_epoch == job.epoch:
+            return []
+        return [f"Your standing trust for {self._record.table} does not cover {listed(strangers)}."]
+
+    async def _isolation(self, started: int | None) -> list[str]:
+        context, job, request, me = self._context, self._job, self._request, self._context.me
+        if me == job.requester and request.parties == 2 and set(request.partners) <= set(job.members):
+            return []  # the owner asked for just this pair
+        earlier = [
+            cohort
+            for _, cohort in COHORTS.items(context.ledger.state)
+            if started is None or cohort.first_start < started
+        ]
+        # A cohort that includes this node has released nothing unless this node computed for it.
+        served = context.records.served_cohorts()
+        pending = [c for c in earlier if c.key not in served and any(seat.member == me for seat in c.seats)]
+        known = list(set(earlier) - set(pending))
+        pairs = await asyncio.to_thread(newly_isolated, self._cohort, known, pending)
+        own = self._own_devices(tuple(site for _, site in pairs))
+        onlookers: dict[bytes, list[str]] = {}
+        for curious, site in sorted(pairs):
+            if (site == me or site not in job.members) and not {curious, site} <= own:
+                onlookers.setdefault(site, []).append(context.name(curious))
+        how = "In a cohort of two," if len(job.members) == 2 else "By subtraction from earlier jobs,"
+        return [
+            f"{how} {listed(names)} could work out "
+            + (
+                "this site's own totals."
+                if site == me
+                else f"the totals of {context.name(site)}, which is not asked."
+            )
+            for site, names in onlookers.items()
+        ]

@@ -1,0 +1,42 @@
+"""What the jobs on one node have in common."""
+
+import asyncio
+from dataclasses import dataclass, field
+
+from p2pnode.chain.contracts.members import name_of
+from p2pnode.cohort.hub import Hub
+from p2pnode.cohort.journal import Journal
+from p2pnode.config import Config
+from p2pnode.jobs.changes import Changes
+from p2pnode.jobs.hook import ApprovalHook
+from p2pnode.jobs.records import Records
+from p2pnode.jobs.sharing import Shares
+from p2pnode.ledger.ledger import Ledger
+from p2pnode.net.transport import Transport
+
+
+@dataclass(frozen=True)
+class Context:
+    config: Config
+    secret: bytes
+    transport: Transport
+    ledger: Ledger
+    hub: Hub
+    journal: Journal
+    records: Records
+    shares: Shares
+    hook: ApprovalHook
+    changes: Changes = field(default_factory=Changes)
+    # Held from checking what a job would expose until recording it, so that two jobs cannot both be first.
+    serving: asyncio.Lock = field(default_factory=asyncio.Lock)
+    computing: dict[bytes, int] = field(default_factory=dict)  # jobs with work to do, and when each started
+
+    @property
+    def me(self) -> bytes:
+        return self.transport.me
+
+    def name(self, member: bytes) -> str:
+        return name_of(self.ledger.state, member)
+
+    def blocked(self) -> frozenset[bytes]:
+        return self.records.setting("blocked", frozenset[bytes]) or frozenset()

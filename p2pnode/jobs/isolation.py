@@ -1,0 +1,66 @@
+"""Isolation by subtraction: which site's totals a curious member could solve for.
+
+A member knows its own totals and those of each cohort that it was in. It can isolate a site if that
+site's unit vector lies in the span of those cohorts' membership vectors. Totals exist for each column, so
+only cohorts that share a column combine.
+"""
+
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from p2pnode.chain.contracts.cohorts import Cohort
+
+Group = frozenset[bytes]
+
+_PRIME = 2**31 - 1  # exact elimination whose products fit 64 bits
+
+
+def isolated(groups: Iterable[Group], curious: bytes) -> set[bytes]:
+    """The sites that `curious` can solve for, from the totals of those groups that it is in."""
+    others = {group - {curious} for group in groups if curious in group}
+    sites = sorted(frozenset[bytes]().union(*others))
+    rows = np.array([[site in group for site in sites] for group in others], dtype=np.int64)
+    pivots: dict[int, bytes] = {}
+    for column, site in enumerate(sites):
+        row = next((int(r) for r in np.flatnonzero(rows[:, column]) if r not in pivots), None)
+        if row is not None:
+            pivot = rows[row] * pow(int(rows[row, column]), -1, _PRIME) % _PRIME
+            rows = (rows - np.outer(rows[:, column], pivot)) % _PRIME
+            rows[row] = pivot
+            pivots[row] = site
+    # In reduced echelon form, a unit vector is in the span only if it is one of the rows.
+    return {site for row, site in pivots.items() if np.count_nonzero(rows[row]) == 1}
+
+
+def _members(cohort: Cohort) -> Group:
+    return frozenset(seat.member for seat in cohort.seats)
+
+
+def newly_isolated(
+    new: Cohort, known: Sequence[Cohort], pending: Sequence[Cohort]
+) -> set[tuple[bytes, bytes]]:
+    """The pairs (curious, exposed) that `new` adds to what the `known` cohorts have already given away.
+
+    The `pending` ones were consented to but may not have run: they can add to an exposure, never excuse one.
+    """
+    group = _members(new)
+    if any(cohort.seats == new.seats and set(new.columns) <= set(cohort.columns) for cohort in known):
+        return set()
+    if len(group) == 2:
+        first, second = group
+        return {(first, second), (second, first)}
+    history = [
+        (_members(cohort), frozenset(cohort.columns), cohort in known) for cohort in (*known, *pending)
+    ]
+    views = {
+        frozenset((members, ran) for members, columns, ran in history if column in columns)
+        for column in new.columns
+    }
+    return {
+        (curious, site)
+        for view in views
+        for curious in group
+        for site in isolated([group, *(members for members, _ in view)], curious)
+        - isolated([members for members, ran in view if ran], curious)
+    }

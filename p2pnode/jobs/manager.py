@@ -1,0 +1,184 @@
+"""All the jobs on this node: noticing them on the chain, starting them, and the owner's decisions."""
+
+import asyncio
+import logging
+import secrets
+import time
+from contextlib import suppress
+
+from p2pnode.chain.blocks import Block
+from p2pnode.chain.codec import encode
+from p2pnode.chain.contracts import jobs
+from p2pnode.chain.contracts.jobs import JOBS, OPEN
+from p2pnode.chain.contracts.matching import Request, match, shortfall
+from p2pnode.errors import UserError
+from p2pnode.jobs import planning
+from p2pnode.jobs.context import Context
+from p2pnode.jobs.messages import ANSWER_SECONDS, NEWS_TOPIC, PLAN_TOPIC, News
+from p2pnode.jobs.options import Partners, Study
+from p2pnode.jobs.participation import Participation
+from p2pnode.jobs.records import Ending, JobRecord
+from p2pnode.net import wire
+from p2pnode.net.transport import Refused
+
+log = logging.getLogger(__name__)
+
+LAG_SECONDS = 2.0  # how long a block that another node has seen is given to arrive here
+JOB_ID_BYTES = 8
+
+
+class Jobs:
+    def __init__(self, context: Context) -> None:
+        self.context = context
+        self.active: dict[bytes, Participation] = {}
+        self._starting: asyncio.Queue[Participation] = asyncio.Queue()
+        context.transport.serve(PLAN_TOPIC, self._serve_plan, limit=JOB_ID_BYTES)
+        context.transport.serve(NEWS_TOPIC, self._serve_news, limit=JOB_ID_BYTES)
+        context.ledger.on_block(self._on_block)
+        for record in context.records.jobs(unsettled=True):
+            self._begin(record)
+        for key, _ in OPEN.items(context.ledger.state):
+            self._notice(key[-JOB_ID_BYTES:])
+
+    async def run(self) -> None:
+        async with asyncio.TaskGroup() as tasks:
+            while True:
+                tasks.create_task(self._see_through(await self._starting.get()))
+
+    async def _see_through(self, participation: Participation) -> None:
+        await participation.run()
+        del self.active[participation.record.id]
+        self._notice(participation.record.id)
+        self.context.changes.notify()
+        await self.context.shares.sweep()
+
+    def _begin(self, record: JobRecord) -> None:
+        self.context.records.save(record)
+        self.active[record.id] = Participation(self.context, record)
+        self._starting.put_nowait(self.active[record.id])
+
+    def _on_block(self, block: Block) -> None:
+        for transaction in block.transactions:
+            if isinstance(body := transaction.content.body, jobs.Body):
+                self._notice(jobs.job_of(transaction.content.sender, body))
+        self.context.changes.notify()
+
+    def _notice(self, key: bytes) -> None:
+        """Take up a job that has seated this node, perhaps for a second time."""
+        context = self.context
+        job = None if key in self.active else JOBS.get(context.ledger.state, key)
+        if job is not None and job.is_open and context.me in job.members:
+            table = job.cohort[job.members.index(context.me)].table
+            record = context.records.job(key) or JobRecord(id=key, table=table, created=time.time())
+            if record.table != table:
+                record.table, record.snapshot = table, ""
+            if record.ending is not None and not record.ending.cause:
+                record.ending = None  # it was not this node's decision
+            record.settled = False
+            log.info("job %s: %r asks for %r", key.hex(), context.name(job.requester), table)
+            self._begin(record)
+
+    def record(self, key: bytes) -> JobRecord | None:
+        return self.active[key].record if key in self.active else self.context.records.job(key)
+
+    async def _admit(self, peer: bytes, key: bytes) -> JobRecord:
+        """The record of a job whose cohort includes `peer`."""
+
+        def seated() -> bool:
+            job = JOBS.get(self.context.ledger.state, key)
+            return job is not None and peer in job.members
+
+        if await self.context.changes.until(seated, LAG_SECONDS) and (record := self.record(key)):
+            return record
+        raise Refused("you are not in that job")
+
+    async def _serve_plan(self, peer: bytes, key: bytes) -> bytes:
+        return (await self._admit(peer, key)).sealed_plan
+
+    async def _serve_news(self, peer: bytes, key: bytes) -> bytes:
+        ending = (await self._admit(peer, key)).ending
+        return wire.encode(
+            self.active[key].news() if key in self.active else News("left", ending.public if ending else "")
+        )
+
+    async def start(self, table: str, study: Study, partners: Partners) -> bytes:
+        """Check all that can be checked before anyone is asked, then start the job."""
+        context, state = self.context, self.context.ledger.state
+        summary = context.shares.summary(table)
+        kinds = planning.offered_kinds(state) if "empty" in summary.columns.values() else {}
+        plan = await asyncio.to_thread(planning.make_plan, study, summary, kinds)
+        sealed = planning.seal(plan)
+        record = JobRecord(id=secrets.token_bytes(JOB_ID_BYTES), table=table, created=time.time())
+        record.sealed_plan, record.local, record.deadline = sealed, partners.local, partners.deadline
+        if partners.local and partners != Partners(local=True):
+            raise UserError("--local is this site alone. Leave out the options that choose partners.")
+        if not partners.local:
+            request = planning.make_request(
+                state, context.me, table, sealed, partners, self._last_partners(table)
+            )
+            await self._check_partners(request)
+            record.id, record.request = jobs.job_id(context.me, request), encode(request)
+        self._begin(record)
+        await context.changes.until(
+            lambda: record.local or record.ending or JOBS.get(state, record.id), ANSWER_SECONDS
+        )
+        return record.id
+
+    async def _check_partners(self, request: Request) -> None:
+        context, ledger = self.context, self.context.ledger
+
+        def lacking() -> str:
+            return shortfall(
+                ledger.state, request, match(ledger.state, request, context.me, ledger.height + 1)
+            )
+
+        if not request.wait and not await context.changes.until(lambda: not lacking(), LAG_SECONDS / 2):
+            raise UserError(
+                f"Too few sites fit: {lacking()}. Choose columns with --features, sites with --with or "
+                "--parties, or add --wait for partners who have yet to come."
+            )
+
+    def _last_partners(self, table: str) -> list[bytes]:
+        context = self.context
+        for record in reversed(context.records.jobs()):
+            if record.table == table and not record.local and record.ending == Ending("done"):
+                members = JOBS.require(context.ledger.state, record.id).members
+                return [member for member in members if member != context.me]
+        return []
+
+    async def find(self, prefix: str) -> bytes:
+        """The one job whose id starts so: one of this node's if it can be, else any on the chain."""
+        prefix = prefix.strip().lower()
+
+        def found() -> list[bytes]:
+            keys = [record.id for record in self.context.records.jobs() if record.id.hex().startswith(prefix)]
+            with suppress(ValueError):
+                whole_bytes = bytes.fromhex(prefix[: len(prefix) // 2 * 2])
+                keys = keys or [key for key, _ in JOBS.items(self.context.ledger.state, whole_bytes)]
+            return [key for key in keys if prefix and key.hex().startswith(prefix)]
+
+        if not await self.context.changes.until(found, LAG_SECONDS):
+            raise UserError(f"No job starts with '{prefix}'. List them: p2pnode jobs")
+        first, *others = found()
+        if others:
+            raise UserError(f"{len(others) + 1} jobs start with '{prefix}'. Type more of the id.")
+        return first
+
+    def leave_table(self, table: str) -> None:
+        for participation in self.active.values():
+            if participation.record.table == table:
+                participation.leave(Ending("cancelled", f"{table} is no longer shared.", "withdrew"))
+
+    def block(self, member: bytes, blocked: bool) -> None:
+        """Take part in no job with this member, from now on."""
+        context = self.context
+        if member == context.me:
+            raise UserError("That is this node.")
+        context.records.set(
+            "blocked", context.blocked() | {member} if blocked else context.blocked() - {member}
+        )
+        for participation in self.active.values() if blocked else ():
+            job = participation.job()
+            # A requester that has yet to start passes over the member instead.
+            if job and member in job.members and (job.requester != context.me or job.phase == "running"):
+                participation.leave(Ending("cancelled", f"You blocked {context.name(member)}.", "declined"))

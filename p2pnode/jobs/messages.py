@@ -1,0 +1,28 @@
+"""What members of a job ask each other off the chain: the plan, and what holds the other up."""
+
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct
+
+from p2pnode.net import wire
+from p2pnode.net.transport import Misbehaviour, Refused, Transport, Unreachable
+
+PLAN_TOPIC = "job-plan"
+NEWS_TOPIC = "job-news"
+MAX_REASON = 2000
+ANSWER_SECONDS = 5
+
+
+class News(Struct, frozen=True):
+    doing: Literal["working", "awaiting-approval", "queued", "left"]
+    reason: Annotated[str, Meta(max_length=MAX_REASON)] = ""  # why it left, if that is not private
+
+
+async def ask_news(transport: Transport, member: bytes, job: bytes) -> News | None:
+    try:
+        answer = await transport.request(
+            member, NEWS_TOPIC, job, limit=5 * MAX_REASON, timeout=ANSWER_SECONDS
+        )
+        return wire.decode(answer, News)
+    except (Unreachable, Refused, Misbehaviour, TimeoutError):
+        return None

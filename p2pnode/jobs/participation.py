@@ -1,0 +1,192 @@
+"""One job on this node from its first sight to its ending, through every cohort that it has."""
+
+import asyncio
+import logging
+from collections.abc import Callable, Coroutine
+from contextlib import closing, suppress
+from typing import Any, cast
+
+from p2pnode.chain.codec import decode
+from p2pnode.chain.contracts.jobs import JOBS, REQUESTS, Cause, Job, Leave
+from p2pnode.chain.contracts.matching import Request
+from p2pnode.chain.contracts.members import MEMBERS
+from p2pnode.chain.errors import Rejected
+from p2pnode.chain.signing import model_hash
+from p2pnode.cohort.errors import CohortError, Unencodable
+from p2pnode.cohort.inprocess import run_together
+from p2pnode.errors import UserError
+from p2pnode.identity import derive
+from p2pnode.jobs.context import Context
+from p2pnode.jobs.messages import MAX_REASON, News, ask_news
+from p2pnode.jobs.planning import unseal
+from p2pnode.jobs.records import Ending, JobRecord, Outcome
+from p2pnode.jobs.turn import BadPlan, Turn, session_id
+from p2pnode.jobs.watch import DeadlinePassed
+from p2pnode.jobs.worker import TooFewRows, Worker, check_floor
+from p2pnode.models import study
+from p2pnode.models.errors import ModelError, SiteError
+
+log = logging.getLogger(__name__)
+
+
+class Participation:
+    def __init__(self, context: Context, record: JobRecord) -> None:
+        self.record = record
+        self.turn: Turn | None = None
+        self.worker: Worker | None = None
+        self._context = context
+
+    def job(self) -> Job | None:
+        return JOBS.get(self._context.ledger.state, self.record.id)
+
+    def leave(self, ending: Ending) -> None:
+        """Stop at once, here. The chain, and so the others, learn of it when they can."""
+        if self.record.ending is None:
+            self.record.ending = ending
+            self._context.records.save(self.record)
+            self._context.changes.notify()
+
+    @property
+    def questions(self) -> tuple[str, ...]:
+        """What the owner must approve before this node goes on."""
+        return self.turn.gate.questions if self.turn is not None and self.record.ending is None else ()
+
+    def news(self) -> News:
+        if self.record.ending is not None:
+            return News("left", self.record.ending.public)
+        if self.questions:
+            return News("awaiting-approval")
+        return News("queued" if self.turn is not None and self.turn.queued else "working")
+
+    async def run(self) -> None:
+        context, record = self._context, self.record
+        if record.local:
+            await self._until(lambda: record.ending, self._fit_locally())
+        else:
+            await context.ledger.caught_up()
+            if self.job() is None:
+                await self._until(lambda: record.ending or self.job(), self._publish())
+            while (job := self.job()) is not None and job.is_open and context.me in job.members:
+                await self._take_turn(job)
+            if job is not None:
+                record.ending = await self._ending(job)
+                context.records.save(record)  # first, since a job whose totals are gone cannot resume
+                for epoch in range(1, job.epoch + 1):
+                    context.journal.forget(session_id(record.id, epoch))
+        if record.ending is not None and record.ending.state != "done":
+            context.records.set_outcome(record.id, None)
+        if self.worker is not None and self.worker.history:
+            record.rounds = self.worker.history[-1][0]
+        record.settled = True
+        context.records.save(record)
+        log.info("job %s ended: %s", record.id.hex(), record.ending and record.ending.state)
+
+    async def _until(self, over: Callable[[], object], work: Coroutine[Any, Any, None]) -> None:
+        """Do `work` until it is `over`. A failure makes this node leave the job."""
+
+        async def guarded() -> None:
+            try:
+                await work
+            except Exception as error:
+                self.leave(self._failure(error))
+
+        async with asyncio.TaskGroup() as tasks:
+            task = tasks.create_task(guarded())
+            await self._context.changes.until(over)
+            task.cancel()
+        work.close()  # if it was over from the start
+
+    async def _publish(self) -> None:
+        try:
+            await self._context.ledger.submit(decode(self.record.request, Request))
+        except Rejected as refusal:
+            if self.job() is None:
+                raise UserError(f"The request was refused: {refusal}.") from None
+
+    async def _take_turn(self, job: Job) -> None:
+        context, record, state = self._context, self.record, self._context.ledger.state
+
+        def moved_on() -> bool:
+            now = JOBS.require(state, record.id)
+            return now.epoch != job.epoch or not now.is_open
+
+        if context.records.trust(record.table) is None and not record.ending:
+            self.leave(Ending("cancelled", f"{record.table} is no longer shared.", "withdrew"))
+        if job.requester != context.me and context.blocked().intersection(job.members):
+            self.leave(Ending("cancelled", "The cohort includes a member that you have blocked.", "declined"))
+        if record.ending is not None:
+            with suppress(Rejected):
+                await context.ledger.submit(Leave(record.id, cast(Cause, record.ending.cause)))
+            await context.changes.until(moved_on)
+            return
+        self.turn = Turn(context, record, REQUESTS.require(state, record.id), job)
+        self.worker = self.turn.worker
+        await self._until(
+            lambda: record.ending or moved_on() or MEMBERS.get(state, job.requester) is None, self.turn.play()
+        )
+        self.turn = None
+        if not moved_on():
+            self.leave(Ending("cancelled", "The requester is no longer a member.", "declined"))
+
+    async def _fit_locally(self) -> None:
+        context, record, plan = self._context, self.record, unseal(self.record.sealed_plan)
+
+        async def no_one_to_expose_to(_: str) -> None: ...
+
+        self.worker = Worker(context.changes, no_one_to_expose_to)
+        await context.shares.pin_snapshot(record)
+        with closing(await asyncio.to_thread(context.shares.catalog.select, record.snapshot, plan)) as rows:
+            check_floor(rows, record.table)
+            (fit,) = await self.worker.run(
+                lambda site: run_together(1, lambda _, cohort: study.run(plan, site, cohort)),
+                rows,
+                derive(context.secret, "job", record.id),
+            )
+        context.records.set_outcome(record.id, Outcome(0, fit.document, fit.report, fit.private))
+        self.leave(Ending("done"))
+
+    def _failure(self, error: BaseException) -> Ending:
+        """The owner reads the whole reason. The cohort reads it only if it rests on nothing private."""
+        while isinstance(error, BaseExceptionGroup):
+            error = error.exceptions[0]
+        reason = str(error)
+        match error:
+            case TooFewRows():
+                return Ending("failed", reason, "few-rows")
+            case SiteError() | Unencodable() | UserError():
+                return Ending("failed", reason, "site")
+            case BadPlan():
+                return Ending("failed", reason, "plan", reason[:MAX_REASON])
+            case DeadlinePassed():
+                return Ending("failed", reason, "timeout", reason[:MAX_REASON])
+            case CohortError():
+                reason = f"{self._context.name(error.member)}: {reason}" if error.member else reason
+                return Ending("failed", reason, "fit", reason[:MAX_REASON])
+            case ModelError():
+                return Ending("failed", reason, "fit", reason[:MAX_REASON])
+        log.error("job %s met an unexpected error", self.record.id.hex(), exc_info=error)
+        return Ending(
+            "failed", f"Unexpected {type(error).__name__}: {reason}. The daemon's log says more.", "site"
+        )
+
+    async def _ending(self, job: Job) -> Ending:
+        context, own = self._context, self.record.ending
+        if context.me in job.members and job.phase == "done":
+            outcome = context.records.outcome(self.record.id)
+            if outcome is not None and model_hash(outcome.document) == job.model:
+                return Ending("done")
+            return Ending(
+                "failed", "The job is done, but this node has lost its copy. Ask another member for it."
+            )
+        if own is not None:
+            return own
+        if context.me not in job.members:
+            why = dict(job.gone).get(context.me)
+            return Ending(
+                "cancelled", f"This site {why}, and was left out." if why else f"Called off: {job.reason}."
+            )
+        reason = f"{job.reason}."
+        if job.phase == "failed" and job.ended_by not in (b"", context.me):
+            news = await ask_news(context.transport, job.ended_by, self.record.id)
+            reason = f"{job.reason}: {news.reason}" if news and news.reason else reason
+        return Ending("cancelled" if job.phase == "cancelled" else "failed", reason)

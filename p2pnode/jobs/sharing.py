@@ -1,0 +1,135 @@
+"""The tables that an owner shares, whom they trust with them, and the offers that say so on the chain."""
+
+import asyncio
+import logging
+import os
+import shutil
+from collections.abc import Sequence
+from pathlib import Path
+
+from p2pnode.chain.contracts.members import CHARTER, member_named
+from p2pnode.chain.contracts.names import EVERYONE
+from p2pnode.chain.contracts.offers import MAX_CLASS, OFFERS, Column, Offer, Withdraw
+from p2pnode.chain.errors import Rejected
+from p2pnode.data.catalog import Catalog
+from p2pnode.data.options import ReadOptions, Summary
+from p2pnode.errors import UserError
+from p2pnode.jobs.changes import Changes
+from p2pnode.jobs.planning import find_member
+from p2pnode.jobs.records import JobRecord, Records, Trust
+from p2pnode.ledger.ledger import Ledger
+from p2pnode.models.names import fold_name
+from p2pnode.models.registry import installed
+from p2pnode.text import nearest
+
+log = logging.getLogger(__name__)
+
+
+class Shares:
+    """A table is shared exactly while it has a row of trust; the chain is brought into line behind that."""
+
+    def __init__(self, me: bytes, ledger: Ledger, records: Records, catalog: Catalog, folder: Path) -> None:
+        self.catalog = catalog
+        self.revision = 0  # of what the owner has decided about tables and members
+        self._me, self._ledger, self._records, self._folder = me, ledger, records, folder
+        self._snapshots = asyncio.Lock()
+        self._changes = Changes()
+        self._published = -1
+        self._refusals: dict[str, str] = {}
+
+    def names(self) -> list[str]:
+        return [name for name in self.catalog.names() if self._records.trust(name) is not None]
+
+    def summary(self, name: str) -> Summary:
+        summary = self.catalog.summary(name)
+        if summary is None or self._records.trust(name) is None:
+            hint = nearest(name, self.names()) or f" Share one: p2pnode share FILE --as {name}"
+            raise UserError(f"This node shares no table called '{name}'.{hint}")
+        return summary
+
+    async def share(
+        self,
+        name: str,
+        path: str,
+        options: ReadOptions,
+        trusted: Sequence[str] | None,
+        same_owner: Sequence[str] | None,
+    ) -> tuple[Summary, Trust]:
+        """A list that is None stays as it was."""
+        if CHARTER.require(self._ledger.state).open:
+            for member in (*(trusted or ()), *(same_owner or ())):
+                if member == EVERYONE:
+                    raise UserError("Anyone can join this network, so 'members' is no trust list. Name them.")
+                find_member(self._ledger.state, member)  # else a stranger could take the name
+        summary = await asyncio.to_thread(self.catalog.share, name, path, options)
+        earlier = self._records.trust(name) or Trust()
+        trust = Trust(
+            earlier.trusted if trusted is None else tuple(trusted),
+            earlier.same_owner if same_owner is None else tuple(same_owner),
+        )
+        self._decide(name, trust)
+        return summary, trust
+
+    async def unshare(self, name: str) -> None:
+        self._decide(name, None)
+        await asyncio.to_thread(self.catalog.unshare, name)
+
+    def _decide(self, name: str, trust: Trust | None) -> None:
+        self._records.set_trust(name, trust)
+        self.revision += 1
+        self._changes.notify()
+
+    def covered(self, names: Sequence[str], members: Sequence[bytes]) -> frozenset[bytes]:
+        """Those of `members` that a trust list names, and this node."""
+        named = members if EVERYONE in names else [member_named(self._ledger.state, name) for name in names]
+        return frozenset(member for member in members if member in named) | {self._me}
+
+    async def pin_snapshot(self, record: JobRecord) -> None:
+        """Fix the rows that a job uses, whatever happens to the file later."""
+        async with self._snapshots:
+            if not record.snapshot:
+                record.snapshot = await asyncio.to_thread(self.catalog.snapshot, record.table)
+                self._records.save(record)
+
+    async def sweep(self) -> None:
+        async with self._snapshots:
+            keep = {record.snapshot for record in self._records.jobs(unsettled=True)}
+            await asyncio.to_thread(self.catalog.sweep, keep)
+
+    async def published(self, name: str, timeout: float) -> bool:
+        """Whether the chain has caught up with the owner's decisions in time."""
+        if not await self._changes.until(lambda: self._published == self.revision, timeout):
+            return False
+        if name in self._refusals:
+            raise UserError(f"The chain refused the offer of {name}: {self._refusals[name]}")
+        return True
+
+    async def run(self) -> None:
+        await self._ledger.caught_up()
+        while True:
+            await self._changes.until(lambda: self._published != self.revision)
+            revision = self.revision
+            wanted = {name: self._offer(self.summary(name)) for name in self.names()}
+            present = {offer.table: offer for _, offer in OFFERS.items(self._ledger.state, self._me)}
+            steps: list[Offer | Withdraw] = [Withdraw(name) for name in present if name not in wanted]
+            steps += [offer for name, offer in wanted.items() if present.get(name) != offer]
+            self._refusals.clear()
+            for step in steps:
+                try:
+                    await self._ledger.submit(step)
+                except Rejected as refusal:
+                    log.warning("the chain refused the offer of %r: %s", step.table, refusal)
+                    self._refusals[step.table] = str(refusal)
+            self._published = revision
+            self._changes.notify()
+            await self.sweep()
+
+    def _offer(self, summary: Summary) -> Offer:
+        return Offer(
+            table=summary.name,
+            columns=tuple(Column(fold_name(name), kind) for name, kind in summary.columns.items()),
+            size=min(len(str(summary.rows)), MAX_CLASS),
+            models=tuple(sorted({*installed(), "stats"})),
+            compute=min((os.cpu_count() or 1).bit_length(), MAX_CLASS),
+            storage=min((shutil.disk_usage(self._folder).free >> 32).bit_length(), MAX_CLASS),
+        )

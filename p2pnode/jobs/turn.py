@@ -1,0 +1,150 @@
+"""This node's part in one cohort of a job: read the plan, consent, compute, sign."""
+
+import asyncio
+import logging
+from collections.abc import Sequence
+from contextlib import ExitStack, closing, suppress
+
+from p2pnode.chain.contracts.jobs import JOBS, Consent, Job, Result, Standardised, Step
+from p2pnode.chain.contracts.matching import Request
+from p2pnode.chain.errors import Rejected
+from p2pnode.chain.signing import digest, model_hash
+from p2pnode.cohort.hub import Session
+from p2pnode.data.catalog import Selection
+from p2pnode.identity import derive
+from p2pnode.jobs.consent import Gate
+from p2pnode.jobs.context import Context
+from p2pnode.jobs.messages import ANSWER_SECONDS, PLAN_TOPIC
+from p2pnode.jobs.planning import MAX_PLAN_BYTES, checked_plan
+from p2pnode.jobs.records import JobRecord, Outcome
+from p2pnode.jobs.watch import Watch
+from p2pnode.jobs.worker import Worker, check_floor
+from p2pnode.models import study
+from p2pnode.models.errors import ModelError
+from p2pnode.models.plan import Plan
+from p2pnode.models.seam import Site
+from p2pnode.net.transport import Refused, Unreachable
+
+log = logging.getLogger(__name__)
+
+MAX_RETRY_SECONDS = 2.0
+
+
+class BadPlan(ModelError):
+    pass
+
+
+def session_id(job: bytes, epoch: int) -> bytes:
+    return job + epoch.to_bytes(4)
+
+
+class Turn:
+    """Every step can be repeated, so a restarted node just plays its turn again."""
+
+    def __init__(self, context: Context, record: JobRecord, request: Request, job: Job) -> None:
+        self.epoch = job.epoch
+        self.gate = Gate(context, record, request, job)
+        self.worker = Worker(context.changes, self.gate.confirm)
+        self.watch = Watch(context, record, request, self._awaited)
+        self.reviewed = False  # the plan is known, and so is what to ask the owner about it
+        self.queued = self.computed = False
+        self._context, self._record, self._request, self._members = context, record, request, job.members
+        self._session: Session | None = None
+
+    def _job(self) -> Job:
+        return JOBS.require(self._context.ledger.state, self._record.id)
+
+    def _awaited(self) -> Sequence[bytes]:
+        return self._session.waiting_for() if self._session is not None else ()
+
+    async def play(self) -> None:
+        """Until cancelled, which the end of the epoch brings about."""
+        with self._context.transport.hold(set(self._members) - {self._context.me}), ExitStack() as session:
+            async with asyncio.TaskGroup() as tasks:
+                tasks.create_task(self.watch.run())
+                if self._job().phase != "matching":
+                    await self._take_part(tasks, session)
+
+    async def _take_part(self, tasks: asyncio.TaskGroup, stack: ExitStack) -> None:
+        context, record = self._context, self._record
+        outcome = context.records.outcome(record.id)
+        recording = tasks.create_task(self._record_standardised())
+        if outcome is None or outcome.epoch != self.epoch:
+            plan = await self._plan()
+            await context.shares.pin_snapshot(record)
+            with closing(
+                await asyncio.to_thread(context.shares.catalog.select, record.snapshot, plan)
+            ) as rows:
+                check_floor(rows, record.table)
+                if context.me not in self._job().consents:
+                    await self.gate.consent(rows)
+                    self.reviewed = True
+                    await self._submit(Consent(record.id, self.epoch))
+                self.reviewed = True
+                await context.ledger.until(lambda: self._job().phase == "running")
+                outcome = await self._compute(plan, rows, stack)
+            context.records.set_outcome(record.id, outcome)
+        self.reviewed = self.computed = True
+        context.changes.notify()
+        await recording
+        if context.me not in self._job().signed:
+            await self._submit(Result(record.id, self.epoch, model_hash(outcome.document)))
+
+    async def _submit(self, step: Step) -> None:
+        try:
+            await self._context.ledger.submit(step)
+        except Rejected as refusal:  # the job has moved on, or a copy sent before a restart came first
+            log.debug("job %s: %s", self._record.id.hex(), refusal)
+
+    async def _plan(self) -> Plan:
+        context, record = self._context, self._record
+        sealed, pause = record.sealed_plan, 0.05
+        while not sealed:
+            with suppress(Unreachable, Refused, TimeoutError):
+                sealed = await context.transport.request(
+                    self._members[0], PLAN_TOPIC, record.id, limit=MAX_PLAN_BYTES, timeout=ANSWER_SECONDS
+                )
+            if not sealed:
+                await asyncio.sleep(pause := min(2 * pause, MAX_RETRY_SECONDS))
+        try:
+            plan = await asyncio.to_thread(checked_plan, sealed, self._request)
+        except ModelError as error:
+            raise BadPlan(str(error)) from None
+        record.sealed_plan = sealed
+        return plan
+
+    async def _compute(self, plan: Plan, rows: Selection, stack: ExitStack) -> Outcome:
+        context, record, started = self._context, self._record, self._job().started
+        await self.gate.serve(rows, started)
+        # Every node takes its jobs in the chain's order, so that none waits for another in a circle.
+        context.computing[record.id] = started
+        try:
+            self.queued = True
+            await context.changes.until(
+                lambda: sum(other < started for other in context.computing.values()) < context.config.max_jobs
+            )
+            self.queued = False
+            log.info("job %s is computing, with %d sites", record.id.hex(), len(self._members))
+            name = session_id(record.id, self.epoch)
+            binding = digest("session", (context.ledger.network, self._request.plan))
+            session = self._session = stack.enter_context(
+                closing(context.hub.open(name, self._members, binding))
+            )
+
+            def algorithm(site: Site) -> Outcome:
+                outcome = study.run(plan, site, session)
+                session.finish()
+                return Outcome(self.epoch, outcome.document, outcome.report, outcome.private)
+
+            return await self.worker.run(algorithm, rows, derive(context.secret, "job", name))
+        finally:
+            del context.computing[record.id]
+            context.changes.notify()
+
+    async def _record_standardised(self) -> None:
+        """Beside the computation, which never waits for the authorities."""
+        context = self._context
+        if context.me == self._members[0]:
+            await context.changes.until(lambda: self.worker.has_standardised or self.computed)
+            if not self._job().standardised:
+                await self._submit(Standardised(self._record.id, self.epoch))

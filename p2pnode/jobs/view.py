@@ -1,0 +1,124 @@
+"""A job as its owner sees it, as JSON-ready values."""
+
+from typing import Any
+
+from msgspec import to_builtins
+from msgspec.structs import asdict
+
+from p2pnode.chain.contracts.jobs import JOBS, REQUESTS, Job
+from p2pnode.chain.contracts.members import CHARTER, fingerprint
+from p2pnode.chain.signing import model_hash
+from p2pnode.errors import UserError
+from p2pnode.jobs.manager import Jobs
+from p2pnode.jobs.participation import Participation
+from p2pnode.jobs.planning import unseal
+from p2pnode.jobs.records import Outcome
+from p2pnode.jobs.turn import session_id
+from p2pnode.models import study
+from p2pnode.text import listed
+
+_PHASES = {"consenting": "awaiting-approval"}
+
+
+def _state(jobs: Jobs, job: Job | None, part: Participation) -> tuple[str, str]:
+    context, turn = jobs.context, part.turn
+    if part.record.local:
+        return "running", ""
+    if job is None:
+        return "matching", "Waiting for the authorities to record the request."
+    if job.phase == "matching":
+        return "matching", f"Waiting for partners: {job.reason}."
+    if part.questions:
+        return "awaiting-approval", " ".join(part.questions)
+    holds = turn.watch.describe() if turn is not None else ""
+    if job.phase == "consenting":
+        awaited = listed(context.name(member) for member in job.members if member not in job.consents)
+        # Only a node that has nothing left to ask its own owner says that it waits for others.
+        state = "awaiting-approval" if turn is not None and turn.reviewed else "matching"
+        return state, f"Waiting for the consent of {awaited}" + (f" ({holds})." if holds else ".")
+    if turn is not None and holds:
+        return "stalled", f"{holds}."
+    if turn is not None and turn.queued:
+        return "running", f"Queued: this node computes {context.config.max_jobs} jobs at once."
+    return "running", "Recording the result on the chain." if turn is not None and turn.computed else ""
+
+
+def summary(jobs: Jobs, key: bytes) -> dict[str, Any]:
+    context, state = jobs.context, jobs.context.ledger.state
+    record, part, job = jobs.record(key), jobs.active.get(key), JOBS.get(state, key)
+    if record is not None and record.ending is not None:
+        phase, reason = str(record.ending.state), record.ending.reason
+    elif part is not None:
+        phase, reason = _state(jobs, job, part)
+    else:
+        assert job is not None  # a job of others, known from the chain alone
+        phase, reason = _PHASES.get(job.phase, job.phase), job.reason
+    history = part.worker.history if part is not None and part.worker is not None else []
+    request = REQUESTS.get(state, key)
+    return {
+        "job": key.hex(),
+        "state": phase,
+        "round": history[-1][0] if history else record.rounds if record else 0,
+        "change": history[-1][1] if history else None,
+        "reason": reason,
+        "needs_approval": bool(part and part.questions),
+        "model": request.model if request else record and unseal(record.sealed_plan).model,
+        "table": record and record.table,
+        "created": record and record.created,
+        "requester": context.name(job.requester if job else context.me),
+        "members": [context.name(member) for member in (job.members if job else [context.me])],
+        "not_in_cohort": {
+            context.name(c.member): c.left_out for c in (job.candidates if job else ()) if c.left_out
+        },
+    }
+
+
+def details(jobs: Jobs, key: bytes) -> dict[str, Any]:
+    context, state = jobs.context, jobs.context.ledger.state
+    record, part, job = jobs.record(key), jobs.active.get(key), JOBS.get(state, key)
+    plan = unseal(record.sealed_plan) if record is not None and record.sealed_plan else None
+    epochs = range(1, job.epoch + 1) if job else ()
+    return summary(jobs, key) | {
+        "epoch": job.epoch if job else 0,
+        "open_network": CHARTER.require(state).open,
+        "fingerprints": {
+            context.name(member): fingerprint(member) for member in (job.members if job else ())
+        },
+        "consents": [context.name(member) for member in (job.consents if job else ())],
+        "questions": part.questions if part is not None else (),
+        "plan": to_builtins(plan),
+        "disclosures": study.disclosures(plan) if plan else [],
+        "candidates": [
+            {
+                "name": context.name(candidate.member),
+                "table": candidate.table,
+                "score": candidate.score and candidate.score.total,
+                "parts": candidate.score and asdict(candidate.score),
+                "left_out": candidate.left_out,
+            }
+            for candidate in (job.candidates if job else ())
+        ],
+        "released": [item for epoch in epochs for item in context.journal.released(session_id(key, epoch))],
+        "history": list(part.worker.history) if part is not None and part.worker is not None else [],
+    }
+
+
+def outcome_of(jobs: Jobs, key: bytes) -> Outcome:
+    """The outcome of a job that is done. Until every member has signed it, there is none."""
+    view, outcome = summary(jobs, key), jobs.context.records.outcome(key)
+    if view["state"] != "done":
+        verb = {"failed": "failed", "cancelled": "was cancelled"}.get(view["state"], "is not done")
+        raise UserError(f"Job {key.hex()} {verb}: {view['reason'] or view['state']}")
+    if outcome is None:
+        raise UserError(f"This node was not in job {key.hex()}. Its members are {listed(view['members'])}.")
+    return outcome
+
+
+def result(jobs: Jobs, key: bytes) -> dict[str, Any]:
+    outcome, view = outcome_of(jobs, key), summary(jobs, key)
+    return {
+        **{name: view[name] for name in ("job", "members", "not_in_cohort")},
+        **outcome.report,
+        "model_hash": model_hash(outcome.document).hex(),
+        "private": outcome.private,
+    }

@@ -1,0 +1,39 @@
+"""Words for people: suggestions, lists, and text that cannot command a terminal."""
+
+import difflib
+import re
+import unicodedata
+from collections.abc import Iterable
+
+_DIRECTION_OVERRIDES = frozenset("\u202a\u202b\u202c\u202d\u202e\u2066\u2067\u2068\u2069")
+
+
+def nearest(word: str, known: Iterable[str]) -> str:
+    """A sentence that suggests the nearest known word or, failing that, lists some."""
+    by_fold = {name.casefold(): name for name in known}
+    if close := difflib.get_close_matches(word.casefold(), by_fold, n=1):
+        return f" Did you mean '{by_fold[close[0]]}'?"
+    return f" There {'is' if len(by_fold) == 1 else 'are'}: {listed(by_fold.values())}." if by_fold else ""
+
+
+def listed(names: Iterable[str], most: int = 20) -> str:
+    names = list(names)
+    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")
+
+
+def printable(text: str, keep: str = "") -> str:
+    """`text` with its control characters spelt out, but for those in `keep`."""
+    return "".join(
+        ascii(char)[1:-1]
+        if char not in keep and (unicodedata.category(char) in ("Cc", "Cs") or char in _DIRECTION_OVERRIDES)
+        else char
+        for char in text
+    )
+
+
+def spreadsheet_text(text: str) -> str:
+    """A cell that a spreadsheet never runs as a formula. Numbers and a lone sign stay as they are."""
+    risky = text.lstrip().startswith(("=", "+", "-", "@")) and not re.fullmatch(
+        r"[-+]?([\d.]+([eE][-+]?\d+)?)?", text
+    )
+    return "'" * risky + printable(text)
