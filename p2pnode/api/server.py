@@ -10,7 +10,7 @@ import msgspec
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from p2pnode.api import jobs, status, tables
+from p2pnode.api import governance, history, jobs, operations, status, tables
 from p2pnode.api.node import Node
 from p2pnode.chain.errors import Rejected
 from p2pnode.errors import UserError
@@ -24,6 +24,9 @@ ACTIONS = {
     **status.actions,
     **tables.actions,
     **jobs.actions,
+    **governance.actions,
+    **history.actions,
+    **operations.actions,
 }
 MAX_BODY_BYTES = 4 * 2**20
 

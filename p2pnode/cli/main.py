@@ -4,7 +4,7 @@ import sys
 
 import click
 
-from p2pnode.cli import demo, jobs, node, predict, tables, train
+from p2pnode.cli import audit, demo, governance, jobs, node, operations, predict, tables, train
 from p2pnode.cli.common import tell
 from p2pnode.errors import UserError
 from p2pnode.models.errors import ModelError
@@ -17,6 +17,9 @@ COMMANDS: list[click.Command] = [
     *train.commands,
     *jobs.commands,
     *predict.commands,
+    *governance.commands,
+    *audit.commands,
+    *operations.commands,
 ]
 
 

@@ -10,7 +10,7 @@ from p2pnode.chain.codec import Hash, NodeId, Record, decode, encode
 from p2pnode.chain.errors import Invalid
 from p2pnode.chain.signing import digest
 from p2pnode.errors import UserError
-from p2pnode.net.limits import MAX_ENTRY_POINTS
+from p2pnode.net.limits import MAX_ADDRESSES, MAX_ENTRY_POINTS
 
 PREFIX = "p2p1"  # the digit is the format's version
 SECRET_BYTES = 16
@@ -19,7 +19,7 @@ CHECKSUM_BYTES = 5
 
 class EntryPoint(Record, frozen=True):
     node: NodeId
-    addresses: tuple[str, ...]
+    addresses: Annotated[tuple[str, ...], Meta(min_length=1, max_length=MAX_ADDRESSES)]
 
 
 class Ticket(Record, frozen=True):

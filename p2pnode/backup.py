@@ -1,0 +1,150 @@
+"""A node's folder as one file, taken while it runs, and a new folder made from that file."""
+
+import os
+import sqlite3
+import tempfile
+import time
+import zipfile
+from contextlib import closing
+from pathlib import Path
+
+import msgspec
+from filelock import FileLock, Timeout
+
+from p2pnode.chain.contracts.members import name_of
+from p2pnode.chain.signing import node_id
+from p2pnode.chain.store import Store
+from p2pnode.errors import UserError
+from p2pnode.home import Home
+from p2pnode.identity import read_key
+from p2pnode.jobs.records import Records
+from p2pnode.jobs.recovery import RESTORED
+
+FORMAT = 1
+MANIFEST = "p2pnode-backup.json"
+ATTEMPTS = 5
+SQLITE = b"SQLite format 3\0"
+
+
+class Manifest(msgspec.Struct, frozen=True):
+    format: int
+    name: str
+    height: int
+    made: str
+
+
+def back_up(home: Home, file: Path) -> Manifest:
+    if not home.chain_db.exists():
+        raise UserError(f"{home.folder} holds no node. Give the node's folder with --home.")
+    if file.exists():
+        raise UserError(f"{file} exists, and a backup never replaces a file. Name another.")
+    if not file.parent.is_dir() or file.resolve().is_relative_to(home.folder.resolve()):
+        raise UserError(f"Name a file in a folder that exists, outside the node's own ({home.folder}).")
+    for _ in range(ATTEMPTS):
+        with tempfile.TemporaryDirectory(dir=file.parent, prefix=".backup-") as scratch:
+            draft = Path(scratch, "backup")
+            if manifest := _pack(home, draft):
+                _flush(draft)
+                draft.rename(file)
+                return manifest
+    raise UserError("The node's tables kept changing during the backup. Run it again once `share` is done.")
+
+
+def restore(home: Home, file: Path) -> Manifest:
+    home.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    if any(path != home.lock for path in home.folder.iterdir()):
+        raise UserError(f"{home.folder} is not empty, and a restore overwrites nothing. Give another --home.")
+    home.folder.chmod(0o700)
+    try:
+        with (
+            FileLock(home.lock, timeout=0, mode=0o600),
+            tempfile.TemporaryDirectory(dir=home.folder) as scratch,
+        ):
+            staged = Home(Path(scratch))
+            manifest = _unpack(file, staged)
+            _mark(staged)
+            # A daemon will not start on a chain without its key, so a restore that is cut short cannot run.
+            for path in sorted(
+                staged.folder.iterdir(), key=lambda p: (p != staged.chain_db, p == staged.key)
+            ):
+                path.rename(home.folder / path.name)
+    except Timeout:
+        raise UserError(f"A daemon is using {home.folder}. Give another --home.") from None
+    return manifest
+
+
+def _contents(home: Home) -> list[Path]:
+    """In the order of copying: whatever one database refers to is in a later, and so newer, copy."""
+    # Invites stay behind, since an old record of them would make spent ones good again.
+    passing = (home.api, home.lock, home.invites_db)
+    files = [
+        path
+        for path in home.folder.rglob("*")
+        if path.is_file() and path not in passing and not path.name.endswith(("-wal", "-shm", "-journal"))
+    ]
+    return sorted(files, key=lambda path: (path != home.node_db, path == home.chain_db, path))
+
+
+def _pack(home: Home, draft: Path) -> Manifest | None:
+    """None if a file came or went meanwhile, since a database may then name one that is not in the copy."""
+    me, files = node_id(read_key(home)), _contents(home)
+    copy = draft.with_name("database")
+    draft.touch(mode=0o600)
+    try:
+        with zipfile.ZipFile(draft, "w", strict_timestamps=False) as archive:
+            for path in files:
+                source = _copy_database(path, copy) if _is_database(path) else path
+                archive.write(source, path.relative_to(home.folder))
+            with closing(Store(copy)) as store:  # the chain came last
+                if store.genesis is None:
+                    raise UserError("This node is in no network yet, so there is nothing to back up.")
+                made = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
+                manifest = Manifest(FORMAT, name_of(store, me), store.height, made)
+            archive.writestr(MANIFEST, msgspec.json.encode(manifest))
+    except FileNotFoundError:
+        return None
+    return manifest if files == _contents(home) else None
+
+
+def _is_database(path: Path) -> bool:
+    with path.open("rb") as file:
+        return file.read(len(SQLITE)) == SQLITE
+
+
+def _copy_database(path: Path, copy: Path) -> Path:
+    copy.unlink(missing_ok=True)
+    try:
+        existing = f"{path.as_uri()}?mode=rw"
+        with closing(sqlite3.connect(existing, uri=True)) as live, closing(sqlite3.connect(copy)) as frozen:
+            live.backup(frozen)
+    except sqlite3.Error as error:
+        raise UserError(f"Cannot copy {path}: {error}. No backup was made.") from None
+    return copy
+
+
+def _flush(path: Path) -> None:
+    with path.open("rb") as written:
+        os.fsync(written.fileno())
+
+
+def _unpack(file: Path, staged: Home) -> Manifest:
+    try:
+        with zipfile.ZipFile(file) as archive:
+            manifest = msgspec.json.decode(archive.read(MANIFEST), type=Manifest)
+            if manifest.format > FORMAT:
+                raise UserError(f"{file} was made by a newer p2pnode. Upgrade p2pnode to restore it.")
+            archive.extractall(staged.folder, [name for name in archive.namelist() if name != MANIFEST])
+    except (zipfile.BadZipFile, KeyError, EOFError, NotImplementedError, msgspec.DecodeError) as error:
+        raise UserError(f"{file} is damaged, or is not a backup ({error}). Try another copy.") from None
+    for path in staged.folder.rglob("*"):
+        path.chmod(0o700 if path.is_dir() else 0o600)
+        if path.is_file():
+            _flush(path)
+    return manifest
+
+
+def _mark(staged: Home) -> None:
+    read_key(staged)
+    with closing(Store(staged.chain_db)) as store, closing(Records(staged.node_db)) as records:
+        store.mark_restored()
+        records.set(RESTORED, True)

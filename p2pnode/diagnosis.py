@@ -1,0 +1,191 @@
+"""What is wrong with a node, in words. It reads the folder and probes peers itself, so it needs no daemon."""
+
+import asyncio
+import shutil
+from collections.abc import Iterator
+from contextlib import closing
+from typing import Any, Literal
+
+from msgspec import Struct
+from nacl.signing import SigningKey
+
+from p2pnode.chain.contracts.evidence import OFFENCES
+from p2pnode.chain.contracts.members import MEMBERS, NAMES, authorities_of, fingerprint, name_of
+from p2pnode.chain.execution import RulesTooNew, charter_in_force
+from p2pnode.chain.signing import node_id
+from p2pnode.chain.store import Store
+from p2pnode.chain.votes import quorum
+from p2pnode.client import Client, NotRunning
+from p2pnode.config import read_config
+from p2pnode.errors import UserError
+from p2pnode.home import Home
+from p2pnode.identity import read_key
+from p2pnode.jobs.records import Records
+from p2pnode.ledger.invite import Invite, parse_invite
+from p2pnode.net.book import Book
+from p2pnode.net.faults import Fault
+from p2pnode.net.probe import probe
+from p2pnode.text import listed
+
+PROBE_SECONDS = 5.0
+MAX_PROBED = 16  # members, besides the authorities
+LOW_DISK = 200 * 2**20
+
+Addresses = dict[bytes, tuple[str, ...]]
+
+
+class Finding(Struct, frozen=True):
+    check: str
+    level: Literal["ok", "note", "problem"]
+    text: str
+
+
+def diagnose(home: Home, invite: str | None) -> Iterator[Finding]:
+    """`invite` is one to try without spending it. By default it is that of a join that did not finish."""
+    try:
+        if not home.key.exists() and not home.chain_db.exists():
+            if invite is None:
+                raise UserError(f"{home.folder} holds no node. Run `p2pnode start`, or give its --home.")
+            yield from _newcomer(parse_invite(invite), SigningKey.generate())
+            return
+        key = read_key(home)
+        yield from _folder(home)
+        status, finding = _daemon(home)
+        yield finding
+        with closing(Store(home.chain_db)) as store, closing(Records(home.node_db)) as records:
+            if store.genesis is not None:
+                if invite is not None and parse_invite(invite).network != store.tip.network:
+                    raise UserError("Wrong network: this node belongs to another than the invite's.")
+                yield from _standing(store, node_id(key), status)
+                yield from _network(home, store, key, running=status is not None)
+            elif invite := invite or records.setting("invite", str):
+                yield from _newcomer(parse_invite(invite), key)
+            else:
+                raise UserError("This node is in no network. Run `p2pnode start`, with --join to join one.")
+    except UserError as error:
+        yield Finding("node", "problem", str(error))
+
+
+def _folder(home: Home) -> Iterator[Finding]:
+    faults = []
+    try:
+        read_config(home)
+    except UserError as error:
+        faults.append(str(error))
+    if home.key.stat().st_mode & 0o077:
+        faults.append(f"Other users may read the secret key. Run: chmod 600 {home.key}")
+    if (free := shutil.disk_usage(home.folder).free) < LOW_DISK:
+        faults.append(f"Only {free >> 20} MiB are free, and a node stops when its disk is full. Make room.")
+    yield from (Finding("folder", "problem", fault) for fault in faults)
+    if not faults:
+        yield Finding("folder", "ok", f"{home.folder} is in order.")
+
+
+def _daemon(home: Home) -> tuple[dict[str, Any] | None, Finding]:
+    try:
+        status = Client(home).call("status")
+    except NotRunning:
+        return None, Finding("daemon", "problem", "The daemon is not running. Start it: p2pnode start")
+    except UserError as error:
+        return None, Finding("daemon", "problem", str(error))
+    return status, Finding("daemon", "ok", f"p2pnode {status['version']} is running.")
+
+
+def _standing(store: Store, me: bytes, status: dict[str, Any] | None) -> Iterator[Finding]:
+    if MEMBERS.get(store, me):
+        yield Finding("member", "ok", f"{name_of(store, me)} is a member, at block {store.height:,}.")
+    elif NAMES.get(store, me):
+        yield Finding("member", "problem", "The authorities have removed this node from the network.")
+    else:
+        yield Finding("member", "problem", "This node was admitted, but has yet to fetch the chain.")
+    try:
+        yield Finding("version", "ok", f"This release knows rules version {charter_in_force(store).rules}.")
+    except RulesTooNew as reason:
+        yield Finding("version", "problem", f"Old version. {reason}")
+    if store.restored:
+        waiting = status["warnings"][-1] if status and status["warnings"] else "This node was restored."
+        yield Finding("restore", "problem", f"{waiting} See `p2pnode resume --help`.")
+    for offender, _ in OFFENCES.items(store):
+        if offender in authorities_of(store):
+            text = f"The authority {name_of(store, offender)} has signed twice. See `p2pnode votes`."
+            yield Finding("evidence", "problem", text)
+
+
+def _newcomer(invite: Invite, key: SigningKey) -> Iterator[Finding]:
+    faults = _probe({entry.node: entry.addresses for entry in invite.entry_points}, key, invite.network)
+    usable = [fault for fault in faults.values() if _answers(fault)]
+    for entry in invite.entry_points:
+        where, fault = listed(entry.addresses), faults[entry.node]
+        if _answers(fault):
+            yield Finding("entry point", "ok", f"{where} answers for the invite's network.")
+        else:
+            yield Finding("entry point", "note" if usable else "problem", f"{where} is unreachable: {fault}.")
+    if None in usable:
+        yield Finding("member", "problem", "This node is admitted. Run `p2pnode start` to finish joining.")
+    else:
+        text = "This node is not admitted. It applies while `p2pnode start --join INVITE` runs."
+        yield Finding("member", "problem", text)
+
+
+def _network(home: Home, store: Store, key: SigningKey, *, running: bool) -> Iterator[Finding]:
+    me, authorities = node_id(key), authorities_of(store)
+    with closing(Book(home.peers_db)) as book:
+        known = {*book.entry_points, *(member for member, _ in MEMBERS.items(store))} - {me}
+        listening = {node: book.addresses(node) for node in sorted(known) if book.addresses(node)}
+        own = book.addresses(me)
+    spare = [node for node in listening if node not in authorities][MAX_PROBED:]
+    addresses = {node: places for node, places in listening.items() if node not in spare}
+    faults = _probe(addresses | ({me: own} if running and own else {}), key, store.tip.network)
+    if not _answers(fault := faults.pop(me, None)):
+        text = (
+            f"This node advertises {listed(own)}, and cannot reach itself there: {fault}. Check --advertise."
+        )
+        yield Finding("address", "note", text)
+    answering = [fault for fault in faults.values() if _answers(fault)]
+    called = running and bool(Client(home).call("status")["peers"])
+    for node, fault in faults.items():
+        if not _answers(fault):
+            name = NAMES.get(store, node) or fingerprint(node)
+            text = f"{name} at {listed(addresses[node])} is unreachable: {fault}."
+            yield Finding("peer", "note" if answering or called else "problem", text)
+    if answering and None not in answering:
+        text = "No peer counts this node as a member: it was removed, or is not admitted. Ask an authority."
+        yield Finding("member", "problem", text)
+    elif answering:
+        yield Finding("peer", "ok", f"{len(answering)} of {len(faults)} peers with an address answer.")
+    if running:
+        faults = {bytes.fromhex(node): fault for node, fault in Client(home).call("roll_call").items()}
+    yield _quorum(store, me, faults)
+
+
+def _quorum(store: Store, me: bytes, faults: dict[bytes, str | None]) -> Finding:
+    authorities = authorities_of(store)
+    down = [name_of(store, node) for node in authorities if not _answers(faults.get(node))]
+    unknown = [name_of(store, node) for node in authorities if node not in faults and node != me]
+    needed, up = quorum(len(authorities)), len(authorities) - len(down) - len(unknown)
+    count = f"{up} of {len(authorities)}" + " (counting this node)" * (me in authorities)
+    text = f"{count}, and a block needs {needed}." + f" Down: {listed(down)}." * bool(down)
+    if up + len(unknown) < needed:
+        return Finding("authorities", "problem", f"Too few authorities are up: {text}")
+    if unknown:
+        text += f" Only a running daemon can reach {listed(unknown)}."
+    return Finding("authorities", "note" if down or unknown else "ok", f"Authorities up: {text}")
+
+
+def _answers(fault: str | None) -> bool:
+    return fault in (None, Fault.NOT_A_MEMBER.value)
+
+
+def _probe(addresses: Addresses, key: SigningKey, network: bytes) -> dict[bytes, str | None]:
+    """What is wrong with each node, going by the best of its addresses."""
+
+    async def best(node: bytes) -> str | None:
+        faults = await asyncio.gather(
+            *(probe(at, key, network, node, PROBE_SECONDS) for at in addresses[node])
+        )
+        return next(filter(_answers, faults), faults[0])
+
+    async def everyone() -> dict[bytes, str | None]:
+        return dict(zip(addresses, await asyncio.gather(*map(best, addresses)), strict=True))
+
+    return asyncio.run(everyone())
