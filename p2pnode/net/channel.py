@@ -61,7 +61,7 @@ class Channel:
             self._open_if_agreed()
 
     def move(self, link: Link) -> None:
-        """Carry on over a direct link. Each direction finishes with the old link first, so nothing is lost."""
+        """Carry on over a direct link. Each direction finishes with the old one first, losing nothing."""
         self.link = link
         self._moved.set()
         self.exchange.ready.set()
@@ -184,7 +184,8 @@ class Channel:
     def _beat(self) -> None:
         # Periods are counted, not timed: if this process was stopped for a while, the peer is not to blame.
         timings, now = self._owner.timings, self._loop.time()
-        self._silent += 1
+        pipe = self._reading.pipe
+        self._silent, pipe.heard = 1 if pipe.heard else self._silent + 1, False
         self._stalled += 1
         needed = self.exchange.busy or self._owner.needs(self.peer)
         queued, self.exchange.active = self.exchange.active, False

@@ -77,16 +77,19 @@ class Outbox:
         parts: list[bytes | memoryview] = [HEADER.pack(kind, 0, 0, 0, 0, 0) for kind in self._signals]
         self._signals.clear()
         pieces, filled = len(parts), 0
-        while self._lanes and pieces < MAX_PIECES and filled < chunk:
-            lane = next(iter(self._lanes))
-            waiting = self._lanes.pop(lane)
+        while self._lanes and pieces < MAX_PIECES:
+            lane, waiting = next(iter(self._lanes.items()))
             message = waiting[0]
             size, topic = len(message.payload), message.topic
             body = memoryview(message.payload)[message.offset : message.offset + chunk]
+            length = HEADER.size + len(topic) + len(body)
+            if filled and filled + length > chunk:
+                break
+            del self._lanes[lane]
             header = HEADER.pack(message.kind, message.number, size, message.offset, len(body), len(topic))
             parts += (header, topic, body)
             pieces += 1
-            filled += HEADER.size + len(topic) + len(body)
+            filled += length
             message.offset += len(body)
             self.queued -= len(body)
             if message.offset == size:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 KIB, MIB = 1 << 10, 1 << 20
 
-DIRECT_CHUNK = 128 * KIB  # the part of a long message that one frame carries
+DIRECT_CHUNK = 256 * KIB  # the part of a long message that one frame carries
 RELAYED_CHUNK = 32 * KIB
 MAX_PIECES = 64  # in one frame
 MAX_TOPIC = 64
@@ -59,8 +59,8 @@ class Timings:
 
 
 def frame_limit(chunk: int) -> int:
-    """A frame is filled until it holds a chunk, so its last piece may take it to twice that."""
-    return 2 * chunk + KIB
+    """Room for a chunk, its header, the signals and the cipher's tag."""
+    return chunk + KIB
 
 
 class Bucket:

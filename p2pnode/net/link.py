@@ -15,6 +15,7 @@ class Pipe(Protocol):
     """Carries frames in order. Once it is closed, at either end, its coroutines raise Unreachable."""
 
     chunk: int
+    heard: bool  # set whenever anything arrives
     address: str | None  # a socket's far end
     relays: tuple[NodeId, ...]  # a circuit's relays, nearest first, as far as this end knows them
 

@@ -38,7 +38,7 @@ class LinkInfo:
 
 
 class Network:
-    """Implements Transport. Subscribe and serve before `start`: a message that nobody takes closes its channel."""
+    """Implements Transport. Subscribe before `start`: a message that nobody takes closes its channel."""
 
     def __init__(
         self,

@@ -19,43 +19,57 @@ from p2pnode.net.transport import NodeId, Unreachable
 
 
 @dataclass
-class Contact:
-    """How dialling one peer has gone."""
+class Backoff:
+    """The attempts on one peer by one way, direct or relayed."""
 
-    dialling: bool = False
-    failures: int = 0
+    started: float | None = None  # of the attempt under way
+    error: str | None = None
+    attempts: int = 0
     last: float = -math.inf
     jitter: float = 1.0
-    error: str | None = None
+
+    def count(self, now: float) -> None:
+        self.attempts, self.last, self.jitter = min(self.attempts + 1, 30), now, random.uniform(0.5, 1)
+
+    def due(self, first: float, cap: float) -> float:
+        if self.started is not None:
+            return math.inf
+        return self.last + min(cap, first * 2.0 ** (self.attempts - 1)) * self.jitter
+
+    def reset(self) -> None:
+        self.attempts, self.last = 0, -math.inf
+
+
+@dataclass
+class Contact:
+    direct: Backoff = field(default_factory=Backoff)
+    relayed: Backoff = field(default_factory=Backoff)
+    lost: str | None = None  # why the last channel closed
     bad_relays: Counter[NodeId] = field(default_factory=Counter)
     waiters: set[asyncio.Future[Channel]] = field(default_factory=set)
 
-    def failed(self, now: float) -> None:
-        self.failures, self.last, self.jitter = min(self.failures + 1, 30), now, random.uniform(0.5, 1)
-
-    def due(self, first: float, cap: float) -> float:
-        return self.last + min(cap, first * 2.0**self.failures) * self.jitter
-
-    def hurry(self) -> None:
-        self.failures, self.last = 0, -math.inf
+    def disappoint(self, reason: str) -> None:
+        for waiter in self.waiters:
+            if not waiter.done():
+                waiter.set_exception(Unreachable(reason))
 
 
 class Overlay:
     def __init__(self, board: Switchboard, book: Book, dialler: Dialler) -> None:
         self.wake = asyncio.Event()
+        self.reachable: set[NodeId] = set()  # by direct links, ours and others'
         self._board, self._book, self._dialler = board, book, dialler
         self._contacts: defaultdict[NodeId, Contact] = defaultdict(Contact)
         self._held: Counter[NodeId] = Counter()
         self._ring: set[NodeId] = set()
         self._anchors: set[NodeId] = set()
-        self.reachable: set[NodeId] = set()
         self._searches = 0
         board.needs = self._needs
         board.on_link.append(self._linked)
         board.on_close.append(self._closed)
 
     def neighbours(self) -> list[NodeId]:
-        """The ring neighbours; while some of them are missing, other open channels stand in."""
+        """The ring neighbours; while there is room, other open channels too."""
         connected = [peer for peer, channel in self._board.channels.items() if channel.open]
         chosen = sorted(topology.ring(self._board.me, connected), key=lambda peer: peer not in self._ring)
         return chosen[: 2 * len(RING_STEPS)]
@@ -71,7 +85,7 @@ class Overlay:
             self._held -= held
 
     async def channel_to(self, peer: NodeId) -> Channel:
-        """Dial at once. With nothing to dial yet, wait for gossip to bring an address or a relay."""
+        """Dial at once, and fail as soon as every address has and no relay is linked to the peer."""
         if channel := self._board.channels.get(peer):
             return channel
         if peer not in self._board.members and peer not in self._book.entry_points:
@@ -79,7 +93,7 @@ class Overlay:
         contact = self._contacts[peer]
         waiter: asyncio.Future[Channel] = asyncio.get_running_loop().create_future()
         contact.waiters.add(waiter)
-        contact.last = -math.inf
+        contact.direct.last = contact.relayed.last = -math.inf
         self.wake.set()
         try:
             return await waiter
@@ -88,19 +102,25 @@ class Overlay:
 
     def learnt(self, peer: NodeId, moved: bool) -> None:
         if moved:
-            self._contacts[peer].hurry()
+            self._contacts[peer].direct.reset()
+            self._contacts[peer].relayed.reset()
         self.wake.set()
 
     def errors(self) -> dict[NodeId, str]:
+        """For members with no open channel, where a dial has failed or there is nothing to dial."""
         errors: dict[NodeId, str] = {}
         for peer in self._board.members:
-            channel = self._board.channels.get(peer)
-            if channel and not channel.open:
-                errors[peer] = Fault.NOT_A_MEMBER.value
-            elif not channel and (error := self._contacts[peer].error):
+            channel, contact = self._board.channels.get(peer), self._contacts[peer]
+            if channel:
+                error = None if channel.open else Fault.NOT_A_MEMBER.value
+            elif peer in self.reachable:
+                error = contact.relayed.error
+            elif self._book.addresses(peer):
+                error = contact.direct.error or contact.lost
+            else:
+                error = Fault.NO_ROUTE.value
+            if error:
                 errors[peer] = error
-            elif not channel and peer not in self.reachable and not self._book.addresses(peer):
-                errors[peer] = Fault.NO_ROUTE.value
         return errors
 
     async def run(self) -> None:
@@ -113,97 +133,95 @@ class Overlay:
                         await self.wake.wait()
         finally:
             for contact in self._contacts.values():
-                self._disappoint(contact, "this node is stopping")
+                contact.disappoint("this node is stopping")
 
     def _needs(self, peer: NodeId) -> bool:
-        return peer in self._board.members and (
-            peer in self._held or peer in self._ring or peer in self._anchors
-        )
-
-    def _links(self) -> topology.Links:
-        records = self._book.records
-        links = {peer: set(records[peer].links if peer in records else ()) for peer in self._board.members}
-        return links | {self._board.me: set(self._board.direct())}
+        chosen = peer in self._held or peer in self._ring or peer in self._anchors
+        return chosen and peer in self._board.members
 
     def _review(self) -> float:
         """Start the dials that are due, and say when the next one is."""
-        board, timings, now = self._board, self._board.timings, asyncio.get_running_loop().time()
-        links = self._links()
+        board, records, now = self._board, self._book.records, asyncio.get_running_loop().time()
+        links = {peer: set(records[peer].links if peer in records else ()) for peer in board.members}
+        links[board.me] = set(board.direct())
         self.reachable = topology.reachable(links, board.me)
         self._ring = topology.ring_neighbours(board.me, self.reachable)
         self._anchors = set(topology.ring(board.me, links[board.me])[:ANCHORS])
         asked = {peer for peer, contact in self._contacts.items() if contact.waiters}
-        order = topology.ring(board.me, board.members | asked)
         soonest = math.inf
-        for peer in sorted(order, key=lambda peer: self._contacts[peer].last):
-            contact, channel = self._contacts[peer], board.channels.get(peer)
-            if contact.dialling or (channel and channel.direct):
-                continue
-            addresses, in_reach = self._book.addresses(peer), peer in self.reachable
-            urgent = not channel and (peer in asked or self._needs(peer))
-            if urgent and (addresses or in_reach):
-                cap = timings.backoff_cap
-            elif not addresses or self._searches >= MAX_SEARCHES:
-                continue
-            elif not in_reach:  # away, or beyond a gap in the overlay that this node may be able to close
-                cap = timings.backoff_cap
-            elif channel or len(self._anchors) < ANCHORS:
-                cap = timings.upgrade_cap
+        order = topology.ring(board.me, board.members | asked)
+        for peer in sorted(order, key=lambda peer: self._contacts[peer].direct.last):
+            contact = self._contacts[peer]
+            urgent = peer not in board.channels and (peer in asked or self._needs(peer))
+            if (due := self._direct_due(peer, urgent)) <= now:
+                contact.direct.started = now
+                self._searches += not urgent
+                board.tasks.spawn(self._dial(peer, urgent))
             else:
-                continue
-            if (due := contact.due(timings.backoff, cap)) > now:
                 soonest = min(soonest, due)
+            if not urgent or peer not in self.reachable:
                 continue
-            relays = self._route(links, peer) if urgent and in_reach else ()
-            contact.dialling = True
-            self._searches += not urgent
-            board.tasks.spawn(self._dial(peer, addresses, relays, urgent))
+            if (due := self._relayed_due(contact)) <= now:
+                contact.relayed.started = now
+                board.tasks.spawn(self._dial_through(peer, self._route(links, peer)))
+            else:
+                soonest = min(soonest, due)
         return soonest
+
+    def _direct_due(self, peer: NodeId, urgent: bool) -> float:
+        channel, timings = self._board.channels.get(peer), self._board.timings
+        if (channel and channel.direct) or not self._book.addresses(peer):
+            return math.inf
+        if not urgent and self._searches >= MAX_SEARCHES:
+            return math.inf
+        # One that is out of reach is away, or beyond a gap in the overlay that this node may close.
+        if urgent or peer not in self.reachable:
+            return self._contacts[peer].direct.due(timings.backoff, timings.backoff_cap)
+        if channel or len(self._anchors) < ANCHORS:
+            return self._contacts[peer].direct.due(timings.backoff, timings.upgrade_cap)
+        return math.inf
+
+    def _relayed_due(self, contact: Contact) -> float:
+        timings = self._board.timings
+        due = contact.relayed.due(timings.backoff, timings.backoff_cap)
+        return due if contact.direct.started is None else max(due, contact.direct.started + timings.stagger)
 
     def _route(self, links: topology.Links, peer: NodeId) -> tuple[NodeId, ...]:
         """Relays that failed this peer cost more, and chance spreads the load among equals."""
         bad = self._contacts[peer].bad_relays
-        return topology.relays_to(
-            links, self._board.me, peer, lambda relay: 1 + bad[relay] + random.random() / 4
-        )
+        return topology.relays_to(links, self._board.me, peer, lambda via: 1 + bad[via] + random.random() / 4)
 
-    async def _dial(
-        self, peer: NodeId, addresses: tuple[str, ...], relays: tuple[NodeId, ...], urgent: bool
-    ) -> None:
-        contact = self._contacts[peer]
+    async def _dial(self, peer: NodeId, urgent: bool) -> None:
+        contact, addresses = self._contacts[peer], self._book.addresses(peer)
         try:
-            error = (
-                await self._dialler.reach(peer, addresses, relays) if addresses or relays else Fault.NO_ROUTE
-            )
+            error = contact.direct.error = await self._dialler.directly(peer, addresses)
         finally:
-            contact.dialling = False
+            contact.direct.started = None
             self._searches -= not urgent
             self.wake.set()
-        channel = self._board.channels.get(peer)
-        if error and not channel:
-            contact.error = str(error)
-            contact.bad_relays.update(relays)
-        if (self._book.addresses(peer) != addresses) or (
-            not channel and not relays and not urgent and contact.waiters
-        ):
-            return  # there is a better attempt to make, at once
-        if not (channel and channel.direct):
-            contact.failed(asyncio.get_running_loop().time())
-        if error:
-            self._disappoint(contact, error)
+        if addresses == self._book.addresses(peer):  # else there are newer ones to try at once
+            contact.direct.count(asyncio.get_running_loop().time())
+            if error and peer not in self.reachable:
+                contact.disappoint(error)
 
-    def _disappoint(self, contact: Contact, reason: str) -> None:
-        for waiter in contact.waiters:
-            if not waiter.done():
-                waiter.set_exception(Unreachable(reason))
+    async def _dial_through(self, peer: NodeId, relays: tuple[NodeId, ...]) -> None:
+        contact = self._contacts[peer]
+        try:
+            error = await self._dialler.through(peer, relays) if relays else Fault.NO_ROUTE.value
+        finally:
+            contact.relayed.started = None
+            self.wake.set()
+        contact.relayed.count(asyncio.get_running_loop().time())
+        if error:
+            contact.relayed.error = error
+            contact.bad_relays.update(relays)
 
     def _linked(self, channel: Channel) -> None:
         if contact := self._contacts.get(channel.peer):
-            contact.error = None
+            contact.direct.error = contact.relayed.error = contact.lost = None
             for waiter in contact.waiters:
                 if not waiter.done():
                     waiter.set_result(channel)
-        if channel.accepted:
             self.wake.set()
 
     def _closed(self, channel: Channel, cause: Exception | None) -> None:
@@ -211,10 +229,11 @@ class Overlay:
             return
         contact, now = self._contacts[channel.peer], asyncio.get_running_loop().time()
         if now - channel.born > self._board.timings.backoff_cap:  # else it flaps, and the backoff grows
-            contact.hurry()
+            contact.direct.reset()
+            contact.relayed.reset()
             contact.bad_relays.clear()
-        contact.failed(now)
+        (contact.direct if channel.direct else contact.relayed).count(now)
         if cause:
-            contact.error = str(cause)
+            contact.lost = str(cause)
             contact.bad_relays.update(channel.link.pipe.relays)
         self.wake.set()

@@ -5,10 +5,10 @@ import asyncio
 from nacl.signing import SigningKey
 
 from p2pnode.net.address import parse_address
-from p2pnode.net.dial import open_socket
 from p2pnode.net.faults import Fault
 from p2pnode.net.limits import Timings
 from p2pnode.net.link import PROBE, call
+from p2pnode.net.outbound import open_socket
 from p2pnode.net.sockets import Meter
 from p2pnode.net.transport import NodeId, Unreachable
 
@@ -20,7 +20,7 @@ async def probe(
     peer: NodeId | None = None,
     timeout: float = Timings.handshake,
 ) -> str | None:
-    """What is wrong, in words; None if `peer` (or any node of this network) is there and knows us as a member.
+    """What is wrong, in words; None if `peer` (or any node of this network) is there and counts us in.
 
     A daemon that runs with the same key is not disturbed.
     """

@@ -47,6 +47,7 @@ class Circuit:
 
     chunk = limits.RELAYED_CHUNK
     address: str | None = None
+    heard = False
 
     def __init__(self, relay: "Relay", leg: Leg, relays: tuple[NodeId, ...]) -> None:
         self.relays = relays
@@ -88,6 +89,7 @@ class Circuit:
         """Take what the leg received."""
         if operation == DATA:
             self._frames.append(bytes(body))
+            self.heard = True
             self._arrived.set()
         elif operation == CREDIT:
             self._account(-min(int.from_bytes(body), self._under_way))

@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from typing import cast
 
 from aiohttp import ClientWebSocketResponse, WSMsgType, web
 
@@ -30,8 +31,11 @@ class Meter:
     received: int = 0
 
 
-class SocketPipe:
+class SocketPipe(asyncio.Protocol):
+    """It also stands between the socket and aiohttp, to notice life on a link too slow to finish a frame."""
+
     chunk = DIRECT_CHUNK
+    heard = False
     relays: tuple[NodeId, ...] = ()
 
     def __init__(
@@ -44,11 +48,13 @@ class SocketPipe:
         self.address: str | None = address
         self.closed = asyncio.Event()
         self._websocket, self._transport, self._meter = websocket, transport, meter
+        self._aiohttp = cast(asyncio.Protocol, transport.get_protocol())
+        transport.set_protocol(self)
         raw = transport.get_extra_info("socket")
         with suppress(AttributeError, OSError):
             raw.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-            # Bulk data that waits in the kernel cannot be overtaken, so keep it short where the system lets us.
-            raw.setsockopt(socket.IPPROTO_TCP, socket.TCP_NOTSENT_LOWAT, 2 * DIRECT_CHUNK)
+            # Bulk data that waits in the kernel cannot be overtaken, so keep it short.
+            raw.setsockopt(socket.IPPROTO_TCP, socket.TCP_NOTSENT_LOWAT, DIRECT_CHUNK)
 
     async def send(self, frame: bytes) -> None:
         try:
@@ -69,6 +75,19 @@ class SocketPipe:
         # A polite close would wait for a peer that may be gone. What the kernel holds is still delivered.
         self._transport.abort()
         self.closed.set()
+
+    def data_received(self, data: bytes) -> None:
+        self.heard = True
+        self._aiohttp.data_received(data)
+
+    def pause_writing(self) -> None:
+        self._aiohttp.pause_writing()
+
+    def resume_writing(self) -> None:
+        self._aiohttp.resume_writing()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._aiohttp.connection_lost(exc)
 
 
 class Port(web.Server):
@@ -138,7 +157,10 @@ class Port(web.Server):
             response = web.Response(status=426, text="This is a p2pnode's port for other nodes.\n")
             response.force_close()
             return response
-        await websocket.prepare(request)
+        with suppress(OSError):
+            await websocket.prepare(request)
+        if transport.is_closing():
+            return web.Response()
         host, port, *_ = transport.get_extra_info("peername") or ("", 0)
         pipe = SocketPipe(websocket, transport, str(Address(host, port)), self._meter)
         await self._admit(pipe)

@@ -9,12 +9,19 @@ import asyncio
 import functools
 import itertools
 import time
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, asynccontextmanager, suppress
 
 from nacl.signing import SigningKey
 
+from p2pnode.net.address import parse_address
+from p2pnode.net.frames import HEADER
 from p2pnode.net.limits import Timings
+from p2pnode.net.link import CONNECT, call
 from p2pnode.net.network import Network
+from p2pnode.net.outbound import open_socket
+from p2pnode.net.sockets import Meter
+from p2pnode.net.switchboard import FRESH
+from p2pnode.net.transport import Unreachable
 
 NETWORK_ID = b"test network".ljust(32, b".")
 LOOPBACK = ("127.0.0.1", 0)
@@ -179,6 +186,11 @@ class Proxy:
         """Stop reading, and lose nothing."""
         self._flowing.clear()
 
+    def inject(self, upstream, data):
+        """Write into every connection, towards the target or away from it."""
+        for state in self._connections.values():
+            state["writers"][upstream].write(data)
+
     def restore(self):
         self._mode = "pass"
         self._flowing.set()
@@ -187,7 +199,7 @@ class Proxy:
         self.accepted += 1
         state = {"dead": self._mode == "drop", "last": time.monotonic()}
         self._connections[asyncio.current_task()] = state
-        writers = [writer]
+        writers = state["writers"] = [writer]
         try:
             if self._mode == "cut" or self.target is None:
                 return
@@ -244,3 +256,51 @@ class Proxy:
                     if data := self.rewrite(upstream, data) if self.rewrite else data:
                         await queue.put((state["last"] + self.delay, data))
             await queue.put((time.monotonic() + self.delay, b""))
+
+
+class Ear:
+    """Collects what a node hears on one topic, and its channels' openings and closings."""
+
+    def __init__(self, node, topic="t", limit=1 << 30):
+        self.messages, self.events = [], []
+        node.subscribe(topic, lambda peer, payload: self.messages.append((peer, payload)), limit=limit)
+        node.watch(lambda peer, opened: self.events.append((peer, opened)))
+
+    @property
+    def payloads(self):
+        return [payload for _, payload in self.messages]
+
+    def about(self, node):
+        return [opened for peer, opened in self.events if peer == node.me]
+
+
+async def echo(_peer, payload):
+    return payload
+
+
+def link_to(node, other):
+    return next((link for link in node.links() if link.peer == other.me), None)
+
+
+@asynccontextmanager
+async def bare_link(address, key, network_id=NETWORK_ID):
+    """A channel's link with nothing behind it, on which a test can break the protocol."""
+    async with open_socket(parse_address(address), Meter()) as pipe:
+        link, _ = await call(pipe, key, network_id, None, CONNECT)
+        if bytes(key.verify_key) < link.session.peer:
+            await link.send(FRESH)
+        else:
+            await link.receive()
+        yield link
+
+
+def piece(kind, topic=b"", body=b"", *, number=0, size=None, offset=0):
+    size = len(body) if size is None else size
+    return HEADER.pack(kind, number, size, offset, len(body), len(topic)) + topic + body
+
+
+async def hung_up(link, timeout=60):
+    with suppress(Unreachable):
+        async with asyncio.timeout(timeout):
+            while True:
+                await link.pipe.receive()

@@ -2,10 +2,11 @@
 
 import asyncio
 import base64
+import ipaddress
 import socket
 import ssl
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from urllib.parse import unquote, urlsplit
 from urllib.request import getproxies_environment, proxy_bypass
 
@@ -35,9 +36,10 @@ async def open_socket(address: Address, meter: Meter) -> AsyncIterator[SocketPip
             raise Unreachable(Fault.CLOSED) from None
         except aiohttp.ClientError:
             raise Unreachable(Fault.NOT_A_NODE) from None
-        assert connector.transport
-        pipe = SocketPipe(websocket, connector.transport, str(address), meter)
         async with websocket:
+            if not connector.transport or connector.transport.is_closing():
+                raise Unreachable(Fault.CLOSED)
+            pipe = SocketPipe(websocket, connector.transport, str(address), meter)
             try:
                 yield pipe
             finally:
@@ -50,6 +52,7 @@ class _Connector(aiohttp.BaseConnector):
     def __init__(self, address: Address) -> None:
         super().__init__(force_close=True)
         self._address = address
+        self._url: object = None
         self.transport: asyncio.Transport | None = None
 
     async def _create_connection(
@@ -57,9 +60,8 @@ class _Connector(aiohttp.BaseConnector):
     ) -> ResponseHandler:
         if self.transport:
             # aiohttp also comes back here to retry, when the server hung up without a word.
-            moved = (req.url.raw_host, req.url.port, req.url.raw_path) != self._asked
-            raise Unreachable(Fault.REDIRECT if moved else Fault.CLOSED)
-        self._asked = (req.url.raw_host, req.url.port, req.url.raw_path)
+            raise Unreachable(Fault.CLOSED if req.url == self._url else Fault.REDIRECT)
+        self._url = req.url
         address, loop = self._address, asyncio.get_running_loop()
         try:
             context = await asyncio.to_thread(ssl.create_default_context) if address.tls else None
@@ -81,8 +83,12 @@ def proxy_for(address: Address) -> str | None:
     ip = as_ip(address.host)
     if address.host == "localhost" or (ip and ip.is_loopback):
         return None
-    proxy = getproxies_environment().get("https")
-    return proxy if proxy and not proxy_bypass(address.authority) else None
+    proxies = getproxies_environment()
+    for exempt in proxies.get("no", "").split(","):  # urllib knows names, but neither ranges nor IPv6
+        with suppress(ValueError):
+            if ip and ip in ipaddress.ip_network(exempt.strip(), strict=False):
+                return None
+    return proxies["https"] if "https" in proxies and not proxy_bypass(address.authority) else None
 
 
 async def _resolve(host: str, port: int) -> list[tuple[str, int]]:
