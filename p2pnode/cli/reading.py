@@ -4,7 +4,7 @@ import csv
 import functools
 import os
 import shlex
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import click
@@ -69,13 +69,16 @@ _OFFER = (
 )
 
 
-def _with_options(command: Command, options: Iterable[Callable[[Command], Command]]) -> Command:
+def _with_options(command: Command, options: Sequence[Callable[[Command], Command]]) -> Command:
     @functools.wraps(command)
     def gather(*args: Any, **given: Any) -> Any:
         ours = {name: given.pop(name) for name in ReadOptions.__struct_fields__ if name in given}
         return command(*args, options=ReadOptions(**ours), **given)
 
-    return functools.reduce(lambda inner, option: option(inner), reversed(list(options)), gather)
+    decorated: Command = gather
+    for option in reversed(options):
+        decorated = option(decorated)
+    return decorated
 
 
 def reading_options(command: Command) -> Command:

@@ -6,6 +6,8 @@ from msgspec import Struct, structs
 
 Offered = Literal["numeric", "category", "empty"]
 
+EXCLUDED = "named by --exclude"  # a reason in `Summary.left_out`
+
 
 class ReadOptions(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unknown_fields=True):
     """None means "not given": sharing a name again keeps that setting. An empty value clears it."""

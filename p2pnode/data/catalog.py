@@ -1,0 +1,232 @@
+"""The tables that a node shares, their snapshots, and the rows that each job gets."""
+
+import json
+import secrets
+import shutil
+import threading
+from collections.abc import Iterator, Set
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+import msgspec
+from msgspec import structs
+
+from p2pnode.data import served
+from p2pnode.data import snapshot as snapshots
+from p2pnode.data.child import Children, Request
+from p2pnode.data.cluster import Cluster
+from p2pnode.data.identity import derive
+from p2pnode.data.limits import FEW_ROWS, MAX_TABLE_NAME_LENGTH
+from p2pnode.data.options import EXCLUDED, ReadOptions, Summary
+from p2pnode.data.selection import Choice, Selection, View, places_of
+from p2pnode.data.sketch import changed
+from p2pnode.data.snapshot import DiskBlocks, Part, Scheme, Snapshot, Stamp, read_sketch
+from p2pnode.data.table import Recipe
+from p2pnode.database import open_database
+from p2pnode.errors import UserError
+from p2pnode.models.names import fold_name, listed, suggestion
+from p2pnode.models.plan import Plan
+
+_MIGRATIONS = [
+    f"""
+    CREATE TABLE shares (name TEXT PRIMARY KEY, snapshot TEXT NOT NULL, summary BLOB NOT NULL);
+    CREATE TABLE schemes (name TEXT NOT NULL, scheme TEXT NOT NULL, PRIMARY KEY (name, scheme));
+    CREATE TABLE lengths (
+        snapshot TEXT, required TEXT, length INTEGER NOT NULL, PRIMARY KEY (snapshot, required)
+    );
+    {served.SCHEMA}
+    """
+]
+
+
+class Catalog:
+    """Every method blocks, and may be called from any thread."""
+
+    def __init__(self, folder: Path, secret: bytes) -> None:
+        self._snapshots, self._unfinished = folder / "snapshots", folder / "unfinished"
+        shutil.rmtree(self._unfinished, ignore_errors=True)
+        for path in (folder, self._snapshots, self._unfinished):
+            path.mkdir(mode=0o700, parents=True, exist_ok=True)
+        self._key = derive(secret, "row identity")
+        self._db = open_database(folder / "tables.sqlite", _MIGRATIONS)
+        self._served = served.Served(self._db)
+        self._lock = threading.RLock()
+        self._children = Children()
+
+    def close(self) -> None:
+        self._children.stop()
+        with self._lock:
+            self._db.close()
+
+    def share(self, name: str, path: str, options: ReadOptions) -> Summary:
+        """A failure leaves the earlier share whole."""
+        _check_name(name)
+        earlier = self.summary(name)
+        options = options.over(earlier.options) if earlier else options
+        recipe = Recipe(options=options, key=self._key, earlier=self._schemes(name))
+        with self._taken(name, path, recipe) as (folder, fresh), self._lock, self._db:
+            self._adopt(folder, fresh)
+            self._db.execute("INSERT OR IGNORE INTO schemes VALUES (?, ?)", (name, json.dumps(fresh.scheme)))
+        excluded = [column for column, why in earlier.left_out.items() if why == EXCLUDED] if earlier else []
+        if returned := [column for column in excluded if column in fresh.summary.columns]:
+            note = (
+                f"Excluded before and offered now: {listed(returned)}. A new --exclude replaces the old list."
+            )
+            return structs.replace(fresh.summary, notes=[note, *fresh.summary.notes])
+        return fresh.summary
+
+    def unshare(self, name: str) -> None:
+        with self._lock, self._db:
+            self._current(name)
+            self._db.execute("DELETE FROM shares WHERE name = ?", (name,))
+
+    def summary(self, name: str) -> Summary | None:
+        with self._lock:
+            row = self._db.execute("SELECT summary FROM shares WHERE name = ?", (name,)).fetchone()
+        return msgspec.json.decode(row[0], type=Summary) if row else None
+
+    def names(self) -> list[str]:
+        with self._lock:
+            return [name for (name,) in self._db.execute("SELECT name FROM shares ORDER BY name")]
+
+    def snapshot(self, name: str) -> str:
+        """The snapshot for a new job. A followed file is read again if it has changed."""
+        with self._lock:
+            current = self._current(name)
+            old = snapshots.load(self._snapshots / current)
+            old_rows = read_sketch(self._snapshots / current, old.main)
+        files = [stamp for part in old.parts for stamp in part.files]
+        if not old.options.follow or (not old.options.dask and all(Stamp.of(s.path) == s for s in files)):
+            return current
+        recipe = Recipe(options=old.options, key=self._key, scheme=old.scheme, kinds=old.summary.columns)
+        with (
+            self._taken(name, old.summary.path, recipe, old.whole_lines) as (folder, fresh),
+            self._lock,
+            self._db,
+        ):
+            # New rows anywhere in the file wait here; `select` counts only those that a plan can use.
+            added = fresh.main.rows - old.main.rows
+            too_few = 0 < added <= FEW_ROWS and changed(old_rows, read_sketch(folder, fresh.main)) <= added
+            if not too_few and self._current(name) == current:
+                summary = structs.replace(
+                    fresh.summary, left_out=old.summary.left_out, notes=old.summary.notes
+                )
+                self._adopt(folder, structs.replace(fresh, summary=summary))
+            return self._current(name)
+
+    def select(self, snapshot: str, plan: Plan) -> Selection:
+        """The same rows every time, after a restart too."""
+        stored = snapshots.load(self._snapshots / snapshot)
+        options, testing = stored.options, plan.holdout and not plan.inference
+        with ExitStack() as stack:
+            cluster = stack.enter_context(Cluster(options.dask)) if options.dask else None
+
+            def view(part: Part) -> View:
+                places = places_of(part, plan)
+                recipe = Recipe(options=options, key=self._key, scheme=stored.scheme)
+                folder = self._snapshots / snapshot
+                blocks = cluster.blocks(part, recipe, places) if cluster else DiskBlocks(folder, part, places)
+                split = testing and stored.test is None
+                return View(folder, stored, part, blocks, Choice(plan, places, options, part.rows), split)
+
+            main = view(stored.main)
+            if options.follow:
+                main = self._hold_back(snapshot, main)
+            views = [main, view(stored.test)] if testing and stored.test else [main]
+            train = main.rows("train" if main.split else "all")
+            test = views[1].rows("all") if len(views) > 1 else main.rows("test" if testing else "none")
+            usable, length = main.row_set.rows, main.choice.length
+            row_sets = tuple(view.row_set for view in views if view.row_set.rows)
+            held_back = stored.main.rows - length
+            return Selection(train, test, usable, length - usable, held_back, row_sets, stack.pop_all().close)
+
+    def exposure(self, selection: Selection) -> str | None:
+        """Why serving these rows would newly expose a few rows, in words for the owner alone."""
+        with self._lock:
+            return next(filter(None, map(self._served.exposure, selection.row_sets)), None)
+
+    def record(self, selection: Selection) -> None:
+        with self._lock, self._db:
+            for row_set in selection.row_sets:
+                self._served.record(row_set)
+
+    def sweep(self, keep: Set[str]) -> None:
+        """Delete the snapshots that are neither current nor in `keep`."""
+        with self._lock, self._db:
+            wanted = {*keep, *(snapshot for (snapshot,) in self._db.execute("SELECT snapshot FROM shares"))}
+            unwanted = [folder for folder in self._snapshots.iterdir() if folder.name not in wanted]
+            self._db.executemany("DELETE FROM lengths WHERE snapshot = ?", [(f.name,) for f in unwanted])
+        for folder in unwanted:
+            shutil.rmtree(folder, ignore_errors=True)
+
+    def _current(self, name: str) -> str:
+        row = self._db.execute("SELECT snapshot FROM shares WHERE name = ?", (name,)).fetchone()
+        if row is None:
+            hint = (
+                suggestion(name, self.names())
+                if self.names()
+                else "Share one with: p2pnode share FILE --as NAME"
+            )
+            raise UserError(f"This node shares no table {name}. {hint}")
+        return str(row[0])
+
+    def _schemes(self, name: str) -> tuple[Scheme, ...]:
+        """The ways in which rows have been identified: this name's first, then the widest."""
+        with self._lock:
+            rows = self._db.execute("SELECT name, scheme FROM schemes ORDER BY rowid").fetchall()
+        schemes = [(other != name, tuple(json.loads(scheme))) for other, scheme in rows]
+        return tuple(dict.fromkeys(s for _, s in sorted(schemes, key=lambda pair: (pair[0], -len(pair[1])))))
+
+    @contextmanager
+    def _taken(
+        self, name: str, path: str, recipe: Recipe, whole_lines: bool = False
+    ) -> Iterator[tuple[Path, Snapshot]]:
+        folder = self._unfinished / secrets.token_hex(12)
+        folder.mkdir(mode=0o700)
+        try:
+            self._children.take(Request(name, path, str(folder), recipe, whole_lines))
+            yield folder, snapshots.load(folder)
+        finally:
+            shutil.rmtree(folder, ignore_errors=True)
+
+    def _adopt(self, folder: Path, fresh: Snapshot) -> None:
+        folder.rename(self._snapshots / folder.name)
+        snapshots.sync(self._snapshots)
+        row = (fresh.summary.name, folder.name, msgspec.json.encode(fresh.summary))
+        self._db.execute("INSERT OR REPLACE INTO shares VALUES (?, ?, ?)", row)
+
+    def _hold_back(self, snapshot: str, view: View) -> View:
+        """Stop where a served set ended, if the plan can use only a few of the rows appended since."""
+        key = (snapshot, json.dumps(sorted(map(fold_name, view.choice.plan.required))))
+        query = "SELECT length FROM lengths WHERE snapshot = ? AND required = ?"
+        with self._lock:
+            row = self._db.execute(query, key).fetchone()
+        if row is None:
+            whole = view.row_set
+            with self._lock:
+                earlier = self._served.forerunners(whole)
+            matches = (
+                old.length
+                for old in earlier
+                if not changed(view.first(old.length).row_set.sketch, old.sketch)
+            )
+            length = next(matches, whole.length)
+            with self._lock, self._db:
+                self._db.execute("INSERT OR IGNORE INTO lengths VALUES (?, ?, ?)", (*key, length))
+                row = self._db.execute(query, key).fetchone()
+        return view.first(row[0])
+
+
+def _check_name(name: str) -> None:
+    plain = (
+        name.isprintable()
+        and name == name.strip()
+        and not name.startswith("-")
+        and not set(name) & set("/\\")
+    )
+    if not plain or not 0 < len(name) <= MAX_TABLE_NAME_LENGTH:
+        raise UserError(
+            f"{name!r} cannot name a table. Use 1 to {MAX_TABLE_NAME_LENGTH} characters, with no slash and "
+            "no "
+            "leading dash or space."
+        )

@@ -1,0 +1,86 @@
+"""What the text of one cell means, and columns of such cells."""
+
+import re
+import unicodedata
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from itertools import count
+
+import numpy as np
+from numpy.typing import NDArray
+
+from p2pnode.models.seam import Categories, Floats
+
+Column = Floats | Categories
+Mask = NDArray[np.bool_]
+
+# Not "None" or "Na": those are real levels.
+GAPS = frozenset({"", "?", ".", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "\\N"})
+EXACT_INTEGERS = 2**53
+
+_PADDING = re.compile(r"^[\s\0\ufeff\u200b]+|[\s\0\ufeff\u200b]+$")
+_NEGATIVE = re.compile(r"\((.+)\)|(.+)-")  # as accountants write it
+_INFINITE = re.compile(r"[+-]?inf(inity)?", re.IGNORECASE)
+
+
+def _number_pattern(decimal: str, group: str) -> re.Pattern[str]:
+    whole = rf"\d+|[1-9]\d{{0,2}}(?:[{group}]\d{{3}})+"
+    return re.compile(rf"[+-]?(?:(?:{whole})(?:[{decimal}]\d*)?|[{decimal}]\d+)(?:[eE][+-]?\d+)?", re.ASCII)
+
+
+# What may stand between thousands, by decimal mark; "" is a file that has not shown its mark.
+_GROUPS = {"": " '’", ".": ", '’", ",": ". '’"}
+_NUMBER = {mark: _number_pattern(mark or ".", group) for mark, group in _GROUPS.items()}
+_PLAIN = {mark: str.maketrans(mark or ".", ".", group) for mark, group in _GROUPS.items()}
+
+
+def strip(text: str) -> str:
+    if text.isascii() and "\0" not in text:
+        return text.strip()
+    return unicodedata.normalize("NFC", _PADDING.sub("", text))
+
+
+def number(text: str, mark: str) -> float | None:
+    """The value of a stripped cell under this decimal mark, which may be infinite; None for a word."""
+    if not text.isascii():  # full-width digits, no-break spaces, the typographic minus
+        text = unicodedata.normalize("NFKC", text).replace("−", "-")
+    if _NUMBER[mark].fullmatch(text):
+        return float(text.translate(_PLAIN[mark]))
+    if negative := _NEGATIVE.fullmatch(text):
+        digits = negative[1] or negative[2]
+        if digits[0] not in "+-" and _NUMBER[mark].fullmatch(digits):
+            return -float(digits.translate(_PLAIN[mark]))
+    return float(text) if _INFINITE.fullmatch(text) else None
+
+
+def spell(value: float, mark: str = "") -> str:
+    return repr(float(value) + 0.0).removesuffix(".0").replace(".", mark or ".")
+
+
+def factorise(texts: Iterable[str]) -> Categories:
+    """A column from cells as they stand in the file."""
+    seen: defaultdict[str, int] = defaultdict(count().__next__)
+    codes = np.fromiter(map(seen.__getitem__, texts), np.int32)
+    return respell(codes, [None if (name := strip(text)) in GAPS else name for text in seen])
+
+
+def respell(codes: NDArray[np.int32], names: Sequence[str | None]) -> Categories:
+    """The column whose cells are `names[code]`: equal names merge, and None is a gap."""
+    seen: dict[str, int] = {}
+    new = [-1 if name is None else seen.setdefault(name, len(seen)) for name in names]
+    return Categories(np.array([*new, -1], np.int32)[codes], list(seen))
+
+
+def as_text(column: Column, mark: str = "") -> Categories:
+    if isinstance(column, Categories):
+        return column
+    values, codes = np.unique(column, return_inverse=True)
+    return respell(codes.astype(np.int32), [None if np.isnan(v) else spell(v, mark) for v in values])
+
+
+def gaps(column: Column) -> Mask:
+    return column.codes < 0 if isinstance(column, Categories) else np.isnan(column)
+
+
+def take(column: Column, rows: Mask | NDArray[np.intp] | slice) -> Column:
+    return Categories(column.codes[rows], column.names) if isinstance(column, Categories) else column[rows]

@@ -1,0 +1,97 @@
+"""Keyed 64-bit hashes of cells and rows. They never leave the site, and they are a stored format."""
+
+import hashlib
+from collections.abc import Callable, Iterable, Iterator
+from functools import lru_cache
+
+import numpy as np
+from numpy.typing import NDArray
+
+from p2pnode.data.cells import EXACT_INTEGERS, Column, number
+from p2pnode.data.limits import HELD_OUT_ONE_IN
+from p2pnode.models.names import fold_name
+from p2pnode.models.seam import Categories
+
+Hashes = NDArray[np.uint64]
+Places = NDArray[np.intp]
+
+_NUMBERED_AT_ONCE = 2_000_000  # different rows whose counts are in memory
+
+
+def derive(secret: bytes, purpose: str) -> bytes:
+    return hashlib.blake2b(purpose.encode(), key=secret[:64], digest_size=32, person=b"p2pnode rows").digest()
+
+
+def _word(key: bytes, purpose: str) -> np.uint64:
+    return np.uint64(int.from_bytes(derive(key, purpose)[:8], "little"))
+
+
+def mix(x: Hashes) -> Hashes:
+    """SplitMix64's finaliser: a bijection in which every bit moves every other."""
+    x = x ^ (x >> np.uint64(30))
+    x *= np.uint64(0xBF58476D1CE4E5B9)
+    x ^= x >> np.uint64(27)
+    x *= np.uint64(0x94D049BB133111EB)
+    x ^= x >> np.uint64(31)
+    return x
+
+
+_GAP = np.uint64(0x7FF8000000000000)
+
+
+def cell_words(column: Column, mark: str = "") -> Hashes:
+    """A word for each cell, the same however a value is spelt and whether it was read as text or number."""
+    if isinstance(column, Categories):
+        return np.array([*(_text_word(name, mark) for name in column.names), _GAP], np.uint64)[column.codes]
+    return np.where(np.isnan(column), _GAP, (column + 0.0).view(np.uint64))
+
+
+@lru_cache(maxsize=1 << 14)
+def _text_word(text: str, mark: str) -> int:
+    value = number(text, mark)
+    if value is not None and not (text.isdigit() and value >= EXACT_INTEGERS):
+        return int(np.float64(value + 0.0).view(np.uint64))
+    return int.from_bytes(hashlib.blake2b(fold_name(text).encode(), digest_size=8).digest(), "little")
+
+
+def row_hashes(key: bytes, size: int, words: Iterable[tuple[str, Hashes]]) -> Hashes:
+    """Neither the order of the columns counts, nor a column in which the row has a gap."""
+    total = np.zeros(size, np.uint64)
+    for name, cells in words:
+        total += np.where(cells == _GAP, np.uint64(0), mix(cells ^ _word(key, f"column {fold_name(name)}")))
+    return mix(total ^ _word(key, "row"))
+
+
+def held_out(hashes: Hashes) -> NDArray[np.bool_]:
+    held: NDArray[np.bool_] = mix(hashes) % np.uint64(HELD_OUT_ONE_IN) == 0
+    return held
+
+
+def repeats(blocks: Callable[[], Iterable[Hashes]], rows: int) -> Iterator[tuple[int, Places, Hashes]]:
+    """Identities for the rows whose hash came before: the block, the places in it, and the identities.
+
+    A row's identity is its hash combined with its occurrence number. Memory stays bounded because each
+    pass counts only a share of the hashes.
+    """
+    passes = -(-rows // _NUMBERED_AT_ONCE)
+    for share in range(passes):
+        seen, counts = np.empty(0, np.uint64), np.empty(0, np.int64)
+        for index, block in enumerate(blocks()):
+            places = np.flatnonzero(block % np.uint64(passes) == share)
+            places = places[np.argsort(block[places], kind="stable")]
+            values, first, times = np.unique(block[places], return_index=True, return_counts=True)
+            at = np.searchsorted(seen, values)
+            known = at < len(seen)
+            known[known] = seen[at[known]] == values[known]
+            before = np.zeros(len(values), np.int64)
+            before[known] = counts[at[known]]
+            counts[at[known]] += times[known]
+            seen = np.insert(seen, at[~known], values[~known])
+            counts = np.insert(counts, at[~known], times[~known])
+            occurrence = np.arange(len(places)) + np.repeat(before - first, times)
+            if (again := occurrence > 0).any():
+                yield (
+                    index,
+                    places[again],
+                    mix(block[places[again]] + mix(occurrence[again].astype(np.uint64))),
+                )

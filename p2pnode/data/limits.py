@@ -1,0 +1,21 @@
+"""Every limit on a table. docs/tables.md states them."""
+
+MAX_COLUMNS = 4096
+MAX_ROWS = 1_000_000_000
+MAX_SPELLINGS = 10_000  # different texts in one column
+MAX_NAME_LENGTH = 128  # of a column
+MAX_TABLE_NAME_LENGTH = 64
+MAX_ROW_CHARACTERS = 2_000_000
+MAX_WORKBOOK_BYTES = 50_000_000  # a workbook is read whole
+
+FEW_ROWS = 4  # row sets that differ by 1 to this many rows give those rows away
+HELD_OUT_ONE_IN = 5
+
+CHUNK_CELLS = 2_000_000  # read from a file at once
+CHUNK_CHARACTERS = 4_000_000
+BATCH_CELLS = 1 << 20  # handed to a model at once
+BATCH_ROWS = 1 << 14  # also a bound, since a model widens categories into many columns
+
+
+def batch_rows(columns: int) -> int:
+    return max(1, min(BATCH_ROWS, BATCH_CELLS // max(1, columns)))

@@ -1,0 +1,60 @@
+"""Fixed-size sums over a set of rows, from which a difference of a few rows shows.
+
+Each row adds a word to one bucket in each of three tables. Two sets that differ by d rows differ in at most d
+buckets of a table, and nearly always in exactly d for one of the tables. So a small difference is never
+overlooked, the size does not grow with the rows, and the sketches of a table's parts add up.
+"""
+
+import hashlib
+
+import numpy as np
+from numpy.typing import NDArray
+
+from p2pnode.data.identity import Hashes, mix
+
+Sketch = NDArray[np.uint32]
+
+TABLES, BUCKETS = 3, 256
+SHAPE = (TABLES, BUCKETS)
+
+
+class Sketcher:
+    """Sketches of the rows with these identities, and of their cells."""
+
+    def __init__(self, ids: Hashes) -> None:
+        self._ids = ids
+        self._buckets = [(ids >> np.uint64(56 - 8 * t)).astype(np.intp) % BUCKETS for t in range(TABLES)]
+
+    def rows(self) -> Sketch:
+        return self.cells(np.zeros(len(self._ids), np.uint64))
+
+    def cells(self, words: Hashes) -> Sketch:
+        """An edited cell changes one bucket in each table, since the identity chooses it."""
+        sketch = np.zeros(SHAPE, np.uint32)
+        added = mix(words ^ self._ids).astype(np.uint32)
+        for table, buckets in zip(sketch, self._buckets, strict=True):
+            np.add.at(table, buckets, added)
+        return sketch
+
+
+def changed(one: Sketch, other: Sketch) -> int:
+    """At least this many rows are in just one of the sets, or differ."""
+    return int((one != other).sum(axis=1).max())
+
+
+def distance(one: Sketch, other: Sketch, more_rows: int) -> int:
+    """The rows added or the rows removed, whichever are more: without an id, an edit is one of each."""
+    return max(abs(more_rows), (changed(one, other) + abs(more_rows) + 1) // 2)
+
+
+def difference(one: Sketch, other: Sketch) -> bytes:
+    """A name for the rows in which two sets differ, whichever came first."""
+    return hashlib.blake2b(min(encode(one - other), encode(other - one)), digest_size=16).digest()
+
+
+def encode(sketch: Sketch) -> bytes:
+    return sketch.astype("<u4").tobytes()
+
+
+def decode(data: bytes) -> Sketch:
+    return np.frombuffer(data, "<u4").reshape(SHAPE)
