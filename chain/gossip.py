@@ -56,6 +56,7 @@ class Peer:
     subscribed: bool = False
     fetching: bool = False
     has: set[bytes] = field(default_factory=set)
+    refused: int = 0  # its transactions that the contracts refused, since the last block
     told: tuple[int, bool] | None = None  # the height and subscription last sent to it
 
     def take_missing(self, held: Mapping[bytes, T], limit: int) -> tuple[T, ...]:
@@ -82,8 +83,7 @@ class Gossip:
         return self._fetch.deadline if self._fetch else None
 
     def open(self, peer: bytes) -> None:
-        self.close(peer)
-        self.peers[peer] = Peer()
+        self.peers.setdefault(peer, Peer())
 
     def close(self, peer: bytes) -> None:
         self.peers.pop(peer, None)
@@ -99,6 +99,10 @@ class Gossip:
 
     def behind(self, height: int) -> bool:
         return any(sender not in self._doubted for sender in self._ahead_of(height))
+
+    def begin_height(self) -> None:
+        for peer in self.peers.values():
+            peer.refused = 0
 
     def stop_fetching(self) -> None:
         """Go on serving blocks, but never again count as behind."""

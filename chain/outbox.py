@@ -49,7 +49,7 @@ class Outbox:
             except Busy:
                 self.deadline = now + RETRY_SECONDS
                 break
-            except Invalid as error:
+            except (Invalid, UnicodeEncodeError, OverflowError) as error:
                 refused[nonce] = Rejected(f"the transaction breaks a limit of the chain: {error}")
             except Rejected as reason:
                 if not behind:  # the blocks still to come may allow it, or hold it

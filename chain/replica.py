@@ -16,7 +16,7 @@ from p2pnode.chain.consensus import Consensus
 from p2pnode.chain.contracts.evidence import DoubleSigned
 from p2pnode.chain.contracts.members import CHARTER, MEMBERS
 from p2pnode.chain.contracts.restores import Restored
-from p2pnode.chain.errors import Rejected
+from p2pnode.chain.errors import Invalid, Rejected
 from p2pnode.chain.execution import RulesTooNew, follow
 from p2pnode.chain.gossip import Gossip, Holdings, Message, Peer
 from p2pnode.chain.outbox import Outbox, Outcome
@@ -30,6 +30,7 @@ from p2pnode.chain.votes import faults_survived
 
 REPEAT_SECONDS = 1.0  # doubled for as long as no block comes
 MAX_REPEAT_SECONDS = 16.0
+MAX_REFUSED = 2048  # from one peer at one height; an honest one that lags a block sends a few
 SETTLE_SECONDS = 2.0  # for the other members to hand a restored node its own old votes
 
 
@@ -88,7 +89,9 @@ class Replica:
         for encoded in message.transactions:
             transaction = decode(encoded, Transaction)
             peer.has.add(transaction_id(transaction))
-            self._offer(transaction, now)
+            peer.refused += not self._offer(transaction, now)
+            if peer.refused > MAX_REFUSED:
+                raise Invalid(f"it sent over {MAX_REFUSED} transactions that the contracts refuse")
 
     def step(self, now: float, time: int, neighbours: Collection[bytes]) -> Output:
         """`now` is in seconds on a clock that never goes back; `time`, in Unix ms, only dates new blocks."""
@@ -135,9 +138,14 @@ class Replica:
             peer.has.add(proposal.signature)
             consensus.add_proposal(proposal)
 
-    def _offer(self, transaction: Transaction, now: float) -> None:
-        with suppress(Busy, Rejected):  # no fault of the peer's, whose pool and height may differ from ours
-            self.pool.add(self._state, self.tip, transaction, now)
+    def _offer(self, transaction: Transaction, now: float) -> bool:
+        """False if the contracts refuse it. One that finds no room will be sent again."""
+        try:
+            with suppress(Busy):
+                self.pool.add(self._state, self.tip, transaction, now)
+        except Rejected:
+            return False
+        return True
 
     def _append(self, final: FinalBlock, changes: Draft) -> None:
         self._blocks.append(final)
@@ -154,6 +162,7 @@ class Replica:
             self.gossip.stop_fetching()
             return
         self.pool.recheck(self._state, self.tip)
+        self.gossip.begin_height()
         self._repeat_at, self._repeat_after = None, REPEAT_SECONDS
         if self.restored:
             self.outbox.add(self.restored, Restored())

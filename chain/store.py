@@ -16,10 +16,10 @@ from p2pnode.chain.codec import encode
 from p2pnode.chain.consensus import Promises
 from p2pnode.chain.contracts import members
 from p2pnode.chain.contracts.members import Genesis
+from p2pnode.chain.database import open_database
+from p2pnode.chain.errors import StorageError
 from p2pnode.chain.state import Draft
 from p2pnode.chain.storage import Update
-from p2pnode.database import open_database
-from p2pnode.errors import UserError
 
 MIGRATIONS = (
     """
@@ -88,7 +88,7 @@ class Store:
     def found(self, genesis: Genesis) -> None:
         """Write height 0."""
         if self.genesis is not None:
-            raise UserError(f"{self._path} holds a network's chain already. Use another --home.")
+            raise StorageError(f"{self._path} holds a network's chain already. Use another --home.")
         state, tip = Draft(), genesis_tip(genesis)
         members.found(state, genesis)
         with self._transaction():
@@ -147,9 +147,11 @@ class Store:
         try:
             yield
         except (sqlite3.OperationalError, OSError) as error:
-            raise UserError(
+            raise StorageError(
                 f"Cannot write the chain to {self._path} ({error}). If the disk is full, make room and "
                 "start p2pnode again: nothing is lost."
             ) from error
         except sqlite3.DatabaseError as error:
-            raise UserError(f"{self._path} is damaged ({error}). Restore this node from a backup.") from error
+            raise StorageError(
+                f"{self._path} is damaged ({error}). Restore this node from a backup."
+            ) from error

@@ -11,11 +11,12 @@ from nacl.signing import SigningKey
 
 from p2pnode.chain.blocks import Block
 from p2pnode.chain.contracts import dispatch
-from p2pnode.chain.errors import Invalid, Rejected
+from p2pnode.chain.errors import Invalid, Rejected, StorageError
 from p2pnode.chain.gossip import MAX_MESSAGE_BYTES
 from p2pnode.chain.outbox import Outcome
 from p2pnode.chain.replica import Output, Replica
 from p2pnode.chain.store import Store
+from p2pnode.errors import UserError
 from p2pnode.net.transport import Misbehaviour, NodeId, Transport
 
 TOPIC = "chain"
@@ -38,6 +39,8 @@ class Ledger:
         self._committed = asyncio.Event()
         transport.subscribe(TOPIC, self._receive, limit=MAX_MESSAGE_BYTES)
         transport.watch(self._channel_changed)
+        for peer in transport.neighbours():
+            self._channel_changed(peer, True)
 
     @property
     def height(self) -> int:
@@ -98,8 +101,6 @@ class Ledger:
 
     async def run(self) -> None:
         """Follow the chain until cancelled. Raises UserError if the disk cannot be written."""
-        for peer in self._transport.neighbours():
-            self._channel_changed(peer, True)
         while True:
             witnesses = self._replica.witnesses()
             with self._transport.hold(witnesses):
@@ -119,8 +120,11 @@ class Ledger:
         output = self._replica.step(now, time.time_ns() // 1_000_000, neighbours)
         halted = self._replica.halted
         if output.update:
-            with self.store.saving(output.update) as write:
-                await asyncio.to_thread(write)
+            try:
+                with self.store.saving(output.update) as write:
+                    await asyncio.to_thread(write)
+            except StorageError as error:
+                raise UserError(str(error)) from error
         if halted and not self.halted:
             self.halted = halted
             log.error("%s", halted)

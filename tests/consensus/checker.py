@@ -1,4 +1,4 @@
-"""The judge of a simulation. It sees only what honest nodes write and send, never their memory."""
+"""The judge of a simulation. It sees only what nodes write and send, never their memory."""
 
 from p2pnode.chain.blocks import block_hash
 from p2pnode.chain.codec import encode

@@ -2,13 +2,20 @@
 
 import heapq
 from collections import Counter
+from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import lru_cache, partial
 from itertools import combinations, count, pairwise
 from random import Random
+from types import SimpleNamespace
+from unittest.mock import patch
 
 import msgspec
 from msgspec.structs import replace
+from nacl.signing import VerifyKey
 
+from benchmarks.chain_forge import IDS, KEY_OF, NETWORK, founded, offer
+from p2pnode.chain import signing
 from p2pnode.chain.blocks import block_hash
 from p2pnode.chain.codec import encode
 from p2pnode.chain.contracts.evidence import OFFENCES
@@ -17,13 +24,27 @@ from p2pnode.chain.contracts.motions import Motion
 from p2pnode.chain.gossip import Message
 from p2pnode.chain.proposals import Proposal, proposer_of, sign_proposal
 from p2pnode.chain.replica import Replica
-from p2pnode.chain.votes import sign_vote
-from tests.consensus.chains import IDS, KEY_OF, NETWORK, founded, offer
+from p2pnode.chain.votes import PREVOTE, sign_vote
 from tests.consensus.checker import Checker, Violation
 
 PATIENCE = 120  # simulated seconds in which a healed network must finish its work and fall silent
 
 read_message = msgspec.msgpack.Decoder(Message).decode
+read_proposal = msgspec.msgpack.Decoder(Proposal).decode
+
+
+@contextmanager
+def remembering_cryptography():
+    """Every node checks the same signatures and hashes. Working each out once saves time."""
+    verify = lru_cache(4096)(lambda signer, message, signature: VerifyKey(signer).verify(message, signature))
+    with patch.multiple(
+        signing,
+        VerifyKey=lambda signer: SimpleNamespace(verify=partial(verify, signer)),
+        crypto_generichash_blake2b_salt_personal=lru_cache(4096)(
+            signing.crypto_generichash_blake2b_salt_personal
+        ),
+    ):
+        yield
 
 
 @dataclass
@@ -33,6 +54,7 @@ class Weather:
     reordering: float = 0
     delay: float = 0.01
     crashes: float = 0  # the chance, just before and just after each write
+    ambush: bool = False
 
 
 @dataclass
@@ -100,8 +122,7 @@ class Node:
     def write(self, replica, output):
         if replica is not self.replica or self.world.may_crash(self):
             return
-        if self.honest:
-            self.world.checker.wrote(self.disk, output.update)
+        self.world.checker.wrote(self.disk, output.update)
         self.disk.save(output.update)
         self.world.stats["writes"] += 1
         if not self.world.may_crash(self):
@@ -139,7 +160,7 @@ class Equivocator(Node):
 
     def send(self, receiver, data):
         random, message, key = self.world.random, read_message(data), KEY_OF[self.id]
-        proposals = [msgspec.msgpack.decode(encoded, type=Proposal) for encoded in message.proposals]
+        proposals = list(map(read_proposal, message.proposals))
         for index, proposal in enumerate(proposals):
             header = proposal.block.header
             mine = proposer_of(self.disk.authorities, header.height, proposal.round) == self.id
@@ -202,6 +223,8 @@ class World:
         self.stats["messages"] += 1
         if not link.open:
             return
+        if weather.ambush:
+            data, link.faulted = self._ambush(receiver, read_message(data)), True
         copies = 0 if chance() < weather.loss else 2 if chance() < weather.duplication else 1
         link.faulted |= copies != 1
         for _ in range(copies):
@@ -213,6 +236,25 @@ class World:
             self.after(
                 arrival - self.now, self._deliver, link, link.epoch, sender, self._by_id[receiver], data
             )
+
+    def _ambush(self, receiver, message):
+        """The losses that locks exist for, which chance alone all but never deals.
+
+        One authority decides in round 0 and cannot tell anyone. The next proposer never sees that block.
+        """
+        authorities, height = self._by_id[receiver].disk.authorities, message.height + 1
+        blind = receiver == proposer_of(authorities, height, 1)
+        lucky = receiver == proposer_of(authorities, height, 2)
+        votes = [
+            signed
+            for signed in message.votes
+            if lucky
+            or signed.vote.round
+            or signed.vote.step == PREVOTE
+            or signed.signer != proposer_of(authorities, height, 2)
+        ]
+        proposals = [data for data in message.proposals if not blind or read_proposal(data).round]
+        return encode(replace(message, blocks=(), votes=tuple(votes), proposals=tuple(proposals)))
 
     def _deliver(self, link, epoch, sender, node, data):
         if link.epoch == epoch:
@@ -284,6 +326,7 @@ def _storm(world):
         reordering=random.choice([0, 0.3]),
         delay=random.choice([0.01, 0.1, 0.3]),
         crashes=random.choice([0, 0.03, 0.15]),
+        ambush=random.random() < 0.3,
     )
     seconds = random.uniform(1, 6)
     for number in range(random.randint(1, 3)):
@@ -306,6 +349,7 @@ def _move_to_change_authorities(world, fewest):
             world.after(world.random.random(), node.submit, CastVote(motion))
 
 
+@remembering_cryptography()
 def simulate(seed):
     """Two storms, each followed by healing. Raises Violation, or returns counts of what happened."""
     random = Random(f"layout {seed}")

@@ -4,7 +4,7 @@ import sqlite3
 from collections.abc import Sequence
 from pathlib import Path
 
-from p2pnode.errors import UserError
+from p2pnode.chain.errors import StorageError
 
 
 def open_database(path: Path, migrations: Sequence[str]) -> sqlite3.Connection:
@@ -16,7 +16,7 @@ def open_database(path: Path, migrations: Sequence[str]) -> sqlite3.Connection:
     (version,) = db.execute("PRAGMA user_version").fetchone()
     if version > len(migrations):
         db.close()
-        raise UserError(f"{path} was written by a newer p2pnode. Upgrade p2pnode to open it.")
+        raise StorageError(f"{path} was written by a newer p2pnode. Upgrade p2pnode to open it.")
     for number, script in enumerate(migrations[version:], start=version + 1):
         db.executescript(f"BEGIN; {script}; PRAGMA user_version = {number}; COMMIT;")
     return db
