@@ -6,8 +6,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 
-from p2pnode.models.errors import ModelError
 from p2pnode.models.limits import COUNT_BITS, FLOOR, MAX_LEVELS
 from p2pnode.models.names import fold_level, level_order
 from p2pnode.models.plan import Column
@@ -65,16 +65,15 @@ def count_levels(
     tallies = _tallies(rows, own, spellings)
     mine = np.array([count for column in columns for count in tallies[column.name]], dtype=np.float64)
     # Sites mark their levels with a random tag, to learn whether one partner has them all, but not which.
-    tag = int.from_bytes(hashlib.blake2b(secret, digest_size=5, person=b"level tag").digest())
-    held = mine > 0
+    marks = np.concatenate([_marks(column, tallies[column.name], secret) for column in columns])
     totals = cohort.sum(
         "counts of rows, gaps and levels, and of the sites that have each level",
-        np.concatenate([mine, held, held * float(tag), extras]),
+        np.concatenate([mine, marks > 0, marks, extras]),
         magnitude=COUNT_BITS,
         precision=0,
     ).astype(np.int64)
     joint, holders, tags = totals[: 3 * len(mine)].reshape(3, -1)
-    parts = (joint, mine.astype(np.int64), holders, tags - held * tag)
+    parts = (joint, mine.astype(np.int64), holders, tags - marks)
     counts, start = {}, 0
     for name, levels in spellings.items():
         end = start + len(levels) + 2
@@ -100,6 +99,15 @@ def telling_columns(
         [column.name for column, sites in zip(suspects, joint, strict=True) if sites],
         [column.name for column, exposed in zip(suspects, mine, strict=True) if exposed],
     )
+
+
+def _marks(column: Column, tally: Sequence[int], secret: bytes) -> NDArray[np.int64]:
+    """This site's tag under each level that it has. Each column has its own, so that none links two."""
+    digest = hashlib.blake2b(secret + column.name.encode(), digest_size=5, person=b"level tag").digest()
+    marks = np.sign(tally, dtype=np.int64) * (int.from_bytes(digest) | 1)
+    if column.kind == "numeric":
+        marks[-2:] = 0  # no total is summed over just its gaps, or just its other values
+    return marks
 
 
 def _may_tell(column: Column, count: Count, few: int) -> bool:
@@ -137,9 +145,8 @@ def _folded(summary: Summary) -> dict[str, Counter[str]]:
 
 
 def _common_levels(summary: Summary) -> list[str]:
-    levels = _folded(summary).values()
-    common = [spellings.most_common(1)[0][0] for spellings in levels if spellings.total() >= FLOOR]
-    return common[: MAX_LEVELS + 1]
+    levels = sorted(_folded(summary).values(), key=Counter.total, reverse=True)[:MAX_LEVELS]
+    return [spellings.most_common(1)[0][0] for spellings in levels if spellings.total() >= FLOOR]
 
 
 def _vocabulary(
@@ -151,11 +158,6 @@ def _vocabulary(
         key = fold_level(spelling)
         if key not in (OTHER, MISSING) and (column.kind == "category" or not level_order(key)[0]):
             spellings.setdefault(key, spelling)
-    if len(spellings) > MAX_LEVELS:
-        raise ModelError(
-            f"The column {column.name!r} has more than {MAX_LEVELS} levels. "
-            "Leave it out with --features, or group its levels with `share --recode`."
-        )
     return {key: spellings[key] for key in sorted(spellings, key=level_order)}
 
 

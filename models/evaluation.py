@@ -13,7 +13,8 @@ from p2pnode.models.limits import COUNT_BITS, FLOOR, RAW_SQUARES
 from p2pnode.models.preprocessing import Number, Preprocessing
 from p2pnode.models.seam import Cohort, Floats, Rows
 
-MAX_SCORE_BINS = 2_048
+MAX_BANDS = 64  # of scores; narrower ones would place the lowest and the highest score
+MAX_OWN_BANDS = 16_384
 ROC_POINTS = 100
 CALIBRATION_POINTS = 10
 _TINY = float(np.finfo(np.float64).eps)  # where scikit-learn's log loss clips a probability
@@ -126,7 +127,7 @@ def _ranking(
     """AUC and curves. Rows are counted first, without labels; labels only in bins merged to the floor."""
     spread = spread or 1.0
     alone = cohort.size == 1  # then nobody else sees the bands, which can be as narrow as a row
-    bins = min(20 * count if alone else count // FLOOR, MAX_SCORE_BINS)
+    bins = min(20 * count, MAX_OWN_BANDS) if alone else min(count // FLOOR, MAX_BANDS)
     quantiles = [round(NormalDist().inv_cdf(at / bins), 6) for at in range(1, bins)]
     edges = np.unique([0.0, *(mean + spread * quantile for quantile in quantiles)])
 

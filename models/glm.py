@@ -53,13 +53,14 @@ class GLM(Model):
         for name in solvers.DESCENT_SETTINGS:
             if name in plan.params and plan.solver not in solvers.DESCENTS:
                 raise ModelError(f"The parameter {name} belongs to --solver local-gd or average.")
+        solvers.check_size(plan, 1 + sum(column.kind == "numeric" for column in plan.features))
         if not plan.inference:
             return plan
         if plan.solver == "average":
             raise ModelError("--inference needs the pooled fit, which --solver average does not reach.")
         for name, value in plan.params.items():
             if name not in _SOLVER and value != self.unpenalised.get(name):
-                raise ModelError(f"--inference fits with no penalty and no weights. Leave out {name}.")
+                raise ModelError(f"--inference takes no penalty or weights. Leave out {name}.")
         return structs.replace(plan, params=dict(sorted({**plan.params, **self.unpenalised}.items())))
 
     def disclosures(self, plan: Plan) -> list[str]:
@@ -79,7 +80,7 @@ class GLM(Model):
             weights -= shift
         parameters = {"intercept": weights[:, 0], "coef": weights[:, 1:]}
         report = {
-            "params": dict(training.plan.params),
+            "params": _penalties(training),
             **coefficients.report(training.preprocessing, weights),
         }
         if training.plan.inference and solution.converged:
@@ -103,7 +104,7 @@ def _objective(problem: Problem, training: Training) -> Objective:
     slopes = np.tile([0.0] + [1.0] * len(columns), outputs)
     free = np.ones(start.shape, bool)
     if outputs > 1:
-        # Only differences between classes matter. A penalty pins the slopes; else the first class is the baseline.
+        # Only differences between classes matter. A penalty pins the slopes; else the first class is zero.
         free[0, : 1 if problem.l1 or problem.l2 else None] = False
     loss, rows = problem.loss, training.rows
     return Objective(
@@ -117,6 +118,13 @@ def _objective(problem: Problem, training: Training) -> Objective:
         free.ravel(),
         loss.quadratic,
     )
+
+
+def _penalties(training: Training) -> dict[str, Parameter]:
+    """The settings that a reader of the coefficients must know: those given, and the penalty's strength."""
+    given = training.plan.params
+    strength = () if given.get("penalty", "auto") is None else ("C", "alpha")
+    return {name: value for name, value in training.settings.items() if name in given or name in strength}
 
 
 def _scores(parameters: Parameters, table: Table) -> Floats:
@@ -188,7 +196,7 @@ class Logistic(GLM):
     settings = {
         "C": Setting(float, 1.0, low=1e-100, choices=("inf",)),
         "l1_ratio": Setting(float, 0.0, high=1),
-        "penalty": Setting(str, "elasticnet", choices=("l2", "l1", "elasticnet", None)),
+        "penalty": Setting(str, "auto", choices=("auto", "l2", "l1", "elasticnet", None)),
         "class_weight": Setting(str, None, choices=("balanced", None)),
     } | _SOLVER
     has_inference = True
@@ -196,7 +204,7 @@ class Logistic(GLM):
     ratio = "odds"
 
     def check(self, plan: Plan) -> Plan:
-        if "l1_ratio" in plan.params and plan.params.get("penalty", "elasticnet") != "elasticnet":
+        if "l1_ratio" in plan.params and plan.params.get("penalty", "auto") not in ("auto", "elasticnet"):
             raise ModelError(
                 "The parameter l1_ratio sets the kind of penalty. Leave out the parameter penalty."
             )
@@ -241,6 +249,16 @@ class Poisson(GLM):
 
     def disclosures(self, plan: Plan) -> list[str]:
         return ["The joint total of the exposure."] * (plan.exposure is not None) + super().disclosures(plan)
+
+    def fit(self, training: Training) -> Fit:
+        fit = super().fit(training)
+        if "alpha" in training.plan.params:
+            return fit
+        advice = (
+            "The default penalty, alpha=1 as in scikit-learn, shrinks the effects on a low rate almost to "
+            "nothing. For the usual Poisson regression, pass --param alpha=0 or --inference."
+        )
+        return replace(fit, warnings=[*fit.warnings, advice])
 
     def problem(self, training: Training) -> Problem:
         label = _label(training)

@@ -4,9 +4,9 @@ FLOOR = 5  # rows behind any level, leaf, cluster or published bin
 ROWS_PER_PARAMETER = 3  # joint rows for each parameter of a linear model
 
 MAX_FEATURES = 5_000  # columns in a plan
-MAX_LEVELS = 1_000  # joint levels of one category
+MAX_LEVELS = 1_000  # of one category; the smallest of any more are folded
 MAX_CLASSES = 100
-MAX_WIDTH = 20_000  # columns once categories are expanded
+MAX_WIDTH = 10_000  # columns once categories are expanded
 MAX_NEWTON_PARAMETERS = 1_000
 MAX_ROUNDS = 100_000
 MAX_VALUE = 1e30  # in size, for any cell

@@ -61,17 +61,21 @@ def disclosures(plan: Plan) -> list[str]:
     return [f"In each round, the joint loss and {each}.", f"If there is no penalty, then twice {hessian}."]
 
 
+def check_size(plan: Plan, size: int) -> None:
+    if size > MAX_NEWTON_PARAMETERS and (plan.solver == "newton" or plan.inference):
+        raise ModelError(
+            f"The model has {size} parameters, and Newton's method and --inference take up to "
+            f"{MAX_NEWTON_PARAMETERS}. Use --solver lbfgs without --inference, or name fewer --features."
+        )
+
+
 def solve(objective: Objective, training: Training, peak: float = 1.0) -> Solution:
     """`peak` is how far the curvature may grow beyond its value at the start."""
     plan, settings, size = training.plan, training.settings, len(objective.start)
     solver: str = plan.solver
     if solver == "auto":
         solver = "newton" if size <= NARROW or plan.inference else "lbfgs"
-    if size > MAX_NEWTON_PARAMETERS and (solver == "newton" or plan.inference):
-        raise ModelError(
-            f"The model has {size} parameters, and Newton's method and --inference take up to "
-            f"{MAX_NEWTON_PARAMETERS}. Use --solver lbfgs without --inference, or name fewer --features."
-        )
+    check_size(plan, size)
     threshold, patience, rounds = _STOPS[solver]
     threshold = threshold if settings["tol"] == "auto" else settings["tol"]
     rounds = rounds if settings["max_iter"] == "auto" else settings["max_iter"]

@@ -188,7 +188,8 @@ def _score_alone(
     try:
         if isinstance(label, Category):
             # The classes stay the joint ones, so that both models answer the same question.
-            unlabelled = msgspec.structs.replace(plan, label=None, levels={})
+            levels = {name: named for name, named in plan.levels.items() if name != label.name}
+            unlabelled = msgspec.structs.replace(plan, label=None, levels=levels)
             own = prepare(unlabelled, site, Alone(), "none", model.encoding)
             sizes = site.train.add_up(lambda batch: _class_sizes(label, batch))
             own_label = msgspec.structs.replace(label, counts=tuple(map(int, sizes)))

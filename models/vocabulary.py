@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from p2pnode.models.census import Count
 from p2pnode.models.errors import ModelError
-from p2pnode.models.limits import FLOOR, MAX_CLASSES
+from p2pnode.models.limits import FLOOR, MAX_CLASSES, MAX_LEVELS
 from p2pnode.models.names import fold_level, listed, suggestion
 from p2pnode.models.preprocessing import MISSING, OTHER, Category
 
@@ -13,7 +13,8 @@ def common_levels(count: Count, first: Sequence[str] = ()) -> dict[str, int]:
     """The joint rows of each level that meets the floor: those in `first`, then the rest in sorted order."""
     levels = count.levels
     order = dict.fromkeys([*map(fold_level, first), *levels])
-    return {key: levels[key] for key in order if levels.get(key, 0) >= FLOOR}
+    largest = set(sorted(levels, key=levels.__getitem__, reverse=True)[:MAX_LEVELS])
+    return {key: levels[key] for key in order if key in largest and levels[key] >= FLOOR}
 
 
 def folded_rows(count: Count) -> int:
