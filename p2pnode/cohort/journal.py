@@ -14,8 +14,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+from p2pnode.chain.database import open_database
 from p2pnode.cohort.errors import CohortError
-from p2pnode.database import open_database
 from p2pnode.mpc.operations import Finish, Operation
 
 INLINE_BYTES = 2**16  # longer results go in a file for each job, which is several times quicker than SQLite

@@ -11,6 +11,7 @@ from pathlib import Path
 import msgspec
 from msgspec import structs
 
+from p2pnode.chain.database import open_database
 from p2pnode.data import served
 from p2pnode.data import snapshot as snapshots
 from p2pnode.data.child import Children, Request
@@ -22,7 +23,6 @@ from p2pnode.data.selection import Choice, Selection, View, places_of
 from p2pnode.data.sketch import changed
 from p2pnode.data.snapshot import DiskBlocks, Part, Scheme, Snapshot, Stamp, read_sketch
 from p2pnode.data.table import Recipe
-from p2pnode.database import open_database
 from p2pnode.errors import UserError
 from p2pnode.models.names import fold_name, listed, suggestion
 from p2pnode.models.plan import Plan
