@@ -17,8 +17,6 @@ from p2pnode.chain.store import Store
 from p2pnode.errors import UserError
 from p2pnode.home import Home
 from p2pnode.identity import read_key
-from p2pnode.jobs.records import Records
-from p2pnode.jobs.recovery import RESTORED
 
 FORMAT = 1
 MANIFEST = "p2pnode-backup.json"
@@ -145,6 +143,5 @@ def _unpack(file: Path, staged: Home) -> Manifest:
 
 def _mark(staged: Home) -> None:
     read_key(staged)
-    with closing(Store(staged.chain_db)) as store, closing(Records(staged.node_db)) as records:
+    with closing(Store(staged.chain_db)) as store:
         store.mark_restored()
-        records.set(RESTORED, True)

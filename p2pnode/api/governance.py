@@ -48,6 +48,9 @@ async def vote(
         names = listed(name_of(ledger.state, authority) for authority in authorities_of(ledger.state))
         raise UserError(f"Only an authority can vote. Run this on: {names}.")
     motion = Motion(action, rules=rules) if action == "rules" else Motion(action, await _named(ledger, name))
+    if motion.subject is not None:  # as the chain spells it
+        applying = tally_of(ledger.state, Motion("add-member", motion.subject), ledger.height + 1)
+        name = applying.name if applying else name_of(ledger.state, motion.subject)
     already = False
     try:
         await ledger.submit(RetractVote(motion) if retract else CastVote(motion))

@@ -2,6 +2,7 @@
 
 import re
 import shlex
+import threading
 from typing import Any
 
 import click
@@ -9,6 +10,7 @@ import click
 from p2pnode.cli.common import call, interactive, json_option, report, table, tell
 from p2pnode.text import listed
 
+SLOW_SECONDS = 8
 _SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
 
 retract_option = click.option("--retract", is_flag=True, help="Take this authority's open vote back.")
@@ -50,7 +52,7 @@ def _motion(group: click.Group, verb: str, text: str) -> None:
     @retract_option
     @json_option
     def command(name: str, retract: bool, as_json: bool) -> None:
-        report(call("vote", action=f"{verb}-{group.name}", name=name, retract=retract), as_json, _standing)
+        _vote(as_json, action=f"{verb}-{group.name}", name=name, retract=retract)
 
 
 _motion(authority, "add", "Vote to make a member an authority.")
@@ -76,7 +78,7 @@ def vote_rules(version: int, retract: bool, as_json: bool) -> None:
         tell(f"This p2pnode knows only version {RULES_VERSION}. If the vote passes, it stops until upgraded.")
         if interactive():
             click.confirm("That cannot be undone. Vote all the same?", abort=True, err=True)
-    report(call("vote", action="rules", rules=version, retract=retract), as_json, _standing)
+    _vote(as_json, action="rules", rules=version, retract=retract)
 
 
 @click.command()
@@ -84,6 +86,19 @@ def vote_rules(version: int, retract: bool, as_json: bool) -> None:
 def votes(as_json: bool) -> None:
     """List open votes, waiting newcomers and evidence of double signing."""
     report(call("votes"), as_json, _agenda)
+
+
+def _vote(as_json: bool, **motion: object) -> None:
+    advice = (
+        "Waiting for a block, which needs more than two thirds of the authorities: `p2pnode doctor` says who "
+        "is down. The vote stays queued if you stop waiting."
+    )
+    slow = threading.Timer(SLOW_SECONDS, tell, [advice])
+    slow.start()
+    try:
+        report(call("vote", **motion), as_json, _standing)
+    finally:
+        slow.cancel()
 
 
 def _command(motion: dict[str, Any]) -> str:

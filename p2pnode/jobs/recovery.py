@@ -3,41 +3,37 @@
 import logging
 
 from p2pnode.chain.blocks import Block
-from p2pnode.chain.contracts import jobs
+from p2pnode.chain.contracts import dispatch, jobs
 from p2pnode.chain.contracts.offers import Withdraw
-from p2pnode.chain.contracts.restores import Restored
 from p2pnode.jobs.context import Context
 from p2pnode.jobs.records import Trust
 
 log = logging.getLogger(__name__)
 
-RESTORED = "restored"  # the setting that is true from a restore until the chain has noted it
-
 
 def recover(context: Context) -> None:
-    """Consent that the owner withdrew after the backup must not come back with it. And where a later job
-    used a table, the record of rows served lacks that job, so the owner decides by hand again.
-    """
-    records = context.records
+    """Go through what this node did after its backup, until the chain has noted the restore."""
+    store = context.ledger.store
+    catching_up = store.restored is not None
 
     def on_block(block: Block) -> None:
-        for content in (transaction.content for transaction in block.transactions):
-            if content.sender != context.me or not records.setting(RESTORED, bool):
-                continue
-            match content.body:
-                case Restored():
-                    records.set(RESTORED, False)
-                case Withdraw(table):
-                    log.warning("%r was unshared after the backup was made, so it stays unshared", table)
-                    context.shares.decide(table, None)
-                case jobs.Consent(key):
-                    cohort = jobs.JOBS.require(context.ledger.state, key).cohort
-                    for table in (seat.table for seat in cohort if seat.member == context.me):
-                        if records.trust(table) not in (None, Trust()):
-                            log.warning(
-                                "%r served a job after the backup was made: its trust is cleared", table
-                            )
-                            context.shares.decide(table, Trust())
+        nonlocal catching_up
+        for transaction in block.transactions if catching_up else ():
+            if transaction.content.sender == context.me:
+                _take_account(context, transaction.content.body)
+        if store.restored is None and block.header.height == store.height:
+            catching_up = False
 
-    if records.setting(RESTORED, bool):
-        context.ledger.on_block(on_block)
+    context.ledger.on_block(on_block)
+
+
+def _take_account(context: Context, body: dispatch.Body) -> None:
+    if isinstance(body, Withdraw):
+        log.warning("%r was unshared after the backup was made, so it stays unshared", body.table)
+        context.shares.decide(body.table, None)
+    elif isinstance(body, jobs.Consent):
+        # The record of rows served lacks that job, so it cannot vouch for the next one: the owner must.
+        for seat in jobs.JOBS.require(context.ledger.state, body.job).cohort:
+            if seat.member == context.me and context.records.trust(seat.table) not in (None, Trust()):
+                log.warning("%r served a job after the backup was made, so its trust is cleared", seat.table)
+                context.shares.decide(seat.table, Trust())

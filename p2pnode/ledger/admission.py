@@ -88,6 +88,8 @@ class Admissions:
     def invite(self, lifetime: float | None = None) -> str:
         state, me = self._ledger.state, self._network.me
         charter = CHARTER.require(state)
+        if self._ledger.halted:
+            raise UserError(self._ledger.halted)
         if charter.open and lifetime is not None:
             raise UserError("An open network's invite never expires. Leave out --expires.")
         if not charter.open and me not in charter.authorities:
