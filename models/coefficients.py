@@ -8,7 +8,6 @@ from p2pnode.models import exact
 from p2pnode.models.exact import Cholesky
 from p2pnode.models.inference import INTERCEPT, wald
 from p2pnode.models.model import Training
-from p2pnode.models.objective import Point
 from p2pnode.models.preprocessing import Preprocessing
 from p2pnode.models.seam import Floats
 
@@ -22,17 +21,16 @@ def report(preprocessing: Preprocessing, weights: Floats) -> dict[str, Any]:
 def inference(
     training: Training,
     weights: Floats,
-    optimum: Point,
+    information: Floats,
     deviance: float,
     log_likelihood: float,
     ratio: str | None,
 ) -> dict[str, Any]:
     """With no `ratio` the model is linear, and its variance is estimated from the residuals."""
-    assert optimum.hessian is not None
-    preprocessing, factor = training.preprocessing, Cholesky.of(optimum.hessian)
+    preprocessing, factor = training.preprocessing, Cholesky.of(information)
     rank = int(factor.kept.sum())
     degrees = training.count - rank
-    covariance = factor.inverse() * ((1.0 if ratio else deviance / degrees) / training.count)
+    covariance = factor.inverse() * (1.0 if ratio else deviance / degrees)
     origin, scales = _origin(preprocessing)
     variances = covariance.diagonal().reshape(weights.shape) / (scales * scales)
     for at in range(len(weights)):

@@ -60,7 +60,11 @@ def local_descent(
                 drift = drift + (joint[3:] - move) / (rate * steps)
         # A tiny learning rate makes small changes far from the optimum too.
         if stop.after(change, loss, settled=change < 10 * stop.threshold * rate * steps):
-            return np.where((objective.l1 > 0) & (np.abs(theta) < stop.threshold), 0.0, theta)
+            break
+    if corrected and objective.l1.any():
+        # An average is zero only if every site's value is. One joint step makes the zeros exact.
+        theta = shrink(theta - rate * objective.at(theta).gradient, rate * objective.l1)
+    return theta
 
 
 def _descend(

@@ -35,6 +35,7 @@ class Problem:
     intercepts: tuple[float, ...] = (0.0,)  # where each output starts
     offset: float = 0.0
     scale: float = 1.0
+    unit: float = 1.0  # of the loss, in log-likelihood
 
 
 class GLM(Model):
@@ -86,7 +87,9 @@ class GLM(Model):
         if training.plan.inference and solution.converged:
             optimum = solution.objective.at(solution.theta, True)
             deviance, log_likelihood = self.likelihood(training, parameters, optimum.value)
-            report |= coefficients.inference(training, weights, optimum, deviance, log_likelihood, self.ratio)
+            assert optimum.hessian is not None
+            information = optimum.hessian * (problem.unit * training.count)
+            report |= coefficients.inference(training, weights, information, deviance, log_likelihood, self.ratio)
         return solution.as_fit(parameters, report)
 
     def validate(self, preprocessing: Preprocessing, parameters: Parameters) -> None:
@@ -274,7 +277,7 @@ class Poisson(GLM):
             exposure = float(training.cohort.sum("total exposure", own[:1], **RAW_SUMS)[0]) / training.count
         rate = label.mean / exposure
         loss = Counts(label.mean, exposure, exact.log(training.count) + 1)
-        return Problem(loss, training.settings["alpha"] / rate, offset=exact.log(rate))
+        return Problem(loss, training.settings["alpha"] / rate, offset=exact.log(rate), unit=label.mean)
 
     def likelihood(self, training: Training, parameters: Parameters, loss: float) -> tuple[float, float]:
         preprocessing = training.preprocessing

@@ -27,6 +27,7 @@ def newton(objective: Objective, first: Point, stop: Stop) -> Floats:
         step = _l1_step(hessian, point, objective.l1) if objective.l1.any() else -factor.solve(point.gradient)
         change = exact.largest(step)
         if stop.after(change, point.value):
+            _check_curvature(objective, factor, point.theta)
             return point.theta + step if stop.converged else point.theta
         creeping = creeping + 1 if change > last / 2 and _gains_nothing(objective, point, step) else 0
         if creeping == 3:
@@ -70,7 +71,9 @@ def remaining(objective: Objective, theta: Floats) -> float:
     """How far an unpenalised fit by another solver still is from the optimum, if there is one."""
     point = objective.at(theta, True)
     assert point.hessian is not None
-    step = -Cholesky.of(point.hessian).solve(point.gradient)
+    factor = Cholesky.of(point.hessian)
+    _check_curvature(objective, factor, theta)
+    step = -factor.solve(point.gradient)
     if exact.largest(step) > 1e-2 and _gains_nothing(objective, point, step):
         raise separation(objective, step)
     return exact.largest(step)
@@ -82,6 +85,13 @@ def separation(objective: Objective, step: Floats) -> ModelError:
         "some, so with no penalty the coefficients grow without bound. Leave out such a column with "
         "--features, merge its levels with `share --recode`, or use a penalty (not with --inference)."
     )
+
+
+def _check_curvature(objective: Objective, factor: Cholesky, theta: Floats) -> None:
+    """Far enough along a separating direction, gradient and curvature both round to zero, like an optimum."""
+    flat = objective.free & (factor.upper.diagonal() < 1e-7)
+    if flat.any() and not objective.penalised and not objective.quadratic:
+        raise separation(objective, theta if flat.all() else theta * flat)
 
 
 def _gains_nothing(objective: Objective, point: Point, step: Floats) -> bool:
