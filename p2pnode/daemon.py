@@ -32,7 +32,7 @@ from p2pnode.cohort.hub import Hub
 from p2pnode.cohort.journal import Journal
 from p2pnode.config import DEFAULT_LISTEN, Config
 from p2pnode.data.catalog import Catalog
-from p2pnode.errors import UserError
+from p2pnode.errors import UserError, first_cause
 from p2pnode.home import Home
 from p2pnode.identity import derive, make_key, read_key
 from p2pnode.jobs.context import Context
@@ -89,10 +89,7 @@ async def _until_signalled(home: Home, config: Config, start: Start) -> None:
             async with AsyncExitStack() as stack:
                 await _Daemon(home, config, start, stack).run()
     except BaseExceptionGroup as group:
-        cause: BaseException = group
-        while isinstance(cause, BaseExceptionGroup):
-            cause = cause.exceptions[0]
-        raise cause from None
+        raise first_cause(group) from None
     log.info("stopped")
 
 

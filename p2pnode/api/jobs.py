@@ -14,7 +14,7 @@ from p2pnode.jobs.records import Ending
 
 actions = Actions()
 
-POLL_SECONDS = 10
+POLL_SECONDS = 1
 REVIEW_SECONDS = 30
 CHAIN_SECONDS = 5
 

@@ -37,6 +37,7 @@ class _Progress:
     def __init__(self, client: Client) -> None:
         self._client = client
         self._said: dict[str, str] = {}
+        self._previous: dict[str, Any] = {}
         self._last_round_at = 0.0
 
     def _tell(self, topic: str, text: str) -> bool:
@@ -56,8 +57,9 @@ class _Progress:
         if job["needs_approval"]:
             if self._tell("state", f"This site must approve. {job['reason']}"):
                 self._ask(job["job"])
-        else:
+        elif job == self._previous:  # a wait is worth a line once it has lasted
             self._tell("state", f"Stalled: {job['reason']}" if job["state"] == "stalled" else job["reason"])
+        self._previous = job
         due = job["round"] <= FIRST_ROUNDS or time.monotonic() - self._last_round_at >= ROUND_SECONDS
         if job["change"] is not None and due:
             self._tell("round", f"Round {job['round']}: joint change {job['change']:.2e}")

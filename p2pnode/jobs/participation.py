@@ -14,7 +14,7 @@ from p2pnode.chain.errors import Rejected
 from p2pnode.chain.signing import model_hash
 from p2pnode.cohort.errors import CohortError, Unencodable
 from p2pnode.cohort.inprocess import run_together
-from p2pnode.errors import UserError
+from p2pnode.errors import UserError, first_cause
 from p2pnode.identity import derive
 from p2pnode.jobs.context import Context
 from p2pnode.jobs.messages import MAX_REASON, News, ask_news
@@ -25,8 +25,11 @@ from p2pnode.jobs.watch import DeadlinePassed
 from p2pnode.jobs.worker import TooFewRows, Worker, check_floor
 from p2pnode.models import study
 from p2pnode.models.errors import ModelError, SiteError
+from p2pnode.mpc.errors import PeerStopped
 
 log = logging.getLogger(__name__)
+
+FINDER_SECONDS = 10  # for the member that found a fault to report it, since it knows the reason
 
 
 class Participation:
@@ -88,7 +91,10 @@ class Participation:
             try:
                 await work
             except Exception as error:
-                self.leave(self._failure(error))
+                cause = first_cause(error)
+                if isinstance(cause, PeerStopped):
+                    await asyncio.sleep(FINDER_SECONDS)
+                self.leave(self._failure(cause))
 
         async with asyncio.TaskGroup() as tasks:
             task = tasks.create_task(guarded())
@@ -147,8 +153,6 @@ class Participation:
 
     def _failure(self, error: BaseException) -> Ending:
         """The owner reads the whole reason. The cohort reads it only if it rests on nothing private."""
-        while isinstance(error, BaseExceptionGroup):
-            error = error.exceptions[0]
         reason = str(error)
         match error:
             case TooFewRows():
