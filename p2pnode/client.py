@@ -45,7 +45,7 @@ class Client:
     def publish(self, table: str, waiting: Callable[[str], None]) -> None:
         """Return once the chain has the last `share` or `unshare` of this table."""
         if not self.call("published", name=table):
-            waiting("Waiting for the authorities to record it. The daemon goes on if you stop this command.")
+            waiting("Waiting for the authorities to record it. The daemon goes on if you stop here.")
             while not self.call("published", name=table):
                 pass
 

@@ -39,6 +39,7 @@ from p2pnode.jobs.context import Context
 from p2pnode.jobs.hook import ApprovalHook
 from p2pnode.jobs.manager import Jobs
 from p2pnode.jobs.records import Records
+from p2pnode.jobs.recovery import recover
 from p2pnode.jobs.sharing import Shares
 from p2pnode.ledger.admission import Admissions
 from p2pnode.ledger.invite import parse_invite
@@ -109,6 +110,7 @@ class _Daemon:
         genesis = self._check_same_network() if self.store.genesis else await self._first_genesis()
         if self.store.genesis is None:
             self.store.found(genesis)
+            self.records.set("invite", None)
         node = self._assemble(genesis)
         await self._listen(node.network)
         async with asyncio.TaskGroup() as tasks:
@@ -144,23 +146,27 @@ class _Daemon:
 
     async def _first_genesis(self) -> Genesis:
         """Join or found a network. An interrupted join carries on, and never turns into a founding."""
-        start = self.start
-        earlier_name, earlier_invite = self.records.setting("joining", tuple[str, str] | None) or (None, None)
-        name = check_name(start.name or earlier_name or socket.gethostname().split(".")[0])
-        text = start.invite if start.invite is not None else earlier_invite
-        if text is not None and start.open:
+        start, records = self.start, self.records
+        if start.invite is not None and start.open:
             raise UserError("--open founds a network, and --join joins one. Give one of them.")
-        self.records.set("joining", None if text is None else (name, text))
-        try:
-            if text is not None:
-                invite = parse_invite(text)
-                async with self._listening(invite.network) as network:
-                    return await join(network, self.key, name, invite, self._waiting)
+        name = check_name(start.name or records.setting("name", str) or socket.gethostname().split(".")[0])
+        text = start.invite
+        # After a join that failed, only a start that gives a name afresh founds a network instead.
+        founding = start.open or (start.name is not None and records.setting("refused", bool))
+        if text is None and not founding:
+            text = records.setting("invite", str | None)
+        for setting, value in (("name", name), ("invite", text), ("refused", False)):
+            records.set(setting, value)
+        if text is None:
             genesis = Genesis(self.me, name, start.open, RULES_VERSION, os.urandom(32))
             async with self._listening(network_id(genesis)):
                 return genesis
+        try:
+            invite = parse_invite(text)
+            async with self._listening(invite.network) as network:
+                return await join(network, self.key, name, invite, self._waiting)
         except UserError:
-            self.records.set("joining", None)
+            records.set("refused", True)
             raise
 
     @asynccontextmanager
@@ -207,6 +213,7 @@ class _Daemon:
         shares = Shares(self.me, ledger, self.records, catalog, home.folder)
         hub = Hub(network, journal)
         context = Context(self.config, secret, network, ledger, hub, journal, self.records, shares, hook)
+        recover(context)
         return Node(home, self.config, network, ledger, admissions, shares, Jobs(context))
 
 

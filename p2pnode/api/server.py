@@ -11,8 +11,10 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from p2pnode.api import governance, history, jobs, operations, status, tables
+from p2pnode.api.action import Actions
 from p2pnode.api.node import Node
-from p2pnode.chain.errors import Rejected
+from p2pnode.chain.errors import Rejected, StorageError
+from p2pnode.console.server import Console
 from p2pnode.errors import UserError
 from p2pnode.files import write_whole
 from p2pnode.home import Home
@@ -42,11 +44,17 @@ class Api:
         self.node: Node | None = None
         self.starting = "The node is still starting. Try again in a moment."
         self._token = secrets.token_urlsafe(32)
+        self._actions = Actions(ACTIONS)
 
     @asynccontextmanager
     async def serving(self, home: Home, port: int) -> AsyncIterator[None]:
         app = web.Application(middlewares=[self._only_loopback_names], client_max_size=MAX_BODY_BYTES)
         app.router.add_post("/api/{action}", self._call)
+        app.add_routes(operations.routes(lambda: self.node))
+        console = Console(home)
+        app.add_routes(console.routes())
+        self._actions.add(console.console_link)
+        self._actions.add(console.console_link_waits)
         runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.2)
         await runner.setup()
         try:
@@ -56,6 +64,7 @@ class Api:
                 raise UserError(
                     f"Cannot use port {port}: {error.strerror}. Change api_port in {home.config}."
                 ) from None
+            console.port = runner.addresses[0][1]
             write_whole(home.api, msgspec.json.encode({"port": runner.addresses[0][1], "token": self._token}))
             yield
         finally:
@@ -76,16 +85,16 @@ class Api:
         if self.node is None:
             return _reply({"error": self.starting}, HTTPStatus.SERVICE_UNAVAILABLE)
         name = request.match_info["action"]
-        if name not in ACTIONS:
+        if name not in self._actions:
             return _reply({"error": f"This daemon has no '{name}'. Restart it."}, HTTPStatus.NOT_FOUND)
-        action = ACTIONS[name]
+        action = self._actions[name]
         try:
             arguments = msgspec.json.decode(await request.read() or b"{}", type=action.arguments)
         except msgspec.DecodeError as error:
             return _reply({"error": f"Bad arguments for {name}: {error}"}, HTTPStatus.BAD_REQUEST)
         try:
             return _reply(await action.handler(self.node, **msgspec.structs.asdict(arguments)))
-        except (UserError, Rejected, ModelError) as error:
+        except (UserError, Rejected, ModelError, StorageError) as error:
             return _reply({"error": str(error)}, HTTPStatus.BAD_REQUEST)
         except Exception as error:
             log.exception("%s failed", name)

@@ -1,12 +1,9 @@
 """What an owner reads about a job: before approving it, and afterwards."""
 
-from collections import Counter
 from typing import Any
 
-from p2pnode.cli.common import table
-from p2pnode.text import listed, printable
-
-_SETTINGS = ("exposure", "time", "positive", "levels", "params", "inference")
+from p2pnode.report import request
+from p2pnode.text import listed, printable, table
 
 
 def _section(title: str, lines: list[str]) -> list[str]:
@@ -14,35 +11,12 @@ def _section(title: str, lines: list[str]) -> list[str]:
 
 
 def _facts(job: dict[str, Any]) -> str:
-    def member(name: str) -> str:
-        return (
-            f"{name} ({job['fingerprints'][name]})" if job["open_network"] and job["fingerprints"] else name
-        )
-
-    rows = [("Asked by", member(job["requester"])), ("Cohort", ", ".join(map(member, job["members"])))]
-    rows += [("Your table", job["table"])] if job["table"] else []
-    rows.append(("Model", job["model"]))
-    if plan := job["plan"]:
-        rows += [("Label", plan["label"]["name"])] if plan["label"] else []
-        rows.append(("Features", ", ".join(feature["name"] for feature in plan["features"])))
-        rows += [(name.capitalize(), str(plan[name])) for name in _SETTINGS if plan[name]]
-        rows += [("Solver", plan["solver"])] if plan["solver"] != "auto" else []
-        used = "complete cases" if plan["missing"] == "drop" else "gaps filled in"
-        rows.append(("Rows", f"{used}; {'test rows held out' if plan['holdout'] else 'none held out'}"))
-    return table(("Job", job["job"]), rows)
+    return table(("Job", job["job"]), request.parties(job) + request.plan_facts(job))
 
 
 def describe_request(job: dict[str, Any]) -> str:
-    strangers = (
-        "Anyone can join this network. Strangers may be one person, who would then learn this site's own "
-        "totals. Compare fingerprints with people whom you know."
-    )
-    lines = [
-        _facts(job),
-        *_section("The cohort will learn:", job["disclosures"]),
-        *_section("Why you are asked:", list(job["questions"]) + [strangers] * job["open_network"]),
-    ]
-    return "\n".join(lines)
+    learnt = _section("The cohort will learn:", job["disclosures"])
+    return "\n".join([_facts(job), *learnt, *_section("Why you are asked:", request.questions(job))])
 
 
 def describe_job(job: dict[str, Any]) -> str:
@@ -68,16 +42,12 @@ def describe_job(job: dict[str, Any]) -> str:
         lines += _section(
             "Candidates:", table(("NAME", "SCORE", *map(str.upper, parts), ""), rows).split("\n")
         )
-    times = Counter((item["what"], item["operation"]) for item in job["released"])
-    values: Counter[tuple[str, str]] = Counter()
-    for item in job["released"]:
-        values[item["what"], item["operation"]] += item["length"]
-    released = table(
-        ("WHAT", "HOW", "TIMES", "VALUES"), [(*key, count, values[key]) for key, count in times.items()]
-    )
-    lines += _section(
-        "This node has released:", released.split("\n") if times else ["nothing"] * bool(job["table"])
-    )
+    if released := request.released(job):
+        lines += _section(
+            "This node has released:", table(("WHAT", "HOW", "TIMES", "VALUES"), released).split("\n")
+        )
+    elif job["table"]:
+        lines += ["", "This node has released nothing."]
     return "\n".join(lines)
 
 

@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Any
 import click
 import msgspec
 
-from p2pnode.cli.common import home, json_option, report, table
+from p2pnode.cli.common import home, json_option, report
 from p2pnode.errors import UserError
 from p2pnode.files import write_whole
-from p2pnode.text import listed, printable
+from p2pnode.text import listed, printable, table
 
 if TYPE_CHECKING:
     from p2pnode.chain.export import Chain

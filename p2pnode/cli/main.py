@@ -4,7 +4,20 @@ import sys
 
 import click
 
-from p2pnode.cli import audit, demo, governance, jobs, node, operations, predict, tables, train
+from p2pnode.chain.errors import StorageError
+from p2pnode.cli import (
+    audit,
+    console,
+    demo,
+    governance,
+    jobs,
+    node,
+    operations,
+    predict,
+    report,
+    tables,
+    train,
+)
 from p2pnode.cli.common import tell
 from p2pnode.errors import UserError
 from p2pnode.models.errors import ModelError
@@ -20,6 +33,8 @@ COMMANDS: list[click.Command] = [
     *governance.commands,
     *audit.commands,
     *operations.commands,
+    *console.commands,
+    *report.commands,
 ]
 
 
@@ -37,7 +52,7 @@ def cli(home: str | None) -> None:
 def main() -> None:
     try:
         cli(prog_name="p2pnode")
-    except (UserError, ModelError) as error:
+    except (UserError, ModelError, StorageError) as error:
         tell(f"Error: {error}")
         sys.exit(1)
     except OSError as error:

@@ -8,8 +8,9 @@ import click
 import msgspec
 from click import shell_completion
 
-from p2pnode.cli.common import call, home, interactive, json_option, report, say, table, tell
+from p2pnode.cli.common import call, home, interactive, json_option, report, say, tell
 from p2pnode.errors import UserError
+from p2pnode.text import table
 
 UNIT = """\
 [Unit]

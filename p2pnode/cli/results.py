@@ -3,8 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from p2pnode.cli.common import table
-from p2pnode.text import printable
+from p2pnode.text import printable, table
 
 Result = Mapping[str, Any]
 

@@ -6,11 +6,11 @@ from typing import Any
 import click
 import msgspec
 
-from p2pnode.cli.common import Names, call, home, json_option, report, table, tell
+from p2pnode.cli.common import Names, call, home, json_option, report, tell
 from p2pnode.cli.reading import describe_share, reading_options
 from p2pnode.client import Client
 from p2pnode.data.options import ReadOptions, Summary
-from p2pnode.text import listed
+from p2pnode.text import listed, table
 
 _columns_option = click.option("--columns", type=Names(), default=(), help="Only those with these columns.")
 

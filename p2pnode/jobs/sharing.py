@@ -67,14 +67,14 @@ class Shares:
             earlier.trusted if trusted is None else tuple(trusted),
             earlier.same_owner if same_owner is None else tuple(same_owner),
         )
-        self._decide(name, trust)
+        self.decide(name, trust)
         return summary, trust
 
     async def unshare(self, name: str) -> None:
-        self._decide(name, None)
+        self.decide(name, None)
         await asyncio.to_thread(self.catalog.unshare, name)
 
-    def _decide(self, name: str, trust: Trust | None) -> None:
+    def decide(self, name: str, trust: Trust | None) -> None:
         self._records.set_trust(name, trust)
         self.revision += 1
         self._changes.notify()
