@@ -5,6 +5,7 @@ import sqlite3
 import tempfile
 import time
 import zipfile
+import zlib
 from contextlib import closing
 from pathlib import Path
 
@@ -29,6 +30,7 @@ class Manifest(msgspec.Struct, frozen=True):
     name: str
     height: int
     made: str
+    files: list[str]  # a zip's own directory has no checksum
 
 
 def back_up(home: Home, file: Path) -> Manifest:
@@ -86,18 +88,18 @@ def _contents(home: Home) -> list[Path]:
 def _pack(home: Home, draft: Path) -> Manifest | None:
     """None if a file came or went meanwhile, since a database may then name one that is not in the copy."""
     me, files = node_id(read_key(home)), _contents(home)
+    names = [path.relative_to(home.folder).as_posix() for path in files]
     copy = draft.with_name("database")
     draft.touch(mode=0o600)
     try:
         with zipfile.ZipFile(draft, "w", strict_timestamps=False) as archive:
-            for path in files:
-                source = _copy_database(path, copy) if _is_database(path) else path
-                archive.write(source, path.relative_to(home.folder))
+            for path, name in zip(files, names, strict=True):
+                archive.write(_copy_database(path, copy) if _is_database(path) else path, name)
             with closing(Store(copy)) as store:  # the chain came last
                 if store.genesis is None:
                     raise UserError("This node is in no network yet, so there is nothing to back up.")
                 made = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
-                manifest = Manifest(FORMAT, name_of(store, me), store.height, made)
+                manifest = Manifest(FORMAT, name_of(store, me), store.height, made, names)
             archive.writestr(MANIFEST, msgspec.json.encode(manifest))
     except FileNotFoundError:
         return None
@@ -131,8 +133,8 @@ def _unpack(file: Path, staged: Home) -> Manifest:
             manifest = msgspec.json.decode(archive.read(MANIFEST), type=Manifest)
             if manifest.format > FORMAT:
                 raise UserError(f"{file} was made by a newer p2pnode. Upgrade p2pnode to restore it.")
-            archive.extractall(staged.folder, [name for name in archive.namelist() if name != MANIFEST])
-    except (zipfile.BadZipFile, KeyError, EOFError, NotImplementedError, msgspec.DecodeError) as error:
+            archive.extractall(staged.folder, manifest.files)
+    except (zipfile.BadZipFile, zlib.error, KeyError, EOFError, RuntimeError, ValueError) as error:
         raise UserError(f"{file} is damaged, or is not a backup ({error}). Try another copy.") from None
     for path in staged.folder.rglob("*"):
         path.chmod(0o700 if path.is_dir() else 0o600)

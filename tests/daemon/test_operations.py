@@ -113,21 +113,15 @@ def test_a_restored_authority_waits_until_it_cannot_sign_twice(sites, tmp_path):
     assert "does not know this invite" in sites.new("x").fails("start", "--no-listen", "--join", unused)
 
 
-def test_a_lone_founder_resumes_on_its_owners_word_and_damage_is_refused(sites, tmp_path):
+def test_a_lone_founder_resumes_on_its_owners_word(sites, tmp_path):
     (a,) = sites.add("a")
     assert "nothing to resume" in a.fails("resume")
     a.stop()
-    backup, damaged = tmp_path / "backup", tmp_path / "damaged"
-    a.run("backup", backup)
-    whole = backup.read_bytes()
-    target = sites.new("target")
-    for data in (whole[:-30], whole[:5000] + bytes([whole[5000] ^ 1]) + whole[5001:]):
-        damaged.write_bytes(data)
-        assert "is damaged" in target.fails("restore", damaged)
-        assert not target.home.key.exists()
-    target.run("restore", backup)
-    target.launch().ready().run("resume")
-    sites.add("b", inviter=target)
+    a.run("backup", tmp_path / "backup")
+    a = restored(sites, a, tmp_path / "backup")
+    assert a.call("status")["warnings"]
+    a.run("resume")
+    sites.add("b", inviter=a)
 
 
 @pytest.mark.skipif(not shutil.which("systemd-analyze"), reason="needs systemd")

@@ -1,12 +1,6 @@
-"""A short chain that holds every kind of transaction. It is the same, byte for byte, on every run.
-
-`python -m tests.membership.story FOLDER` writes it in the formats of this release. Fixtures that a release
-has shipped are never written again: a new format gets a new folder.
-"""
+"""A short chain that holds every kind of transaction. It is the same, byte for byte, on every run."""
 
 import io
-import sys
-from pathlib import Path
 
 from p2pnode.chain.blocks import FinalBlock, block_hash, genesis_tip, tip_after
 from p2pnode.chain.codec import encode
@@ -126,9 +120,3 @@ def whole_story():
     story.block(("north", RetractVote(Motion("rules", rules=2))))
     story.block(*((name, CastVote(Motion("remove-member", node("east")))) for name in ("north", "south")))
     return story
-
-
-if __name__ == "__main__":
-    folder = Path(sys.argv[1])
-    folder.mkdir(parents=True)
-    (folder / "chain.export").write_bytes(whole_story().export())

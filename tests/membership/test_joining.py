@@ -69,7 +69,7 @@ class World:
             site.store.found(genesis)
         return await site.run()
 
-    async def join(self, label, word, name=None, listen=True):
+    async def apply(self, label, word, name=None):
         site, invite = await self.site(label), parse_invite(word)
         site.connect(invite.network)
         await site.network.start(None)
@@ -77,6 +77,10 @@ class World:
         if site.store.genesis is None:
             site.store.found(genesis)
         await site.network.close()
+        return site
+
+    async def join(self, label, word, name=None, listen=True):
+        site = await self.apply(label, word, name)
         await site.run(listen)
         await site.ledger.until(lambda: MEMBERS.get(site.store, node(label)))
         return site
@@ -217,7 +221,7 @@ async def test_an_open_network_takes_a_burst_and_then_slows_down(world, monkeypa
     monkeypatch.setattr(admission, "JOIN_INTERVAL", 3600.0)
     founder = await world.found(open=True)
     word = founder.admissions.invite()
-    await asyncio.gather(*(world.join(f"n{number}", word, listen=False) for number in range(32)))
+    await asyncio.gather(*(world.apply(f"n{number}", word) for number in range(32)))
     late = asyncio.create_task(world.join("late", word))
     await world.hears("late", "Waiting for a turn")
     late.cancel()
