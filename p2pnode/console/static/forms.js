@@ -1,0 +1,44 @@
+// What a form does when it is sent: its deed, then whatever the answer says.
+
+import { call } from "./daemon.js";
+import { refresh } from "./page.js";
+
+const NOTICE_SECONDS = 5;
+
+const notice = document.querySelector("#notice");
+const sending = new WeakSet();
+let fading;
+
+export function say(text, failed = false) {
+  clearTimeout(fading);
+  notice.textContent = text;
+  notice.className = failed ? "failed" : "";
+  if (text && !failed) fading = setTimeout(say, 1000 * NOTICE_SECONDS, "");
+}
+
+function save(name, text) {
+  const href = URL.createObjectURL(new Blob([text], { type: "application/octet-stream" }));
+  Object.assign(document.createElement("a"), { href, download: name }).click();
+  URL.revokeObjectURL(href);
+}
+
+export async function submit(event) {
+  event.preventDefault();
+  const form = event.target;
+  const { deed, confirm: question } = form.dataset;
+  if (sending.has(form) || (question && !confirm(question))) return;
+  sending.add(form);
+  form.ariaBusy = "true";
+  say("");
+  try {
+    const { value } = await call(deed, Object.fromEntries(new FormData(form)));
+    if (value.said) say(value.said);
+    if (value.file) save(value.file, value.text);
+    if (value.go) location.hash = `#/${value.go}`;
+  } catch (error) {
+    say(error.message, true);
+  }
+  sending.delete(form);
+  form.ariaBusy = null;
+  refresh();
+}

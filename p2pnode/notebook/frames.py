@@ -1,0 +1,118 @@
+"""Data frames as files for `share` to read: Parquet, which keeps every bit of a number."""
+
+import os
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any, Protocol, TypeAlias
+
+import numpy as np
+from msgspec import structs
+from numpy.typing import NDArray
+
+from p2pnode.data.cells import as_text, number
+from p2pnode.data.options import ReadOptions
+from p2pnode.data.source import database, literal
+from p2pnode.errors import UserError
+from p2pnode.models.frames import to_column
+from p2pnode.models.names import fold_name
+
+
+class Frame(Protocol):
+    """A pandas or Polars data frame, or anything else that gives its columns by name."""
+
+    @property
+    def columns(self) -> Any: ...
+
+    def __getitem__(self, name: Any, /) -> Any: ...
+
+
+Data: TypeAlias = Frame | Mapping[str, Any] | str | os.PathLike[str]
+
+
+@contextmanager
+def as_files(
+    data: Data, test: Data | None, options: ReadOptions, within: Path
+) -> Iterator[tuple[str, ReadOptions]]:
+    """The path and options to share. A frame's copy lies in a private folder until the block ends."""
+    with TemporaryDirectory(dir=within, prefix=".frames-") as folder:
+        main, held = Path(folder, "rows"), Path(folder, "test")
+        if isinstance(data, str | os.PathLike):
+            path = _absolute(data)
+        elif options.follow or options.dask:
+            raise UserError("The options follow and dask need a file. Give its path in place of the frame.")
+        else:
+            path, codes = str(main), _write(data, main)
+            categorical = (*(options.categorical or ()), *codes) if codes else options.categorical
+            # An earlier share of this name may have been of files, or of a test frame that is gone.
+            options = structs.replace(options, categorical=categorical, follow=False, dask="", test="")
+        if isinstance(test, str | os.PathLike):
+            options = structs.replace(options, test=_absolute(test))
+        elif test is not None and options.follow:
+            raise UserError("A followed table reads its test rows afresh too. Give them as a file.")
+        elif test is not None:
+            _write(test, held)
+            options = structs.replace(options, test=str(held))
+        try:
+            yield path, options
+        except UserError as error:
+            message = str(error).replace(f"file {held}", "frame").replace(str(held), "the test frame")
+            raise type(error)(message.replace(str(main), "the data frame")) from None
+
+
+def _absolute(path: str | os.PathLike[str]) -> str:
+    return os.path.abspath(os.path.expanduser(path))
+
+
+def _columns(frame: Frame | Mapping[str, Any]) -> dict[str, Any]:
+    if not isinstance(frame, Mapping) and not hasattr(frame, "columns"):
+        raise UserError(
+            f"A {type(frame).__name__} has no named columns. Give a data frame, a dictionary or a path."
+        )
+    keys = list(frame if isinstance(frame, Mapping) else frame.columns)
+    columns = [(str(key), frame[key]) for key in keys]
+    index: Any = getattr(frame, "index", None)
+    # A named index, as in set_index("patient"), is a column like any other.
+    named = [name for name in getattr(index, "names", ()) if name is not None and name not in keys]
+    columns = [(str(name), index.get_level_values(name)) for name in named] + columns
+    for name, uses in Counter(fold_name(name) for name, _ in columns).items():
+        if uses > 1 or not name:
+            fault = f"{uses} columns called '{name}'" if name else "a column with no name"
+            raise UserError(f"The frame has {fault}. Give each column a name of its own.")
+    if any(np.ndim(values) != 1 for _, values in columns) or len({len(v) for _, v in columns}) != 1:
+        raise UserError("The frame needs columns of one length, each with one value for a row.")
+    return dict(columns)
+
+
+def _cells(values: Any) -> NDArray[Any]:
+    """Numbers as they are, and all else as text, in which a gap is empty."""
+    cells = np.asarray(values, dtype=object if isinstance(values, list | tuple) else None)
+    whole = "int" in str(getattr(values, "dtype", "")).lower()  # with a gap, NumPy would round them to floats
+    if cells.dtype.kind in "iu":
+        return cells
+    if cells.dtype.kind == "f" and not whole:
+        return cells.astype(np.float64)
+    return np.array(
+        ["" if cell is None or str(cell) == "NaT" else str(cell) for cell in values], dtype=object
+    )
+
+
+def _write(frame: Frame | Mapping[str, Any], path: Path) -> list[str]:
+    """Gives the columns whose numbers the frame marks as the codes of a category."""
+    columns = _columns(frame)
+    cells = {f"c{at}": _cells(values) for at, values in enumerate(columns.values())}
+    quoted = [name.replace('"', '""') for name in columns]
+    named = ", ".join(f'{key} AS "{name}"' for key, name in zip(cells, quoted, strict=True))
+    with database("the data frame") as db:
+        db.register("frame", cells)
+        db.execute(f"COPY (SELECT {named} FROM frame) TO {literal(str(path))} (FORMAT parquet)")
+    return [name for name, values in columns.items() if _holds_codes(name, values)]
+
+
+def _holds_codes(name: str, values: Any) -> bool:
+    if not str(getattr(values, "dtype", "")).lower().startswith(("categor", "enum")):
+        return False
+    levels = as_text(to_column(name, values, "category")).names
+    return any(number(level, "") is not None for level in levels)

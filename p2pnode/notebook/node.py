@@ -1,0 +1,208 @@
+"""The local node, from Python. No call needs an event loop or minds one, so all work in a notebook."""
+
+import asyncio
+import os
+import sys
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal, Unpack
+
+import msgspec
+from msgspec import Struct, structs
+
+from p2pnode.client import Client
+from p2pnode.data.options import Summary
+from p2pnode.errors import UserError
+from p2pnode.home import Home
+from p2pnode.notebook import options as given
+from p2pnode.notebook.frames import Data, as_files
+from p2pnode.notebook.options import ShareOptions, StatsOptions, TrainOptions, Values
+from p2pnode.notebook.result import Result
+from p2pnode.report import request
+from p2pnode.text import printable
+
+
+class Job(Struct, frozen=True):
+    """A job as it was when asked about."""
+
+    id: str = msgspec.field(name="job")
+    state: Literal["matching", "awaiting-approval", "running", "stalled", "done", "failed", "cancelled"]
+    reason: str
+    needs_approval: bool  # by this site's owner
+    model: str
+    table: str | None
+    requester: str
+    members: list[str]
+    round: int
+
+
+@dataclass(frozen=True, repr=False)
+class Request:
+    """A plan and cohort to decide on. It prints as `p2pnode approve` shows it."""
+
+    details: Mapping[str, Any]
+
+    @property
+    def id(self) -> str:
+        return str(self.details["job"])
+
+    def __repr__(self) -> str:
+        job = self.details
+        lines = [f"Job {self.id}"]
+        lines += [f"{name}: {value}" for name, value in request.parties(job) + request.plan_facts(job)]
+        listed = {"The cohort will learn:": job["disclosures"], "Why you are asked:": request.questions(job)}
+        for title, items in listed.items():
+            lines += [title, *(f"  {item}" for item in items)] if items else []
+        return "\n".join(map(printable, lines))
+
+
+AnyJob = str | Job | Request  # a string is an id, or any unique prefix of one
+
+
+class NeedsApproval(UserError):
+    """The job waits for this site's own approval, which a cell that is waiting could never give."""
+
+    def __init__(self, job: Job) -> None:
+        super().__init__(
+            f"This site must approve. {printable(job.reason)} "
+            f"See node.review('{job.id}'), then node.approve('{job.id}') and node.result('{job.id}')."
+        )
+        self.job = job
+
+
+def connect(home: str | os.PathLike[str] | None = None) -> "Node":
+    """The running node in `home`, else in P2PNODE_HOME, else in the platform's data folder."""
+    node = Node(Home.find(home))
+    node.status()
+    return node
+
+
+def _id(job: AnyJob) -> str:
+    return job if isinstance(job, str) else job.id
+
+
+def _tell(text: str) -> None:
+    print(printable(text, keep="\n"), file=sys.stderr, flush=True)
+
+
+class Node:
+    def __init__(self, home: Home) -> None:
+        self._client = Client(home)
+
+    def __repr__(self) -> str:
+        return f"Node({str(self._client.home.folder)!r})"
+
+    def status(self) -> dict[str, Any]:
+        return dict(self._client.call("status"))
+
+    def datasets(self) -> list[dict[str, Any]]:
+        """The network's offers."""
+        return list(self._client.call("datasets"))
+
+    def share(
+        self,
+        data: Data,
+        name: str,
+        *,
+        test: Data | None = None,
+        trust: Values | None = None,
+        same_owner: Values | None = None,
+        **options: Unpack[ShareOptions],
+    ) -> Summary:
+        """Offer a data frame or a file as the table `name`, and return once the offer is on the chain."""
+        lists = {"trust": trust, "same_owner": same_owner}
+        consent = {key: given.texts(names) for key, names in lists.items() if names is not None}
+        # In the node's folder, since a daemon that runs as a service may have a /tmp of its own.
+        with as_files(data, test, given.read_options(options), self._client.home.folder) as (path, reading):
+            shared = self._client.call("share", name=name, path=path, options=reading, **consent)
+        self._client.publish(name, _tell)
+        summary = msgspec.convert(shared, Summary)
+        for line in [
+            *(f"Left out: {column} {why}" for column, why in summary.left_out.items()),
+            *summary.notes,
+        ]:
+            _tell(line)
+        return summary if isinstance(data, str | os.PathLike) else structs.replace(summary, path="")
+
+    def unshare(self, name: str) -> None:
+        """Withdraw an offer. Consent ends at once, for running jobs too."""
+        self._client.call("unshare", name=name)
+        self._client.publish(name, _tell)
+
+    def start(self, table: str, *, model: str, **options: Unpack[TrainOptions]) -> Job:
+        """Ask for a job, and do not wait for it."""
+        study, partners = given.job_options(model, options, TrainOptions)
+        return self._job("train", table=table, study=study, partners=partners)
+
+    def train(self, table: str, *, model: str, **options: Unpack[TrainOptions]) -> Result:
+        """Train on this table and on the partners' tables that have its columns, and wait for the result."""
+        return self.result(self.start(table, model=model, **options))
+
+    def stats(self, table: str, **options: Unpack[StatsOptions]) -> Result:
+        """Describe the joint table, with no model."""
+        study, partners = given.job_options("stats", options, StatsOptions)
+        return self.result(self._job("train", table=table, study=study, partners=partners))
+
+    def result(self, job: AnyJob) -> Result:
+        """Wait for a job, saying what it waits for. If interrupted, the job goes on."""
+        said = {""}
+
+        def changed(seen: dict[str, Any]) -> None:
+            now = _unblocked(seen)
+            if now.state != "running" and now.reason not in said:
+                said.add(now.reason)
+                _tell(f"Job {now.id}: {now.reason}")
+
+        values = self._client.follow(_id(job), changed)
+        return Result(values, self._client.call("model", job=values["job"]).encode(), [values["private"]])
+
+    async def wait(self, job: AnyJob) -> Result:
+        """As `result`, but the event loop runs meanwhile. If cancelled, the job goes on."""
+        seen = None
+        while seen is None or _unblocked(seen).state not in ("done", "failed", "cancelled"):
+            seen = await asyncio.to_thread(self._client.call, "progress", job=_id(job), seen=seen)
+        return await asyncio.to_thread(self.result, job)
+
+    def jobs(self) -> list[Job]:
+        """This node's jobs, the oldest first."""
+        return msgspec.convert(self._client.call("jobs"), list[Job])
+
+    def job(self, job: AnyJob) -> Job:
+        return self._job("progress", job=_id(job))
+
+    def review(self, job: AnyJob) -> Request:
+        """Who asks, with whom, for what, and what the cohort will learn."""
+        return Request(self._client.call("review", job=_id(job)))
+
+    def approve(self, job: AnyJob) -> Job:
+        """Consent. Given a Request, to that very cohort and those questions; else to those now printed."""
+        if not isinstance(job, Request):
+            job = self.review(job)
+            _tell(repr(job))
+        return self._job(
+            "approve", job=job.id, epoch=job.details["epoch"], questions=job.details["questions"]
+        )
+
+    def reject(self, job: AnyJob) -> Job:
+        return self._job("reject", job=_id(job))
+
+    def cancel(self, job: AnyJob) -> Job:
+        """Stop a job on every member."""
+        return self._job("cancel", job=_id(job))
+
+    def report(self, job: AnyJob, out: str | os.PathLike[str], *, private: bool = False) -> None:
+        """Write a finished job's model card, as `p2pnode report` does."""
+        from p2pnode.report.card import save_card
+
+        save_card(self._client, _id(job), Path(out).expanduser(), private=private)
+
+    def _job(self, action: str, /, **arguments: object) -> Job:
+        return msgspec.convert(self._client.call(action, **arguments), Job)
+
+
+def _unblocked(seen: dict[str, Any]) -> Job:
+    job = msgspec.convert(seen, Job)
+    if job.needs_approval:
+        raise NeedsApproval(job)
+    return job

@@ -1,0 +1,149 @@
+"""A study tried in one process: the reader, plan, floors, algorithms and secure sum of a real one."""
+
+import hashlib
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Unpack
+
+import msgspec
+
+from p2pnode.chain.contracts.matching import MAX_COHORT, Request, misfits
+from p2pnode.chain.contracts.offers import Column, Offer
+from p2pnode.chain.signing import model_hash
+from p2pnode.cohort.errors import CohortError, Unencodable
+from p2pnode.cohort.inprocess import run_together
+from p2pnode.data.catalog import Catalog
+from p2pnode.data.options import Summary
+from p2pnode.errors import UserError
+from p2pnode.jobs.planning import make_plan
+from p2pnode.jobs.worker import check_floor
+from p2pnode.models import study
+from p2pnode.models.errors import ModelError, SiteError
+from p2pnode.models.names import fold_name
+from p2pnode.models.plan import Plan
+from p2pnode.models.seam import Cohort, Site
+from p2pnode.notebook.frames import Data, as_files
+from p2pnode.notebook.options import ShareOptions, StudyOptions, job_options, read_options
+from p2pnode.notebook.result import Result
+
+_TABLE = "the table"
+_PAIR = (
+    "In a cohort of two, each site can work out the other's totals, so a real partner is asked to approve."
+)
+
+
+@dataclass
+class _Owner:
+    """Agrees to all that a real owner would be asked, and remembers it."""
+
+    asked: list[str] = field(default_factory=list)
+
+    def standardised(self) -> None: ...
+
+    def progress(self, round_number: int, change: float) -> None: ...
+
+    def confirm(self, exposure: str) -> None:
+        self.asked.append(exposure)
+
+
+def simulate(
+    sites: Sequence[Data] | Mapping[str, Data],
+    *,
+    model: str,
+    test: Sequence[Data] | None = None,
+    share: ShareOptions | None = None,
+    seed: int = 0,
+    **options: Unpack[StudyOptions],
+) -> Result:
+    """What a real study would give if each site shared its frame or file, and the first asked for `model`.
+
+    `share` holds the options that every site shares with, and `test` each site's test rows. `seed` stands in
+    for the nodes' secrets, which choose the held-out fifth and drive a model's own randomness.
+    """
+    wanted, _ = job_options(model, options, StudyOptions)
+    reading, tables = read_options(share or {}), _named(sites)
+    if test is not None and (not isinstance(test, Sequence) or len(test) != len(tables)):
+        raise UserError(f"The option 'test' takes a list of {len(tables)} frames, one for each site.")
+    names = list(tables)
+    secrets = [hashlib.sha256(f"{seed} {at}".encode()).digest() for at in range(len(names))]
+    with TemporaryDirectory(prefix="p2pnode-") as scratch, ExitStack() as stack:
+        catalogs, offers = [], []
+        for at, (name, data) in enumerate(tables.items()):
+            catalogs.append(stack.enter_context(closing(Catalog(Path(scratch, str(at)), secrets[at]))))
+            with (
+                _at(name),
+                as_files(data, test[at] if test else None, reading, Path(scratch)) as (path, as_read),
+            ):
+                offers.append(catalogs[at].share(_TABLE, path, as_read))
+        kinds = {fold_name(c): k for each in offers[::-1] for c, k in each.columns.items() if k != "empty"}
+        with _at(names[0]):
+            plan = make_plan(wanted, offers[0], kinds)
+        owners, members = [_Owner() for _ in names], []
+        for name, catalog, offer, secret, owner in zip(names, catalogs, offers, secrets, owners, strict=True):
+            with _at(name):
+                _check_fit(plan, offer)
+                rows = stack.enter_context(closing(catalog.select(catalog.snapshot(_TABLE), plan)))
+                check_floor(rows, "It")
+            members.append(Site(rows.train, rows.test, secret, owner, rows.left_out))
+
+        def run(at: int, cohort: Cohort) -> study.Outcome:
+            with _at(names[at]):
+                return study.run(plan, members[at], cohort)
+
+        try:
+            outcomes = run_together(len(names), run)
+        except CohortError as error:
+            raise ModelError(str(error)) from None
+    if len({outcome.document for outcome in outcomes}) > 1:
+        raise ModelError("The sites ended with different models, so a real job would fail.")
+
+    warnings = [*outcomes[0].report["warnings"], *[_PAIR] * (len(names) == 2)]
+    warnings += [
+        f"The column {column!r} is not offered: it {why}."
+        for column, why in offers[0].left_out.items()
+        if column not in (*(reading.exclude or ()), reading.id)
+    ]
+    for name, owner, offer, outcome in zip(names, owners, offers, outcomes, strict=True):
+        warnings += [f"The owner of {name} would be asked to approve: {question}" for question in owner.asked]
+        outcome.private["notes"] = offer.notes + outcome.private["notes"]
+    document, private = outcomes[0].document, [outcome.private for outcome in outcomes]
+    values = {"job": "", "members": names, "not_in_cohort": {}, **outcomes[0].report, "warnings": warnings}
+    values |= {"model_hash": model_hash(document).hex(), "private": private[0]}
+    return Result(msgspec.json.decode(msgspec.json.encode(values)), document, private)  # as a daemon sends it
+
+
+def _named(sites: Sequence[Data] | Mapping[str, Data]) -> dict[str, Data]:
+    if (
+        isinstance(sites, str)
+        or not isinstance(sites, Sequence | Mapping)
+        or not 0 < len(sites) <= MAX_COHORT
+    ):
+        raise UserError(
+            f"Give a list of 1 to {MAX_COHORT} frames, one for each site, or a dictionary of them."
+        )
+    if isinstance(sites, Mapping):
+        return {str(name): data for name, data in sites.items()}
+    return {f"site {at}": data for at, data in enumerate(sites, 1)}
+
+
+@contextmanager
+def _at(site: str) -> Iterator[None]:
+    try:
+        yield
+    except (UserError, SiteError, Unencodable) as error:
+        raise UserError(f"At {site}: {error}") from None
+
+
+def _check_fit(plan: Plan, offer: Summary) -> None:
+    """By the matching contract's own rule, which reads only the columns and the model."""
+    offered = tuple(Column(fold_name(name), kind) for name, kind in offer.columns.items())
+    features, targets = (
+        tuple(Column(fold_name(each.name), each.kind) for each in part)
+        for part in (plan.features, plan.targets)
+    )
+    request = Request(_TABLE, plan.model, features, targets, b"", (), True, 2, 2, False)
+    if faults := misfits(Offer(_TABLE, offered, 0, (plan.model,), 0, 0), request):
+        raise UserError(f"Matching would leave this site out, since it {', '.join(faults)}.")

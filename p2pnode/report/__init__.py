@@ -1,0 +1,1 @@
+"""Results as HTML and SVG, drawn once for the model card, the console and notebooks."""

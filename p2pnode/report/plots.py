@@ -1,0 +1,153 @@
+"""Plots, as SVG that takes its colours from the page's styles."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from p2pnode.report.markup import Content, Element, h
+from p2pnode.report.parts import counted
+
+MAX_POINTS = 400  # of one curve
+MAX_DOTS = 40
+
+_WIDTH, _HEIGHT = 320, 260
+_LEFT, _RIGHT, _TOP, _BOTTOM = 54, 306, 10, 218
+_STRIP = 180  # the width of a plot within a table's row
+
+Points = Sequence[tuple[float, float]]
+
+
+@dataclass(frozen=True)
+class Axis:
+    title: str
+    low: float
+    high: float
+    ticks: Mapping[float, str]
+
+    def place(self, value: float, start: float, end: float) -> float:
+        return round(start + (value - self.low) / (self.high - self.low) * (end - start), 1)
+
+
+def _unit(title: str) -> Axis:
+    return Axis(title, 0, 1, {at / 4: f"{at / 4:g}" for at in range(5)})
+
+
+def _chart(caption: str, x: Axis, y: Axis, points: Points, *, diagonal: bool, dots: bool) -> Element:
+    placed = [(x.place(a, _LEFT, _RIGHT), y.place(b, _BOTTOM, _TOP)) for a, b in points]
+    marks: list[Content] = []
+    for value, text in x.ticks.items():
+        at = x.place(value, _LEFT, _RIGHT)
+        marks += [h("path.grid", d=f"M{at} {_TOP}V{_BOTTOM}"), h("text", text, x=at, y=_BOTTOM + 16)]
+    for value, text in y.ticks.items():
+        at = y.place(value, _BOTTOM, _TOP)
+        marks += [h("path.grid", d=f"M{_LEFT} {at}H{_RIGHT}"), h("text.end", text, x=_LEFT - 6, y=at + 4)]
+    drawing = h(
+        "svg.chart",
+        marks,
+        h("text", x.title, x=(_LEFT + _RIGHT) / 2, y=_HEIGHT - 6),
+        h("text", y.title, transform=f"translate(11 {(_TOP + _BOTTOM) / 2}) rotate(-90)"),
+        h("path.reference", d=f"M{_LEFT} {_BOTTOM}L{_RIGHT} {_TOP}") if diagonal else None,
+        h("polyline.curve", points=" ".join(f"{a},{b}" for a, b in placed)),
+        [h("circle.dot", cx=a, cy=b, r=3) for a, b in placed] if dots else None,
+        viewBox=f"0 0 {_WIDTH} {_HEIGHT}",
+        role="img",
+        aria_label=caption,
+    )
+    return h("figure", drawing, h("figcaption", caption))
+
+
+def roc(curve: Mapping[str, Sequence[float]], auc: float) -> Element:
+    return _chart(
+        f"ROC curve, with an area of {auc:.3f}",
+        _unit("False positive rate"),
+        _unit("True positive rate"),
+        list(zip(curve["fpr"], curve["tpr"], strict=True)),
+        diagonal=True,
+        dots=False,
+    )
+
+
+def calibration(curve: Mapping[str, Sequence[float]]) -> Element:
+    return _chart(
+        f"Calibration, in {counted(len(curve['rows']), 'band')} of rows",
+        _unit("Predicted probability"),
+        _unit("Observed share"),
+        list(zip(curve["predicted"], curve["observed"], strict=True)),
+        diagonal=True,
+        dots=True,
+    )
+
+
+def convergence(history: Sequence[Sequence[float]]) -> Element | None:
+    """Each round's number and joint change, on a log scale whose foot stands for a change of zero."""
+    sizes = [math.log10(change) for _, change in history if change and 0 < change < math.inf]
+    if not sizes:
+        return None
+    high, last = math.floor(max(sizes)) + 1, int(history[-1][0])
+    decades = math.ceil((high - min(sizes)) / 5)
+    powers = range(high, math.floor(min(sizes)) - decades, -decades)
+    step = next(s * 10**p for p in range(9) for s in (1, 2, 5) if 5 * s * 10**p >= last)
+    end = math.ceil(last / step) * step
+    shown = history[:: -math.ceil(len(history) / MAX_POINTS)][::-1]
+    return _chart(
+        f"Convergence: a joint change of {history[-1][1] or 0:.2g} in round {last:,}",
+        Axis("Round", 0, end, {at: f"{at:,}" for at in range(0, end + 1, step)}),
+        Axis(
+            "Joint change", powers[-1], high, {p: f"{10.0**p:g}" if abs(p) < 3 else f"1e{p}" for p in powers}
+        ),
+        [
+            (at, min(math.log10(change), high) if change and change > 0 else powers[-1])
+            for at, change in shown
+        ],
+        diagonal=False,
+        dots=len(shown) <= MAX_DOTS,
+    )
+
+
+def _strip(label: str, *marks: Content) -> Element:
+    return h("svg.strip", h("title", label), marks, viewBox=f"0 0 {_STRIP} 20", role="img")
+
+
+def intervals(effects: Sequence[tuple[float, float | None, float | None]]) -> list[Element]:
+    """A strip for each estimate and its interval, if it has one, all on one scale that includes zero."""
+    ends = [0.0, *(end for effect in effects for end in effect if end is not None)]
+    axis = Axis("", min(ends), max(ends) if any(ends) else 1.0, {})
+
+    def x(value: float) -> float:
+        return axis.place(value, 6, _STRIP - 6)
+
+    zero = h("path.zero", d=f"M{x(0)} -8V28")
+    return [
+        _strip(
+            f"{estimate:.3g}",
+            zero,
+            h("rect.bar", x=min(x(0), x(estimate)), y=5, width=f"{abs(x(estimate) - x(0)):.1f}", height=10),
+        )
+        if low is None or high is None
+        else _strip(
+            f"{estimate:.3g}, from {low:.3g} to {high:.3g}",
+            zero,
+            h("path.curve", d=f"M{x(low)} 10H{x(high)}"),
+            h("circle.dot", cx=x(estimate), cy=10, r=3.5),
+        )
+        for estimate, low, high in effects
+    ]
+
+
+def bar(share: float) -> Element:
+    return _strip(f"{share:.1%}", h("rect.bar", x=0, y=5, width=f"{share * _STRIP:.1f}", height=10))
+
+
+def pair(joint: float, local: float) -> Element:
+    """Two bars from zero, the joint model's above. Scores up to 1 are drawn out of 1."""
+    scale = _STRIP / max(joint, local, 1.0)
+    return _strip(
+        f"joint {joint:.3g}, alone {local:.3g}",
+        h("rect.bar", x=0, y=2, width=f"{max(joint, 0) * scale:.1f}", height=7),
+        h("rect.bar.other", x=0, y=11, width=f"{max(local, 0) * scale:.1f}", height=7),
+    )
+
+
+def shaded(text: str, strength: float) -> Element:
+    """A cell of a heat map, for a strength from -1 to 1."""
+    return h(f"span.shade.shade-{round(abs(strength) * 4)}{'.negative' * (strength < 0)}", text)
