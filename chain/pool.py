@@ -52,7 +52,7 @@ class Pool:
             rested - now > BURST / RATE
             or self._counts[sender] >= MAX_MEMBER_TRANSACTIONS
             or len(self._entries) >= MAX_POOL_TRANSACTIONS
-            or (sender in self._bytes and self._bytes[sender] + len(data) > MAX_MEMBER_BYTES)
+            or self._bytes[sender] + len(data) > MAX_MEMBER_BYTES
             or self._bytes.total() + len(data) > MAX_POOL_BYTES
         ):
             raise Busy

@@ -78,6 +78,21 @@ def test_after_a_day_without_a_quorum_the_next_block_comes_within_seconds():
     assert not c.pending
 
 
+def test_votes_and_transactions_are_sent_again_though_no_channel_reopens():
+    world = World(0, 5, 4)
+    world.run(1)
+    world.nodes[0].crash()
+    nonce = world.nodes[4].submit(offer())
+    while not any(node.disk.promises for node in world.nodes):
+        world.run(0.001)
+    world.weather.loss = 1
+    world.run(60)
+    assert world.nodes[4].pending
+    world.weather.loss = 0
+    world.run(60)
+    assert isinstance(world.nodes[4].outcomes[nonce], bytes)
+
+
 def test_a_burst_past_the_pool_s_limits_is_waited_out_in_order():
     world = World(0, 2, 1)
     node = world.nodes[1]
