@@ -13,7 +13,7 @@ from p2pnode.models import coefficients, evaluation, exact, solvers
 from p2pnode.models.errors import ModelError, SiteError
 from p2pnode.models.evaluation import Evaluation, Scored
 from p2pnode.models.limits import RAW_SUMS
-from p2pnode.models.losses import Binomial, Counts, Loss, Multinomial, Squared, softmax
+from p2pnode.models.losses import Binomial, Counts, Loss, Multinomial, Squared, class_chances
 from p2pnode.models.model import Fit, Model, Parameters, Training
 from p2pnode.models.objective import Objective
 from p2pnode.models.plan import Parameter, Plan
@@ -93,7 +93,7 @@ class GLM(Model):
         return solution.as_fit(parameters, report)
 
     def validate(self, preprocessing: Preprocessing, parameters: Parameters) -> None:
-        outputs = len(preprocessing.classes) if len(preprocessing.classes) > 2 else 1
+        outputs = preprocessing.outputs
         shapes = parameters["coef"].shape, parameters["intercept"].shape
         classifies = len(preprocessing.classes) > 1
         if shapes != ((outputs, preprocessing.width), (outputs,)) or classifies != (self.label == "classes"):
@@ -232,8 +232,7 @@ class Logistic(GLM):
         return 2 * loss * training.count, -loss * training.count
 
     def predict(self, preprocessing: Preprocessing, parameters: Parameters, table: Table) -> Floats:
-        scores = _scores(parameters, table)
-        return softmax(scores if scores.shape[1] > 1 else np.column_stack([np.zeros(len(scores)), scores]))
+        return class_chances(_scores(parameters, table))
 
     def evaluate(self, preprocessing: Preprocessing, rows: Rows[Scored], cohort: Cohort) -> Evaluation:
         found = super().evaluate(preprocessing, rows, cohort)

@@ -118,3 +118,8 @@ def softmax(scores: Floats) -> Floats:
     powers = np.exp(scores - scores.max(axis=1, keepdims=True))
     chances: Floats = powers / powers.sum(axis=1, keepdims=True)
     return chances
+
+
+def class_chances(scores: Floats) -> Floats:
+    """The same, where a single column is the log odds of the second of two classes."""
+    return softmax(scores if scores.shape[1] > 1 else np.column_stack([np.zeros(len(scores)), scores]))

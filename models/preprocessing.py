@@ -87,6 +87,11 @@ class Preprocessing(Struct, frozen=True, forbid_unknown_fields=True):
         return self.label.levels if isinstance(self.label, Category) else ()
 
     @property
+    def outputs(self) -> int:
+        """The scores that a model gives each row: one, unless there are more than two classes."""
+        return len(self.classes) if len(self.classes) > 2 else 1
+
+    @property
     def first_level(self) -> int:
         """The first level of a category that has a column of its own."""
         return 1 if self.encoding == "standardised" else 0

@@ -54,3 +54,9 @@ class Stop:
         if self.reason == "flat":
             return [f"The joint change went flat at {self.history[-1]:.2g}. Try another solver or a penalty."]
         return [f"Training reached its limit of {self.max_rounds} rounds. Raise it with --param max_iter=N."]
+
+
+def is_flat(losses: list[float], patience: int, tol: float) -> bool:
+    """Whether, in each of the last rounds, the loss failed to beat the best before it by `tol`."""
+    recent = range(len(losses) - patience, len(losses))
+    return len(losses) > patience and all(losses[at] > min(losses[:at]) - tol for at in recent)

@@ -21,7 +21,7 @@ from p2pnode.models.standardise import Prepared, prepare
 
 __all__ = ["Outcome", "check_plan", "disclosures", "run"]
 
-MAX_LOCAL_ROWS = 100_000  # a larger site fits its own model, for comparison, on an even sample
+MAX_LOCAL_ROWS = 50_000  # a larger site fits its own model, for comparison, on an even sample
 
 
 @dataclass(frozen=True)
@@ -194,8 +194,10 @@ def _score_alone(
             sizes = site.train.add_up(lambda batch: _class_sizes(label, batch))
             own_label = msgspec.structs.replace(label, counts=tuple(map(int, sizes)))
             own = replace(own, preprocessing=msgspec.structs.replace(own.preprocessing, label=own_label))
+        elif label is None:
+            own = replace(joint, rows=joint.own_rows)  # distances compare only in the same units
         else:
-            own = prepare(plan, site, Alone(), "none" if label is None else "number", model.encoding)
+            own = prepare(plan, site, Alone(), "number", model.encoding)
         training = _training(plan, model, own, site, Alone())
         fit = model.fit(replace(training, progress=lambda *_: None, private=True))
         scored = _score(model, own.preprocessing, fit, site.test)

@@ -1,0 +1,46 @@
+"""Totals over groups of rows (clusters, or cells of a histogram) from which no row can be subtracted.
+
+Counts come first. A site then adds its rows to a group's totals only if every member, having taken off its
+own rows, is left with none or with FLOOR. Its rows also carry secret weights that serve for one total alone,
+so two totals over nearly the same rows do not cancel.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from p2pnode.models.limits import FLOOR
+from p2pnode.models.seam import Cohort, Floats
+
+Mask = NDArray[np.bool_]
+
+_WHOLE = 2**13  # marks a site that has FLOOR rows of its own; above any cohort's capped count
+
+
+@dataclass(frozen=True)
+class Headcount:
+    """Each site counts no further than FLOOR, so the cohort does not learn how large a large group is."""
+
+    capped: NDArray[np.int64]
+    whole: Mask  # some site has FLOOR rows
+
+    @classmethod
+    def of(cls, what: str, own: Floats, cohort: Cohort) -> "Headcount":
+        marks = np.where(own >= FLOOR, FLOOR + _WHOLE, own)
+        joint = cohort.sum(what, marks, magnitude=14, precision=0).astype(np.int64)
+        return cls(joint % _WHOLE, joint >= _WHOLE)
+
+    @property
+    def shared(self) -> Mask:
+        """Without any one site, FLOOR rows remain. Then even a site with one row may add it."""
+        return self.capped >= 2 * FLOOR
+
+    @property
+    def usable(self) -> Mask:
+        return self.shared | self.whole
+
+
+def may_add(own: Floats, shared: Mask) -> Mask:
+    """The groups to whose totals this site adds its rows."""
+    return shared | (own >= FLOOR)

@@ -1,0 +1,152 @@
+"""The joint histograms that trees are grown from, and the bins that they are made of.
+
+Every histogram (one feature in one node of one tree) is over a secret half of the node's rows, drawn afresh
+and secretly weighted. So no two of them cancel: not a parent's and a child's, nor those of two features or
+two trees. Rows are counted first, and gradients are summed only over cells that meet the floor.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+from p2pnode.models import draws
+from p2pnode.models.groups import Headcount, may_add
+from p2pnode.models.preprocessing import Category, Preprocessing
+from p2pnode.models.seam import Cohort, Floats
+
+Places = NDArray[np.intp]
+Codes = NDArray[np.unsignedinteger]
+
+_GRADIENTS = {"magnitude": 36, "precision": 18}
+
+
+@dataclass(frozen=True)
+class Bins:
+    """All features' bins, end to end. A number's last bin is for gaps; a category's go by joint size."""
+
+    edges: Mapping[int, Floats]  # of each numeric feature
+    levels: Mapping[int, Places]  # the level in each bin of each category
+
+    @classmethod
+    def of(cls, preprocessing: Preprocessing, edges: Mapping[int, Floats]) -> "Bins":
+        categories = {
+            at: each for at, each in enumerate(preprocessing.features) if isinstance(each, Category)
+        }
+        return cls(edges, {at: np.argsort(each.counts, kind="stable") for at, each in categories.items()})
+
+    @cached_property
+    def sizes(self) -> Places:
+        features = range(len(self.edges) + len(self.levels))
+        return np.array(
+            [len(self.edges[at]) + 2 if at in self.edges else len(self.levels[at]) for at in features]
+        )
+
+    @cached_property
+    def starts(self) -> Places:
+        return self.sizes.cumsum() - self.sizes
+
+    @cached_property
+    def features(self) -> Places:
+        """The feature of each bin."""
+        return np.repeat(np.arange(len(self.sizes)), self.sizes)
+
+    @cached_property
+    def gaps(self) -> Places:
+        """The bins that hold gaps."""
+        return (self.starts + self.sizes - 1)[list(self.edges)]
+
+    def codes(self, x: Floats) -> Codes:
+        """Each cell's bin among those of its feature."""
+        codes = np.empty(x.shape, np.min_scalar_type(self.sizes.max() - 1))
+        for at, edges in self.edges.items():
+            codes[:, at] = np.searchsorted(np.append(edges, np.inf), x[:, at])  # NaN sorts last
+        for at, levels in self.levels.items():
+            codes[:, at] = np.argsort(levels)[x[:, at].astype(np.intp)]
+        return codes
+
+    def sample(
+        self, codes: Codes, nodes: Places, count: int, terms: list[Floats], random: np.random.Generator
+    ) -> Floats:
+        """The rows, their weights and each weighted term, by node and bin, over a fresh half for each feature."""
+        lots = random.integers(0, 2**16, codes.size, np.uint16)
+        drawn = np.flatnonzero(lots >= 2**15)
+        weights, rows = lots[drawn] / 2**14 - 1, drawn // codes.shape[1]  # from 1 to 3, so 1 over all rows
+        keys = (codes + (self.starts + nodes[:, None] * len(self.features))).ravel()[drawn]
+        weighted = (None, weights, *(weights * term[rows] for term in terms))
+        totals = [np.bincount(keys, each, count * len(self.features)) for each in weighted]
+        return np.array(totals, np.float64).reshape(len(totals), count, -1)
+
+
+@dataclass(frozen=True)
+class Runs:
+    """Runs of neighbouring bins: each feature's values, their halves, the halves of those, down to one bin.
+
+    Capped counts do not add up, so the cohort counts every run. A run is cut where both halves are usable.
+    """
+
+    low: Places
+    high: Places
+    tops: int  # the first runs, which have no parent
+    halved: Places  # the other runs are the halves of these, in pairs
+
+    @classmethod
+    def of(cls, bins: Bins, *purpose: int | None) -> "Runs":
+        """The halves are uneven, by a public draw, so that over many trees every edge has its chance."""
+        low = np.union1d(bins.starts, bins.gaps)
+        high = np.append(low[1:], len(bins.features))
+        lows, highs = [low], [high]
+        while (long := high - low > 1).any():
+            low, high = low[long], high[long]
+            share = (1 + draws.public(len(low), "runs", len(lows), *purpose)) / 3
+            middle = low + 1 + (share * (high - low - 1)).astype(np.intp)
+            low, high = np.column_stack([low, middle]).ravel(), np.column_stack([middle, high]).ravel()
+            lows.append(low)
+            highs.append(high)
+        low, high = np.concatenate(lows), np.concatenate(highs)
+        return cls(low, high, len(lows[0]), np.flatnonzero(high - low > 1))
+
+
+@dataclass(frozen=True)
+class Cells:
+    """The joint histograms of some nodes, in order of node and bin."""
+
+    node: Places
+    low: Places  # the first bin
+    high: Places
+    totals: Floats  # weights, gradients and Hessians, by cell
+
+
+def joint_cells(own: Floats, runs: Runs, cohort: Cohort) -> Cells:
+    """Two sums. `own` is this site's `Bins.sample`."""
+    _, nodes, width = own.shape
+    below = np.zeros((nodes, width + 1))
+    own[0].cumsum(axis=1, out=below[:, 1:])
+    counted = Headcount.of(
+        "secretly sampled rows in runs of bins, up to 5 a site",
+        below[:, runs.high] - below[:, runs.low],
+        cohort,
+    )
+    usable = counted.usable
+    first, second = usable[:, runs.tops :: 2], usable[:, runs.tops + 1 :: 2]
+    cuts = np.zeros((nodes, width), bool)
+    cuts[:, runs.low[: runs.tops]] = True
+    cuts[:, runs.low[runs.tops + 1 :: 2]] = first & second
+    starts = np.flatnonzero(cuts)
+
+    # A cell holds one usable run with no usable half, whose count vouches for it; or none, and is left out.
+    smallest = usable.copy()
+    smallest[:, runs.halved] &= ~(first | second)
+    node, run = np.nonzero(smallest)
+    vouched = np.searchsorted(starts, node * width + runs.low[run], "right") - 1
+    live, shared = np.zeros((2, len(starts)), bool)
+    live[vouched], shared[vouched] = True, counted.shared[node, run]
+
+    merged = np.add.reduceat(own.reshape(len(own), -1), starts, axis=1)
+    totals = (merged[1:] * may_add(merged[0], shared))[:, live]
+    if live.any():
+        totals = cohort.sum("secretly weighted gradients in cells of at least 5 rows", totals, **_GRADIENTS)
+    node, low = np.divmod(starts[live], width)
+    return Cells(node, low, low + np.diff(starts, append=cuts.size)[live], totals)

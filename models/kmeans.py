@@ -1,0 +1,265 @@
+"""k-means on secretly weighted cluster totals, from a start that is made of joint means and no row."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, ClassVar
+
+import numpy as np
+
+from p2pnode.models import draws, exact
+from p2pnode.models.errors import ModelError
+from p2pnode.models.evaluation import Evaluation, Scored
+from p2pnode.models.groups import Headcount, may_add
+from p2pnode.models.limits import COUNT_BITS, FLOOR, MAX_ROUNDS, RAW_SQUARES
+from p2pnode.models.model import Fit, Model, Parameters, Training
+from p2pnode.models.plan import Plan
+from p2pnode.models.preprocessing import Preprocessing, Table
+from p2pnode.models.seam import Cohort, Floats, Rows
+from p2pnode.models.settings import Setting
+
+MAX_CLUSTERS = 100
+MAX_STARTS = 100
+MAX_TOTALS = 2**23  # in one round: starts, times their centres, times the columns
+AUTO_STARTS = 10
+FINE = 3  # a start first finds this many times the clusters wanted, and then merges them
+SETTLING = 3  # rounds after each splitting of clusters
+SPARE_SPLITTINGS = 2  # for those that leave one half too small
+AVERAGED = 5  # how often a start's moves must turn back, the mark of its weights' noise, before it can rest
+
+_TOTALS = {"magnitude": 72, "precision": 40}
+
+
+class KMeans(Model):
+    label = "none"
+    encoding = "one-hot"
+    settings: ClassVar[Mapping[str, Setting]] = {
+        "n_clusters": Setting(int, 8, low=1, high=MAX_CLUSTERS),
+        "n_init": Setting(int, "auto", low=1, high=MAX_STARTS, choices=("auto",)),
+        "max_iter": Setting(int, 300, low=1, high=MAX_ROUNDS),
+        "tol": Setting(
+            float, 1e-4, low=1e-6, high=1, why="More rounds would average the secret weights away."
+        ),
+        "random_state": draws.RANDOM_STATE,
+    }
+
+    def disclosures(self, plan: Plan) -> list[str]:
+        return [
+            f"In each round, how many rows are nearest each trial centre, counted up to {FLOOR} at each site.",
+            f"In each round, the mean and spread of each trial cluster of at least {FLOOR} rows, "
+            "under secret weights that change every time.",
+            "The inertia of each start, and the size of each final cluster.",
+        ]
+
+    def fit(self, training: Training) -> Fit:
+        wanted, columns = training.settings["n_clusters"], training.preprocessing.columns()
+        if wanted * FLOOR > training.count:
+            raise ModelError(
+                f"A cluster needs {FLOOR} rows, so {training.count} joint training rows cannot form {wanted}. "
+                "Lower --param n_clusters."
+            )
+        search = _Search(training, [])
+        starts, converged = search.refine(search.start())
+        centres = search.best(starts)
+        own = training.rows.add_up(partial(_tally, centres))
+        sizes, inertia = np.split(training.cohort.sum("cluster sizes and inertia", own, **_TOTALS), [-1])
+        order = np.argsort(-sizes, kind="stable")
+        centres = centres[order]
+        report = {
+            "params": dict(training.plan.params),
+            "inertia": float(inertia[0]),
+            "cluster_sizes": sizes[order].astype(int).tolist(),
+            "centres": [
+                {each.name: each.mean + each.scale * z for each, z in zip(columns, centre, strict=True)}
+                for centre in centres.tolist()
+            ],
+        }
+        fewer = (
+            f"Only {len(centres)} of the {wanted} clusters were found: the others would have too few rows."
+        )
+        warnings = [fewer] * (len(centres) < wanted)
+        return Fit({"centres": centres}, len(search.history), converged, search.history, report, warnings)
+
+    def predict(self, preprocessing: Preprocessing, parameters: Parameters, table: Table) -> Floats:
+        return _nearest(parameters["centres"], table.x)[0].astype(np.float64)
+
+    def outputs(self, preprocessing: Preprocessing, parameters: Parameters, table: Table) -> dict[str, Any]:
+        return {"prediction": self.predict(preprocessing, parameters, table).astype(np.int64)}
+
+    def validate(self, preprocessing: Preprocessing, parameters: Parameters) -> None:
+        centres = parameters["centres"]
+        if centres.shape[1:] != (preprocessing.width,) or not len(centres) or preprocessing.label is not None:
+            raise ValueError("its centres do not fit its columns")
+
+    def score(self, preprocessing: Preprocessing, parameters: Parameters, table: Table) -> Scored:
+        """The squared distances to the nearest centre, and to the joint mean."""
+        return Scored(_nearest(parameters["centres"], table.x)[1], np.square(table.x).sum(axis=1), table.time)
+
+    def evaluate(self, preprocessing: Preprocessing, rows: Rows[Scored], cohort: Cohort) -> Evaluation:
+        own = rows.add_up(lambda batch: np.array([batch.predicted.sum(), batch.y.sum()]))
+        inertia, spread = cohort.sum("inertia and spread of the test rows", own, **RAW_SQUARES).tolist()
+        return Evaluation({"inertia": inertia, "explained": 1 - inertia / spread if spread else None})
+
+
+@dataclass(frozen=True)
+class _Clusters:
+    """What one round tells of one start. A cluster that had too few rows has no weight, and stays put."""
+
+    centres: Floats
+    weights: Floats  # about the number of rows
+    spreads: Floats  # about the inertia
+
+
+@dataclass(frozen=True)
+class _Search:
+    """All starts advance in the same two sums a round. Arithmetic on joint totals is element-wise."""
+
+    training: Training
+    history: list[float]
+
+    def start(self) -> list[Floats]:
+        """Split the joint mean, again and again, into more clusters than are wanted. Then merge them."""
+        settings, width = self.training.settings, self.training.preprocessing.width
+        wanted = settings["n_clusters"]
+        starts = AUTO_STARTS if settings["n_init"] == "auto" else settings["n_init"]
+        if starts * FINE * wanted * width > MAX_TOTALS:
+            raise ModelError(
+                f"{starts} starts of {wanted} clusters in {width} columns are too many. "
+                "Lower --param n_init or n_clusters, or name fewer --features."
+            )
+        found = [_Clusters(np.zeros((1, width)), np.array([float(self.training.count)]), np.ones(1))] * starts
+        for splitting in range((FINE * wanted - 1).bit_length() + SPARE_SPLITTINGS):
+            centres = [
+                _split(each, FINE * wanted, settings["random_state"], at, splitting)
+                for at, each in enumerate(found)
+            ]
+            for _ in range(SETTLING):
+                found = self._round(centres)
+                self._record(centres, [each.centres for each in found])
+                centres = [each.centres for each in found]
+        return [_merge(each, wanted) for each in found]
+
+    def refine(self, starts: list[Floats]) -> tuple[list[Floats], bool]:
+        """Lloyd's rounds. Steps shorten when they turn back (Kesten's rule), which averages out the weights."""
+        tol, turns = self.training.settings["tol"], [0] * len(starts)
+        last, starts = [np.zeros_like(each) for each in starts], list(starts)
+        moving = list(range(len(starts)))
+        for _ in range(self.training.settings["max_iter"]):
+            before = [starts[at] for at in moving]
+            for at, found in zip(moving, self._round(before), strict=True):
+                move = found.centres - starts[at]
+                turns[at] += exact.dot((move * found.weights[:, None]).ravel(), last[at].ravel()) <= 0
+                starts[at], last[at] = starts[at] + move / max(turns[at], 1), move
+            shifts = self._record(before, [starts[at] for at in moving])
+            moving = [
+                at for at, shift in zip(moving, shifts, strict=True) if shift > tol or turns[at] < AVERAGED
+            ]
+            if not moving:
+                break
+        return starts, not moving
+
+    def best(self, starts: list[Floats]) -> Floats:
+        """The start with the least inertia, without any cluster that is under the floor."""
+        training = self.training
+        own = training.rows.add_up(lambda table: np.concatenate([_tally(each, table) for each in starts]))
+        tallies = np.split(own, np.cumsum([len(each) + 1 for each in starts])[:-1])
+        # Coarse, since exact differences between starts would be linear in the unweighted cluster totals.
+        shares = np.array([each[-1] for each in tallies]) / (training.count * training.preprocessing.width)
+        inertias = training.cohort.sum(
+            "the inertia of each start", shares, magnitude=COUNT_BITS, precision=16
+        )
+        best = int(inertias.argmin())
+        counted = Headcount.of(
+            "rows in each final cluster, up to 5 a site", tallies[best][:-1], training.cohort
+        )
+        kept = counted.capped >= FLOOR
+        return starts[best][kept] if kept.any() else np.zeros_like(starts[best][:1])
+
+    def _round(self, starts: list[Floats]) -> list[_Clusters]:
+        cohort = self.training.cohort
+        own = self.training.rows.add_up(partial(_totals, starts, self.training.secret, len(self.history)))
+        counted = Headcount.of("rows nearest each centre, up to 5 a site", own[:, 0], cohort)
+        added = np.where(may_add(own[:, 0], counted.shared)[:, None], own[:, 1:], 0.0)
+        joint = cohort.sum("secretly weighted totals of clusters of at least 5 rows", added, **_TOTALS)
+        weights, spreads = joint[:, 0], joint[:, 1]
+        known = weights[:, None] > 0
+        centres = np.where(
+            known, joint[:, 2:] / np.where(known, weights[:, None], 1.0), np.concatenate(starts)
+        )
+        ends = np.cumsum([len(each) for each in starts])[:-1]
+        return list(map(_Clusters, *(np.split(each, ends) for each in (centres, weights, spreads))))
+
+    def _record(self, before: list[Floats], after: list[Floats]) -> list[float]:
+        """Each start's mean squared shift of a centre. The largest is the joint change."""
+        moves = [(new - old).ravel() for old, new in zip(before, after, strict=True)]
+        shifts = [exact.dot(move, move) / len(each) for move, each in zip(moves, after, strict=True)]
+        self.history.append(max(shifts))
+        self.training.progress(len(self.history), self.history[-1])
+        return shifts
+
+
+def _nearest(centres: Floats, x: Floats) -> tuple[Any, Floats]:
+    """Each row's cluster, and its squared distance from the centre."""
+    partial_squares = x @ (-2 * centres.T) + np.square(centres).sum(axis=1)
+    nearest = partial_squares.argmin(axis=1)
+    squares = partial_squares[np.arange(len(x)), nearest] + np.einsum("ij,ij->i", x, x)
+    return nearest, np.maximum(squares, 0.0)
+
+
+def _tally(centres: Floats, table: Table) -> Floats:
+    """The rows in each cluster, then the inertia."""
+    nearest, squares = _nearest(centres, table.x)
+    return np.append(np.bincount(nearest, minlength=len(centres)), squares.sum())
+
+
+def _totals(starts: list[Floats], secret: bytes, round_number: int, table: Table) -> Floats:
+    """For each cluster of each start: its rows; then their weights, squared distances and values, weighted."""
+    random, found = draws.secret(secret, "kmeans", round_number, table.index), []
+    for centres in starts:
+        nearest, squares = _nearest(centres, table.x)
+        weights = random.uniform(0, 2, len(nearest))
+        terms = (None, weights, weights * squares, *(weights * column for column in table.x.T))
+        found.append(np.column_stack([np.bincount(nearest, each, len(centres)) for each in terms]))
+    return np.concatenate(found, dtype=np.float64)
+
+
+def _split(clusters: _Clusters, most: int, *purpose: int | None) -> Floats:
+    """Halve the most spread clusters, by a plane through the centre that is drawn in public."""
+    kept = _alive(clusters)
+    room = most - len(kept.centres)
+    large = np.flatnonzero(kept.weights >= 2 * FLOOR)
+    chosen = large[np.argsort(-kept.spreads[large], kind="stable")[:room]]
+    nudges = np.zeros_like(kept.centres)
+    nudges[chosen] = (draws.public(nudges[chosen].size, "kmeans", *purpose) - 0.5).reshape(
+        -1, nudges.shape[1]
+    )
+    return np.concatenate([kept.centres - nudges / 1024, (kept.centres + nudges / 1024)[chosen]])
+
+
+def _alive(clusters: _Clusters) -> _Clusters:
+    kept = clusters.weights > 0
+    if not kept.any():  # the joint mean is always a cluster
+        return _Clusters(np.zeros_like(clusters.centres[:1]), np.array([2.0 * FLOOR]), np.ones(1))
+    return _Clusters(clusters.centres[kept], clusters.weights[kept], clusters.spreads[kept])
+
+
+def _merge(clusters: _Clusters, wanted: int) -> Floats:
+    """Ward's method: join the two clusters whose union adds the least inertia, until few enough remain."""
+    kept = _alive(clusters)
+    centres, weights = kept.centres.copy(), kept.weights.copy()
+    left = np.ones(len(centres), bool)
+
+    def costs_of(at: int) -> Floats:
+        squares = np.square(centres - centres[at]).cumsum(axis=1)[:, -1]  # in one order on every machine
+        others = left & (np.arange(len(left)) != at)
+        return np.where(others, squares * (weights * weights[at] / (weights + weights[at])), np.inf)
+
+    costs = np.array([costs_of(at) for at in range(len(centres))])
+    for _ in range(len(centres) - wanted):
+        one, other = divmod(int(costs.argmin()), len(costs))
+        weights[one] += weights[other]
+        centres[one] += (centres[other] - centres[one]) * (weights[other] / weights[one])
+        left[other] = False
+        costs[other] = costs[:, other] = np.inf
+        costs[one] = costs[:, one] = costs_of(one)
+    return centres[left]

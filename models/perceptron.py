@@ -1,0 +1,82 @@
+"""A multi-layer perceptron's arithmetic: its layers in one vector, its outputs and its gradient."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+
+from p2pnode.models import draws
+from p2pnode.models.limits import FLOOR
+from p2pnode.models.losses import class_chances
+from p2pnode.models.seam import Floats
+
+Layer = tuple[Floats, Floats]  # weights, inputs by outputs; and biases
+
+# Each function, and its slope in terms of its value. A model file holds the place in this table.
+ACTIVATIONS: dict[str, tuple[Callable[[Floats], Floats], Callable[[Floats], Floats]]] = {
+    "relu": (lambda z: np.maximum(z, 0.0), np.sign),
+    "tanh": (np.tanh, lambda a: 1 - a * a),
+    "logistic": (lambda z: (1 + np.tanh(z / 2)) / 2, lambda a: a * (1 - a)),
+    "identity": (lambda z: z, np.ones_like),
+}
+
+
+def forward(layers: list[Layer], activation: str, x: Floats) -> list[Floats]:
+    """The input of each layer, then the scores."""
+    values = [x]
+    for at, (weights, biases) in enumerate(layers, 1):
+        z = values[-1] @ weights + biases
+        values.append(ACTIVATIONS[activation][0](z) if at < len(layers) else z)
+    return values
+
+
+@dataclass(frozen=True)
+class Network:
+    sizes: tuple[int, ...]  # of the input, each hidden layer and the output
+    activation: str
+    classifies: bool
+
+    @property
+    def size(self) -> int:
+        return sum((inputs + 1) * outputs for inputs, outputs in pairwise(self.sizes))
+
+    def layers(self, theta: Floats) -> list[Layer]:
+        """Views of the vector."""
+        found, start = [], 0
+        for inputs, outputs in pairwise(self.sizes):
+            block = theta[start : start + (inputs + 1) * outputs].reshape(inputs + 1, outputs)
+            found.append((block[:-1], block[-1]))
+            start += block.size
+        return found
+
+    def start(self, seed: int | None) -> Floats:
+        """Glorot's uniform start, drawn in public."""
+        theta = 2 * draws.public(self.size, "mlp", seed) - 1
+        for weights, biases in self.layers(theta):
+            bound = math.sqrt((2 if self.activation == "logistic" else 6) / sum(weights.shape))
+            weights *= bound
+            biases *= bound
+        return theta
+
+    def totals(self, theta: Floats, x: Floats, y: Floats) -> Floats:
+        """The total loss of these rows, then its gradient."""
+        layers, totals = self.layers(theta), np.empty(1 + self.size)
+        *inputs, scores = forward(layers, self.activation, x)
+        if self.classifies:
+            chances, truth = class_chances(scores), (np.arange(len(y)), y.astype(np.intp))
+            totals[0] = -np.log(np.maximum(chances[truth], 1e-300)).sum()
+            chances[truth] -= 1
+            slope = chances[:, -scores.shape[1] :]
+        else:
+            slope = scores - y[:, None]
+            totals[0] = np.square(slope).sum() / 2
+        for at, (weights, biases) in reversed(list(enumerate(self.layers(totals[1:])))):
+            if at == 0:
+                # A unit that one row alone moves has that row as its gradient.
+                slope = slope * (np.count_nonzero(slope, axis=0) >= FLOOR)
+            weights[:], biases[:] = inputs[at].T @ slope, slope.sum(axis=0)
+            if at:
+                slope = (slope @ layers[at][0].T) * ACTIVATIONS[self.activation][1](inputs[at])
+        return totals
