@@ -1,12 +1,11 @@
 """Floats as fixed-point integers in the field. Nothing is clipped and no total can wrap."""
 
-from collections.abc import Iterator
 from functools import cache
 
 import numpy as np
 from numpy.typing import NDArray
 
-from p2pnode.mpc.field import LIMB_BITS, PRIME_BITS, Elements, Field, Limb, Weight, field_of
+from p2pnode.mpc.field import LIMB_BITS, PRIME_BITS, Elements, Field, Limbs, field_of
 
 Floats = NDArray[np.float64]
 
@@ -26,7 +25,7 @@ class Encoding:
         self._precision = precision
         self._limit = 2.0**magnitude
         self._total_limit = members * self._limit
-        self._limbs = max(1, -(-(magnitude + precision) // LIMB_BITS))
+        self.places = tuple(1 << shift for shift in range(0, max(1, magnitude + precision), LIMB_BITS))
         # One bit is the sign. Another keeps totals far from half the modulus, where the sign is in doubt.
         bits = magnitude + precision + (members - 1).bit_length() + 2
         self.field = field_of(-(-bits // PRIME_BITS))
@@ -43,10 +42,15 @@ class Encoding:
             scaled = np.rint(np.ldexp(values, self._precision))
         return np.where(np.isinf(scaled), values, np.ldexp(scaled, -self._precision)) + 0.0
 
-    def encode(self, values: Floats) -> Elements:
-        if len(self.field.primes) == 1:
-            return self.field.lift(np.rint(_scale(values, self._precision)).astype(np.int64))
-        return self.field.weigh(self._split(values))
+    def encode(self, values: Floats) -> Limbs:
+        """The integers as limbs worth `places`. Each step is exact; a whole one might overflow a float."""
+        limbs = np.empty((len(self.field.primes), len(self.places), len(values)))
+        for place in range(len(self.places) - 1, 0, -1):
+            shift = self._precision - place * LIMB_BITS
+            limbs[:, place] = limb = np.trunc(_scale(values, shift))
+            values = values - _scale(limb, -shift)
+        limbs[:, 0] = np.rint(_scale(values, self._precision))
+        return limbs
 
     def decode(self, totals: Elements) -> Floats:
         """The float nearest to each exact total."""
@@ -56,15 +60,6 @@ class Encoding:
             signed = signed - (((prime // 2 - signed) >> 63) & prime)
             return _scale(signed.astype(np.float64), -self._precision)
         return _nearest_float(_remainder_theorem(self.field).digits(totals), -self._precision)
-
-    def _split(self, values: Floats) -> Iterator[tuple[Weight, Limb]]:
-        """Peel off limbs from the top. Each step is exact, and the whole integer might overflow a float."""
-        for place in range(self._limbs - 1, 0, -1):
-            shift = self._precision - place * LIMB_BITS
-            limb = np.trunc(_scale(values, shift))
-            values = values - _scale(limb, -shift)
-            yield _place_value(self.field, place), limb.astype(np.int64)
-        yield _place_value(self.field, 0), np.rint(_scale(values, self._precision)).astype(np.int64)
 
 
 def _largest(values: Floats) -> float:
@@ -77,18 +72,14 @@ def _scale(values: Floats, exponent: int) -> Floats:
     return values * 2.0**exponent if abs(exponent) < 1023 else np.ldexp(values, exponent)
 
 
-@cache
-def _place_value(field: Field, place: int) -> Weight:
-    return field.weight(1 << place * LIMB_BITS)
-
-
 class _RemainderTheorem:
     """Residues to integers: x = sum(y[i] * M/p[i]) - wraps * M, where y[i] = residue[i] / (M/p[i])."""
 
     def __init__(self, field: Field) -> None:
         self._field = field
         cofactors = [field.modulus // p for p in field.primes]
-        self._inverse = field.factor(pow(sum(cofactors), -1, field.modulus))
+        inverse = pow(sum(cofactors), -1, field.modulus)  # each prime sees only its own cofactor in the sum
+        self._inverse = field.weights([inverse, inverse << LIMB_BITS])
         terms = [c << third * _THIRD_BITS for third in range(3) for c in cofactors] + [field.modulus]
         shifts = range(0, field.modulus.bit_length(), _DIGIT_BITS)
         self._table = np.array([[(term >> s) % 2**_DIGIT_BITS for term in terms] for s in shifts], np.float64)
@@ -96,7 +87,9 @@ class _RemainderTheorem:
 
     def digits(self, residues: Elements) -> NDArray[np.int64]:
         """Rows of signed digits, lowest first, before carrying."""
-        y = self._field.combine([(self._inverse, residues)]).view(np.int64)
+        words = residues.view(np.int64)[:, None]
+        limbs = [(words & 2**LIMB_BITS - 1).astype(np.int32), (words >> LIMB_BITS).astype(np.int32)]
+        y = self._field.combine(self._inverse, limbs).view(np.int64)
         count, mask = len(y), 2**_THIRD_BITS - 1
         parts = np.empty((3 * count + 1, y.shape[1]))
         parts[:count] = y & mask

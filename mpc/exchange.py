@@ -4,12 +4,12 @@ Messages may be lost, provided that `greet` follows, and any member may restart.
 operations, so everything here is quick enough for an event loop.
 """
 
-import hashlib
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from p2pnode.mpc.errors import CohortError, PeerStopped
+from p2pnode.mpc.hashing import digest
 from p2pnode.mpc.messages import Kind, Message, Pieces, Round
 from p2pnode.mpc.operations import Finish, Operation, Seat
 
@@ -102,10 +102,7 @@ class Exchange:
         assert kind is not None
         if kind is not Kind.SHARD:
             return {peer: state.inbox[self.step, kind].pieces for peer, state in self._peers.items()}
-        return {
-            peer: (self._key(state.dealt[self.step]), self._key(state.inbox[self.step, kind].head.seed))
-            for peer, state in self._peers.items()
-        }
+        return {peer: [self._key(state)] for peer, state in self._peers.items()}
 
     def advance(self) -> None:
         """The step's result is in the journal. Its seeds are gone for good."""
@@ -184,15 +181,16 @@ class Exchange:
         state.dealt[step] = os.urandom(SEED_BYTES)
         return state.dealt[step]
 
-    def _key(self, seed: bytes) -> bytes:
-        """Members with different views grow unrelated shards from one seed, so nothing cancels or leaks."""
-        return hashlib.sha256(b"p2pnode shard " + self._tag + self._attempt + seed).digest()
+    def _key(self, state: _Peer) -> bytes:
+        """Members with different views grow unrelated shards, so that nothing cancels or leaks."""
+        seeds = sorted([state.dealt[self.step], state.inbox[self.step, Kind.SHARD].head.seed])
+        return digest(b"".join([b"p2pnode shard ", self._tag, self._attempt, *seeds]))
 
     def _new_attempt(self) -> None:
         known = {peer: state.incarnation for peer, state in self._peers.items()}
         known[self._seat.me] = self._incarnation
         if all(known.values()):
-            self._attempt = hashlib.sha256(b"".join(known[m] for m in self._seat.members)).digest()[:16]
+            self._attempt = digest(b"".join(known[m] for m in self._seat.members))[:16]
         masked = self._operation is not None and self._operation.masked
         for state in self._peers.values():
             state.dealt.clear()

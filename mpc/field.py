@@ -1,17 +1,19 @@
 """Vector arithmetic in several prime fields at once: an array has a row of residues for each prime."""
 
-import hashlib
 import math
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from functools import cache
+from itertools import islice
 
 import numpy as np
 from nacl.bindings import randombytes_buf_deterministic
 from numpy.typing import NDArray
 
+from p2pnode.mpc.hashing import digest
+
 Elements = NDArray[np.uint64]
-Limb = NDArray[np.int64]
+Limbs = NDArray[np.int32] | NDArray[np.float64]  # by prime, limb and value; integers up to 2**31 in size
+Weights = NDArray[np.float64]
 
 PRIME_BITS = 62
 _GAPS = (
@@ -19,22 +21,11 @@ _GAPS = (
     *(603, 633, 663, 765, 773, 777, 791, 813, 831, 923, 981, 993, 1001, 1007, 1017, 1197, 1241),
 )
 PRIMES = tuple(2**PRIME_BITS - gap for gap in _GAPS)  # the largest below 2**62
+BLOCK_WORDS = 16384  # worked on at once, to stay in cache; part of the protocol, as it cuts the streams
 LIMB_BITS = 31
-BLOCK_WORDS = 8192  # a block and its temporaries fit a core's cache; part of the protocol, as it cuts streams
+SHARD_PLACES = (1, 2**32)  # what the two limbs from `stream` are worth
 
-_LIMB_MASK = np.int64(2**LIMB_BITS - 1)
-_WORD_MASK = np.uint64(2**PRIME_BITS - 1)
-
-
-@dataclass(frozen=True, slots=True)
-class Weight:
-    """A constant, with a row for each prime."""
-
-    residue: NDArray[np.int64]
-    ratio: NDArray[np.float64]  # the residue over its prime
-
-
-Factor = tuple[Weight, Weight]  # a constant as it weighs the low and the high limb of an element
+_GROUP = 16  # parts in one matrix product, which is exact for up to 127 limbs
 
 
 class Field:
@@ -42,78 +33,72 @@ class Field:
         self.primes = tuple(primes)
         self.modulus = math.prod(primes)
         self._p = np.array(primes, np.uint64)[:, None]
-        self._signed_p = self._p.view(np.int64)
         self._smallest = min(primes)
+        self._digit_values = np.array([[1, 2**16, 2**32, 2**48, -p] for p in primes], np.int64)
+        # The first so many of all 2**64 draws give every residue equally often.
+        self._fair = np.array([2**64 // p * p for p in primes], np.uint64)[:, None]
+        self._surely_fair = (int(self._fair.min()) >> 32) - 2**31
 
     def blocks(self, length: int) -> Iterator[slice]:
         step = BLOCK_WORDS // len(self.primes)
         return (slice(start, min(start + step, length)) for start in range(0, length, step))
 
-    def weight(self, constant: int) -> Weight:
-        residues = [constant % p for p in self.primes]
-        ratios = [residue / p for residue, p in zip(residues, self.primes, strict=True)]
-        return Weight(np.array(residues, np.int64)[:, None], np.array(ratios)[:, None])
-
-    def factor(self, constant: int) -> Factor:
-        return self.weight(constant), self.weight(constant << LIMB_BITS)
-
     def holds(self, words: Elements) -> bool:
         return int(words.max(initial=0)) < self._smallest or bool((words < self._p).all())
 
-    def lift(self, small: NDArray[np.int64]) -> Elements:
-        """Integers strictly between -p and p as elements. A negative one, read unsigned, is the larger."""
-        words = small.view(np.uint64)
-        raised: Elements = words + self._p
-        np.minimum(words, raised, out=raised)
-        return raised
-
     def add(self, a: Elements, b: Elements) -> Elements:
         total = a + b
-        np.minimum(total, total - self._p, out=total)
+        np.minimum(total, total - self._p, out=total)  # a negative difference, read unsigned, is the larger
         return total
 
-    def weigh(self, terms: Iterable[tuple[Weight, Limb]]) -> Elements:
-        """The sum of weight times limb, for 1 to 1,000 limbs of at most 2**LIMB_BITS in size.
+    def weights(self, constants: Sequence[int]) -> Weights:
+        """Each residue as four signed digits, and as a fraction of its prime."""
+        residues = np.array([[constant % p for constant in constants] for p in self.primes], "<u8")
+        digits = (residues + np.uint64(0x8000_8000_8000_8000))[..., None].view("<u2") - 2.0**15
+        return np.concatenate([digits.transpose(0, 2, 1), (residues / self._p)[:, None]], axis=1)
 
-        NumPy has no wide product. The low 64 bits of the sum are kept exactly, and floats give its quotient
-        by p to well within a half; the remainder is smaller than p, so its low 64 bits are all of it.
+    def combine(self, weights: Weights, parts: Iterable[Limbs]) -> Elements:
+        """The sum of weight times limb, over the limbs of all parts in order.
+
+        NumPy has no wide product, but floats multiply limbs by digits exactly. That gives the low 64 bits of
+        the sum, and its quotient by p to well within a half. The remainder is smaller than p, so those low
+        bits are all of it.
         """
-        rest = iter(terms)
-        weight, limb = next(rest)
-        low, quotient = limb * weight.residue, limb * weight.ratio
-        for weight, limb in rest:
-            low += limb * weight.residue
-            quotient += limb * weight.ratio
-        low -= np.rint(quotient, out=quotient).astype(np.int64) * self._signed_p
-        return self.lift(low)
+        total, rest = None, iter(parts)
+        while group := list(islice(rest, _GROUP)):
+            limbs = np.concatenate(group, axis=1, dtype=np.float64)
+            sums = weights[:, :, : limbs.shape[1]] @ limbs
+            weights = weights[:, :, limbs.shape[1] :]
+            np.rint(sums[:, -1], out=sums[:, -1])
+            signed = np.einsum("pd,pdv->pv", self._digit_values, sums.astype(np.int64)).view(np.uint64)
+            elements: Elements = np.minimum(signed, signed + self._p)
+            total = elements if total is None else self.add(total, elements)
+        assert total is not None
+        return total
 
-    def combine(self, terms: Iterable[tuple[Factor, Elements]]) -> Elements:
-        """The sum of factor times elements."""
+    def stream(self, key: bytes, length: int) -> Iterator[Limbs]:
+        """Exactly uniform elements from libsodium's generator, block by block, as two limbs each."""
+        blocks = list(self.blocks(length))
+        seeds = randombytes_buf_deterministic(32 * len(blocks), key)
+        for number, block in enumerate(blocks):
+            yield self._expand(seeds[32 * number : 32 * number + 32], block.stop - block.start)
 
-        def limbs() -> Iterator[tuple[Weight, Limb]]:
-            for (low, high), elements in terms:
-                signed = elements.view(np.int64)
-                yield low, signed & _LIMB_MASK
-                yield high, signed >> LIMB_BITS
+    def _expand(self, seed: bytes, length: int) -> Limbs:
+        shape = len(self.primes), 2, length
 
-        return self.weigh(limbs())
+        def draw(seed: bytes) -> NDArray[np.int32]:
+            return np.ndarray(shape, "<i4", randombytes_buf_deterministic(4 * math.prod(shape), seed))
 
-    def expand(self, key: bytes, block: slice) -> Elements:
-        """A block of uniform elements from libsodium's generator. A word past its prime is drawn again."""
-        shape = len(self.primes), block.stop - block.start
-
-        def draw(number: int) -> Elements:
-            seed = hashlib.sha256(b"%b block %d draw %d" % (key, block.start, number)).digest()
-            stream = randombytes_buf_deterministic(8 * shape[0] * shape[1], seed)
-            words: Elements = np.ndarray(shape, "<u8", stream)
-            return words & _WORD_MASK
-
-        draws = 0
-        words = draw(draws)
-        while not self.holds(words):
-            draws += 1
-            words = np.where(words < self._p, words, draw(draws))
-        return words
+        limbs = draw(seed)
+        if limbs.max() >= self._surely_fair:
+            while True:
+                low, high = (limbs.astype(np.int64) + 2**31).view(np.uint64).transpose(1, 0, 2)
+                fair = (high << np.uint64(32) | low) < self._fair
+                if fair.all():
+                    break
+                seed = digest(seed)
+                limbs = np.where(fair[:, None], limbs, draw(seed))
+        return limbs
 
 
 @cache

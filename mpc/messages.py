@@ -7,7 +7,7 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
-PIECE_BYTES = 2**18  # longer contents travel as several messages
+PIECE_BYTES = 127 * 1024  # longer contents travel as several messages, each of which fits one frame
 
 Token = Annotated[bytes, Meta(max_length=32)]  # empty where a message has no use for it
 Number = Annotated[int, Meta(ge=0, lt=2**31)]
@@ -41,8 +41,7 @@ class Message(Struct, frozen=True, array_like=True, forbid_unknown_fields=True):
 class Round:
     """Send each peer its pieces, and wait for a message of the same kind from every one of them.
 
-    For a round of shards the exchange supplies the seeds, and answers with two keys for each peer: that of
-    the shard dealt to it, and that of the shard received from it.
+    For a round of shards the exchange supplies the seeds, and answers with the key made from each pair.
     """
 
     kind: Kind

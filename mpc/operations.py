@@ -1,6 +1,5 @@
 """The steps of a job, each a generator of rounds that ends in the same bytes for every member."""
 
-import hashlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -13,6 +12,7 @@ import numpy as np
 from p2pnode.mpc.encoding import Encoding, Floats
 from p2pnode.mpc.errors import CohortError, Unencodable
 from p2pnode.mpc.field import Elements
+from p2pnode.mpc.hashing import Buffer
 from p2pnode.mpc.messages import PIECE_BYTES, Kind, Pieces, Round, cut
 from p2pnode.mpc.sharing import MAX_MEMBERS, conceal
 
@@ -22,7 +22,7 @@ Names = dict[str, list[str]]
 
 MAX_VECTOR_BYTES = 2**28  # at 8 bytes for each value and residue
 MAX_UNION_BYTES = 2**23
-ONE_HOP_BYTES = 2**17  # a member sends its whole deviation secret to everyone while that costs no more
+ONE_HOP_BYTES = PIECE_BYTES  # a member sends its whole deviation secret to all while that costs no more
 
 
 @dataclass(frozen=True)
@@ -49,19 +49,13 @@ class Operation(ABC, Generic[T]):
     masked = False  # its messages hold for one attempt only
     discloses = True  # it gives out something that must be on disk first
 
-    def __init__(
-        self, seat: Seat, what: str, terms: object, own: bytes | memoryview, length: int, limit: int
-    ) -> None:
+    def __init__(self, seat: Seat, what: str, terms: object, own: Buffer, length: int, limit: int) -> None:
         self.seat = seat
         self.what = what
         self.request = msgspec.msgpack.encode((self.name, what, terms))  # alike for every member
         self.length = length  # of values or names given out
         self.limit = limit  # the most bytes in a result, or in what a peer sends in one round
-        self._own = own
-
-    def fingerprint(self) -> bytes:
-        """Stands for this member's input, which must never change once it is used. It stays on the node."""
-        return hashlib.sha256(self._own).digest()
+        self.own = own  # this member's input, which must never change once it is used
 
     @abstractmethod
     def rounds(self) -> Rounds:
@@ -93,7 +87,7 @@ class _Vector(Operation[Floats]):
             )
         limit = max(8 * size, min(8 * size * residues, ONE_HOP_BYTES))
         limit = max(limit, 8 * residues * -(-size // len(seat.members)))
-        super().__init__(seat, what, (self._shape, terms), self._values.data, size, limit)
+        super().__init__(seat, what, (self._shape, terms), self._values.view(np.uint8).data, size, limit)
 
     def read(self, result: bytearray) -> Floats:
         return np.frombuffer(result, "<f8").reshape(self._shape)
@@ -121,9 +115,8 @@ class Sum(_Vector):
         me, members, peers = self.seat.me, self.seat.members, self.seat.peers
         if not peers:
             return bytearray(self._encoding.rounded(self._values).data)
-        keys = yield Round(Kind.SHARD, {})
-        dealt, received = ({peer: keys[peer][side] for peer in peers} for side in (0, 1))
-        deviation_secret = conceal(self._values, self._encoding, members, me, dealt, received)
+        keys = {peer: key for peer, (key,) in (yield Round(Kind.SHARD, {})).items()}
+        deviation_secret = conceal(self._values, self._encoding, members, me, keys)
         if deviation_secret.nbytes * len(peers) <= ONE_HOP_BYTES:
             theirs = yield self._to_all(Kind.PART, [deviation_secret.tobytes()])
             return bytearray().join(self._add_up([deviation_secret], theirs))
@@ -178,10 +171,10 @@ class Agree(_Vector):
         self._accept = accept
         self._proposer = seat.members[0]
         if seat.me != self._proposer:
-            self._own = b""
+            self.own = b""
 
     def rounds(self) -> Rounds:
-        own = bytearray(self._own)
+        own = bytearray(self.own)
         theirs = yield self._to_all(Kind.PART, cut(own))
         return own if self.seat.me == self._proposer else bytearray().join(theirs[self._proposer])
 

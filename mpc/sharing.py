@@ -1,82 +1,97 @@
 """One member's arithmetic in the secure sum: shards, local secret, deviation coefficient and secret.
 
-Member i hides its value as f(0) of a random polynomial of degree n-1. The secret and the n-1 shards f(x) for
-its peers fix that polynomial, so those shards are drawn from seeds, and only its own has to be computed.
+Member i hides its value as f_i(0) of a random polynomial of degree n-1. The secret and the n-1 shards
+f_i(x_j) for its peers fix that polynomial, so those shards grow from seeds, and only its own is computed.
+Two members grow one stream from both their seeds, which serves as f_i(x_j) and as f_j(x_i).
+
+Every step is linear in the secret and the shards. So the steps are taken once for a cohort, on forms (rows of
+weights), and a vector then costs one matrix product instead of a reduction after each step.
 """
 
-import hashlib
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
-from itertools import chain
+from itertools import chain, count
 
 import numpy as np
+from numpy.typing import NDArray
 
 from p2pnode.mpc.encoding import Encoding, Floats
-from p2pnode.mpc.field import PRIME_BITS, Elements, Field
+from p2pnode.mpc.field import SHARD_PLACES, Elements, Field, Weights
+from p2pnode.mpc.hashing import digest
 
 MAX_MEMBERS = 256
 
-Keys = Mapping[bytes, bytes]  # for each peer, the key that a shard grows from
+Form = NDArray[np.object_]  # of Python integers
 
 
-def x_coordinates(members: Sequence[bytes]) -> dict[bytes, int]:
-    """A distinct non-zero x for each node id, below every prime."""
-    xs: dict[bytes, int] = {}
-    for member in sorted(members):
-        digest = hashlib.sha256(b"p2pnode x " + member).digest()
-        x = 1 + int.from_bytes(digest) % 2 ** (PRIME_BITS - 1)
-        while x in xs.values():
-            x += 1
-        xs[member] = x
-    return xs
-
-
-def deviation_coefficient(x: int, xs: Sequence[int], modulus: int) -> int:
+def deviation_coefficient(x: int, xs: Iterable[int], modulus: int) -> int:
     """The Lagrange basis polynomial of `x`, at 0."""
     others = [other for other in xs if other != x]
     return math.prod(others) * pow(math.prod(other - x for other in others), -1, modulus) % modulus
 
 
-class Sharing:
-    def __init__(self, field: Field, members: Sequence[bytes], me: bytes) -> None:
-        self._field = field
-        xs = x_coordinates(members)
-        points = list(xs.values())
-        coefficients = {member: deviation_coefficient(x, points, field.modulus) for member, x in xs.items()}
-        own = coefficients.pop(me)
-        inverse = pow(own, -1, field.modulus)
-        self._deviation_coefficient = field.factor(own)
-        # f(0) is the sum of coefficient times shard over all members, which is solved for the own shard.
-        self._of_secret = field.factor(inverse)
-        self._of_shard = {peer: field.factor(-c * inverse) for peer, c in coefficients.items()}
+@lru_cache(maxsize=64)
+def x_coordinates(members: tuple[bytes, ...], field: Field) -> Sequence[int]:
+    """A distinct non-zero x for each node id.
 
-    def own_shard(self, secret: Elements, dealt: Keys, block: slice) -> Elements:
-        shards = ((factor, self._field.expand(dealt[peer], block)) for peer, factor in self._of_shard.items())
-        return self._field.combine(chain([(self._of_secret, secret)], shards))
-
-    def local_secret(self, own_shard: Elements, received: Keys, block: slice) -> Elements:
-        """The sum of the shards that this member holds. It never leaves."""
-        total = own_shard
-        for key in received.values():
-            total = self._field.add(total, self._field.expand(key, block))
-        return total
-
-    def deviation_secret(self, local_secret: Elements) -> Elements:
-        return self._field.combine([(self._deviation_coefficient, local_secret)])
+    The deviation coefficients must be distinct too: what hides two members from all others is their common
+    stream times the difference of their coefficients, and others could choose ids that make it zero.
+    """
+    salts = count()
+    while True:
+        prefix = b"p2pnode x %d " % next(salts)
+        xs = [1 + int.from_bytes(digest(prefix + m)) % (min(field.primes) - 1) for m in members]
+        if len(set(xs)) == len(xs):
+            coefficients = [deviation_coefficient(x, xs, field.modulus) for x in xs]
+            if all(len({c % p for c in coefficients}) == len(xs) for p in field.primes):
+                return xs
 
 
-sharing_of = lru_cache(maxsize=64)(Sharing)
+def own_shard(secret: Form, shards: Mapping[int, Form], x: int, modulus: int) -> Form:
+    """f(0) is the sum of coefficient times shard over all points. This solves that for the shard at `x`."""
+    xs = [x, *shards]
+    rest = secret - sum(deviation_coefficient(at, xs, modulus) * shard for at, shard in shards.items())
+    own: Form = rest * pow(deviation_coefficient(x, xs, modulus), -1, modulus) % modulus
+    return own
+
+
+def local_secret(own: Form, received: Iterable[Form]) -> Form:
+    """The sum of the shards that a member holds. It never leaves."""
+    return sum(received, own)
+
+
+def deviation_secret(coefficient: int, local: Form, modulus: int) -> Form:
+    """What a member shares. Those of all members add up to the sum of their secrets."""
+    shared: Form = coefficient * local % modulus
+    return shared
+
+
+@lru_cache(maxsize=256)
+def _weights(field: Field, places: tuple[int, ...], members: tuple[bytes, ...], me: bytes) -> Weights:
+    """The deviation secret as weights on the limbs of the secret, and then of each peer's stream."""
+    xs = x_coordinates(members, field)
+    x = xs[members.index(me)]
+    secret, *streams = np.identity(len(xs), dtype=object)
+    shards = dict(zip([other for other in xs if other != x], streams, strict=True))
+    local = local_secret(own_shard(secret, shards, x, field.modulus), shards.values())
+    of_secret, *of_streams = deviation_secret(
+        deviation_coefficient(x, xs, field.modulus), local, field.modulus
+    )
+    constants = [of_secret * place for place in places]
+    return field.weights(constants + [weight * place for weight in of_streams for place in SHARD_PLACES])
 
 
 def conceal(
-    values: Floats, encoding: Encoding, members: tuple[bytes, ...], me: bytes, dealt: Keys, received: Keys
+    values: Floats, encoding: Encoding, members: tuple[bytes, ...], me: bytes, keys: Mapping[bytes, bytes]
 ) -> Elements:
-    """The deviation secret for a vector. Those of all members add up to the sum of their values."""
+    """The deviation secret for a vector, given the key of the stream that is shared with each peer."""
     field = encoding.field
-    sharing = sharing_of(field, members, me)
+    weights = _weights(field, encoding.places, members, me)
     concealed = np.empty((len(field.primes), len(values)), np.uint64)
+    streams = [field.stream(keys[member], len(values)) for member in members if member != me]
     for block in field.blocks(len(values)):
-        own_shard = sharing.own_shard(encoding.encode(values[block]), dealt, block)
-        concealed[:, block] = sharing.deviation_secret(sharing.local_secret(own_shard, received, block))
+        concealed[:, block] = field.combine(
+            weights, chain([encoding.encode(values[block])], map(next, streams))
+        )
     return concealed

@@ -5,17 +5,17 @@ is written before it is used, but flushed only with the next contribution: power
 nothing was yet built on, and those are fetched or computed again.
 """
 
-import hashlib
 import os
 import sqlite3
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 from p2pnode.chain.database import open_database
 from p2pnode.cohort.errors import CohortError
+from p2pnode.mpc.hashing import digest, fingerprint
 from p2pnode.mpc.operations import Finish, Operation
 
 INLINE_BYTES = 2**16  # longer results go in a file for each job, which is several times quicker than SQLite
@@ -24,8 +24,9 @@ _MIGRATIONS = [
     """
     CREATE TABLE members (job BLOB, member BLOB, PRIMARY KEY (job, member)) WITHOUT ROWID;
     CREATE TABLE steps (
-        job BLOB NOT NULL, step INTEGER NOT NULL, tag BLOB NOT NULL,
-        operation TEXT NOT NULL, what TEXT NOT NULL, length INTEGER NOT NULL, fingerprint BLOB NOT NULL,
+        job BLOB NOT NULL, step INTEGER NOT NULL,
+        operation TEXT NOT NULL, what TEXT NOT NULL, length INTEGER NOT NULL,
+        key BLOB NOT NULL, tag BLOB NOT NULL, fingerprint BLOB NOT NULL,
         PRIMARY KEY (job, step)
     ) WITHOUT ROWID;
     CREATE TABLE results (
@@ -90,28 +91,32 @@ class Journal:
 
     def contribute(self, job: bytes, step: int, tag: bytes, operation: Operation[object]) -> None:
         """Call before anything is sent. Two totals for one step would give away the change in an input."""
-        fingerprint = operation.fingerprint()
+        with self._lock:
+            query = "SELECT key, tag, fingerprint FROM steps WHERE job = ? AND step = ?"
+            before = self._db.execute(query, (job, step)).fetchone()
+        key = before[0] if before else os.urandom(32)
+        now = key, tag, fingerprint(operation.own, key)
+        if before not in (None, now):
+            raise CohortError(
+                f"This node's input to '{operation.what}' is not what it gave before it restarted, "
+                "so it is withheld. Run the job again."
+            )
         with self._transaction(flush=operation.discloses) as db:
-            query = "SELECT tag, fingerprint FROM steps WHERE job = ? AND step = ?"
-            if db.execute(query, (job, step)).fetchone() not in (None, (tag, fingerprint)):
-                raise CohortError(
-                    f"This node's input to '{operation.what}' is not what it gave before it restarted, "
-                    "so it is withheld. Run the job again."
-                )
             if step == 0:
-                members: Sequence[tuple[bytes, bytes]] = [(job, member) for member in operation.seat.members]
+                members = [(job, member) for member in operation.seat.members]
                 db.executemany("INSERT OR IGNORE INTO members VALUES (?, ?)", members)
-            row = job, step, tag, operation.name, operation.what, operation.length, fingerprint
-            db.execute("INSERT OR REPLACE INTO steps VALUES (?, ?, ?, ?, ?, ?, ?)", row)
+            # Written even if it is there, since a process may have died between writing and flushing it.
+            row = job, step, operation.name, operation.what, operation.length, *now
+            db.execute("INSERT OR REPLACE INTO steps VALUES (?, ?, ?, ?, ?, ?, ?, ?)", row)
 
     def record(self, job: bytes, step: int, result: bytearray) -> bytes:
         """Store a result and return its hash."""
-        digest = hashlib.sha256(result).digest()
+        result_hash = digest(result)
         place = (result, None) if len(result) <= INLINE_BYTES else (None, self._append(job, result))
         with self._transaction(flush=False) as db:
-            row = job, step, digest, len(result), *place
+            row = job, step, result_hash, len(result), *place
             db.execute("INSERT OR REPLACE INTO results VALUES (?, ?, ?, ?, ?, ?)", row)
-        return digest
+        return result_hash
 
     def entry(self, job: bytes, step: int) -> Entry | None:
         """None if the result never came, was dropped or is damaged."""
@@ -122,7 +127,7 @@ class Journal:
             row = self._db.execute(query, (job, step)).fetchone()
         if row is None:
             return None
-        tag, digest, size, inline, start = row
+        tag, result_hash, size, inline, start = row
         result = bytearray(inline if start is None else size)
         if start is not None:
             try:
@@ -131,7 +136,7 @@ class Journal:
                     file.readinto(result)
             except FileNotFoundError:
                 return None
-        return Entry(tag, result, digest) if hashlib.sha256(result).digest() == digest else None
+        return Entry(tag, result, result_hash) if digest(result) == result_hash else None
 
     def _file(self, job: bytes) -> Path:
         return self._folder / job.hex()

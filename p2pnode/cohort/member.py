@@ -1,6 +1,5 @@
 """The seam's Cohort: blocking calls on a worker thread, which drive the exchange and do the arithmetic."""
 
-import hashlib
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from typing import TypeVar
@@ -10,6 +9,7 @@ import msgspec
 from p2pnode.cohort.errors import CohortError, Stopped
 from p2pnode.models.seam import Floats
 from p2pnode.mpc.exchange import Exchange, Fetched, Restart
+from p2pnode.mpc.hashing import digest
 from p2pnode.mpc.messages import Message, Pieces, Round
 from p2pnode.mpc.operations import Agree, Finish, Operation, Seat, Sum, Union
 
@@ -24,7 +24,7 @@ class Member:
         self._exchange = Exchange(seat, step)
         self._changed = threading.Condition(lock)  # guards the exchange, and is never held for long
         self._closed = False
-        self._transcript = hashlib.sha256(msgspec.msgpack.encode(("p2pnode job 1", binding, seat.members)))
+        self._transcript = digest(msgspec.msgpack.encode(("p2pnode job 1", binding, seat.members)))
 
     @property
     def size(self) -> int:
@@ -62,19 +62,19 @@ class Member:
         """The result of the next step and its hash."""
         result = self._compute(operation, tag)
         self._advance()
-        return result, hashlib.sha256(result).digest()
+        return result, digest(result)
 
     def _perform(self, operation: Operation[T]) -> T:
         self._check_open()
-        self._transcript.update(operation.request)
+        tag = digest(self._transcript + operation.request)
         try:
-            result, digest = self._settle(operation, self._transcript.digest())
+            result, result_hash = self._settle(operation, tag)
         except CohortError as fault:
             with self._changed:
                 self._exchange.stop(fault)
                 self._dispatch()
             raise
-        self._transcript.update(digest)
+        self._transcript = tag + result_hash
         return operation.read(result)
 
     def _compute(self, operation: Operation[object], tag: bytes) -> bytearray:

@@ -210,6 +210,7 @@ def test_a_restarted_member_must_repeat_itself(tmp_path, changed, reason):
             a.restart(power_loss=True)
             world.sent.clear()
             world.tamper = lambda _, peer, m: m
+            world.heal()
             a.open(lambda index, cohort: changed(cohort))
             outcomes = await world.outcomes()
             assert all(isinstance(outcome, CohortError) for outcome in outcomes)

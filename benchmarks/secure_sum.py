@@ -1,0 +1,170 @@
+"""Time one secure sum on the real path, and print a JSON line.
+
+Each member is a process with its own encrypted channels on loopback and its own journal on disk. A round
+runs from the first member's call of `Session.sum` to the last one's return.
+"""
+
+import argparse
+import asyncio
+import json
+import multiprocessing
+import os
+import statistics
+import tempfile
+import time
+from collections.abc import Sequence
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import dataclass
+from multiprocessing.sharedctypes import Synchronized
+from multiprocessing.synchronize import Barrier
+from pathlib import Path
+
+import numpy as np
+from nacl.signing import SigningKey
+from threadpoolctl import threadpool_limits
+
+from p2pnode.cohort.hub import Hub, Session
+from p2pnode.cohort.journal import Journal
+from p2pnode.models.seam import Floats
+from p2pnode.net.network import Network
+
+MAGNITUDE = 1
+PRECISION = 52  # every bit of the inputs, and still one residue for 128 members
+PATIENCE = 300
+
+
+@dataclass(frozen=True)
+class Setting:
+    parties: int
+    length: int
+    rounds: int
+    precision: int = PRECISION
+
+
+@dataclass(frozen=True)
+class Timed:
+    spans: list[tuple[float, float]]
+    cpu_s: list[float]
+    bytes_sent: float
+    error: float
+
+
+def vector(party: int, length: int) -> Floats:
+    """The inputs that the peers' scripts use."""
+    return np.random.default_rng(party).uniform(-1.0, 1.0, length)
+
+
+class _Member:
+    """Processes can only inherit a barrier and shared memory, so each one keeps them here."""
+
+    barrier: Barrier
+    first_port: "Synchronized[int]"
+
+    @classmethod
+    def inherit(cls, barrier: Barrier, first_port: "Synchronized[int]") -> None:
+        cls.barrier, cls.first_port = barrier, first_port
+        threadpool_limits(1)
+
+    @classmethod
+    def run(cls, party: int, seeds: Sequence[bytes], folder: Path, setting: Setting) -> Timed:
+        try:
+            return asyncio.run(cls._serve(party, seeds, folder, setting))
+        except BaseException:
+            cls.barrier.abort()
+            raise
+
+    @classmethod
+    async def _serve(cls, party: int, seeds: Sequence[bytes], folder: Path, setting: Setting) -> Timed:
+        ids = [bytes(SigningKey(seed).verify_key) for seed in seeds]
+        network = Network(SigningKey(seeds[party]), bytes(32), folder / f"book-{party}.db", lambda: set(ids))
+        journal = Journal(folder / f"journal-{party}.db")
+        hub = Hub(network, journal)
+        await network.start(("127.0.0.1", 0))
+        if party == 0:
+            cls.first_port.value = network.port or 0
+        await asyncio.to_thread(cls.barrier.wait)
+        network.introduce(ids[0], [f"127.0.0.1:{cls.first_port.value}"])
+        session = hub.open(b"benchmark", ids, b"benchmark")
+        try:
+            async with asyncio.timeout(PATIENCE):
+                while sum(link.direct for link in network.links()) < len(ids) - 1:  # noqa: ASYNC110
+                    await asyncio.sleep(0.05)
+                return await asyncio.to_thread(cls._time, party, session, network, setting)
+        finally:
+            session.close()
+            await network.close()
+
+    @classmethod
+    def _time(cls, party: int, session: Session, network: Network, setting: Setting) -> Timed:
+        values = vector(party, setting.length)
+        spans, marks = [], []
+        for _ in range(1 + setting.rounds):  # the first is a warm-up
+            cls.barrier.wait()
+            start = time.monotonic()
+            total = session.sum("benchmark", values, magnitude=MAGNITUDE, precision=setting.precision)
+            spans.append((start, time.monotonic()))
+            cls.barrier.wait()
+            marks.append((time.process_time(), network.bytes_sent))
+        session.finish()  # shows that every member got the same totals, so one may check them for all
+        cls.barrier.wait()
+        error = 0.0
+        if party == 0:
+            truth = sum(vector(i, setting.length).astype(np.longdouble) for i in range(setting.parties))
+            error = float(np.abs(total - truth).max())
+        cpu_s, sent = np.diff(marks, axis=0).T
+        return Timed(spans[1:], cpu_s.tolist(), float(np.median(sent)), error)
+
+
+def measure(setting: Setting) -> dict[str, float]:
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(["p2pnode.cohort.hub", "p2pnode.net.network"])
+    shared = context.Barrier(setting.parties, timeout=PATIENCE), context.Value("i")
+    seeds = [os.urandom(32) for _ in range(setting.parties)]
+    with (
+        tempfile.TemporaryDirectory(dir=scratch()) as folder,
+        ProcessPoolExecutor(setting.parties, context, _Member.inherit, shared) as pool,
+    ):
+        running = [pool.submit(_Member.run, i, seeds, Path(folder), setting) for i in range(setting.parties)]
+        members = [future.result() for future in running]
+    spans = np.array([member.spans for member in members])
+    seconds = (spans[:, :, 1].max(axis=0) - spans[:, :, 0].min(axis=0)).tolist()
+    return {
+        "parties": setting.parties,
+        "length": setting.length,
+        "rounds": setting.rounds,
+        "median_s": statistics.median(seconds),
+        "min_s": min(seconds),
+        "max_s": max(seconds),
+        "cpu_s_per_member": float(np.median(np.mean([member.cpu_s for member in members], axis=0))),
+        "max_abs_error": members[0].error,
+        "bytes_sent_per_member": round(max(member.bytes_sent for member in members)),
+        "journal": True,
+        "load_1m": round(os.getloadavg()[0], 2),
+    }
+
+
+def scratch() -> str:
+    """A folder on disk. /tmp is often in memory, where flushing costs nothing."""
+    return os.environ.get("TMPDIR", "/var/tmp")
+
+
+def rounds_for(parties: int, length: int) -> int:
+    """About a second's worth."""
+    return max(5, min(101, 10**8 // (parties**2 * (length + 15_000)) // 2)) | 1
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--parties", type=int, default=3)
+    parser.add_argument("--length", type=int, default=100)
+    parser.add_argument("--rounds", type=int, help="default: 5 to 101, by size")
+    parser.add_argument("--precision", type=int, default=PRECISION, help="bits after the point")
+    args = parser.parse_args()
+    if args.parties < 2 or args.length < 1 or (args.rounds is not None and args.rounds < 1):
+        parser.error("at least 2 parties, 1 value and 1 round are needed")
+    rounds = args.rounds or rounds_for(args.parties, args.length)
+    print(json.dumps(measure(Setting(args.parties, args.length, rounds, args.precision))))
+
+
+if __name__ == "__main__":
+    main()

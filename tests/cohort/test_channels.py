@@ -1,0 +1,64 @@
+"""Sessions over the real network."""
+
+import asyncio
+
+import numpy as np
+
+from p2pnode.cohort.hub import Hub
+from p2pnode.cohort.journal import Journal
+from tests.net.helpers import Cluster, in_loop
+
+
+async def run(nodes, hubs, algorithm):
+    sessions = [hub.open(b"job", [node.me for node in nodes], b"plan") for hub in hubs]
+
+    def work(index):
+        result = algorithm(index, sessions[index])
+        sessions[index].finish()
+        return result
+
+    try:
+        return await asyncio.gather(*(asyncio.to_thread(work, index) for index in range(len(nodes))))
+    finally:
+        for session in sessions:
+            session.close()
+
+
+def hubs_for(tmp_path, nodes):
+    return [Hub(node, Journal(tmp_path / f"{index}.db")) for index, node in enumerate(nodes)]
+
+
+@in_loop
+async def test_a_long_vector_costs_each_member_under_two_copies(tmp_path):
+    values = np.arange(200_000.0)
+    async with Cluster(tmp_path) as cluster:
+        nodes = cluster.add(5)
+        hubs = hubs_for(tmp_path, nodes)
+        await cluster.start()
+        totals = await run(nodes, hubs, lambda _, cohort: cohort.sum("x", values, magnitude=18, precision=30))
+        assert all(np.array_equal(total, 5 * values) for total in totals)
+        assert all(1.6 < node.bytes_sent / values.nbytes < 2 for node in nodes)
+
+
+@in_loop
+async def test_links_that_keep_breaking_lose_nothing(tmp_path):
+    loop, values = asyncio.get_running_loop(), np.arange(50_000.0)
+    async with Cluster(tmp_path) as cluster:
+        nodes = cluster.add(3)
+        hubs = hubs_for(tmp_path, nodes)
+        proxy = await cluster.launch_behind_proxy(nodes[0])
+        await cluster.start(hidden=nodes[1:])  # so that the first one relays for the others
+
+        def algorithm(index, cohort):
+            totals = []
+            for step in range(6):
+                if index == step % 3:
+                    loop.call_soon_threadsafe(
+                        loop.call_later, step / 500, lambda: (proxy.cut(), proxy.restore())
+                    )
+                totals.append(cohort.sum("x", values + step, magnitude=18, precision=60))
+            return totals
+
+        for totals in await run(nodes, hubs, algorithm):
+            assert np.array_equal(totals, [3 * (values + step) for step in range(6)])
+        assert proxy.accepted > 2
