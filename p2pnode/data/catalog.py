@@ -94,7 +94,6 @@ class Catalog:
         with self._lock:
             current = self._current(name)
             old = snapshots.load(self._snapshots / current)
-            old_rows = read_sketch(self._snapshots / current, old.main)
         files = [stamp for part in old.parts for stamp in part.files]
         if not old.options.follow or (not old.options.dask and all(Stamp.of(s.path) == s for s in files)):
             return current
@@ -104,10 +103,9 @@ class Catalog:
             self._lock,
             self._db,
         ):
-            # New rows anywhere in the file wait here; `select` counts only those that a plan can use.
-            added = fresh.main.rows - old.main.rows
-            too_few = 0 < added <= FEW_ROWS and changed(old_rows, read_sketch(folder, fresh.main)) <= added
-            if not too_few and self._current(name) == current:
+            if self._current(name) == current and not _few_inserted(
+                self._snapshots / current, old.main, folder, fresh.main
+            ):
                 summary = structs.replace(
                     fresh.summary, left_out=old.summary.left_out, notes=old.summary.notes
                 )
@@ -215,6 +213,22 @@ class Catalog:
                 self._db.execute("INSERT OR IGNORE INTO lengths VALUES (?, ?, ?)", (*key, length))
                 row = self._db.execute(query, key).fetchone()
         return view.first(row[0])
+
+
+def _few_inserted(folder: Path, old: Part, fresh_folder: Path, fresh: Part) -> bool:
+    """Whether a few rows are new, and not at the end, where `_hold_back` counts those that a plan can use."""
+    added = fresh.rows - old.rows
+    if (
+        not 0 < added <= FEW_ROWS
+        or changed(read_sketch(folder, old), read_sketch(fresh_folder, fresh)) > added
+    ):
+        return False
+    if old.spans:  # the identities are on the cluster
+        return True
+    before, after = (
+        snapshots.read(at / old.folder / "ids", "<u8", old.rows - 1, 1) for at in (folder, fresh_folder)
+    )
+    return bool(before != after)
 
 
 def _check_name(name: str) -> None:

@@ -26,7 +26,7 @@ def open_delimited(
     """With `whole_lines`, a last line with no line end is taken to be still in writing."""
     encoding = options.encoding or detect_encoding(path)
     layout = find_layout(next(pieces(path, encoding), Piece("", 1)), options)
-    marks, doubts = decimal_marks(layout, options.decimal, sheet)
+    marks, doubts = decimal_marks(layout, options.decimal)
 
     def chunks(wanted: Mapping[int, bool]) -> Iterator[Chunk]:
         for i, message in doubts.items():

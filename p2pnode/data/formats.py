@@ -2,11 +2,12 @@
 
 import csv
 import os
+import re
 from dataclasses import replace
 from pathlib import Path
 
 from msgspec import structs
-from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
+from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
 from p2pnode.data.cells import spell
 from p2pnode.data.delimited import open_delimited
@@ -40,7 +41,7 @@ def _open_workbook(path: str, options: ReadOptions, scratch: Path) -> Source:
     try:
         with open(path, "rb") as file, CalamineWorkbook.from_filelike(file) as book:
             name = _choose_sheet(book, options.sheet)
-            rows = book.get_sheet_by_name(name).to_python(skip_empty_area=False)
+            rows = _sheet(book, name).to_python(skip_empty_area=False)
     except CalamineError as error:
         raise unreadable(path, error) from None
     with (scratch / "sheet").open("w", encoding="utf-8", newline="") as out:
@@ -51,8 +52,13 @@ def _open_workbook(path: str, options: ReadOptions, scratch: Path) -> Source:
 
 
 def _text(cell: object, mark: str) -> str:
-    # On one line, so that lines are the sheet's rows.
-    return spell(cell, mark) if isinstance(cell, float) else " ".join(str(cell).splitlines())
+    if isinstance(cell, float):  # 1.234 becomes 1.2340, which cannot be taken for thousands
+        return re.sub(r"[.,]\d{3}$", r"\g<0>0", spell(cell, mark))
+    return " ".join(str(cell).splitlines())  # so that lines are the sheet's rows
+
+
+def _sheet(book: CalamineWorkbook, name: str) -> CalamineSheet:
+    return book.get_sheet_by_name(name, load_merged_cells=False)
 
 
 def _choose_sheet(book: CalamineWorkbook, wanted: str | None) -> str:
@@ -61,7 +67,7 @@ def _choose_sheet(book: CalamineWorkbook, wanted: str | None) -> str:
         names = [sheet.name for sheet in sheets if fold_name(sheet.name) == fold_name(wanted)]
     else:
         shown = (sheet.name for sheet in sheets if sheet.visible == SheetVisibleEnum.Visible)
-        heights = {name: book.get_sheet_by_name(name).height for name in shown}
+        heights = {name: _sheet(book, name).height for name in shown}
         names = [name for name, height in heights.items() if height >= _TABLE_ROWS]
         names = names or [name for name, height in heights.items() if height] or list(heights)[:1]
     if len(names) != 1:

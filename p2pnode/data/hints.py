@@ -11,6 +11,7 @@ import numpy as np
 
 from p2pnode.data.cells import Column, spell
 from p2pnode.data.limits import MAX_SPELLINGS
+from p2pnode.models.names import fold_level
 from p2pnode.models.seam import Categories, Floats
 
 _ENOUGH = 10  # values to judge by
@@ -148,6 +149,16 @@ def unfit_text(name: str, levels: Counter[str], filled: int) -> str | None:
 def _coded(levels: Counter[str]) -> bool:
     """Codes such as 12A and 7C have many endings, where a quantity has one unit or two."""
     return len({re.sub(r"[-+()\d., ]", "", level) for level in levels}) > 3
+
+
+def twin_levels(levels: Counter[str]) -> tuple[str, str] | None:
+    """A level that is a commoner one but for a slip of punctuation, and that one."""
+    seen: dict[str, str] = {}
+    for level, _ in levels.most_common():
+        first = seen.setdefault(fold_level(level.strip(".,;:!'\"")), level)
+        if fold_level(first) != fold_level(level):
+            return level, first
+    return None
 
 
 def is_total_row(numbers: Sequence[Sequence[float]], texts: Sequence[str]) -> bool:

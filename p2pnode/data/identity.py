@@ -93,5 +93,5 @@ def repeats(blocks: Callable[[], Iterable[Hashes]], rows: int) -> Iterator[tuple
                 yield (
                     index,
                     places[again],
-                    mix(block[places[again]] + mix(occurrence[again].astype(np.uint64))),
+                    mix(mix(block[places[again]]) + occurrence[again].astype(np.uint64)),
                 )

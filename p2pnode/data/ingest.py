@@ -1,6 +1,5 @@
 """Take a snapshot: read the file, decide what to offer, and sketch the rows."""
 
-import shlex
 from collections.abc import Callable
 from contextlib import ExitStack
 from functools import partial
@@ -11,7 +10,8 @@ from msgspec import structs
 from p2pnode.data import snapshot as snapshots
 from p2pnode.data.child import Request
 from p2pnode.data.cluster import Cluster
-from p2pnode.data.options import EXCLUDED, Offered, ReadOptions, Summary
+from p2pnode.data.notes import notes_on
+from p2pnode.data.options import EXCLUDED, Summary
 from p2pnode.data.selection import sketch_block
 from p2pnode.data.sketch import encode
 from p2pnode.data.snapshot import DiskBlocks, Part, Snapshot, Stored
@@ -67,7 +67,7 @@ def take(request: Request) -> None:
         test_rows=test.rows if test else held,
         columns=kinds,
         left_out=left_out,
-        notes=survey.notes + _notes(survey, kinds, options, held),
+        notes=survey.notes + notes_on(survey, kinds, options, held),
         gaps={c.name: gaps for c in main.columns if (gaps := main.rows - survey.tallies[c.position].filled)},
         path=request.path,
         read_as=survey.read_as,
@@ -125,44 +125,6 @@ def _decide(survey: Survey, recipe: Recipe, folder: Path) -> tuple[Part, dict[st
             f"No column is left to offer: {reasons}. If the columns ran together, give --separator."
         )
     return Part(folder.name, survey.rows, columns, survey.files, survey.spans), left_out
-
-
-def _notes(survey: Survey, offered: dict[str, Offered], options: ReadOptions, held: int) -> list[str]:
-    notes, ordered = [], []
-    every_column = {
-        text.partition(sign)[0]
-        for sign, texts in (("=", options.na), (":", options.recode))
-        for text in texts or ()
-    }
-    for rule in survey.rules:
-        tally = survey.tallies[rule.position]
-        if tally.glance and tally.glance.ordered:
-            ordered.append(rule.name)
-        if rule.name not in offered:
-            continue
-        if tally.glance and tally.glance.note and offered[rule.name] == "numeric":
-            notes.append(tally.glance.note)
-        if tally.stray and tally.numbers > tally.filled / 5 and not rule.kept:
-            notes.append(
-                f"{rule.name} mixes numbers with words such as {tally.stray[1][:40]!r} and is offered as a "
-                "category. "
-                f"If the words mean missing, give --na {shlex.quote(rule.name)}=WORD."
-            )
-        if "*" not in every_column:
-            notes += [
-                f"No cell of {rule.name} is {old!r}, so nothing was changed."
-                for old in rule.changes
-                if old not in tally.met
-            ]
-    if ordered and not (options.test or options.holdout or options.holdout_by):
-        notes.append(
-            f"The rows look ordered in time, to judge by {ordered[0]}. "
-            "A scattered fifth would flatter a model "
-            "that forecasts: consider --holdout last."
-        )
-    if options.holdout_by and not held:
-        notes.append(f"{options.holdout_by} has so few groups that none is held out.")
-    return notes
 
 
 def _ends_in_line_end(path: str) -> bool:

@@ -143,7 +143,7 @@ def _fit(names: list[str], body: Sequence[Row], options: ReadOptions) -> list[st
     raise ragged(body[0], len(names))
 
 
-def decimal_marks(layout: Layout, given: str | None, sheet: bool) -> tuple[list[str], dict[int, str]]:
+def decimal_marks(layout: Layout, given: str | None) -> tuple[list[str], dict[int, str]]:
     """Each column's decimal mark, and for the columns where it cannot be told, the message."""
     width = len(layout.names)
     if given:
@@ -157,7 +157,7 @@ def decimal_marks(layout: Layout, given: str | None, sheet: bool) -> tuple[list[
             point, comma = number(cell, "."), number(cell, ",")
             if point == comma:
                 shown[i]["word" if point is None and cell not in GAPS else ""] += 1
-            elif point is None or comma is None or (sheet and "." in cell):
+            elif point is None or comma is None:
                 shown[i]["," if point is None else "."] += 1
             else:
                 unclear.setdefault(i, (row.line, cell))

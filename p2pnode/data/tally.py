@@ -22,13 +22,20 @@ _ENOUGH_NUMBERS = 5
 _DIGITS_ONLY = re.compile(r"[<>~≤≥=\s]*[-+]?[\d.,\s]+")  # a number in another style, or a detection limit
 
 
+@dataclass(frozen=True)
+class Word:
+    text: str  # cut short, for messages
+    row: int  # in its chunk
+    where: Callable[[int], str]
+
+
 @dataclass
 class Tally:
     filled: int = 0
     numbers: int = 0  # of the filled cells
     plain: bool = False  # some chunk held numbers alone, so their spelling is gone
     levels: Counter[str] = field(default_factory=Counter)  # cut short past MAX_SPELLINGS
-    stray: tuple[Callable[[], str], str] | None = None  # the first word: where, and what
+    stray: Word | None = None  # the first
     met: set[str] = field(default_factory=set)
     glance: hints.Glance | None = None  # at the first chunk with values
 
@@ -56,7 +63,7 @@ def count(rule: Rule, column: Column, where: Callable[[int], str], glance: bool)
     tally.numbers = tally.filled - int(np.count_nonzero(word))
     if word.any():
         row = int(word.argmax())
-        tally.stray = (lambda: where(row), column.names[column.codes[row]])
+        tally.stray = Word(column.names[column.codes[row]][:60], row, where)
     return tally
 
 
@@ -92,10 +99,9 @@ def _infinite(words: list[str]) -> bool:
 def check_numeric(rule: Rule, tally: Tally, sharing: bool = True) -> None:
     if tally.stray is None:
         return
-    where, word = tally.stray[0](), tally.stray[1]
-    shown = word if len(word) <= 40 else word[:40] + "..."
-    place = f"{where[0].upper()}{where[1:]}, column {rule.name}: {shown!r}"
-    fix = f"Correct it, or give --na {shlex.quote(f'{rule.name}={shown}')} to read it as missing"
+    where, word = tally.stray.where(tally.stray.row), tally.stray.text
+    place = f"{where[0].upper()}{where[1:]}, column {rule.name}: {word!r}"
+    fix = f"Correct it, or give --na {shlex.quote(f'{rule.name}={word}')} to read it as missing"
     if number(word, rule.mark) is not None:
         raise UserError(f"{place} is infinite. {fix}.")
     others = [f"--decimal {mark} if that is the decimal mark" for mark in ".," if _finite(word, mark)]
@@ -104,6 +110,8 @@ def check_numeric(rule: Rule, tally: Tally, sharing: bool = True) -> None:
             f"--categorical {shlex.quote(rule.name)} if the column holds codes",
             "--exclude to leave it out",
         ]
+    if tally.stray.row == 0:
+        others.append("delete that row if it holds units or a second header")
     more = tally.filled - tally.numbers - 1
     also = f" ({more:,} more cells are not either)" if more > 0 else ""
     raise UserError(f"{place} is not a number{also}, in a column of numbers. {', or '.join([fix, *others])}.")

@@ -1,0 +1,90 @@
+"""Small tables, and a catalog with short ways to use it."""
+
+import csv
+import io
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from p2pnode.data.catalog import Catalog
+from p2pnode.data.options import ReadOptions
+from p2pnode.models.plan import Column, Plan
+from p2pnode.models.seam import Categories
+
+SECRET = bytes(range(32))
+HEADER = ["age", "income", "city", "change", "sick"]
+
+
+def people(count, seed=0):
+    rng = np.random.default_rng(seed)
+    return [
+        [
+            int(rng.integers(20, 80)),
+            round(float(rng.uniform(1000, 9000)), 2),
+            str(rng.choice(["Zürich", "Genève", "Bern"])),
+            round(float(rng.normal()), 2),
+            str(rng.choice(["yes", "no"])),
+        ]
+        for _ in range(count)
+    ]
+
+
+def text(rows, header=HEADER, **dialect):
+    out = io.StringIO()
+    csv.writer(out, **{"lineterminator": "\n", **dialect}).writerows([header, *rows] if header else rows)
+    return out.getvalue()
+
+
+def cells(column):
+    if isinstance(column, Categories):
+        return [None if code < 0 else column.names[code] for code in column.codes]
+    return [None if np.isnan(value) else float(value) for value in column]
+
+
+def listing(batches):
+    """Rows as lists, with None for a gap."""
+    return [list(row) for batch in batches for row in zip(*map(cells, batch.columns.values()), strict=True)]
+
+
+def collect(rows):
+    return rows.fold(lambda found, batch: found + listing([batch]), [])
+
+
+@dataclass
+class Site:
+    folder: Path
+    catalog: Catalog
+
+    def write(self, content, file="table.csv"):
+        path = self.folder / file
+        path.write_bytes(content if isinstance(content, bytes) else content.encode())
+        return str(path)
+
+    def share(self, content, name="t", file="table.csv", **options):
+        return self.catalog.share(name, self.write(content, file), ReadOptions(**options))
+
+    def plan(self, name="t", label=None, **settings):
+        kinds = self.catalog.summary(name).columns
+        columns = [Column(column, kind.replace("empty", "numeric")) for column, kind in kinds.items()]
+        features = tuple(column for column in columns if column.name != label)
+        target = next((column for column in columns if column.name == label), None)
+        return Plan(model="logistic", features=features, label=target, **settings)
+
+    def select(self, name="t", **settings):
+        return self.catalog.select(self.catalog.snapshot(name), self.plan(name, **settings))
+
+    def rows(self, name="t"):
+        return collect(self.select(name, holdout=False).train)
+
+    def exposure(self, name="t", **settings):
+        return self.catalog.exposure(self.select(name, **settings))
+
+    def serve(self, name="t", **settings):
+        selection = self.select(name, **settings)
+        self.catalog.record(selection)
+        return selection
+
+    def restart(self):
+        self.catalog.close()
+        self.catalog = Catalog(self.folder / "catalog", SECRET)

@@ -1,0 +1,207 @@
+"""The held-out rows, and the rule against row sets that differ by a few rows."""
+
+from collections import Counter
+
+import numpy as np
+import pytest
+
+from p2pnode.data import identity
+from p2pnode.errors import UserError
+from tests.data.tables import HEADER, collect, people, text
+
+ROWS = people(200)
+MORE = people(60, seed=1)
+
+
+def numbered(rows):
+    return text([[i, *row] for i, row in enumerate(rows)], ["rownames", *HEADER])
+
+
+def edited(rows, count, column=1, value=None):
+    return [
+        [*row[:column], row[column] + 1 if value is None else value, *row[column + 1 :]] if i < count else row
+        for i, row in enumerate(rows)
+    ]
+
+
+def held(site, name="t", **settings):
+    return sorted(collect(site.select(name, **settings).test))
+
+
+def test_the_fifth_is_fixed_by_the_rows_themselves(site):
+    summary = site.share(text(ROWS))
+    first = held(site)
+    assert 25 < len(first) == summary.test_rows < 55
+    assert sorted(first + collect(site.select().train)) == sorted(ROWS)
+    site.restart()
+    site.share(text([[*row, 7] for row in (MORE + ROWS)[::-1]], [*HEADER, "new"]), "other")
+    assert [row[:5] for row in held(site, "other") if row[:5] in ROWS] == first
+    assert held(site, inference=True) == held(site, holdout=False) == []
+
+
+def test_equal_rows_fall_on_both_sides(site):
+    assert 150 < site.share("a,b\n" + "1,0\n0,1\n" * 500).test_rows < 250
+
+
+def test_repeats_are_numbered_alike_in_any_blocks(monkeypatch):
+    hashes = identity.mix(np.random.default_rng(0).integers(0, 300, 2000).astype(np.uint64))
+    seen, expected = Counter(), hashes.copy()
+    for place, value in enumerate(hashes):
+        if seen[value]:
+            expected[place] = identity.mix(identity.mix(hashes[[place]]) + np.uint64(seen[value]))[0]
+        seen[value] += 1
+    monkeypatch.setattr(identity, "_NUMBERED_AT_ONCE", 450)
+    found = hashes.copy()
+    for block, places, ids in identity.repeats(lambda: np.split(hashes, 8), len(hashes)):
+        found[250 * block + places] = ids
+    assert (found == expected).all()
+    assert len(set(found)) == 2000
+
+
+def test_the_other_ways_to_choose_test_rows(site):
+    site.share(text(ROWS), holdout="last")
+    assert collect(site.select().test) == ROWS[160:]
+    site.share(text(ROWS), holdout_by="age")
+    selection = site.select()
+    tested, trained = ({row[0] for row in collect(rows)} for rows in (selection.test, selection.train))
+    assert tested and trained and not tested & trained
+    test = site.write(text([row[::-1] for row in MORE], HEADER[::-1], delimiter=";"), "test.csv")
+    assert site.share(text(ROWS), test=test).test_rows == 60
+    assert (collect(site.select().train), collect(site.select().test)) == (ROWS, MORE)
+    with pytest.raises(UserError, match=r"In the test file .* no column sick"):
+        site.share(text(ROWS), test=site.write(text([row[:4] for row in MORE], HEADER[:4]), "test.csv"))
+    with pytest.raises(UserError, match="Give one of them"):
+        site.share(text(ROWS), holdout="last", holdout_by="age")
+
+
+@pytest.mark.parametrize(
+    ("rows", "exposed"),
+    [
+        (ROWS, None),
+        (ROWS[::-1], None),
+        (ROWS + MORE[:1], "1 row "),
+        (ROWS + ROWS[:1], "1 row "),
+        (ROWS + MORE[:4], "4 rows"),
+        (ROWS + MORE[:5], None),
+        (ROWS[1:], "1 row "),
+        (ROWS[5:], None),
+        (edited(ROWS, 3), "3 rows"),
+        (edited(ROWS, 5), None),
+        (people(201, seed=2), None),
+    ],
+)
+def test_a_few_rows_of_difference_are_exposure(site, rows, exposed):
+    site.share(numbered(ROWS))
+    assert site.exposure() is None
+    site.serve()
+    site.share(numbered(rows))
+    assert exposed in site.exposure() if exposed else site.exposure() is None
+
+
+PLUS_ONE = ROWS + MORE[:1]
+DISGUISES = {
+    "another name": (text(PLUS_ONE), {}),
+    "column order": (text([row[::-1] for row in PLUS_ONE], HEADER[::-1], delimiter=";"), {}),
+    "options": (text(PLUS_ONE), {"exclude": ("city",), "rename": ("age=years",), "categorical": ("age",)}),
+    "a new column": (text([[*row, 1] for row in PLUS_ONE], [*HEADER, "new"]), {}),
+    "a deleted column": (text([row[1:] for row in PLUS_ONE], HEADER[1:]), {}),
+    "an id": (numbered(PLUS_ONE), {"id": "rownames"}),
+}
+
+
+@pytest.mark.parametrize("disguise", DISGUISES)
+def test_the_record_outlives_the_share(site, disguise):
+    site.share(text(ROWS))
+    site.serve()
+    site.catalog.unshare("t")
+    site.catalog.sweep(set())
+    site.restart()
+    content, options = DISGUISES[disguise]
+    site.share(content, "other", **options)
+    assert "1 row " in site.exposure("other")
+
+
+def test_what_was_approved_is_not_asked_again(site):
+    site.share(text(ROWS))
+    site.serve()
+    site.share(text(PLUS_ONE))
+    site.serve()
+    assert site.exposure(label="sick", holdout=False) is None
+    site.share(text(ROWS))
+    assert site.exposure() is None
+    site.share(text(ROWS + MORE[:2]))
+    assert site.exposure()
+
+
+def test_edits_show_under_an_id_or_an_option(site):
+    site.share(numbered(ROWS), id="rownames")
+    site.serve()
+    first = [row[0] for row in collect(site.select().test)]
+    site.share(numbered(edited(ROWS, 1)))
+    assert "column income differs in 1 row" in site.exposure()
+    site.share(numbered(edited(ROWS, 50)))
+    assert site.exposure() is None
+    assert [row[0] for row in collect(site.select().test)] == first
+    site.share(numbered(ROWS), na=(f"income={ROWS[3][1]}",))
+    assert "column income differs in 1 row" in site.exposure()
+    with pytest.raises(UserError, match="empty in line 2, but --id"):
+        site.share(numbered(ROWS).replace("\n0,", "\n,"))
+
+
+def test_complete_cases_are_another_row_set(site):
+    site.share(text(edited(ROWS, 2, value="")))
+    site.serve(label="sick")
+    assert "2 rows" in site.exposure(label="sick", missing="drop")
+
+
+def test_rows_that_no_job_uses_do_not_count(site):
+    site.share(text(ROWS))
+    site.serve(label="sick")
+    site.share(text(ROWS + edited(MORE[:2], 2, column=4, value="")))
+    assert site.exposure(label="sick") is None
+
+
+def test_moving_a_few_rows_across_the_split(site):
+    site.share(text(ROWS), holdout="last")
+    site.serve()
+    site.share(text([ROWS[-1], *ROWS[1:-1], ROWS[0]]))
+    assert "held-out rows differ by 2 rows" in site.exposure()
+
+
+def test_a_test_file_is_a_row_set_too(site):
+    site.share(text(ROWS), test=site.write(text(MORE), "test.csv"))
+    site.serve()
+    site.write(text(MORE[1:]), "test.csv")
+    site.share(text(ROWS))
+    assert "1 row " in site.exposure()
+    assert site.exposure(holdout=False) is None
+
+
+@pytest.mark.parametrize("holdout", ["fifth", "last"])
+def test_nightly_jobs_on_a_followed_file_need_no_person(site, holdout):
+    rows = list(ROWS)
+    site.share(text(rows), follow=True, holdout=holdout)
+    served = [site.serve(label="sick").usable]
+    new = iter(MORE)
+    for labelled, unlabelled in [(1, 0), (3, 0), (1, 0), (0, 6), (3, 3), (2, 0), (0, 0), (9, 1)]:
+        rows += [next(new) for _ in range(labelled)] + [[*next(new)[:4], ""] for _ in range(unlabelled)]
+        site.write(text(rows))
+        snapshot, plan = site.catalog.snapshot("t"), site.plan(label="sick")
+        selection = site.catalog.select(snapshot, plan)
+        assert site.catalog.exposure(selection) is None
+        site.catalog.record(selection)
+        served.append(selection.usable)
+        site.restart()
+        assert collect(site.catalog.select(snapshot, plan).train) == collect(selection.train)
+    assert served == [200, 200, 200, 205, 205, 205, 210, 210, 219]
+
+
+def test_following_holds_back_rows_put_first_and_a_line_in_writing(site):
+    site.share(text(ROWS), follow=True)
+    site.write(text(MORE[:2] + ROWS))
+    assert site.rows() == ROWS
+    site.write(text(ROWS + MORE[:8]) + "41,23")
+    assert site.rows() == ROWS + MORE[:8]
+    site.write(text(ROWS + MORE) + "old,1,Bern,1,no\n")
+    with pytest.raises(UserError, match="Line 262, column age"):
+        site.catalog.snapshot("t")
