@@ -10,11 +10,10 @@ import json
 import multiprocessing
 import os
 import statistics
-import tempfile
 import time
 from collections.abc import Sequence
 from concurrent.futures import ProcessPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from multiprocessing.sharedctypes import Synchronized
 from multiprocessing.synchronize import Barrier
 from pathlib import Path
@@ -23,6 +22,7 @@ import numpy as np
 from nacl.signing import SigningKey
 from threadpoolctl import threadpool_limits
 
+from benchmarks.common import scratch
 from p2pnode.cohort.hub import Hub, Session
 from p2pnode.cohort.journal import Journal
 from p2pnode.models.seam import Floats
@@ -39,6 +39,13 @@ class Setting:
     length: int
     rounds: int
     precision: int = PRECISION
+
+    @classmethod
+    def of(cls, parties: int, length: int, precision: int = PRECISION) -> "Setting":
+        """With about a second's worth of rounds."""
+        return cls(
+            parties, length, max(5, min(201, 10**8 // (parties**2 * (length + 15_000)))) | 1, precision
+        )
 
 
 @dataclass(frozen=True)
@@ -121,10 +128,10 @@ def measure(setting: Setting) -> dict[str, float]:
     shared = context.Barrier(setting.parties, timeout=PATIENCE), context.Value("i")
     seeds = [os.urandom(32) for _ in range(setting.parties)]
     with (
-        tempfile.TemporaryDirectory(dir=scratch()) as folder,
+        scratch() as folder,
         ProcessPoolExecutor(setting.parties, context, _Member.inherit, shared) as pool,
     ):
-        running = [pool.submit(_Member.run, i, seeds, Path(folder), setting) for i in range(setting.parties)]
+        running = [pool.submit(_Member.run, i, seeds, folder, setting) for i in range(setting.parties)]
         members = [future.result() for future in running]
     spans = np.array([member.spans for member in members])
     seconds = (spans[:, :, 1].max(axis=0) - spans[:, :, 0].min(axis=0)).tolist()
@@ -138,32 +145,22 @@ def measure(setting: Setting) -> dict[str, float]:
         "cpu_s_per_member": float(np.median(np.mean([member.cpu_s for member in members], axis=0))),
         "max_abs_error": members[0].error,
         "bytes_sent_per_member": round(max(member.bytes_sent for member in members)),
-        "journal": True,
+        "journal_included": True,
         "load_1m": round(os.getloadavg()[0], 2),
     }
-
-
-def scratch() -> str:
-    """A folder on disk. /tmp is often in memory, where flushing costs nothing."""
-    return os.environ.get("TMPDIR", "/var/tmp")
-
-
-def rounds_for(parties: int, length: int) -> int:
-    """About a second's worth."""
-    return max(5, min(101, 10**8 // (parties**2 * (length + 15_000)) // 2)) | 1
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--parties", type=int, default=3)
     parser.add_argument("--length", type=int, default=100)
-    parser.add_argument("--rounds", type=int, help="default: 5 to 101, by size")
+    parser.add_argument("--rounds", type=int, help="default: 5 to 201, by size")
     parser.add_argument("--precision", type=int, default=PRECISION, help="bits after the point")
     args = parser.parse_args()
     if args.parties < 2 or args.length < 1 or (args.rounds is not None and args.rounds < 1):
         parser.error("at least 2 parties, 1 value and 1 round are needed")
-    rounds = args.rounds or rounds_for(args.parties, args.length)
-    print(json.dumps(measure(Setting(args.parties, args.length, rounds, args.precision))))
+    setting = Setting.of(args.parties, args.length, args.precision)
+    print(json.dumps(measure(replace(setting, rounds=args.rounds or setting.rounds))))
 
 
 if __name__ == "__main__":

@@ -1,0 +1,83 @@
+"""The heart job on four running daemons: its time and memory, an idle daemon's cost, and a long link."""
+
+import statistics
+import time
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, closing
+from pathlib import Path
+
+from benchmarks.common import Options, below, duration, print_table, scratch
+from benchmarks.daemons import high_water_mark, megabytes, process_of, share, train, typed
+from benchmarks.delay import delayed_port
+from p2pnode.cohort.journal import Journal
+from p2pnode.demo.consortium import Consortium, Daemon
+from p2pnode.jobs.turn import session_id
+
+SITES = "cleveland", "hungarian", "switzerland", "va"
+IDLE_SECONDS = 20
+ROUND_TRIP = 0.1
+
+
+def nearby(options: Options) -> None:
+    with scratch() as folder, Consortium(folder) as consortium:
+        daemons = consortium.add(*SITES)
+        _share(daemons, options.data)
+        print_table("The heart job and an idle daemon", ("What", "Measured", "Target"), _nearby(daemons))
+
+
+def distant(options: Options) -> None:
+    with scratch() as folder, ExitStack() as proxies, Consortium(folder) as consortium:
+        daemons = consortium.daemons
+        for name in SITES:
+            listen, advertise = proxies.enter_context(delayed_port(ROUND_TRIP / 2))
+            joining = ("--join", daemons[0].client.call("invite")) if daemons else ()
+            daemons.append(Daemon(folder / name, name))
+            daemons[-1].launch("--name", name, "--listen", listen, "--advertise", advertise, *joining).ready()
+        _share(daemons, options.data)
+        train(daemons, "heart", "disease")  # loads what a first job loads
+        head = "Solver", "Rounds", "Sums", "Other steps", "Time", "In round trips"
+        rows = (_distant(daemons, solver) for solver in ("newton", "lbfgs", "local-gd"))
+        print_table(f"The heart job with a round trip of {duration(ROUND_TRIP)}", head, rows)
+
+
+def _share(daemons: Sequence[Daemon], data: Path) -> None:
+    for daemon in daemons:
+        train_file, test_file = (data / "heart" / f"{daemon.name}-{part}.csv" for part in ("train", "test"))
+        share(daemon, "heart", train_file, "--test", test_file)
+
+
+def _nearby(daemons: Sequence[Daemon]) -> Iterator[Sequence[str]]:
+    processes = [process_of(daemon) for daemon in daemons]
+
+    def resident() -> int:
+        return int(max(process.memory_info().rss for process in processes))
+
+    def used() -> list[tuple[float, int]]:
+        return [(sum(process.cpu_times()[:2]), process.io_counters().write_bytes) for process in processes]
+
+    time.sleep(2)
+    before = used()
+    time.sleep(IDLE_SECONDS)
+    cpu, written = (max(b[i] - a[i] for a, b in zip(before, used(), strict=True)) for i in (0, 1))
+    yield "Idle daemon, resident", *below(resident(), 70e6, megabytes)
+    yield f"Idle daemon, CPU over {IDLE_SECONDS} s", f"{cpu / IDLE_SECONDS:.2%} of a core", ""
+    yield f"Idle daemon, written in {IDLE_SECONDS} s", f"{written:,} bytes", ""
+    first, *later = (train(daemons, "heart", "disease")[0] for _ in range(6))
+    yield "`train`, the daemons' first job", *below(first, 2, duration)
+    yield "`train`, median of the next five", *below(statistics.median(later), 2, duration)
+    yield "Peak resident during those jobs", *below(max(map(high_water_mark, processes)), 150e6, megabytes)
+    yield "Idle again, resident", *below(resident(), 70e6, megabytes)
+    for command in "status", "--help":
+        seconds = statistics.median(typed(daemons[0], command)[0] for _ in range(7))
+        yield f"`{command}`", *below(seconds, 0.3, duration)
+
+
+def _distant(daemons: Sequence[Daemon], solver: str) -> Sequence[object]:
+    seconds, result = train(daemons, "heart", "disease", "--solver", solver)
+    with closing(Journal(daemons[-1].home.journal_db)) as journal:
+        steps = Counter(
+            step.operation for step in journal.released(session_id(bytes.fromhex(result["job"]), 1))
+        )
+    counts = result["rounds"], steps["sum"], steps.total() - steps["sum"]
+    return f"`{solver}`", *counts, duration(seconds), f"{seconds / ROUND_TRIP:.0f}"
