@@ -1,8 +1,8 @@
 """The life of one channel: reading, writing, heartbeats, and the move from a relay to a direct link."""
 
 import asyncio
+import math
 from collections.abc import Callable, Coroutine
-from contextlib import suppress
 from typing import Any, Protocol
 
 from p2pnode.net import limits
@@ -41,13 +41,15 @@ class Channel:
         self.exchange = Exchange(self.peer, owner.topics, owner.tasks, self.close)
         self.accepted = self.accepted_there = self.open = self.ended = False
         self.born = self._used = self._loop.time()
+        self.confirmed = math.inf  # when its first frame showed that the peer has the channel too
         self._owner = owner
         self._reading = self._writing = self._first = link
-        self._moved, self._answered, self._flushed = asyncio.Event(), asyncio.Event(), asyncio.Event()
+        self._moved, self._flushed = asyncio.Event(), asyncio.Event()
         self._bucket = Bucket(limits.GUEST_RATE, limits.GUEST_BURST, self.born)
         self._silent = self._stalled = 0
         self._timer = self._loop.call_later(owner.timings.heartbeat, self._beat)
         self._tasks = [owner.tasks.spawn(self._run(work)) for work in (self._read, self._write)]
+        self._signal(Kind.BEAT)
 
     @property
     def direct(self) -> bool:
@@ -66,15 +68,6 @@ class Channel:
         self._moved.set()
         self.exchange.ready.set()
 
-    async def alive(self) -> bool:
-        self._answered.clear()
-        self._signal(Kind.PING)
-        with suppress(TimeoutError):
-            async with asyncio.timeout(self._owner.timings.challenge):
-                await self._answered.wait()
-                return not self.ended
-        return False
-
     async def flush(self) -> None:
         if not self.ended:
             self._flushed.clear()
@@ -90,7 +83,6 @@ class Channel:
             task.cancel()
         self._first.pipe.close()
         self.link.pipe.close()
-        self._answered.set()
         self._flushed.set()
         self.exchange.end(str(cause or Fault.CLOSED))
         self._owner.closed(self, cause)
@@ -107,17 +99,19 @@ class Channel:
         streak = 0
         while not self.ended:
             frame = await self._reading.receive()
-            self._silent = 0
+            now = self._loop.time()
+            self._silent, self.confirmed = 0, min(self.confirmed, now)
             if frame == MOVED:
                 await self._follow()
                 continue
-            count = 0
+            count = unasked = 0
             for piece in pieces_of(frame):
                 if self.ended:
                     return
-                self._take(piece)
                 count += 1
-            wait = self._bucket.spend(count, self._loop.time())
+                unasked += not self.exchange.awaits(piece)
+                self._take(piece)
+            wait = self._bucket.spend(unasked, now)
             if wait and not self.accepted:
                 raise Misbehaviour("a guest sent too much")
             # Frames that have already arrived come without a pause, so make one for the rest of the daemon.
@@ -159,18 +153,12 @@ class Channel:
         if kind <= Kind.REFUSAL:
             if kind is Kind.MESSAGE and not self.open:
                 raise Misbehaviour("a message before the channel was open")
-            if self.accepted or len(piece.body) == piece.size - piece.offset:
-                self._used = self._loop.time()  # a guest cannot hold its place by dribbling
             self.exchange.receive(piece, member=self.accepted)
         elif kind is Kind.ACCEPT:
             self.accepted_there = True
             self._open_if_agreed()
         elif kind is Kind.KEEP and self.accepted:
             self._used = self._loop.time()
-        elif kind is Kind.PING:
-            self._signal(Kind.PONG)
-        elif kind is Kind.PONG:
-            self._answered.set()
 
     def _open_if_agreed(self) -> None:
         if self.accepted and self.accepted_there and not self.open and not self.ended:
@@ -188,9 +176,8 @@ class Channel:
         self._silent, pipe.heard = 1 if pipe.heard else self._silent + 1, False
         self._stalled += 1
         needed = self.exchange.busy or self._owner.needs(self.peer)
-        queued, self.exchange.active = self.exchange.active, False
-        if needed or (queued and self.accepted):
-            self._used = now
+        if needed or self.exchange.used:
+            self._used, self.exchange.used = now, False
         if self._silent > limits.SILENT_BEATS:
             self.close(Unreachable(Fault.SILENT))
         elif self._stalled > limits.STALLED_BEATS:

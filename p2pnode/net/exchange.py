@@ -11,6 +11,7 @@ from p2pnode.net.faults import Fault
 from p2pnode.net.frames import Inbox, Kind, Outbox, Outgoing, Piece
 from p2pnode.net.tasks import Tasks
 from p2pnode.net.transport import Misbehaviour, NodeId, Refused, Unreachable
+from p2pnode.text import printable
 
 log = logging.getLogger(__name__)
 
@@ -19,6 +20,7 @@ log = logging.getLogger(__name__)
 class Subscription:
     handler: Callable[[NodeId, bytes], None]
     limit: int
+    upkeep: bool = False  # the network's own chatter, which is no reason to keep a channel
 
 
 @dataclass(frozen=True)
@@ -38,7 +40,7 @@ class Exchange:
     def __init__(self, peer: NodeId, topics: Topics, tasks: Tasks, fail: Callable[[Exception], None]) -> None:
         self.outbox = Outbox()
         self.ready = asyncio.Event()  # set when the outbox gains something
-        self.active = False  # likewise; the channel clears it at each heartbeat
+        self.used = False  # set by all but upkeep; the channel clears it at each heartbeat
         self._peer, self._topics, self._tasks, self._fail = peer, topics, tasks, fail
         self._inbox = Inbox()
         self._numbers = itertools.count()
@@ -71,7 +73,12 @@ class Exchange:
             del self._asked[number]
             self._inbox.abandon(number)
 
+    def awaits(self, piece: Piece) -> bool:
+        return piece.kind is Kind.ANSWER and piece.number in self._asked
+
     def receive(self, piece: Piece, *, member: bool) -> None:
+        if member and not self.used:  # a guest cannot hold its place by dribbling; it must be answered
+            self.used = not self._is_upkeep(piece.topic)
         if piece.kind is Kind.MESSAGE:
             self._take_message(piece)
         elif piece.kind is Kind.REQUEST:
@@ -88,11 +95,15 @@ class Exchange:
         for task in self._serving:
             task.cancel()
 
+    def _is_upkeep(self, topic: bytes) -> bool:
+        subscription = self._topics.subscriptions.get(topic)
+        return subscription is not None and subscription.upkeep
+
     def _queue(self, lane: Hashable, message: Outgoing) -> None:
         if self._ended is not None:
             raise Unreachable(self._ended)
         self.outbox.add(lane, message)
-        self.active = True
+        self.used = self.used or not self._is_upkeep(message.topic)
         self.ready.set()
 
     def _post(self, lane: Hashable, message: Outgoing) -> bool:
@@ -186,5 +197,4 @@ class Exchange:
         if piece.kind is Kind.ANSWER:
             answer.set_result(payload)
         else:
-            text = payload.decode(errors="replace")
-            answer.set_exception(Refused("".join(each if each.isprintable() else " " for each in text)))
+            answer.set_exception(Refused(printable(payload.decode(errors="replace"))))

@@ -26,8 +26,6 @@ class Kind(IntEnum):
     ACCEPT = 4  # "you are a member here"; this and the rest are signals, with no body
     BEAT = 5
     KEEP = 6  # a heartbeat from an end that needs the channel
-    PING = 7
-    PONG = 8
 
 
 _KINDS = tuple(Kind)

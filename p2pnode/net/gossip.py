@@ -11,9 +11,10 @@ from p2pnode.net import wire
 from p2pnode.net.book import Book
 from p2pnode.net.channel import Channel
 from p2pnode.net.exchange import Subscription
-from p2pnode.net.limits import MAX_RECORD_LINKS, MIB, RECORDS_PER_MESSAGE
+from p2pnode.net.limits import ANCHORS, MAX_RECORD_LINKS, MIB, RECORDS_PER_MESSAGE
 from p2pnode.net.records import Id, Record, Version, check_record, sign_record
 from p2pnode.net.switchboard import Switchboard
+from p2pnode.net.topology import ring
 from p2pnode.net.transport import NodeId
 
 TOPIC = b"net.records"
@@ -43,17 +44,18 @@ class Gossip:
         """`learnt` hears of each new record, and whether its node has restarted or moved."""
         self._board, self._book, self._key, self._network_id = board, book, key, network_id
         self._learnt = learnt
-        self._due = asyncio.Event()
+        self._due, self._relinked = asyncio.Event(), asyncio.Event()
         self._owed: dict[NodeId, set[NodeId]] = {}  # whose records each peer is to get
         self._to_ask: set[NodeId] = set()
-        board.topics.subscriptions[TOPIC] = Subscription(self._receive, MAX_MESSAGE)
+        board.topics.subscriptions[TOPIC] = Subscription(self._receive, MAX_MESSAGE, upkeep=True)
         board.on_link.append(self._linked)
-        board.on_close.append(lambda *_: self._due.set())
+        board.on_close.append(self._unlinked)
 
     def start(self, addresses: tuple[str, ...]) -> None:
         last = self._book.records.get(self._board.me)
         self._announce((last.version[0] + 1 if last else 1, 0), addresses)
         self._board.tasks.spawn(self._run())
+        self._board.tasks.spawn(self._follow_links())
 
     def ask_again(self) -> None:
         """Records of nodes that were no members yet were dropped."""
@@ -65,13 +67,17 @@ class Gossip:
             await self._due.wait()
             await asyncio.sleep(self._board.timings.gossip)
             self._due.clear()
+            self._flush()
+
+    async def _follow_links(self) -> None:
+        while True:
+            await self._relinked.wait()
+            self._relinked.clear()
             mine = self._book.records[self._board.me]
             if mine.links != self._links():
                 self._announce((mine.version[0], mine.version[1] + 1), mine.addresses)
                 # A job's start changes links by the dozen, and each record lists them all.
-                self._flush()
                 await asyncio.sleep(self._board.timings.gossip * min(len(mine.links), 20))
-            self._flush()
 
     def _flush(self) -> None:
         records, owed, to_ask = self._book.records, self._owed, self._to_ask
@@ -99,6 +105,13 @@ class Gossip:
     def _linked(self, channel: Channel) -> None:
         if channel.open and channel.direct:
             self._to_ask.add(channel.peer)
+            self._relinked.set()
+            self._due.set()
+
+    def _unlinked(self, channel: Channel, _: Exception | None) -> None:
+        if channel.open and channel.direct:  # others may have left it to this peer to tell us something
+            self._to_ask.update(ring(channel.peer, self._board.direct())[:ANCHORS])
+            self._relinked.set()
             self._due.set()
 
     def _announce(self, version: Version, addresses: tuple[str, ...]) -> None:
@@ -126,9 +139,12 @@ class Gossip:
             if record.version >= known.version and record != known:
                 check_record(record, self._network_id)
                 self._announce((record.version[0] + 1, 0), known.addresses)
+        elif known and record.version == known.version:
+            self._owed.get(source, set()).discard(record.node)
         elif record.node in self._board.members and (known is None or record.version > known.version):
             check_record(record, self._network_id)
             self._learnt(record.node, self._book.put(record))
-            # The record's own node tells the peers that it lists, so a full mesh forwards nothing.
-            for peer in self._board.direct().keys() - {source, *record.links}:
+            # The record's node and our source see to their own peers, so a mesh forwards little.
+            served = self._book.records[source].links if source in self._book.records else ()
+            for peer in self._board.direct().keys() - {source, *record.links, *served}:
                 self._owe(peer, record.node)

@@ -7,12 +7,12 @@
 Both signatures cover the role, the version, the network id, both fresh keys and the signer's identity.
 """
 
-import hashlib
 import struct
 from dataclasses import dataclass
 
 from nacl import bindings as sodium
 from nacl.exceptions import CryptoError
+from nacl.hashlib import blake2b
 from nacl.signing import SigningKey, VerifyKey
 
 from p2pnode.net.faults import Fault
@@ -69,11 +69,11 @@ class Session:
 class _Side:
     def __init__(self, key: SigningKey, network_id: bytes) -> None:
         self._key = key
-        self._network = hashlib.blake2b(network_id, digest_size=32, person=b"p2pnode network").digest()
+        self._network = blake2b(network_id, digest_size=32, person=b"p2pnode network").digest()
         self._public, self._secret = sodium.crypto_kx_keypair()
 
     def _greeting(self, public: bytes) -> bytes:
-        tag = hashlib.blake2b(public, digest_size=16, key=self._network).digest()
+        tag = blake2b(public, digest_size=16, key=self._network).digest()
         return _PREFIX.pack(MAGIC, PROTOCOL_VERSION) + public + tag
 
     def _agree(self, theirs: bytes, *, dialler: bool) -> None:
@@ -83,7 +83,7 @@ class _Side:
         except CryptoError:
             raise Unreachable(Fault.NOT_A_NODE) from None
         first, second = (self._public, theirs) if dialler else (theirs, self._public)
-        self._transcript = hashlib.blake2b(self._network + self._greeting(first) + second).digest()[:32]
+        self._transcript = blake2b(self._network + self._greeting(first) + second, digest_size=32).digest()
 
     def _claim(self, role: bytes, identity: NodeId) -> bytes:
         return b"p2pnode handshake " + role + self._transcript + identity

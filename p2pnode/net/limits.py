@@ -48,7 +48,6 @@ class Timings:
 
     heartbeat: float = 5.0
     handshake: float = 10.0
-    challenge: float = 2.0  # for an old channel to show life when a new one arrives
     stagger: float = 0.5  # head start of each way to reach a peer over the next
     backoff: float = 0.1
     backoff_cap: float = 5.0

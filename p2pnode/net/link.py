@@ -1,5 +1,6 @@
 """A pipe of frames, be it a socket or a circuit through relays, and the handshake that secures it."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from enum import Enum
 from typing import Protocol
@@ -48,12 +49,13 @@ class Link:
         return self.session.cipher.open(await self.pipe.receive())
 
 
-# The dialler's first word. A probe only wants the verdict, and leaves its node's real channel alone.
+# The dialler's first word. CONNECT is followed by the name of its channel to the listener, if it has one.
+# A probe only wants the verdict, and leaves its node's real channel alone.
 CONNECT, PROBE = b"connect", b"probe"
 
 
 async def call(
-    pipe: Pipe, key: SigningKey, network_id: bytes, expected: NodeId | None, intent: bytes
+    pipe: Pipe, key: SigningKey, network_id: bytes, expected: NodeId | None, intent: Callable[[], bytes]
 ) -> tuple[Link, bool]:
     """The dialler's side: the link, and whether we are a member there."""
     handshake = Dialler(key, network_id)
@@ -61,7 +63,7 @@ async def call(
     session, proof = handshake.finish(await pipe.receive(), expected)
     await pipe.send(proof)
     link = Link(pipe, session)
-    await link.send(intent)
+    await link.send(intent())
     verdict = await link.receive()
     if verdict in (Verdict.MEMBER.value, Verdict.GUEST.value):
         return link, verdict == Verdict.MEMBER.value

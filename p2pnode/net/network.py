@@ -160,6 +160,11 @@ class Network:
     def neighbours(self) -> Sequence[NodeId]:
         return self._overlay.neighbours()
 
+    def guests(self) -> Sequence[NodeId]:
+        return [
+            peer for peer, each in self._board.channels.items() if each.accepted_there and not each.accepted
+        ]
+
     def connected(self, peer: NodeId) -> bool:
         return self._board.open_channel(peer) is not None
 

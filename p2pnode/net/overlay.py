@@ -63,7 +63,7 @@ class Overlay:
         self._held: Counter[NodeId] = Counter()
         self._ring: set[NodeId] = set()
         self._anchors: set[NodeId] = set()
-        self._searches = 0
+        self._searches, self._next_search = 0, -math.inf
         board.needs = self._needs
         board.on_link.append(self._linked)
         board.on_close.append(self._closed)
@@ -112,7 +112,7 @@ class Overlay:
         for peer in self._board.members:
             channel, contact = self._board.channels.get(peer), self._contacts[peer]
             if channel:
-                error = None if channel.open else Fault.NOT_A_MEMBER.value
+                error = None if channel.open or channel.confirmed == math.inf else Fault.NOT_A_MEMBER.value
             elif peer in self.reachable:
                 error = contact.relayed.error
             elif self._book.addresses(peer):
@@ -155,7 +155,8 @@ class Overlay:
             urgent = peer not in board.channels and (peer in asked or self._needs(peer))
             if (due := self._direct_due(peer, urgent)) <= now:
                 contact.direct.started = now
-                self._searches += not urgent
+                if not urgent:
+                    self._searches, self._next_search = self._searches + 1, now + board.timings.gossip
                 board.tasks.spawn(self._dial(peer, urgent))
             else:
                 soonest = min(soonest, due)
@@ -176,10 +177,13 @@ class Overlay:
             return math.inf
         # One that is out of reach is away, or beyond a gap in the overlay that this node may close.
         if urgent or peer not in self.reachable:
-            return self._contacts[peer].direct.due(timings.backoff, timings.backoff_cap)
-        if channel or len(self._anchors) < ANCHORS:
-            return self._contacts[peer].direct.due(timings.backoff, timings.upgrade_cap)
-        return math.inf
+            cap = timings.backoff_cap
+        elif channel or len(self._anchors) < ANCHORS:
+            cap = timings.upgrade_cap
+        else:
+            return math.inf
+        due = self._contacts[peer].direct.due(timings.backoff, cap)
+        return due if urgent else max(due, self._next_search)
 
     def _relayed_due(self, contact: Contact) -> float:
         timings = self._board.timings
@@ -217,6 +221,8 @@ class Overlay:
             contact.bad_relays.update(relays)
 
     def _linked(self, channel: Channel) -> None:
+        if channel.open and channel.direct:  # its records may show that no search is needed
+            self._next_search = asyncio.get_running_loop().time() + 8 * self._board.timings.gossip
         if contact := self._contacts.get(channel.peer):
             contact.direct.error = contact.relayed.error = contact.lost = None
             for waiter in contact.waiters:

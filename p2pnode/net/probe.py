@@ -26,7 +26,7 @@ async def probe(
     """
     try:
         async with asyncio.timeout(timeout), open_socket(parse_address(address), Meter()) as pipe:
-            _, member = await call(pipe, key, network_id, peer, PROBE)
+            _, member = await call(pipe, key, network_id, peer, lambda: PROBE)
     except TimeoutError:
         return Fault.TIMED_OUT.value
     except Unreachable as error:

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 from collections.abc import Callable
 
 from nacl.signing import SigningKey
@@ -32,7 +33,6 @@ class Switchboard:
         self.on_close: list[Callable[[Channel, Exception | None], None]] = []
         self._key, self._network_id = key, network_id
         self._penalised: set[NodeId] = set()
-        self._ruling: dict[NodeId, asyncio.Event] = {}
         self._shut = False
 
     def open_channel(self, peer: NodeId) -> Channel | None:
@@ -54,12 +54,12 @@ class Switchboard:
         """Make `pipe` the channel to `peer`; False if a channel that is as good is there already."""
         if peer in self._penalised:
             raise Unreachable(Fault.PENALISED)
-        link, _ = await call(pipe, self._key, self._network_id, peer, CONNECT)
-        return await self._settle(link)
+        link, _ = await call(pipe, self._key, self._network_id, peer, lambda: self._intent(peer))
+        return await self._settle(link, stale=False)
 
     async def admit(self, pipe: Pipe) -> None:
         """Take an incoming pipe, or close it."""
-        kept = False
+        kept, began = False, asyncio.get_running_loop().time()
         try:
             async with asyncio.timeout(self.timings.handshake):
                 link, intent = await pick_up(pipe, self._key, self._network_id)
@@ -69,8 +69,12 @@ class Switchboard:
                     return
                 verdict = self._judge(peer)
                 await link.send(verdict.value)
-                if intent == CONNECT and verdict in (Verdict.MEMBER, Verdict.GUEST):
-                    kept = await self._settle(link)
+                if intent.startswith(CONNECT) and verdict in (Verdict.MEMBER, Verdict.GUEST):
+                    # The peer had our channel before this handshake began. If it does not name it now, it has
+                    # lost it. No timeout is involved, so load never makes a live channel look half-open.
+                    old = self.channels.get(peer)
+                    stale = old is not None and old.confirmed <= began and intent != CONNECT + old.name
+                    kept = await self._settle(link, stale=stale)
         except (Unreachable, TimeoutError) as error:
             log.debug("Turned away a connection from %s: %r", pipe.address or "a relay", error)
         finally:
@@ -119,26 +123,23 @@ class Switchboard:
         guests[0].close()
         return True
 
-    async def _settle(self, link: Link) -> bool:
-        peer = link.session.peer
-        if self.me > peer:
-            return self._apply(await link.receive(), link)
-        while peer in self._ruling:
-            await self._ruling[peer].wait()
-        self._ruling[peer] = asyncio.Event()
-        try:
-            ruling = await self._rule(link)
-            await link.send(ruling)
-            return self._apply(ruling, link)
-        finally:
-            self._ruling.pop(peer).set()
+    def _intent(self, peer: NodeId) -> bytes:
+        channel = self.channels.get(peer)
+        return CONNECT + (channel.name if channel else b"")
 
-    async def _rule(self, link: Link) -> bytes:
-        """A live channel is never replaced. A half-open one fails to answer, and is."""
+    async def _settle(self, link: Link, *, stale: bool) -> bool:
+        """`stale`: the peer is known to have lost the channel that we still have to it."""
+        if self.me > link.session.peer:
+            return self._apply(await link.receive(), link)
         old = self.channels.get(link.session.peer)
-        if old is None or not await old.alive():
-            return FRESH
-        return MOVE + old.name if not old.direct and not link.pipe.relays else SPARE
+        if old is None or stale:
+            ruling = FRESH
+        elif not old.direct and not link.pipe.relays and old.confirmed < math.inf:
+            ruling = MOVE + old.name
+        else:
+            ruling = SPARE
+        await link.send(ruling)  # an idle pipe has room, so nothing comes between the ruling and its effect
+        return self._apply(ruling, link)
 
     def _apply(self, ruling: bytes, link: Link) -> bool:
         peer = link.session.peer

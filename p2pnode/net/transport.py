@@ -49,6 +49,9 @@ class Transport(Protocol):
     def neighbours(self) -> Sequence[NodeId]:
         """The bounded set of connected members to gossip with."""
 
+    def guests(self) -> Sequence[NodeId]:
+        """Peers that count this node as a member though it does not count them. They can be asked."""
+
     def connected(self, peer: NodeId) -> bool: ...
 
     def hold(self, peers: Iterable[NodeId]) -> AbstractContextManager[None]:

@@ -286,7 +286,7 @@ def link_to(node, other):
 async def bare_link(address, key, network_id=NETWORK_ID):
     """A channel's link with nothing behind it, on which a test can break the protocol."""
     async with open_socket(parse_address(address), Meter()) as pipe:
-        link, _ = await call(pipe, key, network_id, None, CONNECT)
+        link, _ = await call(pipe, key, network_id, None, lambda: CONNECT)
         if bytes(key.verify_key) < link.session.peer:
             await link.send(FRESH)
         else:

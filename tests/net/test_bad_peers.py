@@ -79,7 +79,7 @@ async def test_a_flooding_guest_is_cut_off_and_a_flooding_member_is_slowed(tmp_p
         ear = Ear(node)
         async with bare_link(address, SigningKey.generate()) as link:
             for _ in range(10):
-                await link.send(piece(Kind.PING) * 64)
+                await link.send(piece(Kind.BEAT) * 64)
             await hung_up(link)
         async with bare_link(address, key) as link:
             started = time.monotonic()

@@ -12,7 +12,7 @@ from p2pnode.net import limits
 from p2pnode.net.transport import Misbehaviour, Refused, Unreachable
 from tests.net.helpers import LOOPBACK, QUICK, Cluster, Ear, echo, in_loop, link_to, until
 
-BRISK = replace(QUICK, heartbeat=0.05, challenge=0.2, handshake=1)
+BRISK = replace(QUICK, heartbeat=0.05, handshake=1)
 
 
 @pytest.mark.parametrize("relayed", [False, True])
@@ -78,7 +78,7 @@ async def test_requests(tmp_path):
         payloads = [os.urandom(size) for size in (0, 1 << 20, 5, 700_000)]
         assert await asyncio.gather(*(ask("echo", each) for each in payloads)) == payloads
         for topic, payload, reason in [
-            ("moody", b"no", "^not  today$"),
+            ("moody", b"no", "^not[^\x1b]*today$"),
             ("moody", b"bug", "failed to answer"),
             ("echo", bytes(2 << 20), "over the limit"),
             ("nothing", bytes(1 << 20), "does not serve"),
@@ -146,11 +146,15 @@ async def test_a_node_that_lags_opens_no_channel_until_it_has_caught_up(tmp_path
         lagging, newcomer = cluster.node(view=lambda: view), cluster.node()
         view |= {hub.me, lagging.me}
         ear = Ear(lagging)
+        newcomer.serve("echo", echo, limit=9)
         await cluster.launch(hub)
         await cluster.launch(lagging, hub, listen=None)
         await cluster.launch(newcomer, hub)
         await until(lambda: "not a member there" in newcomer.dial_errors().get(lagging.me, ""))
         assert not newcomer.connected(lagging.me)
+        await until(lambda: lagging.guests() == [newcomer.me])
+        asked = (lagging.request(newcomer.me, "echo", b"blocks", limit=9, timeout=60) for _ in range(300))
+        assert [await answer for answer in asked] == [b"blocks"] * 300  # answers are no flood
         view.add(newcomer.me)
         lagging.members_changed()
         await until(lambda: newcomer.post(lagging.me, "t", b"hello"))
@@ -160,7 +164,7 @@ async def test_a_node_that_lags_opens_no_channel_until_it_has_caught_up(tmp_path
 @pytest.mark.parametrize("lower_returns", [False, True])
 @in_loop
 async def test_a_node_on_a_new_port_replaces_its_half_open_link(tmp_path, lower_returns):
-    async with Cluster(tmp_path, replace(QUICK, heartbeat=600, challenge=0.1)) as cluster:
+    async with Cluster(tmp_path, replace(QUICK, heartbeat=600)) as cluster:
         stays, leaves = sorted(cluster.add(2), key=lambda node: node.me, reverse=lower_returns)
         ear = Ear(stays)
         proxy = await cluster.launch_behind_proxy(stays)

@@ -95,7 +95,7 @@ async def test_relays_fail_over(tmp_path, how):
 @pytest.mark.parametrize("lower_dials", [False, True])
 @in_loop
 async def test_a_busy_channel_moves_to_a_direct_link_and_loses_nothing(tmp_path, lower_dials):
-    async with Cluster(tmp_path, replace(QUICK, upgrade_cap=0.05, challenge=60)) as cluster:
+    async with Cluster(tmp_path, replace(QUICK, upgrade_cap=0.05)) as cluster:
         hub = await cluster.launch(cluster.node())
         a, b = sorted(cluster.add(2), key=lambda node: node.me, reverse=not lower_dials)
         at_a, at_b = Ear(a), Ear(b)
@@ -240,9 +240,7 @@ async def test_many_members_keep_few_links_and_outlive_their_entry_point(tmp_pat
 @pytest.mark.parametrize("listening", [64, 2])
 @in_loop
 async def test_64_members_all_talking_trip_no_limit(tmp_path, listening):
-    patient = replace(
-        QUICK, gossip=0.05, backoff=0.1, backoff_cap=5, upgrade_cap=30, handshake=120, challenge=120
-    )
+    patient = replace(QUICK, gossip=0.05, backoff=0.1, backoff_cap=5, upgrade_cap=30, handshake=120)
     async with Cluster(tmp_path, patient) as cluster:
         nodes = cluster.add(64)
         ears = [Ear(node) for node in nodes]
