@@ -25,6 +25,15 @@ BATCH_BYTES = 64 * 1024  # a batch ends with the block that passes this, so that
 PUSH_BLOCKS = 8  # a neighbour this close is sent new blocks unasked
 FETCH_SECONDS = 5.0
 
+Batch = Annotated[tuple[bytes, ...], Meta(max_length=BATCH_BLOCKS)]  # encoded final blocks, in order
+
+
+class Blocks(Record, frozen=True):
+    """The answer to a restored node that asks for the blocks from `first` on."""
+
+    first: Count
+    blocks: Batch
+
 
 class Message(Record, frozen=True):
     """Whatever can hold a transaction stays encoded until the receiver knows that it has the rules for it."""
@@ -33,7 +42,7 @@ class Message(Record, frozen=True):
     subscribe: bool  # the sender counts the receiver as a neighbour
     fetch: bool  # it asks for the blocks after `height`
     first: Count  # the height of blocks[0]
-    blocks: Annotated[tuple[bytes, ...], Meta(max_length=BATCH_BLOCKS)]
+    blocks: Batch
     votes: Annotated[tuple[SignedVote, ...], Meta(max_length=MAX_VOTES)]
     proposals: Annotated[tuple[bytes, ...], Meta(max_length=MAX_PROPOSALS)]
     transactions: Annotated[tuple[bytes, ...], Meta(max_length=FRONT_BLOCKS * MAX_BLOCK_TRANSACTIONS)]
@@ -154,7 +163,7 @@ def _compose(peer: Peer, held: Holdings, neighbour: bool, fetch: bool) -> Messag
     height, first = held.height, peer.expected + 1
     linked = neighbour or peer.subscribed
     close = linked and peer.height is not None and height - peer.height <= PUSH_BLOCKS
-    blocks = _batch(held.blocks(first)) if first <= height and (peer.fetching or close) else ()
+    blocks = batch_of(held.blocks(first)) if first <= height and (peer.fetching or close) else ()
     peer.expected += len(blocks)
     peer.fetching = False
 
@@ -171,7 +180,7 @@ def _compose(peer: Peer, held: Holdings, neighbour: bool, fetch: bool) -> Messag
     return Message(height, neighbour, fetch, first, blocks, votes, proposals, transactions)
 
 
-def _batch(blocks: Iterable[bytes]) -> tuple[bytes, ...]:
+def batch_of(blocks: Iterable[bytes]) -> Batch:
     batch, size = [], 0
     for data in blocks:
         batch.append(data)

@@ -18,7 +18,7 @@ from p2pnode.chain.contracts.members import CHARTER, MEMBERS
 from p2pnode.chain.contracts.restores import Restored
 from p2pnode.chain.errors import Invalid, Rejected
 from p2pnode.chain.execution import RulesTooNew, follow
-from p2pnode.chain.gossip import Gossip, Holdings, Message, Peer
+from p2pnode.chain.gossip import Batch, Gossip, Holdings, Message, Peer
 from p2pnode.chain.outbox import Outbox, Outcome
 from p2pnode.chain.pool import Busy, Pool
 from p2pnode.chain.proposals import Proposal
@@ -80,7 +80,7 @@ class Replica:
         """Raises Invalid if the sender misbehaved. What came before the fault is kept."""
         message = decode(data, Message)
         peer = self.gossip.heard(sender, message)
-        self._follow(message)
+        self.take_blocks(message.first, message.blocks)
         # Nothing from a greater height is decoded: it may be under rules that this node has yet to hear of.
         if not self.consensus or message.height > self.tip.height:
             return
@@ -113,12 +113,13 @@ class Replica:
         self.deadline = now if decision and self.pool else self._next_deadline(now)
         return Output(self._take_update(), messages, outcomes)
 
-    def _follow(self, message: Message) -> None:
+    def take_blocks(self, first: int, blocks: Batch) -> None:
+        """Final blocks prove themselves, so they may come from anyone. Raises Invalid."""
         start = self.tip.height
-        if self.halted or message.first > start + 1:
+        if self.halted or first > start + 1:
             return
         try:
-            for encoded in message.blocks[start + 1 - message.first :]:
+            for encoded in blocks[start + 1 - first :]:
                 changes = Draft(self._state)
                 self._append(follow(changes, self.tip, encoded), changes)
         except RulesTooNew:

@@ -10,16 +10,19 @@ from contextlib import suppress
 from nacl.signing import SigningKey
 
 from p2pnode.chain.blocks import Block
+from p2pnode.chain.codec import decode, encode
 from p2pnode.chain.contracts import dispatch
 from p2pnode.chain.errors import Invalid, Rejected, StorageError
-from p2pnode.chain.gossip import MAX_MESSAGE_BYTES
+from p2pnode.chain.gossip import FETCH_SECONDS, MAX_MESSAGE_BYTES, Blocks, batch_of
 from p2pnode.chain.outbox import Outcome
 from p2pnode.chain.replica import Output, Replica
 from p2pnode.chain.store import Store
 from p2pnode.errors import UserError
-from p2pnode.net.transport import Misbehaviour, NodeId, Transport
+from p2pnode.net.transport import Misbehaviour, NodeId, Refused, Transport, Unreachable
 
 TOPIC = "chain"
+BLOCKS_TOPIC = "chain.blocks"
+ASK_GUESTS_SECONDS = 0.5
 
 log = logging.getLogger(__name__)
 
@@ -38,6 +41,7 @@ class Ledger:
         self._stepped = asyncio.Event()
         self._committed = asyncio.Event()
         transport.subscribe(TOPIC, self._receive, limit=MAX_MESSAGE_BYTES)
+        transport.serve(BLOCKS_TOPIC, self._serve_blocks, limit=len(encode(2**62)))
         transport.watch(self._channel_changed)
         for peer in transport.neighbours():
             self._channel_changed(peer, True)
@@ -101,12 +105,39 @@ class Ledger:
 
     async def run(self) -> None:
         """Follow the chain until cancelled. Raises UserError if the disk cannot be written."""
-        while True:
-            witnesses = self._replica.witnesses()
-            with self._transport.hold(witnesses):
-                while self._replica.witnesses() == witnesses:
-                    await self._step()
-                    await self._wait_for_work()
+        asking = asyncio.create_task(self._ask_guests())
+        try:
+            while True:
+                witnesses = self._replica.witnesses()
+                with self._transport.hold(witnesses):
+                    while self._replica.witnesses() == witnesses:
+                        await self._step()
+                        await self._wait_for_work()
+        finally:
+            asking.cancel()
+
+    async def _ask_guests(self) -> None:
+        """A restored node takes members who joined after its backup for guests, until it has the blocks."""
+        while self.store.restored:
+            await asyncio.gather(*map(self._ask_for_blocks, self._transport.guests()))
+            await asyncio.sleep(ASK_GUESTS_SECONDS)
+
+    async def _ask_for_blocks(self, guest: NodeId) -> None:
+        question = encode(self._replica.tip.height + 1)
+        with suppress(Unreachable, Refused, Invalid):
+            data = await self._transport.request(
+                guest, BLOCKS_TOPIC, question, limit=MAX_MESSAGE_BYTES, timeout=FETCH_SECONDS
+            )
+            answer = decode(data, Blocks)
+            self._work.set()
+            self._replica.take_blocks(answer.first, answer.blocks)
+
+    async def _serve_blocks(self, _: NodeId, question: bytes) -> bytes:
+        try:
+            first = max(decode(question, int), 1)
+        except Invalid as error:
+            raise Misbehaviour(str(error)) from None
+        return encode(Blocks(first, batch_of(self.store.encoded_blocks(first, self.height + 1))))
 
     async def _wait_for_work(self) -> None:
         await asyncio.sleep(0)  # even when there is more to do at once

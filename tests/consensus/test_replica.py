@@ -18,7 +18,8 @@ from p2pnode.chain.gossip import FETCH_SECONDS, Message
 from p2pnode.chain.pool import MAX_MEMBER_TRANSACTIONS
 from p2pnode.chain.replica import MAX_REFUSED, Replica
 from p2pnode.chain.votes import PREVOTE, Vote, sign_vote
-from tests.consensus.simulator import World, read_message
+from tests.consensus.nodes import read_message
+from tests.consensus.simulator import World
 
 DAY = 86_400
 

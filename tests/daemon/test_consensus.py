@@ -145,3 +145,19 @@ def test_wrong_clocks_change_nothing_and_a_full_disk_stops_one_node_cleanly(site
     ids = [bytes.fromhex(site.call("status")["id"]) for site in (ahead, ancient)]
     dates = {header.proposer: header.time / 1000 for header in headers(full)}
     assert dates[ids[0]] > time.time() + HOUR / 2 and dates[ids[1]] < HOUR
+
+
+def test_a_founder_restored_from_its_first_day_learns_the_chain_from_members_it_never_knew(sites, tmp_path):
+    (a,) = sites.add("a")
+    a.run("backup", tmp_path / "backup")
+    (b,) = sites.add("b")
+    height, head = one_tip([a, b])
+    a.kill()
+
+    again = sites.new("a")
+    again.run("restore", tmp_path / "backup")
+    again.launch().ready()
+    eventually(lambda: tip(b)[0] > height)  # its notice, which only it can have signed
+    one_tip([again, b])
+    assert again.call("status")["members"] == ["a", "b"]
+    assert headers(again)[height].previous.hex() == head
