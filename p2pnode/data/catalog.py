@@ -24,8 +24,8 @@ from p2pnode.data.sketch import changed
 from p2pnode.data.snapshot import DiskBlocks, Part, Scheme, Snapshot, Stamp, read_sketch
 from p2pnode.data.table import Recipe
 from p2pnode.errors import UserError
-from p2pnode.models.names import fold_name, listed, suggestion
 from p2pnode.models.plan import Plan
+from p2pnode.text import listed, nearest
 
 _MIGRATIONS = [
     f"""
@@ -136,17 +136,26 @@ class Catalog:
             usable, length = main.row_set.rows, main.choice.length
             row_sets = tuple(view.row_set for view in views if view.row_set.rows)
             held_back = stored.main.rows - length
-            return Selection(train, test, usable, length - usable, held_back, row_sets, stack.pop_all().close)
+            return Selection(
+                train,
+                test,
+                usable,
+                length - main.counted.complete,
+                held_back,
+                row_sets,
+                stack.pop_all().close,
+            )
 
     def exposure(self, selection: Selection) -> str | None:
         """Why serving these rows would newly expose a few rows, in words for the owner alone."""
         with self._lock:
             return next(filter(None, map(self._served.exposure, selection.row_sets)), None)
 
-    def record(self, selection: Selection) -> None:
+    def record(self, selection: Selection, waived: bool = False) -> None:
+        """If the rule was `waived`, as among one owner's devices, what these rows expose stays new."""
         with self._lock, self._db:
             for row_set in selection.row_sets:
-                self._served.record(row_set)
+                self._served.record(row_set, waived)
 
     def sweep(self, keep: Set[str]) -> None:
         """Delete the snapshots that are neither current nor in `keep`."""
@@ -160,12 +169,7 @@ class Catalog:
     def _current(self, name: str) -> str:
         row = self._db.execute("SELECT snapshot FROM shares WHERE name = ?", (name,)).fetchone()
         if row is None:
-            hint = (
-                suggestion(name, self.names())
-                if self.names()
-                else "Share one with: p2pnode share FILE --as NAME"
-            )
-            raise UserError(f"This node shares no table {name}. {hint}")
+            raise UserError(f"This node shares no table {name}.{nearest(name, self.names())}")
         return str(row[0])
 
     def _schemes(self, name: str) -> tuple[Scheme, ...]:
@@ -195,7 +199,8 @@ class Catalog:
 
     def _hold_back(self, snapshot: str, view: View) -> View:
         """Stop where a served set ended, if the plan can use only a few of the rows appended since."""
-        key = (snapshot, json.dumps(sorted(map(fold_name, view.choice.plan.required))))
+        plan = view.choice.plan
+        key = (snapshot, json.dumps([sorted(plan.required), plan.exposure]))
         query = "SELECT length FROM lengths WHERE snapshot = ? AND required = ?"
         with self._lock:
             row = self._db.execute(query, key).fetchone()

@@ -9,13 +9,12 @@ from itertools import count
 import numpy as np
 from numpy.typing import NDArray
 
+from p2pnode.models.names import GAPS
 from p2pnode.models.seam import Categories, Floats
 
 Column = Floats | Categories
 Mask = NDArray[np.bool_]
 
-# Not "None" or "Na": those are real levels.
-GAPS = frozenset({"", "?", ".", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "\\N"})
 EXACT_INTEGERS = 2**53
 
 _PADDING = re.compile(r"^[\s\0\ufeff\u200b]+|[\s\0\ufeff\u200b]+$")

@@ -1,10 +1,10 @@
 """Keyed 64-bit hashes of cells and rows. They never leave the site, and they are a stored format."""
 
-import hashlib
 from collections.abc import Callable, Iterable, Iterator
 from functools import lru_cache
 
 import numpy as np
+from nacl.hashlib import blake2b
 from numpy.typing import NDArray
 
 from p2pnode.data.cells import EXACT_INTEGERS, Column, number
@@ -19,7 +19,7 @@ _NUMBERED_AT_ONCE = 2_000_000  # different rows whose counts are in memory
 
 
 def derive(secret: bytes, purpose: str) -> bytes:
-    return hashlib.blake2b(purpose.encode(), key=secret[:64], digest_size=32, person=b"p2pnode rows").digest()
+    return blake2b(purpose.encode(), key=secret[:64], digest_size=32, person=b"p2pnode rows").digest()
 
 
 def _word(key: bytes, purpose: str) -> np.uint64:
@@ -51,7 +51,7 @@ def _text_word(text: str, mark: str) -> int:
     value = number(text, mark)
     if value is not None and not (text.isdigit() and value >= EXACT_INTEGERS):
         return int(np.float64(value + 0.0).view(np.uint64))
-    return int.from_bytes(hashlib.blake2b(fold_name(text).encode(), digest_size=8).digest(), "little")
+    return int.from_bytes(blake2b(fold_name(text).encode(), digest_size=8).digest(), "little")
 
 
 def row_hashes(key: bytes, size: int, words: Iterable[tuple[str, Hashes]]) -> Hashes:

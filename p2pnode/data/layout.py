@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import islice
 
-from p2pnode.data.cells import GAPS, number, strip
+from p2pnode.data.cells import number, strip
 from p2pnode.data.limits import MAX_COLUMNS
 from p2pnode.data.options import ReadOptions
 from p2pnode.data.text import Piece, Row
 from p2pnode.errors import UserError
-from p2pnode.models.names import fold_name
+from p2pnode.models.names import GAPS, fold_name
 
 # On a tie the earlier wins: decimal commas make a file of semicolons look regular under commas too.
 SEPARATORS = {"\t": "tab", ";": "semicolon", "|": "bar", ",": "comma"}

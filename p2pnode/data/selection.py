@@ -1,6 +1,5 @@
 """The rows of a snapshot that a plan uses."""
 
-import hashlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -8,6 +7,7 @@ from pathlib import Path
 from typing import Literal
 
 import numpy as np
+from nacl.hashlib import blake2b
 
 from p2pnode.data.cells import Column, Mask, as_text, gaps, take
 from p2pnode.data.identity import cell_words
@@ -17,9 +17,10 @@ from p2pnode.data.served import HELD_OUT, RowSet
 from p2pnode.data.sketch import SHAPE, Sketch, Sketcher
 from p2pnode.data.snapshot import Block, Blocks, Part, Snapshot, read_sketch
 from p2pnode.errors import UserError
-from p2pnode.models.names import fold_name, suggestion
+from p2pnode.models.names import fold_name
 from p2pnode.models.plan import Plan
 from p2pnode.models.seam import Batch, Rows
+from p2pnode.text import nearest
 
 Side = Literal["all", "train", "test", "none"]
 
@@ -54,8 +55,8 @@ def places_of(part: Part, plan: Plan) -> tuple[int, ...]:
     places = []
     for column in plan.columns:
         if (place := known.get(fold_name(column.name))) is None:
-            nearest = suggestion(column.name, (stored.name for stored in part.columns))
-            raise UserError(f"The table has no column {column.name}. {nearest}")
+            hint = nearest(column.name, (stored.name for stored in part.columns))
+            raise UserError(f"The table has no column {column.name}.{hint}")
         if column.kind == "numeric" and part.columns[place].kind == "category":
             raise UserError(
                 f"The job takes {column.name} as numbers, but here it is a category. "
@@ -69,12 +70,13 @@ def places_of(part: Part, plan: Plan) -> tuple[int, ...]:
 @dataclass(frozen=True)
 class Counted:
     rows: int
+    complete: int  # rows with no gap where one is required, whether or not they count
     # Of the held-out rows; then of the rows not used, and of each of their columns. Unused rows are usually
     # few, so taking them from the snapshot's own sketches spares a job a pass over every cell.
     sketches: Sketch
 
     def __add__(self, other: "Counted") -> "Counted":
-        return Counted(self.rows + other.rows, self.sketches + other.sketches)
+        return Counted(self.rows + other.rows, self.complete + other.complete, self.sketches + other.sketches)
 
 
 @dataclass(frozen=True)
@@ -86,7 +88,7 @@ class Choice:
     options: ReadOptions
     length: int  # later rows are held back
 
-    def _usable(self, block: Block) -> Mask:
+    def _complete(self, block: Block) -> Mask:
         usable = block.start + np.arange(len(block.ids)) < self.length
         required = set(self.plan.required)
         for column, place in zip(self.plan.columns, self.places, strict=True):
@@ -95,7 +97,10 @@ class Choice:
         return usable
 
     def count(self, block: Block) -> Counted:
-        usable = self._usable(block)
+        usable = complete = self._complete(block)
+        for column, place in zip(self.plan.columns, self.places, strict=True):
+            if column.name == self.plan.exposure:  # the model counts rows of no exposure, and leaves them out
+                usable = complete & (block.column(place) != 0)
         held = usable & held_rows(block, self.options, self.length)
         sketches = np.zeros((2 + len(self.places), *SHAPE), np.uint32)
         sketches[0] = Sketcher(block.ids[held]).rows()
@@ -105,10 +110,10 @@ class Choice:
             sketches[2:] = [
                 unused.cells(cell_words(take(block.column(place), ~usable))) for place in self.places
             ]
-        return Counted(int(usable.sum()), sketches)
+        return Counted(int(usable.sum()), int(complete.sum()), sketches)
 
     def batch(self, side: Side, block: Block) -> Batch:
-        chosen = np.zeros(len(block.ids), bool) if side == "none" else self._usable(block)
+        chosen = np.zeros(len(block.ids), bool) if side == "none" else self._complete(block)
         if side in ("train", "test"):
             chosen &= held_rows(block, self.options, self.length) == (side == "test")
         rows = np.flatnonzero(chosen)
@@ -142,15 +147,19 @@ class View:
         )
 
     @cached_property
-    def row_set(self) -> RowSet:
+    def counted(self) -> Counted:
         counts = self.blocks.each(self.choice.count)
-        counted = sum(counts, next(counts))
+        return sum(counts, next(counts))
+
+    @cached_property
+    def row_set(self) -> RowSet:
+        counted = self.counted
         held, unused, *unused_cells = counted.sketches
         aspects = {HELD_OUT: held} if self.split else {}
         for place, cells in zip(self.choice.places, unused_cells, strict=True):
             aspects[self.part.columns[place].source] = read_sketch(self.folder, self.part, place) - cells
         return RowSet(
-            scheme=hashlib.blake2b("\0".join(self.snapshot.scheme).encode(), digest_size=8).hexdigest(),
+            scheme=blake2b("\0".join(self.snapshot.scheme).encode(), digest_size=16).hexdigest(),
             offered=frozenset(fold_name(name) for c in self.part.columns for name in (c.name, c.source)),
             rows=counted.rows,
             length=self.choice.length,

@@ -44,8 +44,8 @@ class Served:
                 return why
         return None
 
-    def record(self, new: RowSet) -> None:
-        names = [(name,) for name, _ in self._differences(new)]
+    def record(self, new: RowSet, waived: bool) -> None:
+        names = [] if waived else [(name,) for name, _ in self._differences(new)]
         self._db.executemany("INSERT OR IGNORE INTO exposed VALUES (?)", names)
         key = next(
             (key for key, old in self._near(new) if _same(old, new) and old.offered == new.offered), None

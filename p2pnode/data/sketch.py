@@ -5,9 +5,8 @@ buckets of a table, and nearly always in exactly d for one of the tables. So a s
 overlooked, the size does not grow with the rows, and the sketches of a table's parts add up.
 """
 
-import hashlib
-
 import numpy as np
+from nacl.hashlib import blake2b
 from numpy.typing import NDArray
 
 from p2pnode.data.identity import Hashes, mix
@@ -49,7 +48,7 @@ def distance(one: Sketch, other: Sketch, more_rows: int) -> int:
 
 def difference(one: Sketch, other: Sketch) -> bytes:
     """A name for the rows in which two sets differ, whichever came first."""
-    return hashlib.blake2b(min(encode(one - other), encode(other - one)), digest_size=16).digest()
+    return blake2b(min(encode(one - other), encode(other - one)), digest_size=16).digest()
 
 
 def encode(sketch: Sketch) -> bytes:

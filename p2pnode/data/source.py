@@ -10,8 +10,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from p2pnode.data.cells import EXACT_INTEGERS, GAPS, Column, factorise
+from p2pnode.data.cells import EXACT_INTEGERS, Column, factorise
 from p2pnode.errors import UserError
+from p2pnode.models.names import GAPS
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection

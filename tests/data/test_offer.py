@@ -94,7 +94,7 @@ def test_sharing_again_keeps_settings_until_they_are_replaced(site):
     assert "Settings: --exclude city --na age=0 --holdout last" in describe_share(again)
     cleared = site.share(text(ROWS), exclude=(), holdout_by="age")
     assert "city" in cleared.columns
-    assert "Excluded before and offered now: 'city'" in cleared.notes[0]
+    assert "Excluded before and offered now: city" in cleared.notes[0]
     assert cleared.options.holdout is None
 
 

@@ -7,6 +7,7 @@ import pytest
 
 from p2pnode.data import identity
 from p2pnode.errors import UserError
+from p2pnode.models.plan import Column, Plan
 from tests.data.tables import HEADER, collect, people, text
 
 ROWS = people(200)
@@ -44,7 +45,7 @@ def test_equal_rows_fall_on_both_sides(site):
 
 
 def test_repeats_are_numbered_alike_in_any_blocks(monkeypatch):
-    hashes = identity.mix(np.random.default_rng(0).integers(0, 300, 2000).astype(np.uint64))
+    hashes = identity.mix(np.random.default_rng(0).integers(1, 300, 2000).astype(np.uint64))
     seen, expected = Counter(), hashes.copy()
     for place, value in enumerate(hashes):
         if seen[value]:
@@ -152,6 +153,23 @@ def test_complete_cases_are_another_row_set(site):
     site.share(text(edited(ROWS, 2, value="")))
     site.serve(label="sick")
     assert "2 rows" in site.exposure(label="sick", missing="drop")
+
+
+def test_rows_of_no_exposure_are_not_in_the_row_set(site):
+    site.share(text(edited(ROWS, 2, value=0)))
+    site.serve()
+    plan = Plan(model="poisson", features=(Column("age", "numeric"),), exposure="income", holdout=False)
+    selection = site.catalog.select(site.catalog.snapshot("t"), plan)
+    assert (selection.usable, selection.left_out, len(collect(selection.train))) == (198, 0, 200)
+    assert "2 rows" in site.catalog.exposure(selection)
+
+
+def test_what_own_devices_saw_is_still_new_to_others(site):
+    site.share(text(ROWS))
+    site.serve()
+    site.share(text(PLUS_ONE))
+    site.catalog.record(site.select(), waived=True)
+    assert "1 row " in site.exposure()
 
 
 def test_rows_that_no_job_uses_do_not_count(site):
