@@ -1,11 +1,11 @@
 """The joint counts that come before any other total: rows, gaps and levels, and who is set apart by them."""
 
-import hashlib
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from nacl.hashlib import blake2b
 from numpy.typing import NDArray
 
 from p2pnode.models.limits import COUNT_BITS, FLOOR, MAX_LEVELS
@@ -23,7 +23,8 @@ class Count:
     spellings: dict[str, str]  # by folded level, in order
     joint: tuple[int, ...]
     own: tuple[int, ...]
-    holders: tuple[int, ...]  # how many sites have such rows
+    # How many sites have such rows. For a numeric column the last two are instead: any value, and nothing.
+    holders: tuple[int, ...]
     partners: tuple[int, ...]  # equal for two levels if the same other sites have them
 
     @property
@@ -41,6 +42,10 @@ class Count:
     @property
     def present(self) -> int:
         return sum(self.joint[:-1])
+
+    @property
+    def sites_with_numbers(self) -> int:
+        return self.holders[-2]
 
     @property
     def mostly_named(self) -> bool:
@@ -103,16 +108,15 @@ def telling_columns(
 
 def _marks(column: Column, tally: Sequence[int], secret: bytes) -> NDArray[np.int64]:
     """This site's tag under each level that it has. Each column has its own, so that none links two."""
-    digest = hashlib.blake2b(secret + column.name.encode(), digest_size=5, person=b"level tag").digest()
-    marks = np.sign(tally, dtype=np.int64) * (int.from_bytes(digest) | 1)
+    digest = blake2b(secret + column.name.encode(), person=b"level tag").digest()[:5]
     if column.kind == "numeric":
-        marks[-2:] = 0  # no total is summed over just its gaps, or just its other values
-    return marks
+        tally = [*tally[:-2], sum(tally[:-1]), 0]
+    return np.sign(tally, dtype=np.int64) * (int.from_bytes(digest) | 1)
 
 
 def _may_tell(column: Column, count: Count, few: int) -> bool:
     """Decided from joint counts alone, so that most tables need no further round."""
-    if column.kind == "numeric" and count.gaps:
+    if column.kind == "numeric" and count.sites_with_numbers <= few:
         return True
     return _has_levels(column, count) and any(0 < sites <= few for sites in count.holders)
 
@@ -122,8 +126,8 @@ def _has_levels(column: Column, count: Count) -> bool:
 
 
 def _tells(column: Column, count: Count, few: int) -> bool:
-    if column.kind == "numeric" and sum(count.own[:-1]) == count.present:
-        return True  # every total over it would be this site's own
+    if column.kind == "numeric" and count.sites_with_numbers <= few:
+        return any(count.own[:-1])  # a total over it would be this site's own, or that and one partner's
     if not _has_levels(column, count):
         return False
     # A few gaps or stray spellings do not hide a station's name.

@@ -14,7 +14,7 @@ from p2pnode.models.preprocessing import Number, Preprocessing
 from p2pnode.models.seam import Cohort, Floats, Rows
 
 MAX_BANDS = 64  # of scores; narrower ones would place the lowest and the highest score
-MAX_OWN_BANDS = 16_384
+MAX_OWN_BANDS = 2_048
 ROC_POINTS = 100
 CALIBRATION_POINTS = 10
 _TINY = float(np.finfo(np.float64).eps)  # where scikit-learn's log loss clips a probability

@@ -89,7 +89,9 @@ class GLM(Model):
             deviance, log_likelihood = self.likelihood(training, parameters, optimum.value)
             assert optimum.hessian is not None
             information = optimum.hessian * (problem.unit * training.count)
-            report |= coefficients.inference(training, weights, information, deviance, log_likelihood, self.ratio)
+            report |= coefficients.inference(
+                training, weights, information, deviance, log_likelihood, self.ratio
+            )
         return solution.as_fit(parameters, report)
 
     def validate(self, preprocessing: Preprocessing, parameters: Parameters) -> None:

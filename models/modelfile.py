@@ -1,5 +1,6 @@
 """The model file: versioned JSON that holds a model's preprocessing and parameters, and nothing to run."""
 
+import json
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,6 +9,7 @@ from typing import Any
 import msgspec
 import numpy as np
 from msgspec import Struct
+from nacl.hashlib import blake2b
 
 from p2pnode.models import registry
 from p2pnode.models.errors import ModelError
@@ -39,6 +41,7 @@ class Document(Header, frozen=True, forbid_unknown_fields=True):
     converged: bool
     preprocessing: Preprocessing
     parameters: dict[str, Array]
+    checksum: str = ""  # of all the rest, against accidents; the cohort's signatures are on the chain
 
 
 @dataclass(frozen=True)
@@ -99,7 +102,14 @@ def dump(training: Training, fit: Fit) -> bytes:
 
 
 def encode(document: object) -> bytes:
-    return msgspec.json.encode(document) + b"\n"
+    """The same bytes whatever the versions of our libraries, which is why this uses Python's own JSON."""
+    content = msgspec.to_builtins(document)
+    content["checksum"] = _checksum(content)
+    return json.dumps(content, ensure_ascii=False, separators=(",", ":")).encode() + b"\n"
+
+
+def _checksum(content: dict[str, Any]) -> str:
+    return blake2b(json.dumps(content | {"checksum": ""}, sort_keys=True).encode(), 16).hexdigest()
 
 
 def load(data: bytes) -> ModelFile:
@@ -123,6 +133,8 @@ def load(data: bytes) -> ModelFile:
             for name, array in document.parameters.items()
         }
         model.validate(document.preprocessing, parameters)
+        if document.checksum != _checksum(json.loads(data)):
+            raise ValueError("its checksum does not match")
     except (msgspec.DecodeError, ValueError, LookupError, OverflowError, RecursionError) as error:
         cause = f"{error} is missing" if isinstance(error, KeyError) else error
         raise ModelError(

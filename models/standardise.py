@@ -150,10 +150,10 @@ def _screen(
     optional = set() if plan.features_named else {column.name for column in plan.features}
     if exposing := [name for name in mine if name not in optional]:
         site.owner.confirm(
-            f"The values of {listed(exposing)} set this site's rows apart, "
+            f"The values or gaps of {listed(exposing)} set this site's rows apart, "
             "so another member could work out this site's own totals."
         )
-    reason = "it tells the sites apart (name it with --features to ask their owners)"
+    reason = "its values or gaps tell the sites apart (name it with --features to ask their owners)"
     return {name: reason for name in telling if name in optional}
 
 

@@ -45,6 +45,8 @@ def describe(plan: Plan, site: Site, cohort: Cohort) -> tuple[dict[str, Any], li
     varying = [column for column in numeric if column.std]
     if len(varying) > MAX_CORRELATED:
         prepared.warnings.append(f"Correlations are given for the first {MAX_CORRELATED} numeric columns.")
+    varying = varying[:MAX_CORRELATED]
+    everywhere = [prepared.counts[column.name].sites_with_numbers == cohort.size for column in varying]
     table = {
         "model": STATS,
         "rows": prepared.rows,
@@ -52,7 +54,7 @@ def describe(plan: Plan, site: Site, cohort: Cohort) -> tuple[dict[str, Any], li
         "mean": {column.name: column.mean for column in numeric},
         "std": {column.name: column.std for column in numeric},
         "columns": columns,
-        "correlations": _correlations(site.train, varying[:MAX_CORRELATED], cohort),
+        "correlations": _correlations(site.train, varying, everywhere, cohort),
         "dropped": prepared.dropped,
         "warnings": prepared.warnings,
     }
@@ -115,8 +117,10 @@ def _rounded(value: float, resolution: float) -> float:
     return value
 
 
-def _correlations(rows: Rows[Batch], columns: Sequence[Number], cohort: Cohort) -> dict[str, Any]:
-    """Over the rows that have both values."""
+def _correlations(
+    rows: Rows[Batch], columns: Sequence[Number], everywhere: Sequence[bool], cohort: Cohort
+) -> dict[str, Any]:
+    """Over the rows that have both values. `everywhere` says which columns no site lacks."""
     if len(columns) < 2:
         return {}
 
@@ -130,7 +134,7 @@ def _correlations(rows: Rows[Batch], columns: Sequence[Number], cohort: Cohort) 
 
     own = rows.add_up(products)
     pairs = cohort.sum("rows that have each pair of columns", own[0], magnitude=COUNT_BITS, precision=0)
-    shown, subsets = pairs >= FLOOR, _distinct_subsets(pairs)
+    shown, subsets = pairs >= FLOOR, _distinct_subsets(pairs) & np.array(everywhere)
     subsets &= subsets.T | (pairs == pairs.diagonal())
     cross, sums, squares = cohort.sum(
         "sums of products of each pair of columns",
@@ -152,7 +156,8 @@ def _correlations(rows: Rows[Batch], columns: Sequence[Number], cohort: Cohort) 
 def _distinct_subsets(pairs: Floats) -> Any:
     """For which pairs a column may be summed over just the rows that also have the other.
 
-    Two such sums must not differ by a few rows. Where they might, the column's overall mean and spread serve.
+    Two such sums must not differ by a few rows, nor by a site that lacks the other column. Where they might,
+    the column's overall mean and spread serve.
     """
     allowed = np.zeros(pairs.shape, bool)
     for column, counts in enumerate(pairs.tolist()):

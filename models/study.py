@@ -12,12 +12,14 @@ from p2pnode.models.alone import Alone
 from p2pnode.models.checks import check_plan, label_use
 from p2pnode.models.errors import ModelError, SiteError
 from p2pnode.models.evaluation import Evaluation, Scored
-from p2pnode.models.limits import FLOOR
+from p2pnode.models.limits import FLOOR, MAX_CLASSES
 from p2pnode.models.model import Fit, Model, Training
+from p2pnode.models.names import fold_level, listed
 from p2pnode.models.plan import STATS, Plan
 from p2pnode.models.preprocessing import Category, Preprocessing, numbers, take
 from p2pnode.models.seam import Batch, Cohort, Floats, Rows, Site
 from p2pnode.models.standardise import Prepared, prepare
+from p2pnode.models.survey import Survey, survey
 
 __all__ = ["Outcome", "check_plan", "disclosures", "run"]
 
@@ -57,7 +59,8 @@ def run(plan: Plan, site: Site, cohort: Cohort) -> Outcome:
 
     model = registry.find(plan.model)
     site, unexposed = _exposed_rows(plan, site)
-    own_tests = _count(site.test)
+    held_out = survey(site.test, plan.targets, {column.name: MAX_CLASSES for column in plan.targets})
+    own_tests = held_out.rows
     prepared = prepare(
         plan, site, cohort, label_use(plan, model), model.encoding, [own_tests, site.left_out, unexposed]
     )
@@ -105,6 +108,7 @@ def run(plan: Plan, site: Site, cohort: Cohort) -> Outcome:
     document = modelfile.dump(training, fit)
     del training  # frees the memory that the site's own model needs
     private: dict[str, Any] = {"rows": prepared.own_rows, "test_rows": own_tests, "notes": prepared.notes}
+    private["notes"] += _unknown_labels(plan, preprocessing, held_out)
     if cohort.size > 1 and plan.holdout and own_tests:
         private["joint"] = model.evaluate(preprocessing, scored, Alone()).metrics
         private["local"] = _score_alone(plan, model, prepared, site, private["notes"])
@@ -129,8 +133,18 @@ def _score(model: Model, preprocessing: Preprocessing, fit: Fit, rows: Rows[Batc
     return rows.map(lambda batch: model.score(preprocessing, fit.parameters, preprocessing.transform(batch)))
 
 
-def _count(rows: Rows[Batch]) -> int:
-    return int(rows.add_up(lambda batch: np.array([float(batch.size)]))[0])
+def _unknown_labels(plan: Plan, preprocessing: Preprocessing, held_out: Survey) -> list[str]:
+    label = preprocessing.label
+    if not isinstance(label, Category) or plan.positive:
+        return []
+    unknown = [
+        name for name in held_out.columns[label.name].tally or () if fold_level(name) not in label.codes
+    ]
+    if not unknown:
+        return []
+    return [
+        f"Held-out rows here with {label.name!r} = {listed(unknown)} count as {label.levels[label.other]!r}."
+    ]
 
 
 def _describe(preprocessing: Preprocessing) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """One pass over a site's rows, for all that joint preprocessing needs of them. It stays at the site."""
 
+import math
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -69,13 +70,18 @@ def _tally(column: Floats | Categories) -> Counter[str]:
     return tally
 
 
+@np.errstate(over="ignore", invalid="ignore")
 def _add_numbers(name: str, before: Summary, values: Floats, most_values: int) -> Summary:
-    gaps = np.isnan(values)
-    if gaps.any():
-        values = values[~gaps]
+    if math.isnan(values @ values):  # the quickest way to look for a gap
+        values = values[~np.isnan(values)]
     if not len(values):
         return before
-    if max(values.max(), -values.min()) > MAX_VALUE:
+    anchor = before.anchor if before.present else float(values[0])
+    deviations = values - anchor
+    offset = float(deviations.sum()) / len(values)
+    deviations -= offset
+    squares = float(deviations @ deviations)
+    if not abs(anchor + offset) + math.sqrt(squares) < MAX_VALUE and np.abs(values).max() > MAX_VALUE:
         raise SiteError(
             f"The column {name!r} holds a value beyond {MAX_VALUE:g}, which cannot be summed. "
             "Correct it, or mark it as missing with `share --na`."
@@ -83,10 +89,6 @@ def _add_numbers(name: str, before: Summary, values: Floats, most_values: int) -
     tally = None
     if before.tally is not None and len(np.unique(values)) <= most_values:
         tally = before.tally + _tally(values)
-    anchor = before.anchor if before.present else float(values[0])
-    deviations = values - anchor
-    offset = float(deviations.mean())
-    deviations -= offset
     # Chan's update, for the union of two sets of rows.
     present, move = before.present + len(values), offset - before.offset
     share = len(values) / present
@@ -95,5 +97,5 @@ def _add_numbers(name: str, before: Summary, values: Floats, most_values: int) -
         tally if tally is not None and len(tally) <= most_values else None,
         anchor,
         before.offset + move * share,
-        before.squares + float(deviations @ deviations) + move * move * before.present * share,
+        before.squares + squares + move * move * before.present * share,
     )

@@ -13,12 +13,13 @@ ADULT = [
 def unlike_sites(label, sizes=(150, 400, 60), columns=5, seed=0):
     """Correlated columns whose centre and spread differ by site. `label(score, rng)` draws the column y."""
     rng = np.random.default_rng(seed)
-    mixing = np.eye(columns) + 0.4 * rng.normal(size=(columns, columns)) / np.sqrt(columns)
+    mixing = 0.4 * rng.normal(size=(min(columns, 20), columns)) / np.sqrt(columns)
     weights = rng.normal(size=columns) * (np.arange(columns) % 3 < 2) / np.sqrt(columns)
     units = 10.0 ** (np.arange(columns) % 4 - 1)
     frames = []
     for site, rows in enumerate(sizes):
-        x = rng.normal(0.7 * (site - 1), 1 + 0.3 * site, (rows, columns)) @ mixing
+        x = rng.normal(0.7 * (site - 1), 1 + 0.3 * site, (rows, columns))
+        x += x[:, : len(mixing)] @ mixing
         frame = pd.DataFrame(x * units, columns=[f"x{at}" for at in range(columns)])
         frames.append(frame.assign(y=label(x @ weights + 0.3 * site, rng)))
     return frames

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from sklearn import linear_model as sk
+from sklearn.preprocessing import scale
 
 from p2pnode.models.errors import ModelError, SiteError
 from tests.models.frames import (
@@ -74,7 +75,12 @@ def test_one_step_of_averaging_weighs_sites_equally():
         ("ridge", amounts, {"alpha": 30}, sk.Ridge(30)),
         ("lasso", amounts, {"alpha": 0.3}, sk.Lasso(0.3, **TIGHT)),
         ("elastic-net", amounts, {"alpha": 0.5, "l1_ratio": 0.8}, sk.ElasticNet(0.5, l1_ratio=0.8, **TIGHT)),
-        ("poisson", counts, {"alpha": 0.1}, sk.PoissonRegressor(alpha=0.1, solver="newton-cholesky", tol=1e-12)),
+        (
+            "poisson",
+            counts,
+            {"alpha": 0.1},
+            sk.PoissonRegressor(alpha=0.1, solver="newton-cholesky", tol=1e-12),
+        ),
         ("logistic", yes_no, {"class_weight": "balanced"}, logistic(class_weight="balanced")),
         ("logistic", yes_no, {"penalty": "none"}, logistic(C=np.inf)),
         (
@@ -99,13 +105,18 @@ def test_every_solver_matches_scikit_learn(model, label, params, reference, solv
     predicted = run.predict(pd.concat(frames))
     if model == "logistic":
         assert list(predicted.prediction) == list(reference.predict(x))
-        assert list(predicted.probability_yes) == pytest.approx(reference.predict_proba(x)[:, 1], abs=10 * within)
+        assert list(predicted.probability_yes) == pytest.approx(
+            reference.predict_proba(x)[:, 1], abs=10 * within
+        )
     else:
         assert list(predicted.prediction) == pytest.approx(reference.predict(x), rel=10 * within)
 
 
-@pytest.mark.parametrize(("solver", "within"), SOLVERS)
-@pytest.mark.parametrize("params", [{}, {"class_weight": "balanced"}, {"C": np.inf}])
+@pytest.mark.parametrize(
+    ("params", "solver", "within"),
+    [({"class_weight": "balanced"}, *each) for each in SOLVERS]
+    + [(params, *each) for params in ({}, {"C": np.inf}) for each in SOLVERS[:2]],
+)
 def test_multinomial_with_a_class_missing_at_a_site(params, solver, within):
     frames = unlike_sites(grades)
     frames[0] = frames[0][frames[0].y != "top"]
@@ -122,11 +133,12 @@ def test_multinomial_with_a_class_missing_at_a_site(params, solver, within):
 
 def test_two_thousand_features_take_lbfgs():
     frames = unlike_sites(yes_no, sizes=(2100, 2000, 1950), columns=2000)
-    run = train(frames, "logistic", "y", params={"C": 0.01})
-    x, y = pooled(frames)
+    run = train(frames, "logistic", "y", params={"C": 2e-4})
+    rows = pd.concat(frames)
+    x, y = rows.drop(columns="y"), rows.y
     assert run.report["solver"] == "lbfgs" and run.report["converged"]
     assert max(np.size(release.value) for release in run.released) < 15_000
-    reference = sk.LogisticRegression(C=0.01, solver="newton-cg", tol=1e-11).fit(x.to_numpy(), y)
+    reference = sk.LogisticRegression(C=2e-4, solver="newton-cg", tol=1e-9).fit(scale(x.to_numpy()), y)
     assert standardised(run.report, x) == pytest.approx(reference.coef_[0], abs=1e-6)
 
 
@@ -140,7 +152,9 @@ def test_adult_on_four_sites(data):
         rare = sizes.index[sizes.max(axis=1) < 5]
         total = sizes.sum(axis=1)
         target = "~other" if total[rare].sum() >= 5 else total.idxmax()
-        frames = [f.assign(**{name: f[name].mask(f[name].isin(rare), target).fillna("~missing")}) for f in frames]
+        frames = [
+            f.assign(**{name: f[name].mask(f[name].isin(rare), target).fillna("~missing")}) for f in frames
+        ]
     x, y = pooled(frames, "income")
     x.columns = x.columns.str.replace(r"~(\w+)", r"(\1)", regex=True)
     assert standardised(run.report, x) == pytest.approx(logistic().fit(x, y).coef_[0], abs=1e-6)

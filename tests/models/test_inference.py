@@ -97,7 +97,9 @@ def test_several_classes_are_measured_against_the_first():
 
 def nist(data, name, degree):
     rows = pd.read_csv(data / "nist" / f"{name}.csv")
-    rows = pd.DataFrame({f"x{power}": rows.x.astype(float) ** power for power in range(1, degree + 1)} | {"y": rows.y})
+    rows = pd.DataFrame(
+        {f"x{power}": rows.x.astype(float) ** power for power in range(1, degree + 1)} | {"y": rows.y}
+    )
     return [rows.iloc[part] for part in np.array_split(np.arange(len(rows)), 3)]
 
 
@@ -120,7 +122,9 @@ def test_filip_is_refused_by_naming_its_columns(data, solver):
 def test_collinear_and_constant_columns_are_named_and_held_at_zero(solver):
     frames = unlike_sites(yes_no)
     padded = [frame.assign(total=frame.x0 + 3 * frame.x1, one=1.0) for frame in frames]
-    plain, report = (train(each, "logistic", "y", inference=True, solver=solver).report for each in (frames, padded))
+    plain, report = (
+        train(each, "logistic", "y", inference=True, solver=solver).report for each in (frames, padded)
+    )
     assert report["warnings"] == [
         "The column 'total' is collinear with 'x0', 'x1', so its coefficient is held at zero.",
         "The column 'one' is constant, so its coefficient is held at zero.",

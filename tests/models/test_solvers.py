@@ -92,12 +92,16 @@ def test_a_diverging_fit_is_an_error(model, label, solver):
 @pytest.mark.parametrize("solver", ["newton", "lbfgs"])
 def test_separation_names_the_column(solver):
     frames = unlike_sites(yes_no)
-    whole = [frame.assign(y=frame.x1 + np.sign(frame.x1) > 0, x1=frame.x1 + np.sign(frame.x1)) for frame in frames]
+    whole = [
+        frame.assign(y=frame.x1 + np.sign(frame.x1) > 0, x1=frame.x1 + np.sign(frame.x1)) for frame in frames
+    ]
     with pytest.raises(ModelError, match=r"separated by .*'x1'"):
         train(whole, "logistic", "y", inference=True, solver=solver)
     assert train(whole, "logistic", "y", solver=solver).report["converged"]
 
-    part = [frame.assign(ward=np.where((frame.y == "yes") & (frame.index < 30), "icu", "day")) for frame in frames]
+    part = [
+        frame.assign(ward=np.where((frame.y == "yes") & (frame.index < 30), "icu", "day")) for frame in frames
+    ]
     with pytest.raises(ModelError, match="separated by 'ward=icu', in"):
         train(part, "logistic", "y", inference=True, solver=solver)
 

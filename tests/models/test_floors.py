@@ -1,0 +1,181 @@
+"""The floors, and columns that tell the sites apart, judged by what the cohort is shown."""
+
+import numpy as np
+import pytest
+
+from p2pnode.models.errors import ModelError
+from tests.models.frames import amounts, hold_out, unlike_sites, yes_no
+from tests.models.helpers import Meeting, train
+
+COUNTS = 2  # the union of levels, and the counts under them
+
+
+def assert_same_totals(*runs):
+    """But for the round that asks whether a column sets a site apart, which follows from the counts."""
+    first, second = ([release for release in each if "site apart" not in release.what] for each in runs)
+    assert [release.what for release in first] == [release.what for release in second] != []
+    assert all(np.array_equal(a.value, b.value) for a, b in zip(first, second, strict=True))
+
+
+def sites(label=amounts, count=3, **columns):
+    """Each column is given as the values that each site draws from."""
+    rng = np.random.default_rng(3)
+    frames = unlike_sites(label, sizes=(60, 90, 50, 70)[:count], columns=2)
+    return [
+        frame.assign(**{name: rng.choice(values[at], len(frame)) for name, values in columns.items()})
+        for at, frame in enumerate(frames)
+    ]
+
+
+@pytest.mark.parametrize("model", ["linear", "stats"])
+@pytest.mark.parametrize("rare", ["secret", None])
+def test_a_level_or_gap_of_four_rows_is_never_named_or_summed_apart(model, rare):
+    plain = sites(g=[["a", "a", "a", "b"]] * 3)
+    marked = [frame.copy() for frame in plain]
+    marked[0].loc[marked[0].index[marked[0].g == "a"][:4], "g"] = rare
+    runs = [train(frames, model, "y" if model == "linear" else None) for frames in (plain, marked)]
+    assert_same_totals(*(run.released[COUNTS:] for run in runs))
+    assert "secret" not in repr([runs[1].released, runs[1].report, runs[1].document])
+
+
+def test_five_rows_at_a_site_name_a_level_and_others_count_under_it():
+    frames = sites(g=[["a", "b"]] * 3)
+    frames[0].loc[:4, "g"] = "c"
+    frames[1].loc[:0, "g"] = "c"
+    for frame, level in zip(frames, "xyz", strict=True):
+        frame.loc[10:11, "g"] = level
+    run = train(frames, "linear", "y")
+    assert run.released[0].value["g"] == ["a", "b", "c"]
+    assert (run.report["mean"]["g=c"], run.report["mean"]["g=(other)"]) == (6 / 200, 6 / 200)
+
+
+def test_a_level_that_the_job_names_still_needs_five_joint_rows():
+    frames = sites(yes_no, g=[["a", "b"]] * 3)
+    frames[0].loc[:3, ["g", "y"]] = "rare"
+    plain = train(frames, "logistic", "y", positive=("yes",))
+    probing = train(frames, "logistic", "y", positive=("yes", "rare"), levels={"g": ("rare",)})
+    assert_same_totals(plain.released[COUNTS:], probing.released[COUNTS:])
+    assert len(probing.report["warnings"]) == 2
+
+
+@pytest.mark.parametrize(("usual", "odd"), [(0, [1, 1, 1, 1]), (1, [0]), (2.5, [7.1, 9.3])])
+def test_a_column_that_a_few_rows_set_apart_is_dropped_before_any_sum(usual, odd):
+    plain = sites()
+    marked = [frame.assign(flag=float(usual)) for frame in plain]
+    for at, value in enumerate(odd):
+        marked[at % 3].loc[at, "flag"] = value
+    run = train(marked, "linear", "y", features=["x0", "x1", "flag"])
+    assert "fewer than 5 joint rows differ" in run.report["dropped"]["flag"]
+    assert_same_totals(train(plain, "linear", "y").released[COUNTS:], run.released[COUNTS:])
+
+
+def test_five_joint_rows_keep_a_two_valued_column():
+    frames = [
+        frame.assign(flag=1.0 * (frame.index < rows)) for frame, rows in zip(sites(), (2, 2, 1), strict=True)
+    ]
+    assert train(frames, "linear", "y").report["mean"]["flag"] == pytest.approx(5 / 200)
+
+
+def test_a_column_with_four_values_is_dropped_and_such_a_label_refused():
+    frames = [frame.assign(lab=np.nan) for frame in sites()]
+    frames[0].loc[:3, "lab"] = [1.5, 2.5, 3.5, 4.5]
+    assert "have a value" in train(frames, "linear", "y").report["dropped"]["lab"]
+    meeting = Meeting(3)
+    with pytest.raises(ModelError, match="'y' cannot be used"):
+        train([frame.assign(y=1.0 * (frame.index < 1)) for frame in sites()], "linear", "y", meeting=meeting)
+    assert len(meeting.released) == COUNTS
+
+
+def test_an_error_names_no_rare_class():
+    frames = [frame.assign(y="well") for frame in sites()]
+    frames[0].loc[:3, "y"] = "leprosy"
+    for positive in ((), ("leprosi",)):
+        with pytest.raises(ModelError) as raised:
+            train(frames, "logistic", "y", positive=positive)
+        assert "leprosy" not in str(raised.value) and "4" not in str(raised.value)
+
+
+def test_a_linear_model_needs_three_rows_for_each_parameter():
+    assert train(unlike_sites(amounts, (10, 10, 10), columns=9), "ridge", "y").report["converged"]
+    meeting = Meeting(3)
+    with pytest.raises(ModelError, match="11 parameters for 32 joint training rows"):
+        train(unlike_sites(amounts, (10, 10, 12), columns=10), "ridge", "y", meeting=meeting)
+    assert not any("gradient" in release.what for release in meeting.released)
+
+
+@pytest.mark.parametrize(
+    ("values", "exposed"),
+    [
+        ([["n"], ["s"], ["w"]], [0, 1, 2]),
+        ([[1], [2], [3]], [0, 1, 2]),
+        ([[1, 2], [3, 4, 5], [6]], [0, 1, 2]),
+        ([["n"] * 9 + [None], ["s"] * 9 + [None], ["w"] * 9 + [None]], [0, 1, 2]),
+        ([["a", "b"], ["a", "b"], ["a", "b"], ["c"]], [3]),
+        ([["a", "b"], ["a", "b"], ["a", "b"], [None]], [3]),
+        ([[0], [0], [1], [1]], [0, 1, 2, 3]),  # each subtracts itself to see its twin
+        ([["a"], ["a", "b"], ["b", "c"], ["b", "c"]], [0]),
+        ([np.arange(99.0), np.arange(99.0), [np.nan]], [0, 1]),
+        ([["n"], ["s"]], [0, 1]),
+    ],
+)
+def test_a_column_that_tells_the_sites_apart(values, exposed):
+    frames = sites(count=len(values), station=values)
+    run = train(frames, "ridge", "y")
+    assert (
+        "tell the sites apart" in run.report["dropped"]["station"]
+        and "'station'" in run.report["warnings"][0]
+    )
+    without = train([frame.drop(columns="station") for frame in frames], "ridge", "y")
+    assert_same_totals(without.released[COUNTS:], run.released[COUNTS:])
+    assert not any(owner.confirmed for owner in run.owners)
+
+    named = train(frames, "ridge", "y", features=["x0", "station"])
+    assert [at for at, owner in enumerate(named.owners) if owner.confirmed] == exposed
+    ((why, released),) = named.owners[exposed[0]].confirmed
+    assert "'station'" in why and released == COUNTS + 1
+    assert not named.report["dropped"]
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        [["a", "b"], ["b", "c"], ["a", "c"]],
+        [[0], [0, 1], [0, 1]],
+        [["a", "own"], ["a", "b"], ["a", "b"]],
+        [[7], [7], [7]],
+        [[0.0], np.arange(99.0), np.arange(100.0, 199)],
+        [np.arange(99.0), np.arange(99.0), np.arange(99.0), [np.nan]],
+        [["a", "b"], ["a", "b"]],
+        [["a", "b"]],
+    ],
+)
+def test_columns_that_only_differ_between_sites_are_kept(values):
+    run = train(sites(count=len(values), g=values), "ridge", "y")
+    assert not run.report["dropped"] and not any(owner.confirmed for owner in run.owners)
+
+
+def test_a_label_that_sets_a_site_apart_asks_its_owner():
+    run = train(sites(y=[["no"], ["no"], ["yes"], ["no"]], count=4), "logistic", "y")
+    assert [bool(owner.confirmed) for owner in run.owners] == [False, False, True, False]
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_labels_are_summed_only_over_bands_of_five_rows(seed):
+    frames, tests = hold_out(unlike_sites(yes_no, seed=seed))
+    run = train(frames, "logistic", "y", tests=tests)
+    roc, metrics = run.report["curves"]["roc"], run.report["metrics"]
+    positives, negatives = metrics["tp"] + metrics["fn"], metrics["tn"] + metrics["fp"]
+    above = np.rint(np.array(roc["tpr"]) * positives + np.array(roc["fpr"]) * negatives)
+    assert np.diff(above).min() >= 5 and min(run.report["curves"]["calibration"]["rows"]) >= 5
+    assert len(run.released[-1].value) == 3 * (len(above) - 1) + 1  # no finer bins were summed
+    assert metrics["tp"] + metrics["fp"] in above  # nor do the confusion counts split one
+
+    flipped = [test.assign(y=test.y.to_numpy()[::-1]) for test in tests]
+    assert_same_totals(run.released[-2:-1], train(frames, "logistic", "y", tests=flipped).released[-2:-1])
+
+
+def test_four_held_out_rows_give_no_metrics():
+    frames = sites(yes_no)
+    run = train(frames, "logistic", "y", tests=[frames[0][:4], frames[1][:0], frames[2][:0]])
+    assert run.report["metrics"] == {} and "no metrics" in run.report["warnings"][0]
+    assert "gradient" in run.released[-1].what

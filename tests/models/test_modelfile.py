@@ -1,0 +1,77 @@
+"""The released format keeps opening, and damage is told in words."""
+
+import json
+import math
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from p2pnode.models import modelfile
+from p2pnode.models.errors import ModelError
+from tests.models.frames import amounts, unlike_sites
+from tests.models.helpers import to_batch, train
+
+RELEASED = (Path(__file__).parent / "fixtures" / "logistic-v1.json").read_bytes()
+
+
+def test_a_file_of_version_1_predicts_from_raw_rows():
+    loaded = modelfile.load(RELEASED)
+    assert loaded.kinds == {"age": "numeric", "ward": "category"}
+    rows = pd.DataFrame({"ward": [" ICU", "unseen", None], "age": [80, np.nan, 20], "extra": 1})
+    found = loaded.predict(to_batch(rows))
+
+    stored = json.loads(RELEASED)
+    age, ward = stored["preprocessing"]["features"]
+    assert (ward["levels"], ward["counts"]) == (["Day", "ICU", "(missing)"], [60, 40, 20])
+    levels = (np.array([[1, 0], [0, 0], [0, 1]]) - [1 / 3, 1 / 6]) / [math.sqrt(2) / 3, math.sqrt(5) / 6]
+    x = np.column_stack([(rows.age.fillna(age["mean"]) - age["mean"]) / age["std"], levels])
+    odds = x @ stored["parameters"]["coef"]["values"] + stored["parameters"]["intercept"]["values"]
+    assert found["probability_Yes"] == pytest.approx(1 / (1 + np.exp(-odds)))
+    assert found["prediction"] == ["Yes", "No", "No"]
+    assert loaded.predict(to_batch(rows[:0], loaded.kinds))["prediction"] == []
+    with pytest.raises(ModelError, match="lack: 'age'"):
+        loaded.predict(to_batch(rows[["ward"]]))
+
+
+def test_a_file_may_be_laid_out_again():
+    pretty = json.dumps(json.loads(RELEASED), indent=2, sort_keys=True).encode()
+    assert modelfile.load(pretty).document == modelfile.load(RELEASED).document
+
+
+def test_any_changed_or_lost_byte_is_an_error_or_changes_nothing():
+    whole = modelfile.load(RELEASED).document
+    for at in range(len(RELEASED) - 1):
+        for damaged in (RELEASED[:at], RELEASED[:at] + bytes([RELEASED[at] ^ 1]) + RELEASED[at + 1 :]):
+            try:
+                assert modelfile.load(damaged).document == whole  # a seventeenth digit
+            except ModelError:
+                continue
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"version": 2, "more": 1}, "Upgrade p2pnode"),
+        ({"format": "other"}, "not a model file"),
+        ({"model": "os:system"}, "No model named"),
+        ({"model": "linear"}, "do not fit"),
+        ({"parameters": {}}, "'coef' is missing"),
+        ({"parameters": {"coef": {"shape": [10**15], "values": []}}}, "damaged"),
+    ],
+)
+def test_a_file_with_a_good_checksum_is_still_checked(changes, message):
+    with pytest.raises(ModelError, match=message):
+        modelfile.load(modelfile.encode(json.loads(RELEASED) | changes))
+
+
+@pytest.mark.parametrize("data", [b"", b"\xff\xfe", b"[]", b"age,sex\n1,2\n", b'{"a":' + b"[" * 100_000])
+def test_other_files_are_no_models(data):
+    with pytest.raises(ModelError, match="not a model file"):
+        modelfile.load(data)
+
+
+def test_the_document_of_stats_is_no_model():
+    with pytest.raises(ModelError, match="result of `stats`"):
+        modelfile.load(train(unlike_sites(amounts), "stats").document)
