@@ -1,6 +1,11 @@
 """From a real job to an auditor who has only two files."""
 
+import pytest
+
+from tests.membership.helpers import quick_commands as quick_commands
 from tests.membership.helpers import write_table
+
+pytestmark = pytest.mark.usefixtures("quick_commands")
 
 
 def test_an_auditor_verifies_a_model_offline(sites, tmp_path):

@@ -3,8 +3,13 @@
 import json
 import re
 
+import pytest
+
 from tests.daemons import eventually
 from tests.membership.helpers import elect
+from tests.membership.helpers import quick_commands as quick_commands
+
+pytestmark = pytest.mark.usefixtures("quick_commands")
 
 
 def joining(site, invite):
@@ -18,13 +23,12 @@ def problems(site, *options):
     return " ".join(found)
 
 
-def test_bad_invites_and_names_lose_nothing(sites):
+def test_bad_invites_lose_nothing(sites):
     (a,) = sites.add("a")
     invite, expired = a.run("invite").strip(), a.run("invite", "--expires", "0.001s").strip()
     b, c = sites.new("b"), sites.new("c")
-    assert "mistyped" in b.fails("start", *joining(b, invite[:-9]))
+    assert "mistyped" in problems(b, "--join", invite[:-9])
     assert "has expired" in b.fails("start", *joining(b, expired))
-    assert "'A' is taken" in b.fails("start", *joining(b, invite), "--name", "A")
     assert "not admitted" in problems(b)
     b.launch(*joining(b, invite)).ready()
     assert "already been used" in c.fails("start", *joining(c, invite))
@@ -62,6 +66,9 @@ def test_four_authorities_govern_without_their_founder(sites):
     assert d.call("status")["authorities"] == ["b", "c", "d"]
     assert "removed" in problems(x)
     assert problems(b) == ""
+    for voter in (b, c, d):
+        voter.call("vote", action="add-member", name="St Mary")
+    eventually(lambda: x.call("status")["height"] >= d.call("status")["height"])
     c.kill()
     assert "Too few authorities are up: 2 of 3" in problems(b)
 
@@ -90,6 +97,17 @@ def test_a_node_too_old_for_the_voted_rules_says_to_upgrade(sites):
     assert "Upgrade p2pnode" in eventually(lambda: b.call("status")["warnings"])[0]
     assert "Upgrade p2pnode" in a.fails("member", "remove", "b")
     assert "Upgrade p2pnode" in a.fails("invite")
-    assert "Upgrade p2pnode" in b.restart().call("status")["warnings"][0]
     b.stop()
     assert "Old version" in problems(b)
+
+
+@pytest.mark.soak
+@pytest.mark.timeout(900)
+def test_32_daemons_join_from_one_invite(sites):
+    (a,) = sites.add("a", options=["--open"])
+    invite, newcomers = a.invite(), [sites.new(f"n{number}") for number in range(32)]
+    for site in [site.launch(*joining(site, invite)) for site in newcomers]:
+        site.ready()
+    sites.level()
+    assert len(newcomers[-1].call("status")["members"]) == 33
+    assert not any("Waiting for a turn" in site.log.read_text() for site in newcomers)

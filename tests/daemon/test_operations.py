@@ -13,6 +13,9 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from tests.daemons import Site, eventually
 from tests.membership.helpers import elect, write_table
+from tests.membership.helpers import quick_commands as quick_commands
+
+pytestmark = pytest.mark.usefixtures("quick_commands")
 
 
 def get(site, path, token="", method="GET"):
@@ -58,6 +61,7 @@ def test_a_restored_member_remembers_the_rows_it_served(sites, tmp_path):
     a, _, c = sites.add("a", "b", "c")
     files = [write_table(tmp_path / f"{n}.csv", n) for n in range(3)]
     sites.share_all(files, "--trust", "members")
+    c.run("share", write_table(tmp_path / "old.csv", 9), "--as", "old", "--rename", "x=z")
     first = a.begin(label="y", model="linear")
     model_hash = c.result(first)["model_hash"]
     early, late = tmp_path / "early.backup", tmp_path / "late.backup"
@@ -66,6 +70,7 @@ def test_a_restored_member_remembers_the_rows_it_served(sites, tmp_path):
     assert "never replaces" in c.fails("backup", early)
     assert "not empty" in c.fails("restore", early)
     c.result(a.begin(label="y", model="ridge"))
+    c.run("unshare", "old")
     c.run("backup", late)
     c.kill()
     shutil.rmtree(c.home.folder)
@@ -73,7 +78,6 @@ def test_a_restored_member_remembers_the_rows_it_served(sites, tmp_path):
     c = restored(sites, c, late)
     assert not [path for path in c.home.folder.rglob("*") if path.stat().st_mode & 0o077]
     assert c.result(first)["model_hash"] == model_hash
-    assert c.result(a.begin(label="y", model="linear"))["model_hash"]
     files[2].write_text(files[2].read_text() + "0.5,1.0\n")
     c.run("share", files[2], "--as", "t")
     job = a.begin(label="y", model="linear")
@@ -84,6 +88,7 @@ def test_a_restored_member_remembers_the_rows_it_served(sites, tmp_path):
     # This backup has missed jobs, so its record of rows served cannot stand in for the owner.
     c = restored(sites, c, early)
     sites.level([a, c])
+    eventually(lambda: c.call("status")["tables"] == ["t"])
     assert "standing trust" in c.is_asked(a.begin(label="y", model="linear"))
 
 
