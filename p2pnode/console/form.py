@@ -83,7 +83,7 @@ def page(client: Client, values: Values) -> Page:
             "Model",
             h(
                 "div.fields",
-                _choice("table", "Your table", own, offer["name"]),
+                _choice("table", "Your table", list(own), offer["name"]),
                 _choice("model", "Model", offer["models"], name),
                 pickers,
             ),

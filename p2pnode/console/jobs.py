@@ -1,8 +1,9 @@
 """The console's pages on jobs: the list, and one job from its approval to its results."""
 
-import hashlib
 import json
 from collections.abc import Sequence
+
+from nacl.hashlib import blake2b
 
 from p2pnode.client import Client
 from p2pnode.console.widgets import CALM_SECONDS, LIVE_SECONDS, Page, Tone, badge, button, empty, link, moment
@@ -75,8 +76,12 @@ def one(client: Client, prefix: str) -> Page:
         body: Content = _approval(job, [about, learnt])
     elif job["state"] == "done" and job["table"]:
         result = client.call("result", job=key)
-        data = section("Data", data_facts(result), facts([("Model hash", h("code", result["model_hash"]))]))
-        body = [findings(result), own_view(result["private"]), data, section("Request", about, learnt)]
+        data = section(
+            "Data",
+            data_facts(result),
+            facts([("Hash" if job["model"] == "stats" else "Model hash", h("code", result["model_hash"]))]),
+        )
+        body = [findings(result, own_view(result["private"])), data, section("Request", about, learnt)]
         buttons = [button("card", "Save report", job=key)]
         buttons += [button("model", "Save model", job=key)] * (job["model"] != "stats")
     else:
@@ -90,12 +95,14 @@ def one(client: Client, prefix: str) -> Page:
         _candidates(job),
         _released(job),
         beside=buttons,
-        refresh=None
-        if job["state"] == "done"
-        else LIVE_SECONDS
-        if job["state"] == "running"
-        else CALM_SECONDS,
+        refresh=_pause(job),
     )
+
+
+def _pause(job: Job) -> float | None:
+    if job["state"] == "running":  # each look costs the daemon more as the rounds add up
+        return LIVE_SECONDS * (1 + int(job["round"]) / 500)
+    return None if job["state"] == "done" else CALM_SECONDS
 
 
 def _approval(job: Job, request_shown: Content) -> Element:
@@ -113,7 +120,7 @@ def _approval(job: Job, request_shown: Content) -> Element:
             button("reject", "Reject", job=job["job"]),
         ),
         # With a new id the browser builds the panel anew, so a press meant for the old one misses.
-        id=f"approval-{hashlib.sha256(shown.encode()).hexdigest()[:16]}",
+        id=f"approval-{blake2b(shown.encode()).hexdigest()[:16]}",
     )
 
 
@@ -121,7 +128,7 @@ def _progress(job: Job) -> Element | None:
     figures = [("Round", f"{job['round']:,}"), ("Joint change", f"{job['change'] or 0:.2e}")]
     content = [
         h("p", job["reason"], role="status") if job["reason"] else None,
-        [tiles(figures), h("div.plots.wide", plots.convergence(job["history"]))] if job["history"] else None,
+        [tiles(figures), h("div.plots", plots.convergence(job["history"]))] if job["history"] else None,
         aside("Preparing the joint data.") if job["state"] == "running" and not job["history"] else None,
     ]
     return section("Outcome" if job["state"] in _ENDED else "Progress", content) if any(content) else None

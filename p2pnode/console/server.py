@@ -5,7 +5,6 @@ a cookie would go to every other port of localhost, and with requests that other
 """
 
 import asyncio
-import hashlib
 from collections.abc import Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
 from http import HTTPStatus
@@ -15,6 +14,7 @@ from typing import Any
 
 import msgspec
 from aiohttp import web
+from nacl.hashlib import blake2b
 
 from p2pnode.client import Client
 from p2pnode.console.sessions import CODE_SECONDS, SESSION_SECONDS, Passes
@@ -111,7 +111,7 @@ class Console:
         except (UserError, msgspec.DecodeError) as error:
             return _refusal(str(error), HTTPStatus.BAD_REQUEST)
         # A page is asked for every second, and has seldom changed.
-        version = hashlib.sha256(body).hexdigest()
+        version = blake2b(body).hexdigest()
         same = request.headers.get("X-Seen") == version
         response = _reply(b"null" if same else body)
         response.headers["X-Version"] = version

@@ -1,9 +1,10 @@
 """Who may use the console: single-use codes, which the owner's token buys, and the sessions they open."""
 
-import hashlib
 import secrets
 import time
 from collections.abc import Callable
+
+from nacl.hashlib import blake2b
 
 CODE_SECONDS = 300
 SESSION_SECONDS = 12 * 3600
@@ -33,4 +34,4 @@ class Passes:
 
 
 def _key(secret: str) -> bytes:
-    return hashlib.sha256(secret.encode(errors="replace")).digest()
+    return blake2b(secret.encode(errors="replace")).digest()

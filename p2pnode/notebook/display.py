@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from p2pnode import text
 from p2pnode.report.markup import Content, h, html
 from p2pnode.report.parts import figure, styles, table
-from p2pnode.text import printable
 
 # Its own light paper, since nothing tells a cell's output which theme the notebook has.
 _PAPER = ".p2pnode { color-scheme: light; background: var(--paper); padding: 12px 20px; max-width: 62em; }"
@@ -32,9 +32,7 @@ class Table:
         return pandas.DataFrame(self.rows).set_index(self.columns[:1]) if self.rows else pandas.DataFrame()
 
     def __repr__(self) -> str:
-        lines = [self.columns, *([printable(figure(cell)) for cell in row.values()] for row in self.rows)]
-        widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-        return "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)
+        return text.table(self.columns, ([*map(figure, row.values())] for row in self.rows))
 
     def _repr_html_(self) -> str:
         return cell_html(table(self.columns, [list(row.values()) for row in self.rows]))

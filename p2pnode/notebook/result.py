@@ -65,13 +65,13 @@ class Result:
         write_whole(Path(path).expanduser(), self.document)
 
     def summary(self) -> Table:
-        """A row for each coefficient or cluster; for `stats`, each column and level; else each score."""
+        """The coefficients, clusters or importances; for `stats`, the columns and levels; else the scores."""
         if self["model"] == "stats":
             numbers, levels = terms.numeric_columns(self.values), terms.levels(self.values)
             keys = dict.fromkeys(key for row in levels[:1] + numbers[:1] for key in row)
             return Table([keys | row for row in numbers + levels])
         rows = [{key: row[key] for key in row if key != "std"} for row in terms.terms(self.values)]
-        rows += terms.clusters(self.values)
+        rows += terms.clusters(self.values) + terms.importances(self.values)
         return Table(rows or [{"metric": key, "value": value} for key, value in scores(self.metrics).items()])
 
     def __repr__(self) -> str:
@@ -85,4 +85,4 @@ class Result:
 
     def _repr_html_(self) -> str:
         title = h("h1", heading(self["model"], self.values.get("label")))
-        return cell_html(title, data_facts(self.values), findings(self.values), own_view(self["private"]))
+        return cell_html(title, data_facts(self.values), findings(self.values, own_view(self["private"])))

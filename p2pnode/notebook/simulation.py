@@ -1,6 +1,5 @@
 """A study tried in one process: the reader, plan, floors, algorithms and secure sum of a real one."""
 
-import hashlib
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field
@@ -9,6 +8,7 @@ from tempfile import TemporaryDirectory
 from typing import Unpack
 
 import msgspec
+from nacl.hashlib import blake2b
 
 from p2pnode.chain.contracts.matching import MAX_COHORT, Request, misfits
 from p2pnode.chain.contracts.offers import Column, Offer
@@ -68,7 +68,7 @@ def simulate(
     if test is not None and (not isinstance(test, Sequence) or len(test) != len(tables)):
         raise UserError(f"The option 'test' takes a list of {len(tables)} frames, one for each site.")
     names = list(tables)
-    secrets = [hashlib.sha256(f"{seed} {at}".encode()).digest() for at in range(len(names))]
+    secrets = [blake2b(f"{seed} {at}".encode()).digest() for at in range(len(names))]
     with TemporaryDirectory(prefix="p2pnode-") as scratch, ExitStack() as stack:
         catalogs, offers = [], []
         for at, (name, data) in enumerate(tables.items()):

@@ -1,5 +1,6 @@
 """The model card: one file for a review board, with no scripts and nothing to fetch."""
 
+import json
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -8,6 +9,7 @@ from p2pnode.chain.contracts.members import fingerprint
 from p2pnode.client import Client
 from p2pnode.errors import UserError
 from p2pnode.files import write_whole
+from p2pnode.home import Home
 from p2pnode.ledger.reading import own_chain
 from p2pnode.report import request
 from p2pnode.report.markup import Content, Element, h, html
@@ -33,7 +35,8 @@ def model_card(client: Client, job: str, *, private: bool = False) -> str:
     """The card of a job that is done. With `private`, it holds this site's own comparison too."""
     result = client.call("result", job=job)
     details = client.call("job", job=result["job"])
-    provenance = _audited(client, result["job"]) if details["epoch"] else None
+    document = client.call("model", job=result["job"]).encode()
+    provenance = _audited(client.home, result["job"], document) if details["epoch"] else None
     title = heading(result["model"], result.get("label"))
     sites = counted(len(result["members"]), "site")
     body = h(
@@ -50,9 +53,8 @@ def model_card(client: Client, job: str, *, private: bool = False) -> str:
                 ["This copy holds one site's private figures. Do not pass it to other sites."] * private
             ),
             section("Data", data_facts(result), _standardisation(result)),
-            _method(details, result),
-            findings(result),
-            own_view(result["private"]) if private else None,
+            _method(details, result, json.loads(document).get("settings", {})),
+            findings(result, own_view(result["private"]) if private else None),
             section("Provenance", _provenance(result, provenance)),
         ),
         h("footer", aside(f"Made with p2pnode {VERSION} on {datetime.now(UTC):%Y-%m-%d}.")),
@@ -77,9 +79,8 @@ def save_card(client: Client, job: str, path: Path, *, private: bool) -> None:
     write_whole(path, model_card(client, job, private=private).encode())
 
 
-def _audited(client: Client, job: str) -> Provenance:
-    document = client.call("model", job=job).encode()
-    with own_chain(client.home) as chain:
+def _audited(home: Home, job: str, document: bytes) -> Provenance:
+    with own_chain(home) as chain:
         try:
             return audit(chain, document)
         except Unsigned as reason:
@@ -93,8 +94,10 @@ def _standardisation(result: Result) -> Element | None:
     return table(["Column", "Joint mean", "Standard deviation"], rows) if rows else None
 
 
-def _method(job: Job, result: Result) -> Element:
+def _method(job: Job, result: Result, settings: dict[str, object]) -> Element:
     rows = request.plan_facts(job)
+    defaults = [f"{name}={value}" for name, value in settings.items() if name not in job["plan"]["params"]]
+    rows.append(("Default parameters", ", ".join(defaults)))
     if "rounds" in result:
         solver = f" of {result['solver']}" if "solver" in result else ""
         state = "converged" if result["converged"] else "NOT CONVERGED"

@@ -14,6 +14,9 @@ _WIDTH, _HEIGHT = 320, 260
 _LEFT, _RIGHT, _TOP, _BOTTOM = 54, 306, 10, 218
 _STRIP = 180  # the width of a plot within a table's row
 
+# For a reader that drops styles, such as a mail program or an untrusted notebook. Styles outrank these.
+_LINE = {"fill": "none", "stroke": "gray"}
+
 Points = Sequence[tuple[float, float]]
 
 
@@ -37,19 +40,25 @@ def _chart(caption: str, x: Axis, y: Axis, points: Points, *, diagonal: bool, do
     marks: list[Content] = []
     for value, text in x.ticks.items():
         at = x.place(value, _LEFT, _RIGHT)
-        marks += [h("path.grid", d=f"M{at} {_TOP}V{_BOTTOM}"), h("text", text, x=at, y=_BOTTOM + 16)]
+        marks += [h("path.grid", d=f"M{at} {_TOP}V{_BOTTOM}", **_LINE), h("text", text, x=at, y=_BOTTOM + 16)]
     for value, text in y.ticks.items():
         at = y.place(value, _BOTTOM, _TOP)
-        marks += [h("path.grid", d=f"M{_LEFT} {at}H{_RIGHT}"), h("text.end", text, x=_LEFT - 6, y=at + 4)]
+        marks += [
+            h("path.grid", d=f"M{_LEFT} {at}H{_RIGHT}", **_LINE),
+            h("text.end", text, x=_LEFT - 6, y=at + 4),
+        ]
     drawing = h(
         "svg.chart",
         marks,
         h("text", x.title, x=(_LEFT + _RIGHT) / 2, y=_HEIGHT - 6),
         h("text", y.title, transform=f"translate(11 {(_TOP + _BOTTOM) / 2}) rotate(-90)"),
-        h("path.reference", d=f"M{_LEFT} {_BOTTOM}L{_RIGHT} {_TOP}") if diagonal else None,
-        h("polyline.curve", points=" ".join(f"{a},{b}" for a, b in placed)),
+        h("path.reference", d=f"M{_LEFT} {_BOTTOM}L{_RIGHT} {_TOP}", **_LINE) if diagonal else None,
+        h("polyline.curve", points=" ".join(f"{a},{b}" for a, b in placed), **_LINE),
         [h("circle.dot", cx=a, cy=b, r=3) for a, b in placed] if dots else None,
         viewBox=f"0 0 {_WIDTH} {_HEIGHT}",
+        width=_WIDTH,
+        font_size=12,
+        text_anchor="middle",
         role="img",
         aria_label=caption,
     )
@@ -105,7 +114,7 @@ def convergence(history: Sequence[Sequence[float]]) -> Element | None:
 
 
 def _strip(label: str, *marks: Content) -> Element:
-    return h("svg.strip", h("title", label), marks, viewBox=f"0 0 {_STRIP} 20", role="img")
+    return h("svg.strip", h("title", label), marks, viewBox=f"0 0 {_STRIP} 20", width=_STRIP, role="img")
 
 
 def intervals(effects: Sequence[tuple[float, float | None, float | None]]) -> list[Element]:
@@ -116,7 +125,7 @@ def intervals(effects: Sequence[tuple[float, float | None, float | None]]) -> li
     def x(value: float) -> float:
         return axis.place(value, 6, _STRIP - 6)
 
-    zero = h("path.zero", d=f"M{x(0)} -8V28")
+    zero = h("path.zero", d=f"M{x(0)} -8V28", **_LINE)
     return [
         _strip(
             f"{estimate:.3g}",
@@ -127,7 +136,7 @@ def intervals(effects: Sequence[tuple[float, float | None, float | None]]) -> li
         else _strip(
             f"{estimate:.3g}, from {low:.3g} to {high:.3g}",
             zero,
-            h("path.curve", d=f"M{x(low)} 10H{x(high)}"),
+            h("path.curve", d=f"M{x(low)} 10H{x(high)}", **_LINE),
             h("circle.dot", cx=x(estimate), cy=10, r=3.5),
         )
         for estimate, low, high in effects

@@ -26,6 +26,7 @@ def plan_facts(job: Job) -> list[tuple[str, str]]:
     if not plan:
         return [("Model", job["model"])]
     used = "complete cases" if plan["missing"] == "drop" else "gaps filled in"
+    held = "test rows held out" if plan["holdout"] else "none held out"
     rows = [
         ("Model", job["model"]),
         ("Label", plan["label"] and plan["label"]["name"]),
@@ -37,7 +38,7 @@ def plan_facts(job: Job) -> list[tuple[str, str]]:
         ("Parameters", ", ".join(f"{name}={value}" for name, value in plan["params"].items())),
         ("Inference", "standard errors, intervals and p-values" * plan["inference"]),
         ("Solver", plan["solver"] * (plan["solver"] != "auto")),
-        ("Rows", f"{used}; {'test rows held out' if plan['holdout'] else 'none held out'}"),
+        ("Rows", "all" if job["model"] == "stats" and plan["missing"] != "drop" else f"{used}; {held}"),
     ]
     return [(name, value) for name, value in rows if value]
 

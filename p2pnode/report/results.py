@@ -18,7 +18,7 @@ _TITLES = {
     "rss": "RSS",
     "tss": "TSS",
     "aic": "AIC",
-    "df_residual": "Residual degrees of freedom",
+    "df_residual": "Residual df",
 }
 _COUNTS = ("tp", "fp", "tn", "fn")
 
@@ -39,14 +39,19 @@ def heading(model: str, label: str | None) -> str:
     return f"{'MLP' if model == 'mlp' else model.capitalize()} model" + (f" of {label}" if label else "")
 
 
-def findings(result: Result) -> Iterator[Content]:
+def findings(result: Result, own: Element | None) -> Iterator[Content]:
+    """`own` is what one site adds for itself, if anything."""
     yield warnings(result["warnings"])
     if result["model"] == "stats":
         yield from _statistics(result)
+        yield own
         return
     yield _performance(result)
+    yield own
     if rows := terms.terms(result):
         yield _coefficients(result, rows)
+    if rows := terms.importances(result):
+        yield _importances(rows)
     if "centres" in result:
         yield _clusters(result)
     if "confusion" in result["metrics"] or "tp" in result["metrics"]:
@@ -130,6 +135,16 @@ def _coefficients(result: Result, rows: list[Row]) -> Element:
         ),
         table(["Term", *columns, *([] if inference else ["Standardised"]), "Effect"], cells),
         facts((title_of(key), figure(value)) for key, value in scores(inference).items()),
+    )
+
+
+def _importances(rows: list[Row]) -> Element:
+    most = rows[0]["importance"] or 1.0
+    cells = [[row["column"], row["importance"], plots.bar(row["importance"] / most)] for row in rows]
+    return section(
+        "Importance",
+        aside("Each column's share of what the trees' splits gained on the training rows."),
+        table(["Column", "Share", "Beside the largest"], cells),
     )
 
 

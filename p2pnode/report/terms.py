@@ -35,6 +35,11 @@ def clusters(result: Result) -> list[Row]:
     return [{"(cluster)": at, "(rows)": size, **centre} for at, (size, centre) in enumerate(found)]
 
 
+def importances(result: Result) -> list[Row]:
+    ranked = sorted(result.get("importances", {}).items(), key=lambda item: -item[1])
+    return [{"column": name, "importance": share} for name, share in ranked]
+
+
 def numeric_columns(result: Result) -> list[Row]:
     return [
         {"column": name}
