@@ -92,6 +92,19 @@ def test_what_the_workers_cannot_read_is_explained(site, cluster):
         site.share("a,b\n1,2\n", dask=cluster[0])
 
 
+def test_a_daemon_trains_the_same_model_on_the_cluster(both, cluster, sites):
+    a, b, c = sites.add(*"abc")
+    whole, pattern = both.folder / "whole", both.folder / "*.parquet"
+    sites.share_all([whole] * 3, "--trust", "members")
+    study = {"model": "logistic", "label": "y"}
+    local = a.result(a.begin(**study))
+    assert "on the cluster" in b.json("share", pattern, "--as", "t", "--dask", cluster[0])["read_as"]
+    far = c.result(a.begin(**study))
+    assert (far["rows"], far["test_rows"]) == (local["rows"], local["test_rows"])
+    assert far["coef"] == pytest.approx(local["coef"], abs=1e-9)
+    assert far["metrics"]["tp"] == local["metrics"]["tp"]
+
+
 def test_a_worker_killed_midway_changes_nothing(both, cluster):
     marker = both.folder / "reached"
     pids = {worker.pid for worker in cluster[1]}
