@@ -88,10 +88,12 @@ def _columns(frame: Frame | Mapping[str, Any]) -> dict[str, Any]:
 
 def _cells(values: Any) -> NDArray[Any]:
     """Numbers as they are, and all else as text, in which a gap is empty."""
+    if isinstance(values, np.ma.MaskedArray):
+        values = values.tolist()
     cells = np.asarray(values, dtype=object if isinstance(values, list | tuple) else None)
     whole = "int" in str(getattr(values, "dtype", "")).lower()  # with a gap, NumPy would round them to floats
     if cells.dtype.kind in "iu":
-        return cells
+        return cells.astype(f"{cells.dtype.kind}8")  # in this machine's byte order
     if cells.dtype.kind == "f" and not whole:
         return cells.astype(np.float64)
     return np.array(

@@ -99,7 +99,7 @@ def convergence(history: Sequence[Sequence[float]]) -> Element | None:
     end = math.ceil(last / step) * step
     shown = history[:: -math.ceil(len(history) / MAX_POINTS)][::-1]
     return _chart(
-        f"Convergence: a joint change of {history[-1][1] or 0:.2g} in round {last:,}",
+        f"Convergence, over {counted(last, 'round')}",
         Axis("Round", 0, end, {at: f"{at:,}" for at in range(0, end + 1, step)}),
         Axis(
             "Joint change", powers[-1], high, {p: f"{10.0**p:g}" if abs(p) < 3 else f"1e{p}" for p in powers}

@@ -8,8 +8,9 @@ from p2pnode.report.markup import Element, h
 from p2pnode.report.parts import Cell, aside, bullets, section, table
 from p2pnode.report.results import scores, title_of
 
-_TOTALS = ("rss", "tss", "deviance")  # they say no more than the means beside them
-_ERRORS = ("log_loss", "rmse", "mae", "inertia")
+# These say no more than the means beside them. Each model's inertia is also in its own standardised units.
+_TOTALS = ("rss", "tss", "deviance", "pairs", "inertia")
+_ERRORS = ("log_loss", "rmse", "mae")
 
 
 def own_view(private: Mapping[str, Any]) -> Element | None:

@@ -11,6 +11,8 @@ from p2pnode.report.terms import Result, Row
 MAX_MATRIX = 20  # columns of a confusion or correlation matrix
 
 _TITLES = {
+    "mlp": "MLP",
+    "kmeans": "K-means",
     "auc": "AUC",
     "r2": "R²",
     "rmse": "RMSE",
@@ -36,7 +38,7 @@ def scores(metrics: Mapping[str, Any]) -> dict[str, float]:
 def heading(model: str, label: str | None) -> str:
     if model == "stats":
         return "Joint statistics"
-    return f"{'MLP' if model == 'mlp' else model.capitalize()} model" + (f" of {label}" if label else "")
+    return f"{title_of(model)} model" + (f" of {label}" if label else "")
 
 
 def findings(result: Result, own: Element | None) -> Iterator[Content]:
@@ -152,8 +154,10 @@ def _clusters(result: Result) -> Element:
     centres, sizes = result["centres"][:MAX_MATRIX], result["cluster_sizes"]
 
     def cell(name: str, value: float) -> Element:
-        distance = (value - result["mean"][name]) / (result["std"][name] or 1.0)
-        return plots.shaded(figure(value), max(-1.0, min(distance / 2, 1.0)))
+        scale = result["std"][name] or 1.0
+        distance = (value - result["mean"][name]) / scale
+        value *= abs(value) > 1e-9 * scale  # a zero comes back from standardising as 1e-16
+        return plots.shaded(figure(value + 0.0), max(-1.0, min(distance / 2, 1.0)))
 
     rows: list[list[Cell]] = [["Rows", *sizes[:MAX_MATRIX]]]
     rows += [[name, *(cell(name, centre[name]) for centre in centres)] for name in centres[0]]

@@ -99,7 +99,7 @@ def test_convergence_has_a_log_scale_and_a_bounded_size():
     a, b, c, zero = (y for _, y in points(plots.convergence([(1, 1.0), (2, 1e-3), (3, 1e-6), (4, 0.0)])))
     assert b - a == pytest.approx(c - b, abs=0.2) and a < b < c <= zero
     long = plots.convergence([(at, 1 / at) for at in range(1, 100_001)])
-    assert len(points(long)) <= plots.MAX_POINTS and "round 100,000" in html(long)
+    assert len(points(long)) <= plots.MAX_POINTS and "100,000 rounds" in html(long)
     assert plots.convergence([(1, 0.0)]) is None
 
 

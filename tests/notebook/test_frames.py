@@ -36,6 +36,12 @@ def test_numbers_keep_every_bit(tmp_path):
     np.testing.assert_array_equal(columns["small"], frame["small"].to_numpy(np.float64))
 
 
+def test_arrays_keep_their_masks_and_byte_order(tmp_path):
+    frame = {"masked": np.ma.array([1.5, 2.5], mask=[False, True]), "big": np.array([1, 2], ">i4")}
+    columns, _ = read(frame, tmp_path, masked="numeric", big="numeric")
+    np.testing.assert_array_equal([columns["masked"], columns["big"]], [[1.5, np.nan], [1, 2]])
+
+
 def test_text_gaps_codes_and_a_named_index_survive(tmp_path):
     quoted = 'a "b", c'
     frame = pd.DataFrame(
