@@ -87,7 +87,7 @@ def _daemon(home: Home) -> tuple[dict[str, Any] | None, Finding]:
     except NotRunning:
         return None, Finding("daemon", "problem", "The daemon is not running. Start it: p2pnode start")
     except UserError as error:
-        return None, Finding("daemon", "problem", str(error))
+        return None, Finding("daemon", "problem", str(error).replace("\n  ", " ").replace("\n", ". "))
     return status, Finding("daemon", "ok", f"p2pnode {status['version']} is running.")
 
 

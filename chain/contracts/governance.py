@@ -159,7 +159,9 @@ def _check_motion(call: Call, motion: Motion) -> str:
     if motion.action == "add-member":
         _require_room(state)
         return name
-    require(MEMBERS.get(state, subject), f"{name} is not a member")
+    waiting = "; to turn it away, those who voted for it run `p2pnode member add NAME --retract`"
+    turning_away = tally is not None and motion.action == "remove-member"
+    require(MEMBERS.get(state, subject), f"{name} is not a member" + waiting * turning_away)
     if motion.action == "add-authority":
         _require_seat(state)
     else:

@@ -157,8 +157,8 @@ class Admissions:
             raise Rejected(f"this node has already applied as '{name}'; give that as --name")
         if tally is None:
             return Admitted()
-        undecided = tuple(name_of(state, node) for node in authorities_of(state) if node not in tally.voters)
-        return AwaitingVotes(max(votes_needed(state, motion) - len(tally.voters), 1), undecided)
+        undecided = sorted(name_of(state, node) for node in authorities_of(state) if node not in tally.voters)
+        return AwaitingVotes(max(votes_needed(state, motion) - len(tally.voters), 1), tuple(undecided))
 
     async def _forward(self, petition: Petition, judges: tuple[bytes, ...]) -> Answer:
         nearest = sorted(judges, key=lambda judge: not self._network.connected(judge))
