@@ -11,6 +11,7 @@ from nacl.signing import SigningKey
 
 from p2pnode.chain.contracts.evidence import OFFENCES
 from p2pnode.chain.contracts.members import MEMBERS, NAMES, authorities_of, fingerprint, name_of
+from p2pnode.chain.errors import StorageError
 from p2pnode.chain.execution import RulesTooNew, charter_in_force
 from p2pnode.chain.signing import node_id
 from p2pnode.chain.store import Store
@@ -62,7 +63,7 @@ def diagnose(home: Home, invite: str | None) -> Iterator[Finding]:
                 yield from _newcomer(parse_invite(invite), key)
             else:
                 raise UserError("This node is in no network. Run `p2pnode start`, with --join to join one.")
-    except UserError as error:
+    except (UserError, StorageError) as error:
         yield Finding("node", "problem", str(error))
 
 
