@@ -22,7 +22,7 @@ from p2pnode.identity import read_key
 FORMAT = 1
 MANIFEST = "p2pnode-backup.json"
 ATTEMPTS = 5
-SQLITE = b"SQLite format 3\0"
+DATABASES = (".db", ".sqlite")
 
 
 class Manifest(msgspec.Struct, frozen=True):
@@ -94,7 +94,7 @@ def _pack(home: Home, draft: Path) -> Manifest | None:
     try:
         with zipfile.ZipFile(draft, "w", strict_timestamps=False) as archive:
             for path, name in zip(files, names, strict=True):
-                archive.write(_copy_database(path, copy) if _is_database(path) else path, name)
+                archive.write(_copy_database(path, copy) if path.suffix in DATABASES else path, name)
             with closing(Store(copy)) as store:  # the chain came last
                 if store.genesis is None:
                     raise UserError("This node is in no network yet, so there is nothing to back up.")
@@ -104,11 +104,6 @@ def _pack(home: Home, draft: Path) -> Manifest | None:
     except FileNotFoundError:
         return None
     return manifest if files == _contents(home) else None
-
-
-def _is_database(path: Path) -> bool:
-    with path.open("rb") as file:
-        return file.read(len(SQLITE)) == SQLITE
 
 
 def _copy_database(path: Path, copy: Path) -> Path:

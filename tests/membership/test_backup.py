@@ -62,3 +62,10 @@ def test_a_snapshot_that_arrives_meanwhile_is_not_missed(home, tmp_path, monkeyp
 def test_a_backup_does_not_go_into_the_folder_that_it_protects(home):
     with pytest.raises(UserError, match="outside the node's own"):
         backup.back_up(home, home.folder / "backup")
+
+
+def test_a_damaged_node_gives_no_backup_that_looks_good(home, tmp_path):
+    home.node_db.write_text("not a database" * 100)
+    with pytest.raises(UserError, match=r"Cannot copy .*node\.db"):
+        backup.back_up(home, tmp_path / "backup")
+    assert not (tmp_path / "backup").exists()
