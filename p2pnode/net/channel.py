@@ -96,7 +96,7 @@ class Channel:
             self.close()
 
     async def _read(self) -> None:
-        streak = 0
+        spent = 0.0
         while not self.ended:
             frame = await self._reading.receive()
             now = self._loop.time()
@@ -104,20 +104,19 @@ class Channel:
             if frame == MOVED:
                 await self._follow()
                 continue
-            count = unasked = 0
+            unasked = 0
             for piece in pieces_of(frame):
                 if self.ended:
                     return
-                count += 1
                 unasked += not self.exchange.awaits(piece)
                 self._take(piece)
             wait = self._bucket.spend(unasked, now)
             if wait and not self.accepted:
                 raise Misbehaviour("a guest sent too much")
             # Frames that have already arrived come without a pause, so make one for the rest of the daemon.
-            streak += count
-            if wait or streak >= limits.MAX_PIECES:
-                streak = 0
+            spent += self._loop.time() - now
+            if wait or spent > limits.READ_TURN:
+                spent = 0.0
                 await asyncio.sleep(wait)
 
     async def _follow(self) -> None:

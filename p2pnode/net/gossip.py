@@ -11,7 +11,15 @@ from p2pnode.net import wire
 from p2pnode.net.book import Book
 from p2pnode.net.channel import Channel
 from p2pnode.net.exchange import Subscription
-from p2pnode.net.limits import ANCHORS, MAX_RECORD_LINKS, MIB, RECORDS_PER_MESSAGE
+from p2pnode.net.limits import (
+    ANCHORS,
+    MAX_RECORD_LINKS,
+    MIB,
+    RECORD_BURST,
+    RECORD_RATE,
+    RECORDS_PER_MESSAGE,
+    Bucket,
+)
 from p2pnode.net.records import Id, Record, Version, check_record, sign_record
 from p2pnode.net.switchboard import Switchboard
 from p2pnode.net.topology import ring
@@ -47,6 +55,7 @@ class Gossip:
         self._due, self._relinked = asyncio.Event(), asyncio.Event()
         self._owed: dict[NodeId, set[NodeId]] = {}  # whose records each peer is to get
         self._to_ask: set[NodeId] = set()
+        self._rates: dict[NodeId, Bucket] = {}
         board.topics.subscriptions[TOPIC] = Subscription(self._receive, MAX_MESSAGE, upkeep=True)
         board.on_link.append(self._linked)
         board.on_close.append(self._unlinked)
@@ -142,6 +151,9 @@ class Gossip:
         elif known and record.version == known.version:
             self._owed.get(source, set()).discard(record.node)
         elif record.node in self._board.members and (known is None or record.version > known.version):
+            now = asyncio.get_running_loop().time()
+            if self._rates.setdefault(source, Bucket(RECORD_RATE, RECORD_BURST, now)).spend(1, now):
+                return
             check_record(record, self._network_id)
             self._learnt(record.node, self._book.put(record))
             # The record's node and our source see to their own peers, so a mesh forwards little.

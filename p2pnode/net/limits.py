@@ -19,6 +19,7 @@ MAX_GUESTS = 128
 MEMBER_REQUESTS, GUEST_REQUESTS = 256, 8  # being served at once for one peer
 MEMBER_RATE, MEMBER_BURST = 20_000, 50_000  # pieces a second; a faster member is slowed down
 GUEST_RATE, GUEST_BURST = 50, 200  # a faster guest is cut off
+READ_TURN = 0.001  # seconds of work on one peer's frames before the event loop moves on
 
 CIRCUIT_WINDOW = 512 * KIB  # sent on a circuit and not yet read at its far end
 CIRCUIT_FLOOR = 16 * KIB  # what a circuit may have under way however busy the others are
@@ -32,6 +33,7 @@ MAX_ADDRESSES = 8
 MAX_ADDRESS_LENGTH = 300
 MAX_RECORD_LINKS = 1024
 RECORDS_PER_MESSAGE = 32
+RECORD_RATE, RECORD_BURST = 200, 4096  # new records a second from one peer; more are ignored
 MAX_ENTRY_POINTS = 5
 
 RING_STEPS = (1, 2, 3, 4, 16, 64)  # gossip neighbours stand this far along the ring of ids, both ways

@@ -12,6 +12,8 @@ T = TypeVar("T")
 # A one-byte item costs some 60 bytes as a Python object, so the count is bounded as well as the length.
 MAX_ITEMS = 1_000_000
 
+_SKIM = msgspec.msgpack.Decoder(msgspec.Raw)
+
 
 def encode(message: object) -> bytes:
     """Encode structs, dataclasses, tuples, maps with text keys, bytes, text and numbers of 64 bits."""
@@ -30,17 +32,18 @@ def decode(data: bytes | memoryview, kind: type[T]) -> T:
         return container
 
     try:
-        # msgpack checks each declared length against the size of the input before it allocates.
+        # msgpack allocates an array as soon as it is declared, so first see that every length is true.
+        _SKIM.decode(data)
         plain = msgpack.unpackb(
             data,
             use_list=False,
             strict_map_key=False,
             list_hook=count,
             object_hook=count,
-            max_array_len=min(len(data), MAX_ITEMS),
-            max_map_len=min(len(data), MAX_ITEMS) // 2,
+            max_array_len=MAX_ITEMS,
+            max_map_len=MAX_ITEMS,
             max_ext_len=0,
         )
         return msgspec.convert(plain, kind, builtin_types=(bytes,))
     except (ValueError, TypeError, RecursionError, msgpack.UnpackException, msgspec.MsgspecError) as error:
-        raise Misbehaviour(f"malformed message: {str(error)[:200]!r}") from None
+        raise Misbehaviour(f"malformed message: {repr(error)[:200]}") from None

@@ -44,7 +44,7 @@ async def until(condition, timeout=60):
     deadline = time.monotonic() + timeout
     while not (result := condition()):
         assert time.monotonic() < deadline, "the condition never came true"
-        await asyncio.sleep(0.005)
+        await asyncio.sleep(0.01)
     return result
 
 
@@ -117,7 +117,10 @@ class Cluster:
     async def mesh(self, nodes):
         for node in nodes:
             self._holds.enter_context(node.hold([other.me for other in nodes]))
-        await until(lambda: all(a.connected(b.me) for a, b in itertools.permutations(nodes, 2)))
+        await until(
+            lambda: all(a.connected(b.me) for a, b in itertools.permutations(nodes, 2)),
+            60 + len(nodes) ** 2 / 4,
+        )
 
     async def stop(self, node):
         self.nodes.remove(node)

@@ -91,6 +91,21 @@ async def test_a_flooding_guest_is_cut_off_and_a_flooding_member_is_slowed(tmp_p
 
 
 @in_loop
+async def test_a_flood_of_address_records_is_ignored(tmp_path, monkeypatch):
+    monkeypatch.setattr(gossip, "RECORD_BURST", 5)
+    monkeypatch.setattr(gossip, "RECORD_RATE", 0.01)
+    async with Cluster(tmp_path) as cluster:
+        node, address, key = await host(cluster)
+        ear = Ear(node)
+        records = tuple(sign_record(key, NETWORK_ID, (start, 0), (), ()) for start in range(1, 30))
+        async with bare_link(address, key) as link:
+            news = piece(Kind.MESSAGE, gossip.TOPIC, wire.encode(gossip.News(records)))
+            await link.send(ACCEPT + news + piece(Kind.MESSAGE, b"t"))
+            await until(lambda: ear.messages)
+        assert node._book.records[bytes(key.verify_key)].version == (5, 0)
+
+
+@in_loop
 async def test_a_guest_has_few_requests_served_at_once(tmp_path):
     async with Cluster(tmp_path) as cluster:
         node, address, _ = await host(cluster)

@@ -2,6 +2,7 @@ import random
 import socket
 import subprocess
 import sys
+import tracemalloc
 from contextlib import suppress
 
 import msgpack
@@ -115,6 +116,16 @@ def test_reading_addresses_does_not_load_the_web_library():
 def test_hostile_messagepack_is_misbehaviour(data):
     with pytest.raises(Misbehaviour):
         wire.decode(data, object)
+
+
+def test_nested_false_lengths_allocate_nothing():
+    data = (b"\xdd" + (900_000).to_bytes(4)) * 20 + bytes(1_000_000)
+    tracemalloc.start()
+    with pytest.raises(Misbehaviour):
+        wire.decode(data, object)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 100_000
 
 
 def test_text_does_not_pass_for_bytes():
