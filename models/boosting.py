@@ -29,7 +29,7 @@ MAX_LEAVES = 1_024
 MAX_NODES = 1_000_000  # in all trees
 MAX_HISTOGRAM = 2**23  # bins of all features, times the leaves of one round's trees
 EARLY_STOPPING_ROWS = 10_000  # above which it is on by default, as in scikit-learn
-LONGEST_STEP = 4.0  # in log odds; a half sample's tiny Hessians would else throw a leaf far out
+LONGEST_STEP = 4.0  # in log odds; a sample's tiny Hessians would else throw a leaf far out
 
 
 class BoostedTrees(Model):
@@ -54,7 +54,7 @@ class BoostedTrees(Model):
     def disclosures(self, plan: Plan) -> list[str]:
         return [
             "Joint counts of rows between trial bin edges of each numeric column, and no minimum or maximum.",
-            "For each node of each tree and each feature, over a fresh secret half of the rows: counts in runs "
+            "For each node of each tree and each feature, over a fresh secret sample of rows: counts in runs "
             f"of bins, then secretly weighted gradients in cells of at least {FLOOR} rows.",
             "The joint loss after each tree.",
         ]

@@ -12,7 +12,7 @@ from p2pnode.models.errors import ModelError, SiteError
 from p2pnode.models.evaluation import Evaluation, Scored, ratio
 from p2pnode.models.exact import Cholesky
 from p2pnode.models.inference import wald
-from p2pnode.models.limits import FLOOR
+from p2pnode.models.limits import FLOOR, MAX_EXPONENT
 from p2pnode.models.model import Fit, Model, Parameters, Training
 from p2pnode.models.objective import Objective
 from p2pnode.models.plan import Plan
@@ -21,7 +21,6 @@ from p2pnode.models.seam import Cohort, Floats, Rows
 from p2pnode.models.settings import Setting
 from p2pnode.models.solvers import Solution
 
-MAX_LOG_RISK = 69.0  # of a prediction; about the largest value that a cell may hold
 _SPAN = 300.0  # between log risks in a fit, so that a wild trial step empties no risk set
 
 
@@ -92,7 +91,8 @@ class Cox(Model):
         x, time, event = _whole(training.rows.map(lambda table: (table.x, table.time, table.y)))
         if negative := np.count_nonzero(time < 0):
             raise SiteError(
-                f"The time {training.plan.time!r} is negative in {negative} rows. Correct them and share again."
+                f"The time {training.plan.time!r} is negative in {negative} rows. "
+                "Correct them and share again."
             )
         objective = Objective(
             Stratum.of(x, time, event).totals,
@@ -116,7 +116,7 @@ class Cox(Model):
         """The hazard, relative to that of a row of joint means at the same site."""
         # Not by BLAS, which can give equal rows different last bits and so break their tie.
         scores: Floats = (table.x * parameters["coef"]).sum(axis=1)
-        return np.exp(np.minimum(scores, MAX_LOG_RISK))
+        return np.exp(np.minimum(scores, MAX_EXPONENT))
 
     def validate(self, preprocessing: Preprocessing, parameters: Parameters) -> None:
         fits = parameters["coef"].shape == (preprocessing.width,) and len(preprocessing.classes) == 2

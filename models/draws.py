@@ -1,8 +1,8 @@
 """Randomness that a replay repeats: a site's secret draws, and the public ones that all members share."""
 
-import hashlib
-
 import numpy as np
+from nacl.bindings import randombytes_buf_deterministic
+from nacl.hashlib import blake2b
 
 from p2pnode.models.seam import Floats
 from p2pnode.models.settings import Setting
@@ -12,11 +12,14 @@ RANDOM_STATE = Setting(int, None, high=2**32 - 1, choices=(None,))  # seeds publ
 
 def secret(key: bytes, *purpose: str | int) -> np.random.Generator:
     """A generator of its own for each purpose, which should name the round and the batch."""
-    seed = hashlib.blake2b(repr(purpose).encode(), key=key, digest_size=32).digest()
-    return np.random.default_rng(int.from_bytes(seed))
+    return np.random.default_rng(int.from_bytes(_seed(key, purpose)))
 
 
 def public(size: int, *purpose: str | int | None) -> Floats:
-    """Uniform on [0, 1). From a hash, since NumPy's generators may change between its releases."""
-    words = np.frombuffer(hashlib.shake_128(repr(purpose).encode()).digest(4 * size), "<u4")
+    """Uniform on [0, 1). From libsodium, since NumPy's generators may change between its releases."""
+    words = np.frombuffer(randombytes_buf_deterministic(4 * size, _seed(b"", purpose)), "<u4")
     return words / 2.0**32
+
+
+def _seed(key: bytes, purpose: tuple[str | int | None, ...]) -> bytes:
+    return blake2b(repr(purpose).encode(), key=key, digest_size=32).digest()

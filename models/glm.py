@@ -12,7 +12,7 @@ from msgspec import structs
 from p2pnode.models import coefficients, evaluation, exact, solvers
 from p2pnode.models.errors import ModelError, SiteError
 from p2pnode.models.evaluation import Evaluation, Scored
-from p2pnode.models.limits import RAW_SUMS
+from p2pnode.models.limits import MAX_EXPONENT, RAW_SUMS
 from p2pnode.models.losses import Binomial, Counts, Loss, Multinomial, Squared, class_chances
 from p2pnode.models.model import Fit, Model, Parameters, Training
 from p2pnode.models.objective import Objective
@@ -295,7 +295,7 @@ class Poisson(GLM):
 
     def predict(self, preprocessing: Preprocessing, parameters: Parameters, table: Table) -> Floats:
         """The expected count; with no exposure in the table, the rate."""
-        rate = np.exp(np.minimum(_scores(parameters, table)[:, 0], 69))  # about MAX_VALUE
+        rate = np.exp(np.minimum(_scores(parameters, table)[:, 0], MAX_EXPONENT))
         return rate * table.exposure if len(table.exposure) else rate
 
     def outputs(self, preprocessing: Preprocessing, parameters: Parameters, table: Table) -> dict[str, Any]:

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from p2pnode.models import draws
-from p2pnode.models.histograms import Bins, Codes, Places, Runs, joint_cells
+from p2pnode.models.histograms import Bins, Codes, Places, Runs, fresh_weights, joint_cells, lasting_sample
 from p2pnode.models.model import Training
 from p2pnode.models.seam import Floats, Rows
 from p2pnode.models.splits import Rules, Split, best_splits
@@ -105,12 +105,13 @@ def _sample(
     batch: Binned,
 ) -> Floats:
     random, found = draws.secret(secret, "histograms", *when, batch.index), []
+    lasting = lasting_sample(batch.codes.shape, secret, when[1], batch.index)
     for tree, nodes, gradients, hessians in zip(routes, wanted, batch.gradients, batch.hessians, strict=True):
         if nodes:
             places = np.full(len(tree.features), -1)
             places[nodes] = range(len(nodes))
             places = places[tree.leaves(batch.codes)]
             rows = np.flatnonzero((places >= 0) & batch.fitted)
-            terms = [gradients[rows], hessians[rows]]
-            found.append(bins.sample(batch.codes[rows], places[rows], len(nodes), terms, random))
+            terms, weights = [gradients[rows], hessians[rows]], fresh_weights(lasting[rows], random)
+            found.append(bins.sample(batch.codes[rows], places[rows], len(nodes), terms, weights))
     return np.concatenate(found, axis=1)

@@ -1,8 +1,9 @@
 """The joint histograms that trees are grown from, and the bins that they are made of.
 
-Every histogram (one feature in one node of one tree) is over a secret half of the node's rows, drawn afresh
-and secretly weighted. So no two of them cancel: not a parent's and a child's, nor those of two features or
-two trees. Rows are counted first, and gradients are summed only over cells that meet the floor.
+Every histogram (one feature in one node of one tree) is over its own secret sample of the node's rows, with
+secret weights. So no two of them cancel: not a parent's and a child's, nor those of two features or two
+trees. Part of the sampling lasts for the whole job, so that averaging over many trees does not undo it.
+Rows are counted first, and gradients are summed only over cells that meet the floor.
 """
 
 from collections.abc import Mapping
@@ -13,13 +14,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from p2pnode.models import draws
-from p2pnode.models.groups import Headcount, may_add
+from p2pnode.models.groups import Headcount, Mask, may_add
 from p2pnode.models.preprocessing import Category, Preprocessing
 from p2pnode.models.seam import Cohort, Floats
 
 Places = NDArray[np.intp]
 Codes = NDArray[np.unsignedinteger]
 
+# The shares of rows that a histogram keeps. A half in all would cost 0.003 of AUC on the adult table.
+LASTING = 27 / 32  # drawn once for each feature and level
+FRESH = 29 / 32  # of those, drawn again for each histogram
+
+_LOTS = int(FRESH * 2**16)
 _GRADIENTS = {"magnitude": 36, "precision": 18}
 
 
@@ -67,17 +73,29 @@ class Bins:
             codes[:, at] = np.argsort(levels)[x[:, at].astype(np.intp)]
         return codes
 
-    def sample(
-        self, codes: Codes, nodes: Places, count: int, terms: list[Floats], random: np.random.Generator
-    ) -> Floats:
-        """The rows, their weights and each weighted term, by node and bin, over a fresh half for each feature."""
-        lots = random.integers(0, 2**16, codes.size, np.uint16)
-        drawn = np.flatnonzero(lots >= 2**15)
-        weights, rows = lots[drawn] / 2**14 - 1, drawn // codes.shape[1]  # from 1 to 3, so 1 over all rows
+    def sample(self, codes: Codes, nodes: Places, count: int, terms: list[Floats], weights: Floats) -> Floats:
+        """The rows that have a weight, their weights and each weighted term, by node and bin."""
+        drawn = np.flatnonzero(weights > 0)
+        weights, rows = weights.ravel()[drawn], drawn // codes.shape[1]
         keys = (codes + (self.starts + nodes[:, None] * len(self.features))).ravel()[drawn]
         weighted = (None, weights, *(weights * term[rows] for term in terms))
         totals = [np.bincount(keys, each, count * len(self.features)) for each in weighted]
         return np.array(totals, np.float64).reshape(len(totals), count, -1)
+
+
+def lasting_sample(shape: tuple[int, ...], secret: bytes, level: int, batch: int) -> Mask:
+    """The rows that each feature's histograms may use at this level of every tree."""
+    return draws.secret(secret, "lasting", level, batch).integers(0, 256, shape, np.uint8) < int(
+        LASTING * 256
+    )
+
+
+def fresh_weights(lasting: Mask, random: np.random.Generator) -> Floats:
+    """Zero for the rows left out. The others vary threefold, and the mean over all rows is 1."""
+    lots = random.integers(0, 2**16, lasting.shape, np.uint16)
+    weights: Floats = (lots + _LOTS / 2) * (1 / (_LOTS * LASTING * FRESH))
+    weights *= lasting & (lots < _LOTS)
+    return weights
 
 
 @dataclass(frozen=True)

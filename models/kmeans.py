@@ -25,7 +25,9 @@ AUTO_STARTS = 10
 FINE = 3  # a start first finds this many times the clusters wanted, and then merges them
 SETTLING = 3  # rounds after each splitting of clusters
 SPARE_SPLITTINGS = 2  # for those that leave one half too small
-AVERAGED = 5  # how often a start's moves must turn back, the mark of its weights' noise, before it can rest
+# A start rests after its moves have turned back this often, which is the mark of the weights' noise.
+FEWEST_TURNS = 5
+MOST_TURNS = 20  # whatever the tolerance: many more rounds would average the weights away
 
 _TOTALS = {"magnitude": 72, "precision": 40}
 
@@ -37,15 +39,13 @@ class KMeans(Model):
         "n_clusters": Setting(int, 8, low=1, high=MAX_CLUSTERS),
         "n_init": Setting(int, "auto", low=1, high=MAX_STARTS, choices=("auto",)),
         "max_iter": Setting(int, 300, low=1, high=MAX_ROUNDS),
-        "tol": Setting(
-            float, 1e-4, low=1e-6, high=1, why="More rounds would average the secret weights away."
-        ),
+        "tol": Setting(float, 1e-4, high=1),
         "random_state": draws.RANDOM_STATE,
     }
 
     def disclosures(self, plan: Plan) -> list[str]:
         return [
-            f"In each round, how many rows are nearest each trial centre, counted up to {FLOOR} at each site.",
+            f"In each round, how many rows are nearest each trial centre, counted up to {FLOOR} a site.",
             f"In each round, the mean and spread of each trial cluster of at least {FLOOR} rows, "
             "under secret weights that change every time.",
             "The inertia of each start, and the size of each final cluster.",
@@ -55,8 +55,8 @@ class KMeans(Model):
         wanted, columns = training.settings["n_clusters"], training.preprocessing.columns()
         if wanted * FLOOR > training.count:
             raise ModelError(
-                f"A cluster needs {FLOOR} rows, so {training.count} joint training rows cannot form {wanted}. "
-                "Lower --param n_clusters."
+                f"A cluster needs {FLOOR} rows, so {training.count} joint training rows cannot form "
+                f"{wanted}. Lower --param n_clusters."
             )
         search = _Search(training, [])
         starts, converged = search.refine(search.start())
@@ -140,7 +140,7 @@ class _Search:
         return [_merge(each, wanted) for each in found]
 
     def refine(self, starts: list[Floats]) -> tuple[list[Floats], bool]:
-        """Lloyd's rounds. Steps shorten when they turn back (Kesten's rule), which averages out the weights."""
+        """Lloyd's rounds. Steps shorten as they turn back (Kesten's rule), which evens out the weights."""
         tol, turns = self.training.settings["tol"], [0] * len(starts)
         last, starts = [np.zeros_like(each) for each in starts], list(starts)
         moving = list(range(len(starts)))
@@ -152,7 +152,9 @@ class _Search:
                 starts[at], last[at] = starts[at] + move / max(turns[at], 1), move
             shifts = self._record(before, [starts[at] for at in moving])
             moving = [
-                at for at, shift in zip(moving, shifts, strict=True) if shift > tol or turns[at] < AVERAGED
+                at
+                for at, shift in zip(moving, shifts, strict=True)
+                if turns[at] < (MOST_TURNS if shift > tol else FEWEST_TURNS)
             ]
             if not moving:
                 break
@@ -213,7 +215,7 @@ def _tally(centres: Floats, table: Table) -> Floats:
 
 
 def _totals(starts: list[Floats], secret: bytes, round_number: int, table: Table) -> Floats:
-    """For each cluster of each start: its rows; then their weights, squared distances and values, weighted."""
+    """For each cluster of each start: its rows, their weights, and weighted squared distances and values."""
     random, found = draws.secret(secret, "kmeans", round_number, table.index), []
     for centres in starts:
         nearest, squares = _nearest(centres, table.x)

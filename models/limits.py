@@ -10,6 +10,7 @@ MAX_WIDTH = 10_000  # columns once categories are expanded
 MAX_NEWTON_PARAMETERS = 1_000
 MAX_ROUNDS = 100_000
 MAX_VALUE = 1e30  # in size, for any cell
+MAX_EXPONENT = 69.0  # of a predicted rate or hazard, which is then about MAX_VALUE
 
 # Fixed-point ranges for sums over raw cells: up to 2**40 rows of MAX_VALUE, and full precision at 1e-30.
 COUNT_BITS = 48

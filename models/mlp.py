@@ -28,6 +28,8 @@ MAX_WEIGHTS = 1_000_000
 MAX_UNITS = 4_096  # in one layer
 MAX_AUTO_STEPS = 50
 AUTO_BATCH = 200
+# scikit-learn's tolerance until its cap on epochs, then a looser one: slow gains after that overfit.
+AUTO_TOLERANCES, PATIENT_ROUNDS = (1e-4, 1e-3), 200
 BLOCK_ROWS = 2_048  # that pass through the network at once
 
 _MEANS = {"magnitude": 24, "precision": 30}
@@ -50,7 +52,7 @@ class MLP(Model):
         "epsilon": Setting(float, 1e-8, above=True, high=1),
         "local_steps": Setting(int, "auto", low=1, high=1_000, choices=("auto",)),
         "max_iter": Setting(int, 1_000, low=1, high=MAX_ROUNDS),
-        "tol": Setting(float, 1e-3, high=1),
+        "tol": Setting(float, "auto", high=1, choices=("auto",)),
         "n_iter_no_change": Setting(int, 10, low=1, high=MAX_ROUNDS),
         "random_state": draws.RANDOM_STATE,
     }
@@ -160,7 +162,7 @@ class _Round:
 
 
 def _train(training: Training, loss: _Loss) -> tuple[Floats, list[float], list[float], bool]:
-    """Two sums a round. The parameters only ever change by a joint total, so all members hold the same bits."""
+    """Two sums a round. The parameters change only by a joint total, so all members hold the same bits."""
     settings, cohort, count = training.settings, training.cohort, training.count
     batch_size = min(AUTO_BATCH if settings["batch_size"] == "auto" else settings["batch_size"], count)
     steps = settings["local_steps"]
@@ -203,6 +205,7 @@ def _train(training: Training, loss: _Loss) -> tuple[Floats, list[float], list[f
         theta = theta + move
         history.append(exact.largest(move))
         training.progress(number, history[-1])
-        if is_flat(losses, settings["n_iter_no_change"], settings["tol"]):
+        tol = AUTO_TOLERANCES[number >= PATIENT_ROUNDS] if settings["tol"] == "auto" else settings["tol"]
+        if is_flat(losses, settings["n_iter_no_change"], tol):
             return theta, history, losses, True
     return theta, history, losses, False

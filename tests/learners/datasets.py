@@ -81,3 +81,12 @@ def mixed(rows=600, seed=0):
 
 
 FEATURES = ["a", "colour", "stamp", "grade"]
+
+
+def pooled_trees(estimator, frames, tests, label):
+    """scikit-learn's trees on the pooled rows, and the test rows as they take them."""
+    fitted, held = pd.concat(frames), pd.concat(tests)
+    text = fitted.drop(columns=label).select_dtypes(exclude="number")
+    levels = {name: pd.CategoricalDtype(pd.concat([text, held])[name].dropna().unique()) for name in text}
+    x, held_x = (each.drop(columns=label).astype(levels) for each in (fitted, held))
+    return estimator.fit(x, fitted[label]), held_x

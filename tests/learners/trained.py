@@ -1,0 +1,49 @@
+"""One small model of each kind, trained once for the tests that only use it."""
+
+from functools import cache
+
+import numpy as np
+
+from tests.learners.datasets import FEATURES, mixed
+from tests.models.helpers import train
+
+_TREES = {"max_iter": 8, "max_leaf_nodes": 6}
+_MLP = {"hidden_layer_sizes": (6, 4), "max_iter": 8, "learning_rate_init": 0.02}
+_REVERSED = {"levels": {"sick": ("1", "0")}}
+
+CASES = {
+    "linear": ("linear", "amount", {}),
+    "ridge": ("ridge", "amount", {}),
+    "lasso": ("lasso", "amount", {}),
+    "elastic-net": ("elastic-net", "amount", {}),
+    "logistic": ("logistic", "sick", {}),
+    "logistic reversed": ("logistic", "sick", _REVERSED),
+    "multinomial": ("logistic", "kind", {"levels": {"kind": ("low", "middle", "high")}}),
+    "poisson": ("poisson", "claims", {}),
+    "poisson rate": ("poisson", "claims", {"exposure": "exposure"}),
+    "cox": ("cox", "died", {"time": "time"}),
+    "kmeans": ("kmeans", None, {"params": {"n_clusters": 4, "n_init": 1}}),
+    "mlp number": ("mlp", "amount", {"params": _MLP | {"activation": "tanh"}}),
+    "mlp reversed": ("mlp", "sick", {"params": _MLP | {"activation": "logistic"}} | _REVERSED),
+    "mlp classes": ("mlp", "kind", {"params": _MLP, "levels": {"kind": ("middle",)}}),
+    "trees number": ("boosted-trees", "amount", {"params": _TREES}),
+    "trees reversed": ("boosted-trees", "sick", {"params": _TREES} | _REVERSED),
+    "trees classes": ("boosted-trees", "kind", {"params": _TREES, "levels": {"kind": ("middle",)}}),
+    "trees bare": ("boosted-trees", "sick", {"params": _TREES | {"min_samples_leaf": 5000}}),
+}
+
+
+@cache
+def trained(case):
+    model, label, options = CASES[case]
+    return train([mixed()], model, label, features=FEATURES, **options)
+
+
+def untidy():
+    """New raw rows, with the columns in another order."""
+    frame = mixed(200, seed=1)
+    spellings = [" RED ", "dark GREEN", "GRÜN", "purple", "?", "NA", " ", "Blue\t"]
+    frame.loc[: len(spellings) - 1, "colour"] = spellings
+    frame.loc[10:13, "grade"] = ["1.0", " 2 ", "7", None]
+    frame.loc[20:22, "stamp"] = np.nan
+    return frame[frame.columns[::-1]]
