@@ -25,6 +25,8 @@ def describe_job(job: dict[str, Any]) -> str:
     lines += _section(
         "State:", [state, job["reason"]] if job["reason"] and not job["needs_approval"] else [state]
     )
+    if job["held_back"]:
+        lines.append(f"  {job['held_back']} new rows of the file are held back until there are enough.")
     if job["candidates"]:
         parts = ("credibility", "activity", "compute", "storage")
         rows = [

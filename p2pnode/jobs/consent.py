@@ -8,7 +8,7 @@ from p2pnode.chain.contracts.cohorts import COHORTS, cohort_of
 from p2pnode.chain.contracts.jobs import Job
 from p2pnode.chain.contracts.matching import Request
 from p2pnode.chain.contracts.members import CHARTER
-from p2pnode.data.catalog import Selection
+from p2pnode.data.selection import Selection
 from p2pnode.jobs.context import Context
 from p2pnode.jobs.isolation import newly_isolated
 from p2pnode.jobs.records import JobRecord, Trust
@@ -47,7 +47,7 @@ class Gate:
             async with context.serving:
                 questions = await self._ask(selection, started)
                 if not questions:
-                    await asyncio.to_thread(context.shares.catalog.record, selection)
+                    await asyncio.to_thread(context.shares.catalog.record, selection, self._one_owner())
                     context.records.serve_cohort(self._cohort.key)
                     record.served_epoch = self._job.epoch
                     context.records.save(record)
@@ -60,7 +60,7 @@ class Gate:
         """An exposure that only the joint counts could show."""
 
         async def ask() -> tuple[str, ...]:
-            return () if self._own_devices() >= set(self._job.members) else self._unanswered([exposure])
+            return () if self._one_owner() else self._unanswered([exposure])
 
         await self._clear(ask)
 
@@ -87,13 +87,16 @@ class Gate:
     def _own_devices(self, among: tuple[bytes, ...] = ()) -> frozenset[bytes]:
         return self._context.shares.covered(self._trust().same_owner, self._job.members + among)
 
+    def _one_owner(self) -> bool:
+        return self._own_devices() >= set(self._job.members)
+
     def _unanswered(self, questions: list[str]) -> tuple[str, ...]:
         approved = self._record.approved_epoch == self._job.epoch
         return tuple(q for q in questions if not (approved and q in self._record.accepted))
 
     async def _ask(self, selection: Selection, started: int | None = None) -> tuple[str, ...]:
         questions = self._strangers() + await self._isolation(started)
-        if not self._own_devices() >= set(self._job.members):
+        if not self._one_owner():
             rows = await asyncio.to_thread(self._context.shares.catalog.exposure, selection)
             questions += [rows] if rows else []
         return self._unanswered(questions)

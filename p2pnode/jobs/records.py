@@ -44,6 +44,7 @@ class JobRecord(Struct, kw_only=True):
     local: bool = False
     deadline: float | None = None
     snapshot: str = ""
+    held_back: int = 0  # new rows of a followed file that are too few to serve yet
     approved_epoch: int = 0  # the cohort that was approved by hand
     accepted: tuple[str, ...] = ()  # and the exposures that were shown with it
     served_epoch: int = 0  # the cohort for which computing has begun

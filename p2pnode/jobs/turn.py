@@ -10,7 +10,7 @@ from p2pnode.chain.contracts.matching import Request
 from p2pnode.chain.errors import Rejected
 from p2pnode.chain.signing import digest, model_hash
 from p2pnode.cohort.hub import Session
-from p2pnode.data.catalog import Selection
+from p2pnode.data.selection import Selection
 from p2pnode.identity import derive
 from p2pnode.jobs.consent import Gate
 from p2pnode.jobs.context import Context
@@ -76,6 +76,7 @@ class Turn:
                 await asyncio.to_thread(context.shares.catalog.select, record.snapshot, plan)
             ) as rows:
                 check_floor(rows, record.table)
+                record.held_back = rows.held_back
                 if context.me not in self._job().consents:
                     await self.gate.consent(rows)
                     self.reviewed = True

@@ -86,6 +86,7 @@ def details(jobs: Jobs, key: bytes) -> dict[str, Any]:
         },
         "consents": [context.name(member) for member in (job.consents if job else ())],
         "questions": part.questions if part is not None else (),
+        "held_back": record.held_back if record else 0,
         "plan": to_builtins(plan),
         "disclosures": study.disclosures(plan) if plan else [],
         "candidates": [
