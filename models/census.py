@@ -21,6 +21,7 @@ class Count:
     """A column's rows under each named level, then under no named level, then with a gap."""
 
     spellings: dict[str, str]  # by folded level, in order
+    strays: int  # at least this many rows differ from any one value, among the sites that named none
     joint: tuple[int, ...]
     own: tuple[int, ...]
     # How many sites have such rows. For a numeric column the last two are instead: any value, and nothing.
@@ -42,6 +43,12 @@ class Count:
     @property
     def present(self) -> int:
         return sum(self.joint[:-1])
+
+    @property
+    def differing(self) -> int:
+        """The rows of a numeric column that lack its commonest value; a lower bound if none is named."""
+        commonest = max(self.levels.values(), default=0)
+        return self.present - commonest if commonest >= FLOOR else self.strays
 
     @property
     def sites_with_numbers(self) -> int:
@@ -71,20 +78,22 @@ def count_levels(
     mine = np.array([count for column in columns for count in tallies[column.name]], dtype=np.float64)
     # Sites mark their levels with a random tag, to learn whether one partner has them all, but not which.
     marks = np.concatenate([_marks(column, tallies[column.name], secret) for column in columns])
+    strays = [_strays(own.columns[column.name]) * (column.kind == "numeric") for column in columns]
     totals = cohort.sum(
         "counts of rows, gaps and levels, and of the sites that have each level",
-        np.concatenate([mine, marks > 0, marks, extras]),
+        np.concatenate([mine, marks > 0, marks, strays, extras]),
         magnitude=COUNT_BITS,
         precision=0,
     ).astype(np.int64)
     joint, holders, tags = totals[: 3 * len(mine)].reshape(3, -1)
     parts = (joint, mine.astype(np.int64), holders, tags - marks)
+    rest = totals[3 * len(mine) :].tolist()
     counts, start = {}, 0
-    for name, levels in spellings.items():
+    for (name, levels), stray in zip(spellings.items(), rest, strict=False):
         end = start + len(levels) + 2
-        counts[name] = Count(levels, *(tuple(part[start:end].tolist()) for part in parts))
+        counts[name] = Count(levels, stray, *(tuple(part[start:end].tolist()) for part in parts))
         start = end
-    return counts, totals[3 * len(mine) :].tolist()
+    return counts, rest[len(columns) :]
 
 
 def telling_columns(
@@ -151,6 +160,14 @@ def _folded(summary: Summary) -> dict[str, Counter[str]]:
 def _common_levels(summary: Summary) -> list[str]:
     levels = sorted(_folded(summary).values(), key=Counter.total, reverse=True)[:MAX_LEVELS]
     return [spellings.most_common(1)[0][0] for spellings in levels if spellings.total() >= FLOOR]
+
+
+def _strays(summary: Summary) -> int:
+    """A column can be all but constant although no site has enough of its usual value to name it."""
+    if summary.tally is None:
+        return FLOOR
+    commonest = max(summary.tally.values(), default=0)
+    return min(summary.present - commonest, FLOOR) if commonest < FLOOR else 0
 
 
 def _vocabulary(

@@ -15,7 +15,7 @@ from p2pnode.models.stopping import Stop
 COLLINEAR = 1e-12  # of a column's variance is left by the columns before it
 MAX_INFLATION = 1e11  # of a coefficient's variance, past which 16 digits no longer determine it
 MAX_STEP = 1e3
-MAX_SWEEPS = 2_000
+MAX_SWEEPS = 500
 
 
 def newton(objective: Objective, first: Point, stop: Stop) -> Floats:
@@ -113,16 +113,29 @@ def _l1_step(hessian: Floats, point: Point, l1: Floats) -> Floats:
             if target != theta[at]:
                 slope += hessian[at] * (target - theta[at])
                 moved, theta[at] = max(moved, abs(target - theta[at])), target
-        if moved < 1e-14:
+        if moved < 1e-13:
             break
         if sweep % 10 == 0:
-            # Coordinate descent crawls along correlated columns. Jump, as far as the signs stay the same.
-            active = np.flatnonzero((theta != 0) | (l1 == 0))
-            jump = np.zeros_like(theta)
-            factor = Cholesky.of(hessian[np.ix_(active, active)], COLLINEAR)
-            jump[active] = -factor.solve((slope + l1 * np.sign(theta))[active])
-            crossing = (l1 > 0) & (theta * (theta + jump) < 0)
-            jump *= (-theta[crossing] / jump[crossing]).min(initial=1.0)
-            theta += jump
-            slope += exact.times(hessian, jump)
+            while _jump(hessian, theta, slope, l1):
+                pass
     return theta - point.theta
+
+
+def _jump(hessian: Floats, theta: Floats, slope: Floats, l1: Floats) -> bool:
+    """Coordinate descent crawls along correlated columns, so solve for all non-zero parameters at once.
+
+    Moves `theta` and `slope` in place, and says whether a parameter reached zero on the way and stopped it.
+    """
+    active = np.flatnonzero((theta != 0) | (l1 == 0))
+    # With a little damping, the step runs along collinear columns until one of them is zero.
+    block = hessian[np.ix_(active, active)] + np.diag(1e-8 * hessian.diagonal()[active])
+    jump = np.zeros_like(theta)
+    jump[active] = -Cholesky.of(block).solve((slope + l1 * np.sign(theta))[active])
+    crossing = np.flatnonzero((l1 > 0) & (theta * (theta + jump) < 0))
+    if len(crossing):
+        first = crossing[np.argmin(-theta[crossing] / jump[crossing])]
+        jump *= -theta[first] / jump[first]
+        jump[first] = -theta[first]
+    theta += jump
+    slope += exact.times(hessian, jump)
+    return len(crossing) > 0

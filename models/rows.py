@@ -38,11 +38,6 @@ class _Budget:
 _budget = _Budget()
 
 
-def bytes_kept() -> int:
-    """How much of the budget is in use."""
-    return _budget.used
-
-
 class LocalRows(Generic[B]):
     """`batches` starts a new pass over the rows each time that it is called."""
 

@@ -32,8 +32,8 @@ DESCENTS = ("local-gd", "average")
 _STOPS = {
     "newton": (1e-7, 8, 100),
     "lbfgs": (1e-9, 100, 5_000),
-    "local-gd": (1e-7, 50, 2_000),
-    "average": (1e-7, 50, 2_000),
+    "local-gd": (1e-7, 50, 5_000),
+    "average": (1e-7, 50, 5_000),
 }
 
 

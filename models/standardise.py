@@ -134,7 +134,7 @@ def _below_floor(column: Column, count: Count) -> str:
     if count.present < FLOOR:
         return f"fewer than {FLOOR} joint rows have a value"
     if column.kind == "numeric":
-        if 0 < count.present - max(count.levels.values(), default=0) < FLOOR:
+        if 0 < count.differing < FLOOR:
             return f"fewer than {FLOOR} joint rows differ from the rest"
     elif not vocabulary.common_levels(count):
         return f"no level has {FLOOR} rows at any site"

@@ -69,6 +69,12 @@ def test_a_column_that_a_few_rows_set_apart_is_dropped_before_any_sum(usual, odd
     assert_same_totals(train(plain, "linear", "y").released[COUNTS:], run.released[COUNTS:])
 
 
+def test_a_sparse_column_is_dropped_though_no_site_can_name_its_usual_value():
+    frames = [frame.assign(flag=np.where(frame.index < 4, 0.0, np.nan)) for frame in sites()]
+    frames[0].loc[0, "flag"] = 7.3
+    assert "differ from the rest" in train(frames, "linear", "y").report["dropped"]["flag"]
+
+
 def test_five_joint_rows_keep_a_two_valued_column():
     frames = [
         frame.assign(flag=1.0 * (frame.index < rows)) for frame, rows in zip(sites(), (2, 2, 1), strict=True)

@@ -176,6 +176,15 @@ def test_telco_with_gaps_and_duplicate_levels(telco):
     assert report["filled"] == {"TotalCharges": 11}
 
 
+def test_lasso_on_adult_finds_the_zeros_among_collinear_columns(data):
+    frames = cut(adult(data)[["age", "education", "education-num", "sex", "hours-per-week"]], "age", 4)
+    report = train(frames, "lasso", "hours-per-week", params={"alpha": 0.01}).report
+    x, y = pooled(frames, "hours-per-week")
+    expected = sk.Lasso(0.01, precompute=True, **TIGHT).fit(x, y).coef_
+    assert standardised(report, x) == pytest.approx(expected, abs=1e-8)
+    assert list(standardised(report, x) == 0) == list(expected == 0) and report["rounds"] <= 3
+
+
 def test_lasso_among_collinear_columns_predicts_as_scikit_learn_does(telco):
     run = train(telco, "lasso", "MonthlyCharges", params={"alpha": 0.01})
     x, y = pooled(telco, "MonthlyCharges")

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from p2pnode.models import rows as module
-from p2pnode.models.rows import LocalRows, bytes_kept
+from p2pnode.models.rows import LocalRows
 from tests.models import helpers
 from tests.models.frames import counts, grades, hold_out, unlike_sites, yes_no
 
@@ -18,7 +18,7 @@ BATCH = 8_000  # bytes
 def source(monkeypatch):
     """Ten batches, a budget of twenty-five, and no help from the cycle collector."""
     gc.collect()
-    before = bytes_kept()
+    before = module._budget.used
     monkeypatch.setattr(module, "MEMORY_BUDGET", before + 25 * BATCH)
     passes = []
 
@@ -29,7 +29,7 @@ def source(monkeypatch):
     rows = LocalRows(batches)
     assert rows.fold(lambda seen, batch: [*seen, batch[0]], []) == list(range(10))
     gc.disable()
-    yield rows, passes, lambda: (bytes_kept() - before) / BATCH
+    yield rows, passes, lambda: (module._budget.used - before) / BATCH
     gc.enable()
 
 
