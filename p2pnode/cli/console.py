@@ -1,13 +1,11 @@
 """The console command: a single-use link, and a browser that opens one."""
 
 import contextlib
-import html
 import os
 import sys
 import tempfile
 import threading
 import time
-import webbrowser
 from pathlib import Path
 
 import click
@@ -23,9 +21,15 @@ def _open_browser(client: Client) -> bool:
 
     The file is in the home folder, since a sandboxed browser sees neither /tmp nor hidden folders.
     """
-    browser, link = webbrowser.get(), client.call("console_link")["link"]
+    import webbrowser  # here, since every command imports this module
+
+    link = client.call("console_link")["link"]
+    try:
+        browser = webbrowser.get()
+    except webbrowser.Error:
+        return False
     with tempfile.NamedTemporaryFile("w", dir=Path.home(), prefix="p2pnode-console-", suffix=".html") as page:
-        page.write(f'<!doctype html><meta http-equiv="refresh" content="0; url={html.escape(link)}">')
+        page.write(f'<!doctype html><meta http-equiv="refresh" content="0; url={link}">')
         page.flush()
         # Some browsers return only when they are closed.
         threading.Thread(target=browser.open, args=[Path(page.name).as_uri()], daemon=True).start()
@@ -52,7 +56,7 @@ def console(no_browser: bool, as_json: bool) -> None:
     report(entry, as_json, lambda _: entry["link"])
     tell(f"The link works once, within {entry['seconds'] // 60} minutes.")
     if not (no_browser or as_json) and _has_screen():
-        with contextlib.suppress(webbrowser.Error, OSError):
+        with contextlib.suppress(OSError):  # a home folder that cannot be written to
             if _open_browser(client):
                 return tell("The console is open in your browser.")
         tell("No browser came. Paste the link into one.")

@@ -15,6 +15,7 @@ from p2pnode.chain.contracts.offers import Column, Offer
 from p2pnode.chain.signing import model_hash
 from p2pnode.cohort.errors import CohortError, Unencodable
 from p2pnode.cohort.inprocess import run_together
+from p2pnode.data import ingest
 from p2pnode.data.catalog import Catalog
 from p2pnode.data.options import Summary
 from p2pnode.errors import UserError
@@ -72,12 +73,13 @@ def simulate(
     with TemporaryDirectory(prefix="p2pnode-") as scratch, ExitStack() as stack:
         catalogs, offers = [], []
         for at, (name, data) in enumerate(tables.items()):
-            catalogs.append(stack.enter_context(closing(Catalog(Path(scratch, str(at)), secrets[at]))))
+            catalog = Catalog(Path(scratch, str(at)), secrets[at], take=ingest.take)
+            catalogs.append(stack.enter_context(closing(catalog)))
             with (
                 _at(name),
                 as_files(data, test[at] if test else None, reading, Path(scratch)) as (path, as_read),
             ):
-                offers.append(catalogs[at].share(_TABLE, path, as_read))
+                offers.append(catalog.share(_TABLE, path, as_read))
         kinds = {fold_name(c): k for each in offers[::-1] for c, k in each.columns.items() if k != "empty"}
         with _at(names[0]):
             plan = make_plan(wanted, offers[0], kinds)

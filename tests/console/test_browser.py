@@ -1,12 +1,19 @@
-"""An owner's day in the console, in a real browser on real daemons."""
+"""The console in a real browser, on real daemons."""
 
 import json
+import os
 import re
+import subprocess
+import sys
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import urlsplit
 
 import pytest
 
 import p2pnode
 from tests.console.study import COLUMN, LEVEL, TABLE, Parsed, rows
+from tests.daemons import eventually
 
 expect = pytest.importorskip("playwright.sync_api").expect
 
@@ -145,10 +152,11 @@ def check_model_card(page, site, job, folder):
     for did, times in {"asked": 1, "consented": 3, "signed the result": 3}.items():
         expect(plain.get_by_role("cell", name=did)).to_have_count(times)
 
-    # The commands that it prints do verify the model.
+    # The commands that it prints verify the model.
     for line in "\n".join(plain.locator("pre").all_inner_texts()).splitlines():
         words = [folder / word if "." in word else word for word in line.split()[1:]]
         answer = site.run(*words, "--json")
+    plain.close()
     assert json.loads(answer)["model_hash"] == result["model_hash"]
 
     node = p2pnode.connect(site.home.folder)
@@ -163,3 +171,58 @@ def check_model_card(page, site, job, folder):
     site.stop()
     page.get_by_role("link", name="Offers").click()
     expect(page.get_by_role("alert")).to_contain_text("does not answer")
+
+
+class Neighbour(BaseHTTPRequestHandler):
+    """Another web server on this machine, whose page frames the address in its query."""
+
+    def do_GET(self):
+        self.server.heard.append(str(self.headers))
+        self.send_response(200)
+        self.send_header("Content-Type", "text/html")
+        self.end_headers()
+        if framed := urlsplit(self.path).query:
+            self.wfile.write(f'<iframe src="{framed}"></iframe>'.encode())
+
+    def log_message(self, *_):
+        pass
+
+
+def test_the_command_opens_a_browser_that_other_sites_cannot_use(sites, page, tmp_path):
+    (site,) = sites.add("a")
+    folder, told = tmp_path / "home", tmp_path / "told"
+    folder.mkdir()
+    browser = f"""{sys.executable} -c "import sys; open('{told}', 'w').write(sys.argv[1])" %s"""
+    environment = os.environ | {"BROWSER": browser, "HOME": str(folder)}
+    with subprocess.Popen(
+        site.command("console"), env=environment, stdout=subprocess.PIPE, text=True
+    ) as command:
+        address = eventually(lambda: told.exists() and told.read_text())
+        (file,) = folder.iterdir()
+        assert address == file.as_uri() and file.stat().st_mode & 0o077 == 0
+        page.goto(address, wait_until="commit")
+        expect(page.get_by_role("heading", level=1)).to_have_text("Overview")
+        link = command.communicate()[0].strip()
+    assert command.returncode == 0 and not file.exists()
+    console = link.partition("#")[0]
+    with pytest.raises(Exception, match="TrustedHTML"):
+        page.evaluate("document.body.innerHTML = '<b>markup</b>'")
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Neighbour) as neighbour:
+        neighbour.heard = []
+        threading.Thread(target=neighbour.serve_forever, daemon=True).start()
+        other = page.context.new_page()
+        other.goto(f"http://127.0.0.1:{neighbour.server_port}/?{console}")
+        neighbour.shutdown()
+    assert other.frames[1].url.startswith("chrome-error:")
+    assert other.evaluate("localStorage.length") == 0
+    assert "cookie" not in "".join(neighbour.heard).lower()
+    other.close()
+
+    page.get_by_role("button", name="Sign out").click()
+    expect(page.get_by_text("You are signed out.")).to_be_visible()
+    page.goto(link)  # the printed link is not the one that the browser used
+    page.get_by_role("button", name="Sign out").click()
+    expect(page.get_by_text("You are signed out.")).to_be_visible()
+    page.goto(link)
+    expect(page.get_by_text("That link has been used")).to_be_visible()

@@ -31,15 +31,15 @@ def test_what_owners_would_be_asked_and_what_is_not_offered_become_warnings():
 @pytest.mark.parametrize(
     ("spoil", "message"),
     [
-        (lambda frame: frame.drop(columns="age"), "At south: .* has no column 'age'"),
-        (lambda frame: frame[:9], "At south: A site needs 10 usable rows"),
-        (lambda frame: frame.assign(age=np.inf), "At south: Row 1 of the data frame, column age"),
+        (lambda frame: {"north": frame, "south": frame[["ill"]]}, "At south: .* has no column 'age'"),
+        (lambda frame: {"south": frame[:9]}, "At south: A site needs 10 usable rows"),
+        (lambda frame: {"south": frame.assign(age=np.inf)}, "At south: Row 1 of the data frame, column age"),
     ],
 )
 def test_a_site_that_could_not_take_part_is_named(spoil, message):
     frame = pd.DataFrame(rows(0))[["age", "ill"]]
     with pytest.raises(p2pnode.UserError, match=message):
-        p2pnode.simulate({"north": frame, "south": spoil(frame)}, model="logistic", label="ill")
+        p2pnode.simulate(spoil(frame), model="logistic", label="ill")
 
 
 def test_one_frame_is_not_a_list_of_sites():
