@@ -1,6 +1,7 @@
 """Matching: which members' offers fit a request, and in what order they are asked."""
 
 from collections.abc import Mapping, Sequence
+from itertools import chain, islice
 from typing import Annotated
 
 from msgspec import Meta
@@ -59,30 +60,39 @@ class Candidate(Record, frozen=True):
     left_out: str = ""  # why, after the member's name; empty if it is in the cohort
 
 
-def misfits(offer: Offer, request: Request) -> list[str]:
-    """Each way in which the offer falls short."""
+def misfits(offer: Offer, request: Request, most: int | None = None) -> list[str]:
+    """Each way in which the offer falls short, or only the first `most`."""
     kinds = {column.name: column.kind for column in offer.columns}
-    faults = [] if request.model in offer.models else [f"does not have the model {request.model}"]
-    for column in request.columns:
-        kind = kinds.get(column.name)
-        if kind is None:
-            faults.append(f"has no column '{column.name}'")
-        elif kind == "empty" and column in request.targets:
-            faults.append(f"has no values in '{column.name}'")
-        elif kind not in (column.kind, "empty"):
-            faults.append(f"has '{column.name}' as {kind}, not {column.kind}")
-    return faults
+    model = [] if request.model in offer.models else [f"does not have the model {request.model}"]
+    columns = (_misfit(column, kinds.get(column.name), request) for column in request.columns)
+    return list(islice(chain(model, filter(None, columns)), most))
 
 
-def _assess(state: State, member: bytes, request: Request, height: int) -> Candidate:
-    offers = [(misfits(offer, request), offer) for _, offer in OFFERS.items(state, member)]
+def _misfit(column: Column, kind: str | None, request: Request) -> str:
+    if kind is None:
+        return f"has no column '{column.name}'"
+    if kind == "empty":
+        return f"has no values in '{column.name}'" if column in request.targets else ""
+    return "" if kind == column.kind else f"has '{column.name}' as {kind}, not {column.kind}"
+
+
+def _count_misfits(offer: Offer, request: Request, wanted: Mapping[str, Column]) -> int:
+    """Counted from the offer's side, so that a wide request is not gone through for every offer."""
+    fitting = sum(not _misfit(wanted[c.name], c.kind, request) for c in offer.columns if c.name in wanted)
+    return (request.model not in offer.models) + len(wanted) - fitting
+
+
+def _assess(
+    state: State, member: bytes, request: Request, wanted: Mapping[str, Column], height: int
+) -> Candidate:
+    offers = [(_count_misfits(offer, request, wanted), offer) for _, offer in OFFERS.items(state, member)]
     if not offers:
         return Candidate(member, left_out="shares no table")
     # Of several tables that fit, the one with the requester's name for it, else the largest.
-    faults, offer = min(offers, key=lambda o: (len(o[0]), o[1].table != request.table, -o[1].size))
+    faults, offer = min(offers, key=lambda o: (o[0], o[1].table != request.table, -o[1].size))
     if faults:
-        more = f" (and {len(faults) - 3} more)" if len(faults) > 3 else ""
-        return Candidate(member, offer.table, left_out=", ".join(faults[:3]) + more)
+        more = f" (and {faults - 3} more)" if faults > 3 else ""
+        return Candidate(member, offer.table, left_out=", ".join(misfits(offer, request, 3)) + more)
     standing = standing_of(state, member)
     compute, storage = (100 * min(size, FULL_CLASS) // FULL_CLASS for size in (offer.compute, offer.storage))
     score = Score(credibility(standing), activity(standing, height), compute, storage)
@@ -100,10 +110,11 @@ def match(
     """Every other member, best first. The `seated` keep their places, and the `gone` are not asked again."""
     gone = gone or {}
     kept = {candidate.member: candidate for candidate in seated}
+    wanted = {column.name: column for column in request.columns}
     assessed = [
         Candidate(member, left_out=gone[member])
         if member in gone
-        else kept.get(member) or _assess(state, member, request, height)
+        else kept.get(member) or _assess(state, member, request, wanted, height)
         for member, _ in MEMBERS.items(state)
         if member != requester and (request.others or member in request.partners)
     ]

@@ -4,12 +4,13 @@ from typing import Annotated, Literal
 
 from msgspec import Meta
 
-from p2pnode.chain.codec import Record
+from p2pnode.chain.codec import Record, encode
 from p2pnode.chain.contracts.call import Call, require
 from p2pnode.chain.state import Table
 
 MAX_COLUMNS = 4096
 MAX_OFFERS = 64  # for each member
+MAX_OFFERED_BYTES = 512 * 1024  # for each member; every node reads them all at each matching
 MAX_MODELS = 128
 MAX_CLASS = 10
 
@@ -54,6 +55,13 @@ def apply(call: Call, body: Body) -> None:
         OFFERS.delete(call.state, key)
         return
     require(len({column.name for column in body.columns}) == len(body.columns), "two columns have one name")
-    others = sum(other != key for other, _ in OFFERS.items(call.state, call.sender))
-    require(others < MAX_OFFERS, f"a member can offer {MAX_OFFERS} tables at most; unshare one first")
+    others = [
+        len(data) for at, data in call.state.scan(OFFERS.prefix + call.sender) if at != OFFERS.prefix + key
+    ]
+    require(len(others) < MAX_OFFERS, f"a member can offer {MAX_OFFERS} tables at most; unshare one first")
+    require(
+        sum(others) + len(encode(body)) <= MAX_OFFERED_BYTES,
+        f"a member's offers can hold {MAX_OFFERED_BYTES >> 10} KiB of names at most; "
+        "unshare a table, or leave columns out with --exclude",
+    )
     OFFERS.put(call.state, key, body)

@@ -1,5 +1,6 @@
 import pytest
 
+from p2pnode.chain.contracts import matching
 from p2pnode.chain.contracts.cohorts import COHORTS
 from p2pnode.chain.contracts.jobs import (
     MAX_OPEN_REQUESTS,
@@ -159,3 +160,17 @@ def test_open_requests_are_bounded():
         market.request("a")
     market.send("a", Leave(keys[0], "cancelled"))
     assert market.job(market.request("a")).phase == "consenting"
+
+
+def test_a_wide_request_is_not_gone_through_for_every_offer(monkeypatch):
+    market = Market("ab", offering=False)
+    wide = tuple(Column(str(number), "numeric") for number in range(1000))
+    for table in range(50):
+        market.offer("b", wide[: 1 + (table == 7)], str(table))
+    looks, misfit = [], matching._misfit
+    monkeypatch.setattr(matching, "_misfit", lambda *given: looks.append(given) or misfit(*given))
+    request = matching.Request("t", "logistic", wide, (), bytes(32), (), True, 2, 2, False)
+    (candidate,) = matching.match(market.state, request, market.ids["a"], 1)
+    assert candidate.table == "7"
+    assert candidate.left_out == "has no column '2', has no column '3', has no column '4' (and 995 more)"
+    assert len(looks) < 100
