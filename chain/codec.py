@@ -2,7 +2,6 @@
 
 from typing import Annotated, TypeVar
 
-import msgpack
 import msgspec
 from msgspec import Meta, Struct
 
@@ -27,8 +26,11 @@ def encode(value: object) -> bytes:
 def decode(data: bytes, kind: type[T]) -> T:
     """Decode bytes from outside, accepting only what `encode` would have made."""
     try:
-        value = msgspec.convert(msgpack.unpackb(data), kind, builtin_types=(bytes,))
-    except (ValueError, msgpack.UnpackException, msgspec.ValidationError) as error:
+        # First see that every declared length is true. Decoding straight into the type then stops at the
+        # first wrong item, before it costs memory.
+        msgspec.msgpack.decode(data, type=msgspec.Raw)
+        value = msgspec.msgpack.decode(data, type=kind)
+    except (ValueError, RecursionError, msgspec.MsgspecError) as error:
         raise Invalid(f"malformed data: {error}") from None
     if encode(value) != data:
         raise Invalid("data is not in its canonical encoding")

@@ -1,3 +1,5 @@
+import tracemalloc
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -51,6 +53,28 @@ def test_offers_are_bounded():
     market.offer("a", table="0", size=5)
     with pytest.raises(Rejected, match="at most"):
         market.offer("a", table="one more")
+
+
+def test_a_members_offers_are_bounded_in_all():
+    market = Market("ab", offering=False)
+    wide = tuple(Column(f"{n:050}", "numeric") for n in range(4000))
+    for table in "tut":  # one that is offered again does not count twice
+        market.offer("a", wide, table)
+    with pytest.raises(Rejected, match="512 KiB"):
+        market.offer("a", wide, "v")
+    market.offer("b", wide)
+
+
+def test_junk_is_refused_before_it_costs_memory():
+    count = 2**20
+    array = b"\xdd" + count.to_bytes(4)
+    for junk in (array + b"\x90" * count, array * 8 + bytes(count), b"\x91" * count):
+        tracemalloc.start()
+        with pytest.raises(Invalid):
+            decode(junk, Transaction)
+        _, peak = tracemalloc.get_traced_memory()
+        tracemalloc.stop()
+        assert peak < len(junk)
 
 
 def test_only_the_canonical_encoding_is_read():
