@@ -3,7 +3,7 @@
 import math
 from abc import abstractmethod
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, ClassVar
 
 import numpy as np
@@ -13,29 +13,16 @@ from p2pnode.models import coefficients, evaluation, exact, solvers
 from p2pnode.models.errors import ModelError, SiteError
 from p2pnode.models.evaluation import Evaluation, Scored
 from p2pnode.models.limits import MAX_EXPONENT, RAW_SUMS
-from p2pnode.models.losses import Binomial, Counts, Loss, Multinomial, Squared, class_chances
+from p2pnode.models.losses import Binomial, Counts, Multinomial, Squared, class_chances
 from p2pnode.models.model import Fit, Model, Parameters, Training
-from p2pnode.models.objective import Objective
 from p2pnode.models.plan import Parameter, Plan
 from p2pnode.models.preprocessing import Category, Number, Preprocessing, Table
+from p2pnode.models.problem import Problem
 from p2pnode.models.seam import Cohort, Floats, Rows
 from p2pnode.models.settings import Setting
 
 _SOLVER = solvers.SETTINGS | solvers.DESCENT_SETTINGS
 _ALPHA = {"alpha": Setting(float, 1.0, high=1e100)}
-
-
-@dataclass(frozen=True)
-class Problem:
-    """A loss and its penalty, per joint row. The model's score is `offset + scale *` the loss's score."""
-
-    loss: Loss
-    l2: float
-    l1: float = 0.0
-    intercepts: tuple[float, ...] = (0.0,)  # where each output starts
-    offset: float = 0.0
-    scale: float = 1.0
-    unit: float = 1.0  # of the loss, in log-likelihood
 
 
 class GLM(Model):
@@ -71,7 +58,7 @@ class GLM(Model):
         columns = training.preprocessing.columns()
         training.check_size((len(columns) + 1) * max(len(training.preprocessing.classes) - 1, 1))
         problem = self.problem(training)
-        solution = solvers.solve(_objective(problem, training), training, problem.loss.peak)
+        solution = solvers.solve(problem.objective(training), training, problem.loss.peak)
         weights = solution.theta.reshape(len(problem.intercepts), -1) * problem.scale
         weights[:, 0] += problem.offset
         if len(weights) > 1 and not training.plan.inference:
@@ -100,29 +87,6 @@ class GLM(Model):
         classifies = len(preprocessing.classes) > 1
         if shapes != ((outputs, preprocessing.width), (outputs,)) or classifies != (self.label == "classes"):
             raise ValueError("its coefficients do not fit its columns")
-
-
-def _objective(problem: Problem, training: Training) -> Objective:
-    columns, outputs = training.preprocessing.columns(), len(problem.intercepts)
-    start = np.zeros((outputs, len(columns) + 1))
-    start[:, 0] = problem.intercepts
-    slopes = np.tile([0.0] + [1.0] * len(columns), outputs)
-    free = np.ones(start.shape, bool)
-    if outputs > 1:
-        # Only differences between classes matter. A penalty pins the slopes; else the first class is zero.
-        free[0, : 1 if problem.l1 or problem.l2 else None] = False
-    loss, rows = problem.loss, training.rows
-    return Objective(
-        lambda theta, with_hessian: rows.add_up(lambda table: loss.totals(theta, table, with_hessian)),
-        training.cohort,
-        training.count,
-        ["", *(column.name for column in columns)] * outputs,
-        start.ravel(),
-        problem.l2 * slopes,
-        problem.l1 * slopes,
-        free.ravel(),
-        loss.quadratic,
-    )
 
 
 def _penalties(training: Training) -> dict[str, Parameter]:
