@@ -4,6 +4,7 @@ from collections import defaultdict
 
 from msgspec import Struct
 
+from p2pnode.chain.blocks import block_hash
 from p2pnode.chain.contracts import jobs
 from p2pnode.chain.contracts.evidence import OFFENCES
 from p2pnode.chain.contracts.matching import Request
@@ -15,7 +16,7 @@ from p2pnode.chain.state import State
 
 
 class Unsigned(Exception):
-    """The chain is sound, but no whole cohort on it signed the model."""
+    """The chain is sound, but is not the one expected, or no whole cohort on it signed the model."""
 
 
 class Act(Struct, frozen=True):
@@ -47,13 +48,19 @@ class Provenance(Struct, frozen=True):
     signed_twice: list[str]
 
 
-def audit(chain: Chain, document: bytes) -> Provenance:
-    """Raises Invalid if the chain is not sound, and Unsigned if it does not vouch for `document`."""
+def audit(chain: Chain, document: bytes, head: str | None = None) -> Provenance:
+    """Raises Invalid if the chain is not sound, and Unsigned if it does not vouch for `document`.
+
+    The founder alone can sign another sound chain from the same genesis. `head`, the hash of a block that a
+    trusted member holds, rules that out.
+    """
     model, replay = model_hash(document), Replay(chain)
     acts: defaultdict[tuple[bytes, type], dict[bytes, Act]] = defaultdict(dict)
     finalisers: dict[bytes, list[str]] = {}  # by each job in which someone signed this model
     for final, after in replay:
         header = final.block.header
+        if head == block_hash(header).hex():
+            head = None
         for transaction in final.block.transactions:
             sender, body = transaction.content.sender, transaction.content.body
             if isinstance(body, Request | jobs.Consent | jobs.Result):
@@ -63,6 +70,11 @@ def audit(chain: Chain, document: bytes) -> Provenance:
                 if isinstance(body, jobs.Result) and body.model == model:
                     finalisers[key] = sorted(name_of(after, signer) for signer, _ in final.commit.signatures)
 
+    if head is not None:
+        raise Unsigned(
+            "this chain has no block with the hash given as --head. Give all 64 digits, and use an export "
+            "made after you were given them. If it still fails, the export is not the network's true history"
+        )
     state, signed = replay.state, []
     for key, authorities in finalisers.items():
         job, request = jobs.JOBS.require(state, key), jobs.REQUESTS.require(state, key)

@@ -76,14 +76,15 @@ def export_chain(file: Path, as_json: bool) -> None:
 @click.argument("model", type=_FILE)
 @chain_option
 @click.option("--genesis", metavar="HASH", help="Fail unless the chain has this genesis hash.")
+@click.option("--head", metavar="HASH", help="Fail unless the chain holds the block with this hash.")
 @json_option
-def verify(model: Path, export: Path | None, genesis: str | None, as_json: bool) -> None:
+def verify(model: Path, export: Path | None, genesis: str | None, head: str | None, as_json: bool) -> None:
     """Check that MODEL is the file that its whole cohort signed."""
     from p2pnode.chain.audit import Unsigned, audit
 
     with _opened(export) as record:
         try:
-            provenance = audit(record, model.read_bytes())
+            provenance = audit(record, model.read_bytes(), head and head.strip().lower())
         except Unsigned as reason:
             raise UserError(f"{model} is not verified: {reason}.") from None
     if genesis is not None and genesis.strip().lower() != provenance.genesis:
@@ -125,6 +126,7 @@ def _verdict(provenance: dict[str, Any]) -> str:
         "",
         f"All {provenance['height']:,} blocks are sound. Genesis hash: {provenance['genesis']}",
         "Anyone can make a chain with these names: compare that hash with one from a member that you trust.",
+        "The founder could make one with that hash too. To rule it out, pass such a member's head as --head.",
     ]
     if provenance["open"]:
         lines.append("The network is open: several of these members may be one person.")

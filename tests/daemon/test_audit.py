@@ -34,6 +34,7 @@ def test_an_auditor_verifies_a_model_offline(sites, tmp_path):
     for acts in (job["consented"], job["signed"]):
         assert sorted(act["name"] for act in acts) == ["a", "b", "c"]
     assert "another network" in auditor.fails("verify", model, "--chain", export, "--genesis", "00")
+    assert "no block with" in auditor.fails("verify", model, "--chain", export, "--head", "00")
     for file, reason in [(model, "has been changed"), (export, "is not a sound chain")]:
         whole = file.read_bytes()
         middle = len(whole) // 2

@@ -50,6 +50,17 @@ def test_the_history_tells_every_kind_of_transaction_and_what_came_of_it():
         assert any(expected in text for text in texts), expected
 
 
+def test_a_trusted_head_exposes_a_history_that_the_founder_signed_alone(export):
+    true = whole_story()
+    assert check(export).genesis == true.tip.network.hex()
+    with pytest.raises(Unsigned, match="no block with the hash"):
+        audit(read_export(io.BytesIO(export)), MODEL, true.tip.head.hex())
+    earlier = true.tip.head.hex()
+    true.admit("west")
+    for head in (earlier, true.tip.head.hex()):
+        assert audit(true.chain(), MODEL, head).jobs
+
+
 def test_an_audit_names_the_last_cohort_and_the_genesis():
     story = whole_story()
     provenance = check(story.export())
