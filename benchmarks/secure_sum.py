@@ -104,14 +104,16 @@ class _Member:
     @classmethod
     def _time(cls, party: int, session: Session, network: Network, setting: Setting) -> Timed:
         values = vector(party, setting.length)
-        spans, marks = [], []
+        spans, marks, summing = [], [], 0.0
         for _ in range(1 + setting.rounds):  # the first is a warm-up
             cls.barrier.wait()
-            start = time.monotonic()
+            start, busy = time.monotonic(), time.thread_time()
             total = session.sum("benchmark", values, magnitude=MAGNITUDE, precision=setting.precision)
             spans.append((start, time.monotonic()))
+            summing += time.thread_time() - busy
             cls.barrier.wait()
-            marks.append((time.process_time(), network.bytes_sent))
+            # The event loop's CPU time and this thread's, less what the barriers cost.
+            marks.append((time.process_time() - time.thread_time() + summing, network.bytes_sent))
         session.finish()  # shows that every member got the same totals, so one may check them for all
         cls.barrier.wait()
         error = 0.0

@@ -1,5 +1,6 @@
 """Floats as fixed-point integers in the field. Nothing is clipped and no total can wrap."""
 
+from collections.abc import Iterator
 from functools import cache
 
 import numpy as np
@@ -25,7 +26,7 @@ class Encoding:
         self._precision = precision
         self._limit = 2.0**magnitude
         self._total_limit = members * self._limit
-        self.places = tuple(1 << shift for shift in range(0, max(1, magnitude + precision), LIMB_BITS))
+        self.places = tuple(1 << shift for shift in range(0, max(1, magnitude + precision), LIMB_BITS))[::-1]
         # One bit is the sign. Another keeps totals far from half the modulus, where the sign is in doubt.
         bits = magnitude + precision + (members - 1).bit_length() + 2
         self.field = field_of(-(-bits // PRIME_BITS))
@@ -42,15 +43,13 @@ class Encoding:
             scaled = np.rint(np.ldexp(values, self._precision))
         return np.where(np.isinf(scaled), values, np.ldexp(scaled, -self._precision)) + 0.0
 
-    def encode(self, values: Floats) -> Limbs:
+    def encode(self, values: Floats) -> Iterator[Limbs]:
         """The integers as limbs worth `places`. Each step is exact; a whole one might overflow a float."""
-        limbs = np.empty((len(self.field.primes), len(self.places), len(values)))
         for place in range(len(self.places) - 1, 0, -1):
             shift = self._precision - place * LIMB_BITS
-            limbs[:, place] = limb = np.trunc(_scale(values, shift))
+            yield (limb := np.trunc(_scale(values, shift)))
             values = values - _scale(limb, -shift)
-        limbs[:, 0] = np.rint(_scale(values, self._precision))
-        return limbs
+        yield np.rint(_scale(values, self._precision))
 
     def decode(self, totals: Elements) -> Floats:
         """The float nearest to each exact total."""
@@ -87,9 +86,9 @@ class _RemainderTheorem:
 
     def digits(self, residues: Elements) -> NDArray[np.int64]:
         """Rows of signed digits, lowest first, before carrying."""
-        words = residues.view(np.int64)[:, None]
-        limbs = [(words & 2**LIMB_BITS - 1).astype(np.int32), (words >> LIMB_BITS).astype(np.int32)]
-        y = self._field.combine(self._inverse, limbs).view(np.int64)
+        words = residues.view(np.int64)
+        limbs = [words & 2**LIMB_BITS - 1, words >> LIMB_BITS]
+        y = self._field.combine(self._inverse, limbs, words.shape[1]).view(np.int64)
         count, mask = len(y), 2**_THIRD_BITS - 1
         parts = np.empty((3 * count + 1, y.shape[1]))
         parts[:count] = y & mask

@@ -2,8 +2,7 @@
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
-from functools import cache
-from itertools import islice
+from functools import cache, reduce
 
 import numpy as np
 from nacl.bindings import randombytes_buf_deterministic
@@ -12,7 +11,7 @@ from numpy.typing import NDArray
 from p2pnode.mpc.hashing import digest
 
 Elements = NDArray[np.uint64]
-Limbs = NDArray[np.int32] | NDArray[np.float64]  # by prime, limb and value; integers up to 2**31 in size
+Limbs = NDArray[np.int32 | np.int64 | np.float64]  # integers up to 2**31 in size
 Weights = NDArray[np.float64]
 
 PRIME_BITS = 62
@@ -25,7 +24,8 @@ BLOCK_WORDS = 16384  # worked on at once, to stay in cache; part of the protocol
 LIMB_BITS = 31
 SHARD_PLACES = (1, 2**32)  # what the two limbs from `stream` are worth
 
-_GROUP = 16  # parts in one matrix product, which is exact for up to 127 limbs
+_GROUP = 32  # limbs in one matrix product, whose sums then stay within 2**51
+_ROUNDER = np.float64(1.5 * 2**52)  # added to such a sum, it leaves the nearest integer in the low bits
 
 
 class Field:
@@ -34,7 +34,8 @@ class Field:
         self.modulus = math.prod(primes)
         self._p = np.array(primes, np.uint64)[:, None]
         self._smallest = min(primes)
-        self._digit_values = np.array([[1, 2**16, 2**32, 2**48, -p] for p in primes], np.int64)
+        self._digit_values = np.array([[1, 2**16, 2**32, 2**48, 2**64 - p] for p in primes], np.uint64)
+        self._excess = (self._digit_values * _ROUNDER.view(np.uint64)).sum(axis=1, keepdims=True)
         # The first so many of all 2**64 draws give every residue equally often.
         self._fair = np.array([2**64 // p * p for p in primes], np.uint64)[:, None]
         self._surely_fair = (int(self._fair.min()) >> 32) - 2**31
@@ -57,34 +58,37 @@ class Field:
         digits = (residues + np.uint64(0x8000_8000_8000_8000))[..., None].view("<u2") - 2.0**15
         return np.concatenate([digits.transpose(0, 2, 1), (residues / self._p)[:, None]], axis=1)
 
-    def combine(self, weights: Weights, parts: Iterable[Limbs]) -> Elements:
-        """The sum of weight times limb, over the limbs of all parts in order.
+    def combine(self, weights: Weights, limbs: Iterable[Limbs], length: int) -> Elements:
+        """The sum of weight times limb.
 
         NumPy has no wide product, but floats multiply limbs by digits exactly. That gives the low 64 bits of
         the sum, and its quotient by p to well within a half. The remainder is smaller than p, so those low
         bits are all of it.
         """
-        total, rest = None, iter(parts)
-        while group := list(islice(rest, _GROUP)):
-            limbs = np.concatenate(group, axis=1, dtype=np.float64)
-            sums = weights[:, :, : limbs.shape[1]] @ limbs
-            weights = weights[:, :, limbs.shape[1] :]
-            np.rint(sums[:, -1], out=sums[:, -1])
-            signed = np.einsum("pd,pdv->pv", self._digit_values, sums.astype(np.int64)).view(np.uint64)
-            elements: Elements = np.minimum(signed, signed + self._p)
-            total = elements if total is None else self.add(total, elements)
-        assert total is not None
-        return total
+        # One piece of memory: the allocator would give several back to the system after every block.
+        work = np.empty((len(self.primes), 5 + min(weights.shape[2], _GROUP), length))
+        sums, rest, partial = work[:, :5], iter(limbs), []
+        for start in range(0, weights.shape[2], _GROUP):
+            group = weights[:, :, start : start + _GROUP]
+            stack = work[:, 5 : 5 + group.shape[2]]
+            for row in range(group.shape[2]):
+                stack[:, row] = next(rest)
+            np.matmul(group, stack, out=sums)
+            sums += _ROUNDER
+            signed = np.einsum("pd,pdv->pv", self._digit_values, sums.view(np.uint64))
+            signed -= self._excess
+            partial.append(np.minimum(signed, signed + self._p))
+        return reduce(self.add, partial)
 
     def stream(self, key: bytes, length: int) -> Iterator[Limbs]:
-        """Exactly uniform elements from libsodium's generator, block by block, as two limbs each."""
+        """Exactly uniform elements from libsodium's generator, block by block, as a low and a high limb."""
         blocks = list(self.blocks(length))
         seeds = randombytes_buf_deterministic(32 * len(blocks), key)
         for number, block in enumerate(blocks):
             yield self._expand(seeds[32 * number : 32 * number + 32], block.stop - block.start)
 
     def _expand(self, seed: bytes, length: int) -> Limbs:
-        shape = len(self.primes), 2, length
+        shape = 2, len(self.primes), length
 
         def draw(seed: bytes) -> NDArray[np.int32]:
             return np.ndarray(shape, "<i4", randombytes_buf_deterministic(4 * math.prod(shape), seed))
@@ -92,12 +96,12 @@ class Field:
         limbs = draw(seed)
         if limbs.max() >= self._surely_fair:
             while True:
-                low, high = (limbs.astype(np.int64) + 2**31).view(np.uint64).transpose(1, 0, 2)
+                low, high = (limbs.astype(np.int64) + 2**31).view(np.uint64)
                 fair = (high << np.uint64(32) | low) < self._fair
                 if fair.all():
                     break
                 seed = digest(seed)
-                limbs = np.where(fair[:, None], limbs, draw(seed))
+                limbs = np.where(fair, limbs, draw(seed))
         return limbs
 
 

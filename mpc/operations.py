@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Generic, TypeVar
+from typing import Generic, TypeVar, cast
 
 import msgspec
 import numpy as np
@@ -118,11 +118,11 @@ class Sum(_Vector):
         keys = {peer: key for peer, (key,) in (yield Round(Kind.SHARD, {})).items()}
         deviation_secret = conceal(self._values, self._encoding, members, me, keys)
         if deviation_secret.nbytes * len(peers) <= ONE_HOP_BYTES:
-            theirs = yield self._to_all(Kind.PART, [deviation_secret.tobytes()])
+            theirs = yield self._to_all(Kind.PART, [_bytes_of(deviation_secret)])
             return bytearray().join(self._add_up([deviation_secret], theirs))
         # Each member adds up one slice, so that nobody's traffic grows with the cohort.
         slices = {member: self._slice(deviation_secret, place) for place, member in enumerate(members)}
-        theirs = yield Round(Kind.PART, {peer: [piece.tobytes() for piece in slices[peer]] for peer in peers})
+        theirs = yield Round(Kind.PART, {peer: list(map(_bytes_of, slices[peer])) for peer in peers})
         own = self._add_up(slices[me], theirs)
         totals = yield self._to_all(Kind.SLICE, own)
         for peer in peers:
@@ -158,6 +158,11 @@ class Sum(_Vector):
                 blocks = [self._encoding.decode(total[:, block]) for block in field.blocks(total.shape[1])]
             totals.append(b"".join(block.data for block in blocks))
         return totals
+
+
+def _bytes_of(elements: Elements) -> bytes:
+    """A view that serves as bytes, since fresh memory for a copy would be dear."""
+    return cast(bytes, elements.ravel().view(np.uint8).data)
 
 
 class Agree(_Vector):

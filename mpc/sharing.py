@@ -91,7 +91,6 @@ def conceal(
     concealed = np.empty((len(field.primes), len(values)), np.uint64)
     streams = [field.stream(keys[member], len(values)) for member in members if member != me]
     for block in field.blocks(len(values)):
-        concealed[:, block] = field.combine(
-            weights, chain([encoding.encode(values[block])], map(next, streams))
-        )
+        limbs = chain(encoding.encode(values[block]), chain.from_iterable(map(next, streams)))
+        concealed[:, block] = field.combine(weights, limbs, block.stop - block.start)
     return concealed

@@ -54,7 +54,9 @@ def test_fixed_global_seeds_give_the_same_totals_and_different_shards(monkeypatc
         random.seed(0)
         np.random.seed(0)
         total = add(np.random.uniform(-1, 1, (3, 9)))
-        runs.append((total.tolist(), {m.seed for m in seen if m.seed}, {m.data for m in seen if m.data}))
+        runs.append(
+            (total.tolist(), {m.seed for m in seen if m.seed}, {bytes(m.data) for m in seen if m.data})
+        )
         seen.clear()
     assert runs[0][0] == runs[1][0]
     for first, second in zip(runs[0][1:], runs[1][1:], strict=True):

@@ -36,4 +36,4 @@ def deviation_secrets(polynomials, xs, p):
 
 def integers(limbs):
     """What a stream's limbs stand for, by prime and value."""
-    return limbs[:, 0].astype(object) + limbs[:, 1].astype(object) * 2**32
+    return limbs[0].astype(object) + limbs[1].astype(object) * 2**32

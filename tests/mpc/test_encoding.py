@@ -19,7 +19,9 @@ def exact_total(column, precision):
 
 
 def residues(encoding, values):
-    return encoding.field.combine(encoding.field.weights(encoding.places), [encoding.encode(values)])
+    return encoding.field.combine(
+        encoding.field.weights(encoding.places), encoding.encode(values), len(values)
+    )
 
 
 def through_the_field(rows, magnitude, precision):

@@ -36,16 +36,14 @@ def test_combine_equals_big_integers(residues, parts, seed):
     limbs = np.random.default_rng(seed).integers(-(2**31), 2**31, (residues, 2 * parts, 5), np.int32)
     limbs[:, :, 0], limbs[:, :, 1] = -(2**31), 2**31 - 1
     expected = np.array(constants, object) @ limbs.astype(object) % np.array(field.primes, object)[:, None]
-    assert (
-        field.combine(field.weights(constants), np.split(limbs, parts, axis=1)).tolist() == expected.tolist()
-    )
+    assert field.combine(field.weights(constants), limbs.transpose(1, 0, 2), 5).tolist() == expected.tolist()
 
 
 def test_shards_are_unbiased():
     """With a modulus of 2**64 / 4.5, plain remainders would fall in its lower half 5 times in 9."""
     field = Field([2**65 // 9])
     limbs = whole_stream(field, bytes(32), 40_000)
-    elements = field.combine(field.weights(SHARD_PLACES), [limbs])[0]
+    elements = field.combine(field.weights(SHARD_PLACES), limbs, 40_000)[0]
     counts, _ = np.histogram(elements / field.modulus, 8, (0, 1))
     assert np.abs(counts - 5000).max() < 300
 
