@@ -76,14 +76,17 @@ class Peer:
 
 class Fetch(NamedTuple):
     peer: bytes
-    height: int
+    height: int  # that it claimed
     deadline: float
 
 
 class Gossip:
     def __init__(self) -> None:
         self.peers: dict[bytes, Peer] = {}  # in the order in which to fetch from them
-        self._doubted: dict[bytes, int] = {}  # who claimed blocks and did not deliver, and at what height
+        # A peer's first unmet fetch. Only a full batch of new blocks from it meets that, or this node's
+        # reaching all that it claims: blocks that come anyway must not keep a false claim alive.
+        self._debts: dict[bytes, Fetch] = {}
+        self._doubted: set[bytes] = set()  # those whose debts are overdue
         self._fetch: Fetch | None = None
         self._following = True
 
@@ -105,6 +108,13 @@ class Gossip:
         peer.expected = message.height if message.fetch else max(peer.expected, message.height)
         peer.fetching |= message.fetch
         return peer
+
+    def answered(self, sender: bytes, new: Batch) -> None:
+        """The sender sent blocks, of which these were verified and not known before."""
+        if self._fetch and self._fetch.peer == sender:
+            self._fetch = None
+        if _is_full(new):
+            self._debts.pop(sender, None)
 
     def behind(self, height: int) -> bool:
         return any(sender not in self._doubted for sender in self._ahead_of(height))
@@ -142,20 +152,19 @@ class Gossip:
     def _choose_source(self, height: int, now: float) -> bytes | None:
         """Whom to ask for blocks now, if anyone. Peers take turns, and the doubted come last."""
         ahead = self._ahead_of(height)
-        for sender, since in list(self._doubted.items()):
-            if sender in self.peers and self.peers[sender].height == height > since:
-                del self._doubted[sender]
-        if (fetch := self._fetch) and fetch.height == height:
-            if now >= fetch.deadline:
-                self._doubted[fetch.peer] = height
-            elif fetch.peer not in self._doubted or not self.behind(height):
-                return None
+        self._debts = {s: debt for s, debt in self._debts.items() if s in ahead or debt.height > height}
+        self._doubted = {sender for sender, debt in self._debts.items() if now >= debt.deadline}
+        fetch = self._fetch
+        awaited = fetch and fetch.peer in ahead and now < fetch.deadline
+        if fetch and awaited and not (fetch.peer in self._doubted and self.behind(height)):
+            return None
         self._fetch = None
         if not ahead:
             return None
         source = min(ahead, key=self._doubted.__contains__)
-        self.peers[source] = self.peers.pop(source)
-        self._fetch = Fetch(source, height, now + FETCH_SECONDS)
+        peer = self.peers[source] = self.peers.pop(source)
+        self._fetch = Fetch(source, peer.height or 0, now + FETCH_SECONDS)
+        self._debts.setdefault(source, self._fetch)
         return source
 
 
@@ -181,10 +190,13 @@ def _compose(peer: Peer, held: Holdings, neighbour: bool, fetch: bool) -> Messag
 
 
 def batch_of(blocks: Iterable[bytes]) -> Batch:
-    batch, size = [], 0
+    batch: Batch = ()
     for data in blocks:
-        batch.append(data)
-        size += len(data)
-        if size >= BATCH_BYTES or len(batch) == BATCH_BLOCKS:
+        batch += (data,)
+        if _is_full(batch):
             break
-    return tuple(batch)
+    return batch
+
+
+def _is_full(batch: Batch) -> bool:
+    return len(batch) == BATCH_BLOCKS or sum(map(len, batch)) >= BATCH_BYTES

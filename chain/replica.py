@@ -30,7 +30,7 @@ from p2pnode.chain.votes import faults_survived
 
 REPEAT_SECONDS = 1.0  # doubled for as long as no block comes
 MAX_REPEAT_SECONDS = 16.0
-MAX_REFUSED = 2048  # from one peer at one height; an honest one that lags a block sends a few
+MAX_REFUSED = 64  # transactions from one lagging peer, at one height
 SETTLE_SECONDS = 2.0  # for the other members to hand a restored node its own old votes
 
 
@@ -80,7 +80,8 @@ class Replica:
         """Raises Invalid if the sender misbehaved. What came before the fault is kept."""
         message = decode(data, Message)
         peer = self.gossip.heard(sender, message)
-        self.take_blocks(message.first, message.blocks)
+        if message.blocks:
+            self.gossip.answered(sender, self.take_blocks(message.first, message.blocks))
         # Nothing from a greater height is decoded: it may be under rules that this node has yet to hear of.
         if not self.consensus or message.height > self.tip.height:
             return
@@ -89,9 +90,13 @@ class Replica:
         for encoded in message.transactions:
             transaction = decode(encoded, Transaction)
             peer.has.add(transaction_id(transaction))
-            peer.refused += not self._offer(transaction, now)
-            if peer.refused > MAX_REFUSED:
-                raise Invalid(f"it sent over {MAX_REFUSED} transactions that the contracts refuse")
+            if not self._offer(transaction, now):
+                # A refusal costs a contract's run and is charged to no rate. Only a peer that lags has an
+                # excuse for one, and it will send the rest again.
+                peer.refused += 1
+                if message.height == self.tip.height or peer.refused > MAX_REFUSED:
+                    raise Invalid("it sent transactions that the contracts refuse")
+                return
 
     def step(self, now: float, time: int, neighbours: Collection[bytes]) -> Output:
         """`now` is in seconds on a clock that never goes back; `time`, in Unix ms, only dates new blocks."""
@@ -113,13 +118,14 @@ class Replica:
         self.deadline = now if decision and self.pool else self._next_deadline(now)
         return Output(self._take_update(), messages, outcomes)
 
-    def take_blocks(self, first: int, blocks: Batch) -> None:
-        """Final blocks prove themselves, so they may come from anyone. Raises Invalid."""
+    def take_blocks(self, first: int, blocks: Batch) -> Batch:
+        """Returns the new ones, or raises Invalid. Final blocks prove themselves, whoever brings them."""
         start = self.tip.height
         if self.halted or first > start + 1:
-            return
+            return ()
+        new = blocks[start + 1 - first :]
         try:
-            for encoded in blocks[start + 1 - first :]:
+            for encoded in new:
                 changes = Draft(self._state)
                 self._append(follow(changes, self.tip, encoded), changes)
         except RulesTooNew:
@@ -127,6 +133,7 @@ class Replica:
         finally:
             if self.tip.height > start:
                 self._begin_height()
+        return new
 
     def _take_part(self, consensus: Consensus, peer: Peer, message: Message) -> None:
         for signed in message.votes:  # first, since they can make room for a proposal

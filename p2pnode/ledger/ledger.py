@@ -38,7 +38,7 @@ class Ledger:
         self._callbacks: list[Callable[[Block], None]] = []
         self._submitted: dict[bytes, asyncio.Future[Outcome]] = {}  # by nonce
         self._work = asyncio.Event()
-        self._stepped = asyncio.Event()
+        self._level = asyncio.Event()
         self._committed = asyncio.Event()
         transport.subscribe(TOPIC, self._receive, limit=MAX_MESSAGE_BYTES)
         transport.serve(BLOCKS_TOPIC, self._serve_blocks, limit=len(encode(2**62)))
@@ -85,8 +85,9 @@ class Ledger:
         return self._replica.gossip.behind(self.height)
 
     async def caught_up(self) -> None:
-        while self.behind():
-            await self._stepped.wait()
+        """Return at the first moment of not being behind, though a peer may claim more straight after."""
+        if self.behind():
+            await self._level.wait()
 
     async def submit(self, body: dispatch.Body) -> bytes:
         """The transaction's id, once it is final here. One that is cancelled may still become final."""
@@ -149,7 +150,7 @@ class Ledger:
         self._work.clear()
         now, neighbours = asyncio.get_running_loop().time(), set(self._transport.neighbours())
         output = self._replica.step(now, time.time_ns() // 1_000_000, neighbours)
-        halted = self._replica.halted
+        halted, behind = self._replica.halted, self._replica.behind()
         if output.update:
             try:
                 with self.store.saving(output.update) as write:
@@ -160,6 +161,8 @@ class Ledger:
             self.halted = halted
             log.error("%s", halted)
         self._announce(output)
+        if not behind:
+            _pulse(self._level)
 
     def _announce(self, output: Output) -> None:
         for peer, message in output.messages:
@@ -172,7 +175,6 @@ class Ledger:
         for nonce, outcome in output.outcomes.items():
             if (future := self._submitted.get(nonce)) and not future.done():
                 future.set_result(outcome)
-        _pulse(self._stepped)
 
     def _receive(self, peer: NodeId, payload: bytes) -> None:
         self._work.set()

@@ -14,7 +14,7 @@ from p2pnode.chain.contracts.evidence import DoubleSigned
 from p2pnode.chain.contracts.motions import Motion
 from p2pnode.chain.contracts.offers import Withdraw
 from p2pnode.chain.errors import Invalid, Rejected
-from p2pnode.chain.gossip import FETCH_SECONDS, Message
+from p2pnode.chain.gossip import BATCH_BYTES, FETCH_SECONDS, Message
 from p2pnode.chain.pool import MAX_MEMBER_TRANSACTIONS
 from p2pnode.chain.replica import MAX_REFUSED, Replica
 from p2pnode.chain.votes import PREVOTE, Vote, sign_vote
@@ -176,14 +176,47 @@ def test_a_peer_that_claims_blocks_it_does_not_have_holds_nothing_up():
     assert replica.tip == forge.tip and not replica.behind()
 
 
-def test_a_flood_of_refused_transactions_is_misbehaviour():
+@pytest.mark.parametrize("lead", [2, 10**9])
+def test_blocks_that_come_anyway_do_not_keep_a_false_claim_alive(lead):
+    forge = founded(3, 1)
+    disk = forge.copy()
+    replica, behind = Replica(disk, KEYS[2]), []
+    for now in range(0, 20, 2):
+        forge.extend(forge.transaction(IDS[0], offer()))
+        height = forge.tip.height
+        padded = (bytes(BATCH_BYTES), encode(forge.finals[-1]))
+        replica.gossip.close(IDS[1])
+        replica.receive(IDS[1], message(height + lead, first=height - 1, blocks=padded), now)
+        disk.save(replica.step(now, 0, ()).update)
+        behind.append(replica.behind())
+    assert behind == [True] * 3 + [False] * 7
+
+
+def test_a_node_counts_as_behind_throughout_a_slow_honest_sync():
+    forge, disk = Forge(), Forge()
+    for _ in range(6):
+        forge.extend(forge.transaction(IDS[0], offer(columns=1000)))
+    replica = Replica(disk, KEYS[1])
+    replica.receive(IDS[0], message(6), 0)
+    replica.step(0, 0, ())
+    for height, final in enumerate(forge.finals, start=1):
+        assert replica.behind()
+        replica.receive(IDS[0], message(6, first=height, blocks=(encode(final),)), 4 * height)
+        disk.save(replica.step(4 * height, 0, ()).update)
+    assert not replica.behind()
+
+
+def test_only_a_lagging_peer_may_send_refused_transactions_and_only_a_few():
     forge = founded(2, 1)
     replica = Replica(forge, KEYS[0])
-    flood = message(1, transactions=(encode(forge.transaction(IDS[1], Withdraw("absent"))),) * 512)
-    for _ in range(MAX_REFUSED // 512):
-        replica.receive(IDS[1], flood, 0)
+    sent = tuple(encode(forge.transaction(IDS[1], body)) for body in (Withdraw("absent"), offer()))
     with pytest.raises(Invalid, match="refuse"):
-        replica.receive(IDS[1], flood, 0)
+        replica.receive(IDS[2], message(1, transactions=sent), 0)
+    for _ in range(MAX_REFUSED):
+        replica.receive(IDS[1], message(0, transactions=sent), 0)
+    assert not replica.pool, "it went on after a refusal"
+    with pytest.raises(Invalid, match="refuse"):
+        replica.receive(IDS[1], message(0, transactions=sent), 0)
 
 
 @given(st.data())
