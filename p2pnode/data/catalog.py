@@ -4,7 +4,7 @@ import json
 import secrets
 import shutil
 import threading
-from collections.abc import Iterator, Set
+from collections.abc import Callable, Iterator, Set
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
@@ -42,7 +42,8 @@ _MIGRATIONS = [
 class Catalog:
     """Every method blocks, and may be called from any thread."""
 
-    def __init__(self, folder: Path, secret: bytes) -> None:
+    def __init__(self, folder: Path, secret: bytes, take: Callable[[Request], None] | None = None) -> None:
+        """`take` reads a file into a snapshot; by default a child process does."""
         self._snapshots, self._unfinished = folder / "snapshots", folder / "unfinished"
         shutil.rmtree(self._unfinished, ignore_errors=True)
         for path in (folder, self._snapshots, self._unfinished):
@@ -52,6 +53,7 @@ class Catalog:
         self._served = served.Served(self._db)
         self._lock = threading.RLock()
         self._children = Children()
+        self._take = take or self._children.take
 
     def close(self) -> None:
         self._children.stop()
@@ -186,7 +188,7 @@ class Catalog:
         folder = self._unfinished / secrets.token_hex(12)
         folder.mkdir(mode=0o700)
         try:
-            self._children.take(Request(name, path, str(folder), recipe, whole_lines))
+            self._take(Request(name, path, str(folder), recipe, whole_lines))
             yield folder, snapshots.load(folder)
         finally:
             shutil.rmtree(folder, ignore_errors=True)

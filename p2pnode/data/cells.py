@@ -41,6 +41,8 @@ def strip(text: str) -> str:
 
 def number(text: str, mark: str) -> float | None:
     """The value of a stripped cell under this decimal mark, which may be infinite; None for a word."""
+    if text[:1].isalpha() and text[0] not in "iI":
+        return None
     if not text.isascii():  # full-width digits, no-break spaces, the typographic minus
         text = unicodedata.normalize("NFKC", text).replace("−", "-")
     if _NUMBER[mark].fullmatch(text):

@@ -26,7 +26,7 @@ T = TypeVar("T")
 Future = Any  # of distributed, which is optional and untyped
 
 CONNECT_SECONDS = 10
-WORKER_SECONDS = 300  # how long work waits on a cluster that has no worker
+WORKER_SECONDS = 120  # how long work waits on a cluster that has no worker
 _POLL_SECONDS = 2
 _TASKS_AT_ONCE = 64  # bounds the results that wait to be added
 

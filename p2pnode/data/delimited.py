@@ -28,18 +28,18 @@ def open_delimited(
     layout = find_layout(next(pieces(path, encoding), Piece("", 1)), options)
     marks, doubts = decimal_marks(layout, options.decimal)
 
-    def chunks(wanted: Mapping[int, bool]) -> Iterator[Chunk]:
+    def chunks(wanted: dict[int, bool]) -> Iterator[Chunk]:
         for i, message in doubts.items():
             if wanted.get(i) is False:
                 raise UserError(message)
-        as_text = dict(wanted)
         numbers = {i: plain_text(f"c{i}", marks[i]) for i in wanted}
         with database(path) as db:
-            for whole in pieces(path, encoding):
+            # Planning a query takes time for each column, so a wide file goes in larger pieces.
+            for whole in pieces(path, encoding, scale=min(4, 1 + len(layout.names) // 250)):
                 piece = whole.from_line(layout.first_line) if whole.line < layout.first_line else whole
                 if whole_lines:
                     piece = Piece(piece.text[: max(map(piece.text.rfind, "\r\n")) + 1], piece.line)
-                size, columns = _parse(db, piece, layout, scratch / "piece", numbers, as_text)
+                size, columns = _parse(db, piece, layout, scratch / "piece", numbers, wanted)
                 if size:
                     yield Chunk(columns, size, partial(_where, piece, layout.separator, sheet))
 

@@ -16,7 +16,7 @@ from p2pnode.models.names import GAPS, fold_name
 # On a tie the earlier wins: decimal commas make a file of semicolons look regular under commas too.
 SEPARATORS = {"\t": "tab", ";": "semicolon", "|": "bar", ",": "comma"}
 _HEAD_ROWS = 200
-_SAMPLE_CELLS = 100_000
+_SAMPLE_CELLS = 30_000
 _EXCEL_HINT = re.compile(r'"?sep=(.)"?\s', re.IGNORECASE)
 
 
@@ -49,7 +49,7 @@ def find_layout(piece: Piece, options: ReadOptions) -> Layout:
         raise UserError("The table is empty: it has a header and no rows. Check that the export worked.")
     if not options.columns and not options.header:
         _check_header(names, rows[start].line, body)
-    sample = list(islice(piece.from_line(body[0].line).rows(separator), _SAMPLE_CELLS // width + 1))
+    sample = list(islice(piece.from_line(body[0].line).rows(separator), max(20, _SAMPLE_CELLS // width)))
     return Layout(separator, _fit(names, body, options), body[0].line, sample, notes)
 
 
@@ -120,11 +120,20 @@ def _check_header(names: list[str], line: int, body: Sequence[Row]) -> None:
     values = sum(
         _is_number(name) or cells.count(name) > 1 for name, cells in zip(names, below, strict=True) if name
     )
-    if values and 2 * values >= sum(name not in GAPS for name in names) - 1 + (len(names) < 4):
+    mostly = values > 0 and 2 * values >= sum(name not in GAPS for name in names) - (len(names) > 3)
+    if mostly or any(map(_is_among, names, below)):
         raise UserError(
             f"Line {line} looks like data, so the table seems to have no header. Name its columns with "
             "--columns a,b,c, or give --header if that line does hold the names."
         )
+
+
+def _is_among(name: str, cells: Sequence[str]) -> bool:
+    """Whether the name is a number within the range of those below it."""
+    if (value := number(name, "")) is None:
+        return False
+    values = [found for cell in cells if (found := number(cell, "")) is not None]
+    return bool(values) and min(values) <= value <= max(values)
 
 
 def _fit(names: list[str], body: Sequence[Row], options: ReadOptions) -> list[str]:

@@ -1,7 +1,7 @@
 """Parquet files, read in ranges of rows."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from functools import partial
 
 from p2pnode.data import limits
@@ -35,13 +35,12 @@ def open_parquet(path: str, decimal: str | None, only: tuple[int, int] | None = 
     }
     table = f"{_scan(path, ', file_row_number = true')} t({', '.join(f'c{i}' for i in numbers)}, place)"
 
-    def chunks(wanted: Mapping[int, bool]) -> Iterator[Chunk]:
-        as_text = dict(wanted)
+    def chunks(wanted: dict[int, bool]) -> Iterator[Chunk]:
         with database(path) as db:
             db.execute("SET parquet_metadata_cache = true")
             for start, stop in [only] if only else ranges(rows, len(types)):
                 part = f"FROM {table} WHERE place >= {start} AND place < {stop}"
-                yield Chunk(fetch(db, part, numbers, as_text), stop - start, partial(_where, path, start))
+                yield Chunk(fetch(db, part, numbers, wanted), stop - start, partial(_where, path, start))
 
     names = [" ".join(name.split()) for name in types]
     return Source(path, names, marks, "Parquet", chunks, typed_by_hand=False)

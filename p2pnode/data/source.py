@@ -2,6 +2,7 @@
 
 import glob
 import os
+import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -33,8 +34,8 @@ class Source:
     names: list[str]  # "" where the file gives none
     marks: list[str]  # each column's decimal mark, or "" if the file has not shown one
     read_as: str
-    # Takes the positions to read, each with whether it must stay text.
-    chunks: Callable[[Mapping[int, bool]], Iterator[Chunk]]
+    # Takes the positions to read, each with whether it is text. The caller may drop some between chunks.
+    chunks: Callable[[dict[int, bool]], Iterator[Chunk]]
     typed_by_hand: bool = True  # so it may end in a row of totals
     notes: list[str] = field(default_factory=list)
 
@@ -69,6 +70,7 @@ def database(path: str) -> Iterator["DuckDBPyConnection"]:
     try:
         with duckdb.connect(config=config) as db:
             db.execute("SET enable_progress_bar = false; SET enable_external_file_cache = false")
+            db.execute("SET disabled_optimizers = 'common_subexpressions'")  # quadratic in the columns
             yield db
     except duckdb.Error as error:
         raise unreadable(path, error) from None
@@ -76,6 +78,9 @@ def database(path: str) -> Iterator["DuckDBPyConnection"]:
 
 def literal(text: str) -> str:
     return "'" + text.replace("'", "''") + "'"
+
+
+_GAP_PATTERN = literal("|".join(map(re.escape, sorted(GAPS))))  # far quicker to plan than a list
 
 
 def file_literal(path: str | Path) -> str:
@@ -86,7 +91,7 @@ def plain_text(cell: str, mark: str) -> str:
     """SQL for a text cell's number, NaN for a gap, or NULL if it needs a closer look."""
     digits = f"replace(replace({cell}, '.', '!'), ',', '.')" if mark == "," else cell
     value = f"try_cast({digits} AS DOUBLE)"
-    gap = f"{cell} IS NULL OR trim({cell}) IN ({', '.join(map(literal, sorted(GAPS)))})"
+    gap = f"{cell} IS NULL OR regexp_full_match(trim({cell}), {_GAP_PATTERN})"
     plain = f"CASE WHEN NOT contains({cell}, '_') THEN {value} END"  # DuckDB reads 2020_01 as a number
     return f"coalesce({plain}, CASE WHEN {gap} THEN 'nan'::DOUBLE END)"
 

@@ -8,6 +8,7 @@ from msgspec import Struct
 from p2pnode.data import tally as tallies
 from p2pnode.data.cells import Column, gaps
 from p2pnode.data.identity import Hashes, cell_words, row_hashes
+from p2pnode.data.limits import MAX_SPELLINGS
 from p2pnode.data.options import Offered, ReadOptions
 from p2pnode.data.rules import Rule, Rules
 from p2pnode.data.snapshot import Scheme, Span, Stamp
@@ -96,7 +97,7 @@ class Table:
         unseen = set(wanted) if glance else set()
         for chunk in self._source.chunks(wanted):
             clean = Clean(chunk, {}, {})
-            for rule in self.read:
+            for rule in (rule for rule in self.read if rule.position in wanted):
                 column, met = rule.apply(chunk.columns[rule.position])
                 tally = tallies.count(rule, column, chunk.where, rule.position in unseen)
                 tally.met = met
@@ -106,6 +107,13 @@ class Table:
             if self.scheme is None:
                 self.scheme = self._new_scheme(clean)
             yield clean
+            # Ids and free text are slow to read, and one chunk of them settles that they are left out.
+            needed = [self._id, self._group, *map(self._identifier, self.scheme)]
+            for rule in self.read:
+                found = clean.tallies.get(rule.position, Tally())
+                beyond = len(found.levels) > MAX_SPELLINGS and tallies.kind_of(rule, found) == "category"
+                if beyond and not rule.kept and rule not in needed and len(wanted) > 1:
+                    del wanted[rule.position]
 
     def _new_scheme(self, first: Clean) -> Scheme:
         """The columns on offer. Row numbers and export dates would make every row look new after an edit."""

@@ -111,7 +111,7 @@ def check_numeric(rule: Rule, tally: Tally, sharing: bool = True) -> None:
             "--exclude to leave it out",
         ]
     if tally.stray.row == 0:
-        others.append("delete that row if it holds units or a second header")
+        others.append("--skip-rows if the header starts too early; a row of units must be deleted")
     more = tally.filled - tally.numbers - 1
     also = f" ({more:,} more cells are not either)" if more > 0 else ""
     raise UserError(f"{place} is not a number{also}, in a column of numbers. {', or '.join([fix, *others])}.")

@@ -75,11 +75,11 @@ def detect_encoding(path: str) -> str:
     raise UserError(f"{path} is not text in UTF-8, UTF-16 or cp1252. Name its encoding with --encoding.")
 
 
-def pieces(path: str, encoding: str) -> Iterator[Piece]:
+def pieces(path: str, encoding: str, scale: int = 1) -> Iterator[Piece]:
     line = 1
     try:
         with io.TextIOWrapper(_open(path), encoding, errors="surrogateescape", newline="") as file:
-            while text := file.read(limits.CHUNK_CHARACTERS):
+            while text := file.read(scale * limits.CHUNK_CHARACTERS):
                 text += _rest_of_row(file, quoted=text.count('"') % 2 == 1)
                 _check_decoded(text, line, encoding)
                 yield Piece(text.lstrip("\ufeff") if line == 1 else text.removesuffix("\x1a"), line)

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from p2pnode.data.catalog import Catalog
+from p2pnode.data.ingest import take
 from p2pnode.data.options import ReadOptions
 from p2pnode.models.plan import Column, Plan
 from p2pnode.models.seam import Categories
@@ -87,4 +88,4 @@ class Site:
 
     def restart(self):
         self.catalog.close()
-        self.catalog = Catalog(self.folder / "catalog", SECRET)
+        self.catalog = Catalog(self.folder / "catalog", SECRET, take)

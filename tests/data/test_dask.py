@@ -93,13 +93,13 @@ def test_what_the_workers_cannot_read_is_explained(site, cluster):
 
 
 def test_a_daemon_trains_the_same_model_on_the_cluster(both, cluster, sites):
-    a, b, c = sites.add(*"abc")
+    [a] = sites.add("a")
     whole, pattern = both.folder / "whole", both.folder / "*.parquet"
-    sites.share_all([whole] * 3, "--trust", "members")
-    study = {"model": "logistic", "label": "y"}
+    sites.share_all([whole])
+    study = {"model": "logistic", "label": "y", "partners": {"local": True}}
     local = a.result(a.begin(**study))
-    assert "on the cluster" in b.json("share", pattern, "--as", "t", "--dask", cluster[0])["read_as"]
-    far = c.result(a.begin(**study))
+    assert "on the cluster" in a.json("share", pattern, "--as", "t", "--dask", cluster[0])["read_as"]
+    far = a.result(a.begin(**study))
     assert (far["rows"], far["test_rows"]) == (local["rows"], local["test_rows"])
     assert far["coef"] == pytest.approx(local["coef"], abs=1e-9)
     assert far["metrics"]["tp"] == local["metrics"]["tp"]

@@ -87,6 +87,7 @@ REFUSED = {
         "line 42, holds the totals",
     ),
     "no header": (text(ROWS, None), "--columns"),
+    "no header above names": ("Al,a,k,30\nBo,b,l,20\nCy,c,m,40\n", "--columns"),
     "empty": ("", "empty"),
     "header alone": (LINES[0], "empty"),
     "two names": (CLEAN.replace("income", "AGE"), "Columns 1 and 2 are both called"),
@@ -142,6 +143,15 @@ def test_every_chunk_counts_and_not_a_sample(site, monkeypatch):
     assert site.rows() == [[a, b or None, code] for a, b, code in rows]
     with pytest.raises(UserError, match="Line 42, column age: 'old'"):
         site.share(CLEAN + "old,1,Bern,1,no\n")
+
+
+def test_a_column_of_ids_is_read_no_further_than_needed(site, monkeypatch):
+    monkeypatch.setattr(limits, "CHUNK_CHARACTERS", 120_000)
+    content = "who,x\n" + "".join(f"P{i},{i % 7}\n" for i in range(30_000))
+    assert list(site.share(content).left_out) == ["who"]
+    assert site.rows() == [[i % 7] for i in range(30_000)]
+    with pytest.raises(UserError, match="over 10,000 different values"):
+        site.share(content, keep=("who",))
 
 
 def test_an_accent_far_into_the_file(site):
