@@ -14,6 +14,7 @@ from p2pnode.net.channel import Channel
 from p2pnode.net.exchange import Subscription
 from p2pnode.net.faults import Fault
 from p2pnode.net.limits import Bucket
+from p2pnode.net.lobby import Lobby
 from p2pnode.net.switchboard import Switchboard
 from p2pnode.net.transport import Misbehaviour, NodeId, Unreachable
 
@@ -110,7 +111,7 @@ class Relay:
         self._board = board
         self._legs: dict[Channel, dict[bytes, Leg]] = {}
         self._openings: dict[Channel, Bucket] = {}
-        self._handshakes = 0
+        self._lobby = Lobby()
         board.topics.subscriptions[TOPIC] = Subscription(self._receive, _BODY + MAX_FRAME)
         board.on_close.append(self._channel_closed)
 
@@ -173,9 +174,10 @@ class Relay:
         if leg and path and (onward := self._extend(path[:_ID], name)):
             leg.other, onward.other = onward, leg
             onward.post(OPEN, path[_ID:])
-        elif leg and not path and self._handshakes < limits.MAX_HANDSHAKES:
-            self._handshakes += 1
-            self._board.tasks.spawn(self._admit(Circuit(self, leg, (channel.peer,))))
+        elif leg and not path:
+            circuit = Circuit(self, leg, (channel.peer,))
+            self._lobby.enter(circuit, channel.peer, circuit.close)
+            self._board.tasks.spawn(self._admit(circuit))
         else:
             if leg:
                 del self._legs[channel][name]
@@ -185,7 +187,7 @@ class Relay:
         try:
             await self._board.admit(circuit)
         finally:
-            self._handshakes -= 1
+            self._lobby.leave(circuit)
 
     def _congested(self, channel: Channel) -> bool:
         waiting = channel.exchange.outbox.queued

@@ -4,7 +4,6 @@ import asyncio
 import errno
 import logging
 import socket
-from collections import Counter
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -16,6 +15,7 @@ from p2pnode.errors import UserError
 from p2pnode.net.address import Address
 from p2pnode.net.faults import Fault
 from p2pnode.net.limits import DIRECT_CHUNK, MAX_HANDSHAKES, frame_limit
+from p2pnode.net.lobby import Lobby
 from p2pnode.net.transport import NodeId, Unreachable
 
 MAX_FRAME = frame_limit(DIRECT_CHUNK)
@@ -96,7 +96,8 @@ class Port(web.Server):
     def __init__(self, admit: Callable[[SocketPipe], Awaitable[None]], meter: Meter, patience: float) -> None:
         super().__init__(self._upgrade, access_log=None, logger=_http_log, lingering_time=0)
         self._admit, self._meter, self._patience = admit, meter, patience
-        self._strangers: dict[web.RequestHandler, tuple[str, asyncio.Transport, asyncio.TimerHandle]] = {}
+        self._lobby = Lobby()
+        self._deadlines: dict[web.RequestHandler, asyncio.TimerHandle] = {}
         self._server: asyncio.Server | None = None
 
     async def bind(self, host: str, port: int) -> int:
@@ -132,23 +133,18 @@ class Port(web.Server):
 
     def connection_made(self, handler: web.RequestHandler, transport: asyncio.Transport) -> None:
         super().connection_made(handler, transport)
-        if len(self._strangers) >= MAX_HANDSHAKES:
-            # The oldest from the most crowded source gives way, so that idlers cannot lock members out.
-            crowd = Counter(source for source, *_ in self._strangers.values())
-            victim = max(self._strangers, key=lambda each: crowd[self._strangers[each][0]])
-            self._strangers[victim][1].abort()
-            self._unleash(victim)
         source = (transport.get_extra_info("peername") or ("",))[0]
-        timer = asyncio.get_running_loop().call_later(self._patience, transport.abort)
-        self._strangers[handler] = (source, transport, timer)
+        self._lobby.enter(handler, source, transport.abort)
+        self._deadlines[handler] = asyncio.get_running_loop().call_later(self._patience, transport.abort)
 
     def connection_lost(self, handler: web.RequestHandler, exc: BaseException | None = None) -> None:
         self._unleash(handler)
         super().connection_lost(handler, exc)
 
     def _unleash(self, handler: web.RequestHandler) -> None:
-        if stranger := self._strangers.pop(handler, None):
-            stranger[2].cancel()
+        self._lobby.leave(handler)
+        if deadline := self._deadlines.pop(handler, None):
+            deadline.cancel()
 
     async def _upgrade(self, request: web.BaseRequest) -> web.StreamResponse:
         websocket = web.WebSocketResponse(compress=False, max_msg_size=MAX_FRAME, timeout=0)

@@ -16,7 +16,7 @@ _SKIM = msgspec.msgpack.Decoder(msgspec.Raw)
 
 
 def encode(message: object) -> bytes:
-    """Encode structs, dataclasses, tuples, maps with text keys, bytes, text and numbers of 64 bits."""
+    """Encode structs, dataclasses, tuples, bytes, text, 64-bit numbers, and maps keyed by text or bytes."""
     return msgspec.msgpack.encode(message)
 
 
@@ -37,7 +37,7 @@ def decode(data: bytes | memoryview, kind: type[T]) -> T:
         plain = msgpack.unpackb(
             data,
             use_list=False,
-            strict_map_key=False,
+            strict_map_key=True,  # only text and bytes have salted hashes, which a peer cannot make collide
             list_hook=count,
             object_hook=count,
             max_array_len=MAX_ITEMS,

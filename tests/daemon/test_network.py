@@ -252,7 +252,8 @@ async def harass(port, network, member, rounds):
             say(stranger(), *[piece(Kind.REQUEST, b"join.genesis") * 64] * 50),
             say(member, piece(Kind.ACCEPT), piece(Kind.MESSAGE, chain, b"x", size=1 << 40)),
         )
-        await say(member, piece(Kind.ACCEPT), piece(Kind.MESSAGE, chain, b"\xc1 malformed"))
+        flood = [piece(Kind.KEEP) * 64] * 100
+        await say(member, piece(Kind.ACCEPT), *flood, piece(Kind.MESSAGE, chain, b"\xc1 malformed"))
         assert "wrong network" in await probe(address, member, b"another network", timeout=60)
     await idlers
 

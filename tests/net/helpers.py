@@ -200,7 +200,7 @@ class Proxy:
 
     async def _serve(self, reader, writer):
         self.accepted += 1
-        state = {"dead": self._mode == "drop", "last": time.monotonic()}
+        state = {"dead": self._mode == "drop", "quiet": 0}
         self._connections[asyncio.current_task()] = state
         writers = state["writers"] = [writer]
         try:
@@ -226,9 +226,10 @@ class Proxy:
             del self._connections[asyncio.current_task()]
 
     async def _watch_idleness(self, state):
-        while self.idle_limit:
+        while self.idle_limit:  # counted in steps, so that a pause of the whole process is not idleness
             await asyncio.sleep(self.idle_limit / 4)
-            if time.monotonic() - state["last"] > self.idle_limit:
+            state["quiet"] += 1
+            if state["quiet"] > 4:
                 self.idled_out += 1
                 raise ConnectionAbortedError
 
@@ -253,11 +254,11 @@ class Proxy:
             with suppress(OSError):
                 while data := await reader.read(1 << 16):
                     await self._flowing.wait()
-                    state["last"] = time.monotonic()
+                    state["quiet"] = 0
                     if self.record:
                         self.recorded.append((upstream, data))
                     if data := self.rewrite(upstream, data) if self.rewrite else data:
-                        await queue.put((state["last"] + self.delay, data))
+                        await queue.put((time.monotonic() + self.delay, data))
             await queue.put((time.monotonic() + self.delay, b""))
 
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 from nacl.signing import SigningKey
 
-from p2pnode.net import gossip, limits, sockets, switchboard, wire
+from p2pnode.net import gossip, limits, lobby, sockets, switchboard, wire
 from p2pnode.net.frames import Kind, pieces_of
 from p2pnode.net.probe import probe
 from p2pnode.net.records import sign_record
@@ -112,7 +112,11 @@ async def test_a_guest_has_few_requests_served_at_once(tmp_path):
         node.serve("wait", lambda *_: asyncio.sleep(600), limit=1, guests=True)
         async with bare_link(address, SigningKey.generate()) as link:
             await link.send(b"".join(piece(Kind.REQUEST, b"wait", number=n) for n in range(20)))
-            refused = [each.number for each in pieces_of(await link.receive()) if each.kind is Kind.REFUSAL]
+            refused = []
+            while 19 not in refused:
+                refused += [
+                    each.number for each in pieces_of(await link.receive()) if each.kind is Kind.REFUSAL
+                ]
             assert refused == list(range(limits.GUEST_REQUESTS, 20))
 
 
@@ -185,7 +189,7 @@ async def test_a_connection_that_never_shakes_hands_is_closed(tmp_path, said):
 
 @in_loop
 async def test_idle_connections_cannot_lock_a_member_out(tmp_path, monkeypatch):
-    monkeypatch.setattr(sockets, "MAX_HANDSHAKES", 8)
+    monkeypatch.setattr(lobby, "MAX_HANDSHAKES", 8)
     async with Cluster(tmp_path, replace(QUICK, handshake=600)) as cluster:
         node, address, key = await host(cluster)
         idlers = [await asyncio.open_connection("127.0.0.1", node.port) for _ in range(30)]

@@ -107,11 +107,12 @@ def test_reading_addresses_does_not_load_the_web_library():
         b"\xc6\xff\xff\xff\xff",
         b"\x91" * 100_000,
         b"\x81\x80\x00",  # a map as a key
+        b"\x81\x92\x01\x02\x00",  # an array as a key, whose hash a peer could choose
         b"\x90\x00",
         msgpack.packb(msgpack.ExtType(1, b"x")),
         msgpack.packb([[0] * 1000] * 1001),
     ],
-    ids=range(8),
+    ids=range(9),
 )
 def test_hostile_messagepack_is_misbehaviour(data):
     with pytest.raises(Misbehaviour):

@@ -173,6 +173,21 @@ async def test_a_sender_that_ignores_its_window_loses_the_circuit(tmp_path):
 
 
 @in_loop
+async def test_silent_circuits_cannot_lock_a_hidden_member_away(tmp_path):
+    async with Cluster(tmp_path, replace(QUICK, handshake=600, heartbeat=600)) as cluster:
+        hub, target = cluster.add(2)
+        await cluster.start(hidden=[target])
+        rogue, honest = cluster.add(2)
+        async with bare_link(f"127.0.0.1:{hub.port}", cluster.keys[rogue.me]) as link:
+            await link.send(piece(Kind.ACCEPT))
+            for name in range(limits.MAX_HANDSHAKES + 1):
+                await link.send(piece(Kind.MESSAGE, relay.TOPIC, b"o%8d" % name + target.me))
+            assert await anext(relayed_to(link)) == b"x%8d" % 0
+            await cluster.launch(honest, hub, listen=None)
+            await until(lambda: honest.connected(target.me))
+
+
+@in_loop
 async def test_a_relay_serves_members_only(tmp_path):
     async with Cluster(tmp_path) as cluster:
         hub, target = cluster.add(2)
