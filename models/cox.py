@@ -12,7 +12,7 @@ from p2pnode.models.errors import ModelError, SiteError
 from p2pnode.models.evaluation import Evaluation, Scored, ratio
 from p2pnode.models.exact import Cholesky
 from p2pnode.models.inference import wald
-from p2pnode.models.limits import FLOOR, MAX_EXPONENT
+from p2pnode.models.limits import MAX_EXPONENT
 from p2pnode.models.model import Fit, Model, Parameters, Training
 from p2pnode.models.objective import Objective
 from p2pnode.models.plan import Plan
@@ -126,8 +126,6 @@ class Cox(Model):
     def evaluate(self, preprocessing: Preprocessing, rows: Rows[Scored], cohort: Cohort) -> Evaluation:
         risk, time, event = _whole(rows.map(lambda batch: (batch.predicted, batch.time, batch.y)))
         own = concordance.pairs(risk, time, event > 0)
-        if cohort.size > 1 and len(risk) < FLOOR:
-            own *= 0  # the order of so few rows is nearly their times
         agreeing, comparable = cohort.sum(
             "pairs of rows within each site, and those in the right order", own, magnitude=80, precision=1
         )

@@ -18,7 +18,7 @@ def secret(key: bytes, *purpose: str | int) -> np.random.Generator:
 def public(size: int, *purpose: str | int | None) -> Floats:
     """Uniform on [0, 1). From libsodium, since NumPy's generators may change between its releases."""
     words = np.frombuffer(randombytes_buf_deterministic(4 * size, _seed(b"", purpose)), "<u4")
-    return words / 2.0**32
+    return words.astype(np.float64) / 2.0**32
 
 
 def _seed(key: bytes, purpose: tuple[str | int | None, ...]) -> bytes:

@@ -111,7 +111,7 @@ class JointClassifier(ClassifierMixin, JointEstimator):  # type: ignore[misc]
         return np.sort(class_values(self.file.preprocessing))
 
     def predict(self, X: Any) -> NDArray[Any]:
-        return class_values(self.file.preprocessing).take(self._outputs(X).argmax(axis=1))
+        return np.asarray(class_values(self.file.preprocessing)[self._outputs(X).argmax(axis=1)])
 
     def predict_proba(self, X: Any) -> Floats:
         return self._outputs(X)[:, np.argsort(class_values(self.file.preprocessing))]

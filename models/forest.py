@@ -91,7 +91,7 @@ class Forest:
             and np.array_equal(np.sort(np.concatenate([roots, left, left + 1])), np.arange(size))
             and (np.diff(roots) > 0).all()
             and (inner < left).all()
-            and np.array_equal(*(np.searchsorted(roots, each, "right") for each in (inner, left + 1)))
+            and (roots.searchsorted(inner, "right") == roots.searchsorted(left + 1, "right")).all()
             and np.isin(self.feature[inner], range(preprocessing.width)).all()
             and np.array_equal(np.unique(nodes), inner[_levels(preprocessing)[self.feature[inner]] > 0])
             and ((levels >= 0) & (levels < _levels(preprocessing)[self.feature[nodes]])).all()

@@ -15,7 +15,7 @@ from p2pnode.models.seam import Cohort, Floats
 
 Mask = NDArray[np.bool_]
 
-_WHOLE = 2**13  # marks a site that has FLOOR rows of its own; above any cohort's capped count
+_WORD = 52  # bits of a float that hold a whole number exactly
 
 
 @dataclass(frozen=True)
@@ -27,9 +27,16 @@ class Headcount:
 
     @classmethod
     def of(cls, what: str, own: Floats, cohort: Cohort) -> "Headcount":
-        marks = np.where(own >= FLOOR, FLOOR + _WHOLE, own)
-        joint = cohort.sum(what, marks, magnitude=14, precision=0).astype(np.int64)
-        return cls(joint % _WHOLE, joint >= _WHOLE)
+        whole = FLOOR * cohort.size + 1  # marks a site that has FLOOR rows; above any capped count
+        bits = ((FLOOR + whole) * cohort.size).bit_length()
+        # Several counts travel in one value, which keeps most of a tree's sums to one hop.
+        shifts = np.arange(_WORD // bits) * bits
+        marks = np.zeros(-(-own.size // len(shifts)) * len(shifts), np.int64)
+        marks[: own.size] = np.where(own >= FLOOR, FLOOR + whole, own).ravel()
+        words = (marks.reshape(len(shifts), -1) << shifts[:, None]).sum(axis=0).astype(np.float64)
+        joint = cohort.sum(what, words, magnitude=_WORD, precision=0).astype(np.int64)
+        marks = ((joint >> shifts[:, None]) & (2**bits - 1)).ravel()[: own.size].reshape(own.shape)
+        return cls(marks % whole, marks >= whole)
 
     @property
     def shared(self) -> Mask:

@@ -60,9 +60,14 @@ class Bins:
         return np.repeat(np.arange(len(self.sizes)), self.sizes)
 
     @cached_property
+    def by_level(self) -> Mask:
+        """Whether each feature is a category."""
+        return np.isin(np.arange(len(self.sizes)), list(self.levels))
+
+    @cached_property
     def gaps(self) -> Places:
         """The bins that hold gaps."""
-        return (self.starts + self.sizes - 1)[list(self.edges)]
+        return np.array([self.starts[at] + self.sizes[at] - 1 for at in self.edges], np.intp)
 
     def codes(self, x: Floats) -> Codes:
         """Each cell's bin among those of its feature."""
@@ -75,11 +80,9 @@ class Bins:
 
     def sample(self, codes: Codes, nodes: Places, count: int, terms: list[Floats], weights: Floats) -> Floats:
         """The rows that have a weight, their weights and each weighted term, by node and bin."""
-        drawn = np.flatnonzero(weights > 0)
-        weights, rows = weights.ravel()[drawn], drawn // codes.shape[1]
-        keys = (codes + (self.starts + nodes[:, None] * len(self.features))).ravel()[drawn]
-        weighted = (None, weights, *(weights * term[rows] for term in terms))
-        totals = [np.bincount(keys, each, count * len(self.features)) for each in weighted]
+        keys = (self.starts + nodes[:, None] * len(self.features) + codes).ravel()
+        weighted = (weights > 0, weights, *(weights * term[:, None] for term in terms))
+        totals = [np.bincount(keys, each.ravel(), count * len(self.features)) for each in weighted]
         return np.array(totals, np.float64).reshape(len(totals), count, -1)
 
 

@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
+from numpy.typing import NDArray
 
 from p2pnode.models import draws, exact
 from p2pnode.models.errors import ModelError
@@ -14,7 +15,7 @@ from p2pnode.models.groups import Headcount, may_add
 from p2pnode.models.limits import COUNT_BITS, FLOOR, MAX_ROUNDS, RAW_SQUARES
 from p2pnode.models.model import Fit, Model, Parameters, Training
 from p2pnode.models.plan import Plan
-from p2pnode.models.preprocessing import Preprocessing, Table
+from p2pnode.models.preprocessing import Number, Preprocessing, Table
 from p2pnode.models.seam import Cohort, Floats, Rows
 from p2pnode.models.settings import Setting
 
@@ -69,10 +70,7 @@ class KMeans(Model):
             "params": dict(training.plan.params),
             "inertia": float(inertia[0]),
             "cluster_sizes": sizes[order].astype(int).tolist(),
-            "centres": [
-                {each.name: each.mean + each.scale * z for each, z in zip(columns, centre, strict=True)}
-                for centre in centres.tolist()
-            ],
+            "centres": [_own_units(columns, centre) for centre in centres],
         }
         fewer = (
             f"Only {len(centres)} of the {wanted} clusters were found: the others would have too few rows."
@@ -200,7 +198,15 @@ class _Search:
         return shifts
 
 
-def _nearest(centres: Floats, x: Floats) -> tuple[Any, Floats]:
+def _own_units(columns: list[Number], centre: Floats) -> dict[str, float]:
+    values = {each.name: each.mean + each.scale * z for each, z in zip(columns, centre.tolist(), strict=True)}
+    # A level that no row of the cluster has would else show as rounding error.
+    return {
+        each.name: values[each.name] * (abs(values[each.name]) > 1e-9 * each.scale) + 0.0 for each in columns
+    }
+
+
+def _nearest(centres: Floats, x: Floats) -> tuple[NDArray[np.intp], Floats]:
     """Each row's cluster, and its squared distance from the centre."""
     partial_squares = x @ (-2 * centres.T) + np.square(centres).sum(axis=1)
     nearest = partial_squares.argmin(axis=1)

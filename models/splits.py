@@ -49,14 +49,16 @@ def best_splits(cells: Cells, bins: Bins, rules: Rules) -> dict[int, Split]:
     feature = bins.features[cells.low]
     histogram = cells.node * len(bins.sizes) + feature
     # A number's cells are in order, with its gaps last. A category's are put in order of their gradients.
-    rank = np.where(np.isin(feature, list(bins.levels)), cells.totals[1] / (cells.totals[2] + SMOOTHING), 0.0)
+    rank = np.where(bins.by_level[feature], cells.totals[1] / (cells.totals[2] + SMOOTHING), 0.0)
     order = np.lexsort((rank, histogram))
     low, high, totals = cells.low[order], cells.high[order], cells.totals[:, order]
-    first, beyond = (np.searchsorted(histogram, histogram, side) for side in ("left", "right"))
+    sizes = np.bincount(histogram)
+    beyond = sizes.cumsum()[histogram]
+    first = beyond - sizes[histogram]
     before = np.zeros((3, len(order) + 1))
     totals.cumsum(axis=1, out=before[:, 1:])
     whole, leading = before[:, beyond] - before[:, first], before[:, 1:] - before[:, first]
-    has_gaps = np.isin(low, bins.gaps)[beyond - 1]
+    has_gaps = ~bins.by_level[feature] & (low[beyond - 1] == (bins.starts + bins.sizes - 1)[feature])
 
     left = np.stack([leading, leading + totals[:, beyond - 1] * has_gaps], axis=2)  # gaps right, gaps left
     right = whole[:, :, None] - left

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import skops.io
+from numpy.typing import NDArray
 from sklearn import cluster, ensemble, linear_model, neural_network
 from sklearn.compose import ColumnTransformer
 from sklearn.ensemble._hist_gradient_boosting.common import PREDICTOR_RECORD_DTYPE
@@ -114,7 +115,7 @@ def _spellings(category: Category) -> dict[str, int]:
     return dict.fromkeys(["none", *map(str.lower, GAPS)], category.gap) | known
 
 
-def _sorted_classes(preprocessing: Preprocessing, by_output: Floats) -> Floats:
+def _sorted_classes(preprocessing: Preprocessing, by_output: NDArray[Any]) -> NDArray[Any]:
     """scikit-learn's classes are sorted, so the last axis, which is by output, may have to follow."""
     order = np.argsort(class_values(preprocessing))
     if len(order) > 2:
@@ -205,7 +206,7 @@ def _tree(forest: Forest, values: Floats, places: Any, own: slice) -> Any:
     nodes["num_threshold"], nodes["missing_go_to_left"] = forest.threshold[own], forest.gap_left[own]
     nodes["left"] = np.where(is_leaf, 0, forest.left[own] - own.start)
     nodes["right"] = nodes["left"] + ~is_leaf
-    sets = []
+    sets: list[NDArray[np.uint32]] = []
     for at in np.flatnonzero(~is_leaf).tolist():
         nodes["depth"][[nodes["left"][at], nodes["right"][at]]] = nodes["depth"][at] + 1
         if len(levels := forest.levels_left(own.start + at)):

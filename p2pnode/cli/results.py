@@ -18,7 +18,12 @@ def render_result(result: Result) -> str:
     if result["model"] == "stats":
         body = [*_columns(result), *_correlations(result["correlations"])]
     else:
-        body = [*_coefficients(result), *_metrics(result), *_worth(result.get("private") or {})]
+        body = [
+            *_coefficients(result),
+            *_structure(result),
+            *_metrics(result),
+            *_worth(result.get("private") or {}),
+        ]
     return "\n\n".join(filter(None, [_lines(_heading(result)), *body, _lines(_remarks(result))]))
 
 
@@ -65,6 +70,17 @@ def _coefficients(result: Result) -> Iterator[str]:
         if "intercept" in result:
             rows.insert(0, ["(intercept)", result["intercept"], "", "", ""])
         yield _table(["term", "coefficient", "standardised", "mean", "std"], rows)
+
+
+def _structure(result: Result) -> Iterator[str]:
+    if "importances" in result:
+        ranked = sorted(result["importances"].items(), key=lambda each: -each[1])
+        yield _table(["column", "importance"], [[name, f"{share:.1%}"] for name, share in ranked])
+    if "centres" in result:
+        centres = result["centres"][:MAX_MATRIX]
+        rows = [[name, *(centre[name] for centre in centres)] for name in result["mean"]]
+        sizes = ["(rows)", *result["cluster_sizes"][:MAX_MATRIX]]
+        yield _table(["cluster", *map(str, range(len(centres)))], [sizes, *rows])
 
 
 def _terms(inference: Result) -> str:

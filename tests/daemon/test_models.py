@@ -52,7 +52,8 @@ def replayed(nodes, frames, job):
     kinds = {column.name: column.kind for column in plan.columns}
 
     def member(index, cohort):
-        secret, frame = derive(bytes(read_key(nodes[index].home)), "job", session), frames[index]
+        secret = derive(bytes(read_key(nodes[index].home)), "job", session)
+        frame = frames[index].dropna(subset=list(plan.required))
         site = Site(to_rows(frame, kinds), to_rows(frame[:0], kinds), secret, RecordingOwner([]))
         return study.run(plan, site, cohort).document
 

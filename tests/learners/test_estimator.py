@@ -127,5 +127,5 @@ def test_damaged_parameters(case, name, value):
         array.update(shape=[1], values=[0.0])
     else:
         array["values"][0] = value
-    with pytest.raises(ModelError, match="damaged"):
+    with pytest.raises(ModelError, match=r"damaged \((?!its checksum)"):
         load_estimator(json.dumps(document).encode())

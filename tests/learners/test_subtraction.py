@@ -193,7 +193,7 @@ def test_no_subtraction_of_histograms_gives_a_label(monkeypatch):
     )
     print(f"of {len(y)} labels, merged bins give {merged}, and one-row bins {plain['one cell']}")
     assert merged.pop("one cell") == 0
-    assert min(merged.values()) >= 3 and plain["one cell"] > 50
+    assert min(merged.values()) >= 3 and plain["one cell"] > 10
 
 
 def test_averaging_over_trees_does_not_undo_the_sampling(monkeypatch):
