@@ -26,10 +26,14 @@ class Client:
             api = json.loads(self.home.api.read_bytes())
         except FileNotFoundError:
             raise not_running from None
+        try:
+            body = msgspec.json.encode(arguments)
+        except UnicodeEncodeError as error:
+            raise UserError(f"{error.object!r} is not valid UTF-8. Rename it, or type it again.") from None
         connection = http.client.HTTPConnection("127.0.0.1", api["port"])
         try:
             headers = {"Authorization": f"Bearer {api['token']}"}
-            connection.request("POST", f"/api/{action}", msgspec.json.encode(arguments), headers)
+            connection.request("POST", f"/api/{action}", body, headers)
             response = connection.getresponse()
             answer = json.loads(response.read())
         except (OSError, http.client.HTTPException, ValueError):
@@ -58,6 +62,6 @@ class Client:
                 seen = self.call("progress", job=seen["job"], seen=seen)
         except NotRunning:
             raise NotRunning(
-                f"The daemon stopped. The job carries on when it is started again: p2pnode result {seen['job']}"
+                f"The daemon stopped. The job carries on once it is started: p2pnode result {seen['job']}"
             ) from None
         return self.call("result", job=seen["job"])

@@ -4,6 +4,18 @@ import os
 import tempfile
 from pathlib import Path
 
+from p2pnode.errors import UserError
+
+
+def check_replaceable(path: Path, what: str, start: bytes) -> None:
+    """Output may replace earlier output, which begins with `start`, but never a table or a key."""
+    if path.is_file():
+        with path.open("rb") as file:
+            if file.read(len(start)) in (b"", start):
+                return
+    if path.exists():
+        raise UserError(f"{path} exists, and is not an earlier {what}. Name another file.")
+
 
 def write_whole(path: Path, data: bytes) -> None:
     """Replace `path` atomically with a file that only its owner can read."""

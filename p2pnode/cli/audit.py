@@ -11,7 +11,7 @@ import msgspec
 
 from p2pnode.cli.common import home, json_option, report
 from p2pnode.errors import UserError
-from p2pnode.files import write_whole
+from p2pnode.files import check_replaceable, write_whole
 from p2pnode.text import listed, printable, table
 
 if TYPE_CHECKING:
@@ -57,10 +57,7 @@ def export_chain(file: Path, as_json: bool) -> None:
     from p2pnode.chain.contracts.members import network_id
     from p2pnode.chain.export import FORMAT, write_export
 
-    if file.exists():
-        with file.open("rb") as earlier:
-            if not file.is_file() or earlier.read(len(FORMAT)) not in (b"", FORMAT):
-                raise UserError(f"{file} exists, and is not an earlier export. Name another file.")
+    check_replaceable(file, "export", FORMAT)
     if not file.parent.is_dir():
         raise UserError(f"There is no folder {file.parent}. Make it, or name another file.")
     data = io.BytesIO()

@@ -86,8 +86,8 @@ def demo(files: tuple[str, ...], study: Study, partners: Partners, out: Path | N
         for daemon, table in zip(daemons, shared, strict=True):
             tell(f"{daemon.name} offers {table['rows']:,} rows, which stay with it")
         study = replace(study, model=study.model or _suitable_model(study, paths[0], shared[0]["columns"]))
-        if partners == Partners():
-            partners = Partners(parties=len(daemons))
+        if not (partners.named or partners.parties or partners.min_parties or partners.local):
+            partners = replace(partners, parties=len(daemons))
         client = daemons[0].client
         job = client.call("train", table=TABLE, study=study, partners=partners)
         wait_for_result(client, job["job"], out, as_json)

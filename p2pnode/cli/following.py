@@ -11,7 +11,7 @@ from p2pnode.cli.approval import describe_request
 from p2pnode.cli.common import interactive, report, tell
 from p2pnode.cli.results import render_result
 from p2pnode.client import Client
-from p2pnode.files import write_whole
+from p2pnode.files import check_replaceable, write_whole
 from p2pnode.text import listed
 
 ROUND_SECONDS = 0.5  # between lines, once the first rounds have been shown
@@ -20,8 +20,10 @@ FIRST_ROUNDS = 12
 
 def _writable(_context: click.Context, _option: click.Parameter, path: Path | None) -> Path | None:
     """Checked before the job, rather than after everyone's work."""
-    if path is not None and not os.access(path.parent, os.W_OK):
-        raise click.BadParameter(f"the folder {path.parent} is missing, or cannot be written to")
+    if path is not None:
+        if not os.access(path.parent, os.W_OK):
+            raise click.BadParameter(f"the folder {path.parent} is missing, or cannot be written to")
+        check_replaceable(path, "model file", b"{")
     return path
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from p2pnode.files import write_whole
+from p2pnode.files import check_replaceable, write_whole
 from p2pnode.notebook.display import Table, cell_html
 from p2pnode.report import terms
 from p2pnode.report.markup import h
@@ -62,7 +62,9 @@ class Result:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model file, for `load`, `predict` and `verify`."""
-        write_whole(Path(path).expanduser(), self.document)
+        file = Path(path).expanduser()
+        check_replaceable(file, "model file", b"{")
+        write_whole(file, self.document)
 
     def summary(self) -> Table:
         """The coefficients, clusters or importances; for `stats`, the columns and levels; else the scores."""

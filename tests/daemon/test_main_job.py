@@ -14,6 +14,7 @@ from sklearn.metrics import r2_score, roc_auc_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
+from p2pnode.errors import UserError
 from tests.daemon.tables import save, table
 from tests.daemons import HEART
 
@@ -125,6 +126,9 @@ def test_bad_input_gets_a_clear_error_and_loses_nothing(sites, tmp_path):
     assert "logistic" in a.fails("train", "t", "--model", "logistc", "--label", "y")
     assert "no member called 'z'" in a.fails(*train, "--label", "y", "--with", "b,z")
     assert "cannot be written" in a.fails(*train, "--label", "y", "--out", tmp_path / "no" / "model.json")
+    assert "not an earlier model file" in a.fails(*train, "--label", "y", "--out", files[0])
+    with pytest.raises(UserError, match="not valid UTF-8"):
+        a.call("share", name="t", path="caf\udce9.csv", options={})
     misfit = a.fails("stats", "t")
     assert "b has no column 'extra'" in misfit
     assert "c has no column 'extra'" in misfit
