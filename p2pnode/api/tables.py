@@ -30,6 +30,7 @@ async def share(
     same_owner: tuple[str, ...] | None = None,
 ) -> dict[str, Any]:
     summary, consent = await node.shares.share(name, path, options, trust, same_owner)
+    node.jobs.renew_table(name)
     node.jobs.context.changes.notify()
     notes = list(summary.notes)
     if summary.rows < MIN_ROWS:

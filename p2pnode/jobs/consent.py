@@ -115,8 +115,6 @@ class Gate:
 
     async def _isolation(self, started: int | None) -> list[str]:
         context, job, request, me = self._context, self._job, self._request, self._context.me
-        if me == job.requester and request.parties == 2 and set(request.partners) <= set(job.members):
-            return []  # the owner asked for just this pair
         earlier = [
             cohort
             for _, cohort in COHORTS.items(context.ledger.state)
@@ -127,14 +125,19 @@ class Gate:
         pending = [c for c in earlier if c.key not in served and any(seat.member == me for seat in c.seats)]
         known = list(set(earlier) - set(pending))
         pairs = await asyncio.to_thread(newly_isolated, self._cohort, known, pending)
+        by_default = request.others and request.partners  # the last cohort, which the owner did not name
+        if me == job.requester and request.parties == 2 and not by_default:
+            # The owner asked for just this pair, and so gave up its own totals, but no third site's.
+            pairs = {(curious, site) for curious, site in pairs if site != me}
         own = self._own_devices(tuple(site for _, site in pairs))
         onlookers: dict[bytes, list[str]] = {}
         for curious, site in sorted(pairs):
             if (site == me or site not in job.members) and not {curious, site} <= own:
                 onlookers.setdefault(site, []).append(context.name(curious))
-        how = "In a cohort of two," if len(job.members) == 2 else "By subtraction from earlier jobs,"
+        in_pair = me if len(job.members) == 2 else None
         return [
-            f"{how} {listed(names)} could work out "
+            ("In a cohort of two," if site == in_pair else "By subtraction from earlier jobs,")
+            + f" {listed(names)} could work out "
             + (
                 "this site's own totals."
                 if site == me

@@ -6,6 +6,7 @@ only cohorts that share a column combine.
 """
 
 from collections.abc import Iterable, Sequence
+from itertools import permutations
 
 import numpy as np
 
@@ -47,9 +48,7 @@ def newly_isolated(
     group = _members(new)
     if any(cohort.seats == new.seats and set(new.columns) <= set(cohort.columns) for cohort in known):
         return set()
-    if len(group) == 2:
-        first, second = group
-        return {(first, second), (second, first)}
+    pair = set(permutations(group, 2)) if len(group) == 2 else set()
     history = [
         (_members(cohort), frozenset(cohort.columns), cohort in known) for cohort in (*known, *pending)
     ]
@@ -57,7 +56,7 @@ def newly_isolated(
         frozenset((members, ran) for members, columns, ran in history if column in columns)
         for column in new.columns
     }
-    return {
+    return pair | {
         (curious, site)
         for view in views
         for curious in group

@@ -70,8 +70,7 @@ class Jobs:
         if job is not None and job.is_open and context.me in job.members:
             table = job.cohort[job.members.index(context.me)].table
             record = context.records.job(key) or JobRecord(id=key, table=table, created=time.time())
-            if record.table != table:
-                record.table, record.snapshot = table, ""
+            record.table, record.snapshot = table, ""  # one from an earlier seat may have been swept away
             if record.ending is not None and not record.ending.cause:
                 record.ending = None  # it was not this node's decision
             record.settled = False
@@ -169,6 +168,11 @@ class Jobs:
             if participation.record.table == table:
                 participation.leave(Ending("cancelled", f"{table} is no longer shared.", "withdrew"))
 
+    def renew_table(self, table: str) -> None:
+        for participation in self.active.values():
+            if participation.record.table == table:
+                participation.renew()
+
     def block(self, member: bytes, blocked: bool) -> None:
         """Take part in no job with this member, from now on."""
         context = self.context
@@ -182,3 +186,4 @@ class Jobs:
             # A requester that has yet to start passes over the member instead.
             if job and member in job.members and (job.requester != context.me or job.phase == "running"):
                 participation.leave(Ending("cancelled", f"You blocked {context.name(member)}.", "declined"))
+        context.changes.notify()

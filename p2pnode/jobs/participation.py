@@ -1,7 +1,9 @@
 """One job on this node from its first sight to its ending, through every cohort that it has."""
 
 import asyncio
+import errno
 import logging
+import sqlite3
 from collections.abc import Callable, Coroutine
 from contextlib import closing, suppress
 from typing import Any, cast
@@ -32,12 +34,19 @@ log = logging.getLogger(__name__)
 FINDER_SECONDS = 10  # for the member that found a fault to report it, since it knows the reason
 
 
+def _disk_is_full(error: BaseException) -> bool:
+    if isinstance(error, OSError):
+        return error.errno in (errno.ENOSPC, errno.EDQUOT)
+    return getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_FULL
+
+
 class Participation:
     def __init__(self, context: Context, record: JobRecord) -> None:
         self.record = record
         self.turn: Turn | None = None
         self.worker: Worker | None = None
         self._context = context
+        self._work: asyncio.Task[None] | None = None
 
     def job(self) -> Job | None:
         return JOBS.get(self._context.ledger.state, self.record.id)
@@ -48,6 +57,16 @@ class Participation:
             self.record.ending = ending
             self._context.records.save(self.record)
             self._context.changes.notify()
+
+    def renew(self) -> None:
+        """The table was shared again. Unless computing has begun, the earlier rows must not be used."""
+        job = self.job()
+        if job is not None and self.record.served_epoch != job.epoch:
+            self.record.snapshot = ""
+            self._context.records.save(self.record)
+            if self.turn is not None and self._work is not None:
+                self._work.cancel()  # now, before it can act on the owner's new trust
+                self.turn = None
 
     @property
     def questions(self) -> tuple[str, ...]:
@@ -92,14 +111,16 @@ class Participation:
                 await work
             except Exception as error:
                 cause = first_cause(error)
+                if _disk_is_full(cause):  # the node stops, and the job waits for it as for any lost member
+                    raise UserError("The disk is full. Make room and start again; jobs carry on.") from None
                 if isinstance(cause, PeerStopped):
                     await asyncio.sleep(FINDER_SECONDS)
                 self.leave(self._failure(cause))
 
         async with asyncio.TaskGroup() as tasks:
-            task = tasks.create_task(guarded())
+            self._work = tasks.create_task(guarded())
             await self._context.changes.until(over)
-            task.cancel()
+            self._work.cancel()
         work.close()  # if it was over from the start
 
     async def _publish(self) -> None:
@@ -116,6 +137,9 @@ class Participation:
             now = JOBS.require(state, record.id)
             return now.epoch != job.epoch or not now.is_open
 
+        def orphaned() -> bool:
+            return MEMBERS.get(state, job.requester) is None
+
         if context.records.trust(record.table) is None and not record.ending:
             self.leave(Ending("cancelled", f"{record.table} is no longer shared.", "withdrew"))
         if job.requester != context.me and context.blocked().intersection(job.members):
@@ -128,10 +152,10 @@ class Participation:
         self.turn = Turn(context, record, REQUESTS.require(state, record.id), job)
         self.worker = self.turn.worker
         await self._until(
-            lambda: record.ending or moved_on() or MEMBERS.get(state, job.requester) is None, self.turn.play()
+            lambda: record.ending or moved_on() or orphaned() or self.turn is None, self.turn.play()
         )
         self.turn = None
-        if not moved_on():
+        if orphaned() and not moved_on():
             self.leave(Ending("cancelled", "The requester is no longer a member.", "declined"))
 
     async def _fit_locally(self) -> None:

@@ -18,7 +18,7 @@ from p2pnode.jobs.messages import ANSWER_SECONDS, PLAN_TOPIC
 from p2pnode.jobs.planning import MAX_PLAN_BYTES, checked_plan
 from p2pnode.jobs.records import JobRecord, Outcome
 from p2pnode.jobs.watch import Watch
-from p2pnode.jobs.worker import Worker, check_floor
+from p2pnode.jobs.worker import MIN_ROWS, Worker, check_floor
 from p2pnode.models import study
 from p2pnode.models.errors import ModelError
 from p2pnode.models.plan import Plan
@@ -75,13 +75,15 @@ class Turn:
             with closing(
                 await asyncio.to_thread(context.shares.catalog.select, record.snapshot, plan)
             ) as rows:
-                check_floor(rows, record.table)
                 record.held_back = rows.held_back
-                if context.me not in self._job().consents:
+                consented = context.me in self._job().consents
+                # The offer's size class shows a tiny table. What gaps leave of it is told only by consent.
+                if not consented and rows.usable + rows.left_out >= MIN_ROWS:
                     await self.gate.consent(rows)
-                    self.reviewed = True
-                    await self._submit(Consent(record.id, self.epoch))
+                check_floor(rows, record.table)
                 self.reviewed = True
+                if not consented:
+                    await self._submit(Consent(record.id, self.epoch))
                 await context.ledger.until(lambda: self._job().phase == "running")
                 outcome = await self._compute(plan, rows, stack)
             context.records.set_outcome(record.id, outcome)
@@ -116,6 +118,8 @@ class Turn:
 
     async def _compute(self, plan: Plan, rows: Selection, stack: ExitStack) -> Outcome:
         context, record, started = self._context, self._record, self._job().started
+        # The last consent can come before a requester has passed over a member that it has blocked.
+        await context.changes.until(lambda: context.blocked().isdisjoint(self._members))
         await self.gate.serve(rows, started)
         # Every node takes its jobs in the chain's order, so that none waits for another in a circle.
         context.computing[record.id] = started

@@ -15,7 +15,7 @@ from p2pnode.jobs.planning import unseal
 from p2pnode.jobs.records import Outcome
 from p2pnode.jobs.turn import session_id
 from p2pnode.models import study
-from p2pnode.text import listed
+from p2pnode.text import listed, printable
 
 _PHASES = {"consenting": "awaiting-approval"}
 
@@ -55,20 +55,23 @@ def summary(jobs: Jobs, key: bytes) -> dict[str, Any]:
         phase, reason = _PHASES.get(job.phase, job.phase), job.reason
     history = part.worker.history if part is not None and part.worker is not None else []
     request = REQUESTS.get(state, key)
+    # Peers choose the names in a request and their reasons for leaving. None may start a line of its own.
     return {
         "job": key.hex(),
         "state": phase,
         "round": history[-1][0] if history else record.rounds if record else 0,
         "change": history[-1][1] if history else None,
-        "reason": reason,
+        "reason": printable(reason),
         "needs_approval": bool(part and part.questions),
-        "model": request.model if request else record and unseal(record.sealed_plan).model,
+        "model": printable(request.model) if request else record and unseal(record.sealed_plan).model,
         "table": record and record.table,
         "created": record and record.created,
         "requester": context.name(job.requester if job else context.me),
         "members": [context.name(member) for member in (job.members if job else [context.me])],
         "not_in_cohort": {
-            context.name(c.member): c.left_out for c in (job.candidates if job else ()) if c.left_out
+            context.name(c.member): printable(c.left_out)
+            for c in (job.candidates if job else ())
+            if c.left_out
         },
     }
 

@@ -96,13 +96,13 @@ class Watch:
             if overdue:
                 raise DeadlinePassed(f"The deadline passed, and {lack}.")
             return None
+        blocked = self._context.blocked()
+        if unwanted := [member for member in job.members if member in blocked]:
+            return Skip(self._record.id, job.epoch, tuple(unwanted), "unwanted")
         if job.phase == "running":
             # With no deadline a job waits for a lost member, however long: it never shrinks by itself.
             lost = [m for m in job.members if deadline is not None and self._absent_for(m) >= deadline]
             return self._skip(job, lost, "offline", must=True)
-        blocked = self._context.blocked()
-        if unwanted := [member for member in job.members if member in blocked]:
-            return Skip(self._record.id, job.epoch, tuple(unwanted), "unwanted")
         silent = [member for member in job.members[1:] if member not in job.consents]
         offline = [member for member in silent if member in self._absent_since]
         if overdue and not silent:

@@ -2,7 +2,9 @@
 
 import json
 import sys
+from contextlib import suppress
 
+from p2pnode.errors import UserError
 from tests.daemon.tables import LOGISTIC, SLOW, consortium, save, table
 from tests.daemons import eventually
 
@@ -49,6 +51,55 @@ def test_nothing_is_computed_until_every_owner_agrees(sites, tmp_path):
     assert "withdrew" in a.fails("result", job)
 
 
+def test_a_waiting_job_heeds_what_its_owners_do_meanwhile(sites):
+    (a, b, c), files = consortium(sites, "abc", "--trust", "members")
+
+    def share(site, file, trust, **options):
+        site.call("share", name="t", path=str(file), options=options, trust=trust)
+        site.client.publish("t", print)
+        sites.level()
+
+    share(b, files[1], [])
+    job = a.begin(**LOGISTIC)
+    b.is_asked(job)
+    share(b, files[1], ["members"], exclude=["v"])
+    assert "no column v" in b.reaches(job, "failed", "done")["reason"]
+    assert released(job, b) == []
+
+    share(b, files[1], [], exclude=[])
+    job = a.begin(**LOGISTIC)
+    b.is_asked(job)
+    eventually(lambda: len(b.job(job)["consents"]) == 2)
+    a.call("block", name="c", blocked=True)
+    with suppress(UserError):  # unless the requester has passed over c already
+        b.approve(job)
+    assert "c was passed over" in a.reaches(job, "failed", "done")["reason"]
+    assert released(job, a) == []
+    a.call("block", name="c", blocked=False)
+
+    # A partner that is seated for a second time uses the table as it is then.
+    share(c, files[2], [])
+    job = a.begin(**LOGISTIC, partners={"wait": True})
+    b.is_asked(job)
+    c.call("reject", job=job)
+    b.reaches(job, "cancelled")
+    table(7, 50).to_csv(files[1], index=False)
+    share(b, files[1], ["members"])
+    (d,) = sites.add("d")
+    share(d, files[2], ["members"])
+    result = a.result(job)
+    assert result["rows"] + result["test_rows"] == 80 + 50 + 80
+
+    gappy = table(8)
+    gappy.loc[9:, "v"] = None
+    gappy.to_csv(files[1], index=False)
+    share(b, files[1], [])
+    job = a.begin(**LOGISTIC, missing="drop")
+    b.is_asked(job)  # rather than telling a stranger how few of its rows are complete
+    b.approve(job)
+    assert "needs 10 usable rows" in b.reaches(job, "failed")["reason"]
+
+
 def test_trust_does_not_cover_what_would_newly_isolate_a_site(sites):
     (a, b, c, d), _ = consortium(sites, "abcd", "--trust", "members")
     assert len(a.result(a.begin(**LOGISTIC))["members"]) == 4
@@ -67,10 +118,17 @@ def test_trust_does_not_cover_what_would_newly_isolate_a_site(sites):
     a.result(job)
     assert sorted(a.result(a.begin(model="ridge", label="cost"))["members"]) == ["a", "b", "c"]
 
-    job = a.begin(**LOGISTIC, partners={"named": ["d"]})
+    job = a.begin(**LOGISTIC, features=["u"], partners={"named": ["d"]})
     assert "cohort of two" in d.is_asked(job)
     d.approve(job)
     assert a.result(job)["members"] == ["a", "d"]
+    job = d.begin(**LOGISTIC)  # the last cohort again, by default, and on more columns
+    assert "cohort of two" in d.is_asked(job)
+    d.call("cancel", job=job)
+
+    job = a.begin(**LOGISTIC, partners={"named": ["b"]})  # asking for a pair gives away no third site
+    assert all("the totals of c" in site.is_asked(job) for site in (a, b))
+    assert "own totals" not in a.is_asked(job)
 
 
 def test_two_jobs_asked_at_once_cannot_slip_past_each_other(sites):

@@ -22,6 +22,10 @@ def test_a_pair_exposes_both_and_three_expose_no_one():
     assert exposes("ABC") == set()
 
 
+def test_a_pair_after_three_exposes_the_third_too():
+    assert exposes("AB", "ABC") == {"AB", "BA", "AC", "BC"}
+
+
 def test_dropping_or_adding_one_site_exposes_it():
     assert exposes("ABC", "ABCD") == exposes("ABCD", "ABC") == {"AD", "BD", "CD"}
     assert exposes("ABC", "ABCDE") == set()

@@ -49,6 +49,7 @@ def test_the_examples_run_and_the_simulation_foretells_the_study(sites, tmp_path
 
     # A cohort of two needs approval by hand, and waiting for it would never end.
     pair = south.begin("patients", model="logistic", label="target", partners={"named": ["north"]})
+    south.approve(pair)  # after the three, it also exposes west
     with pytest.raises(p2pnode.NeedsApproval, match="cohort of two"):
         node.result(pair)
     run(approving, using)
