@@ -4,8 +4,11 @@ from collections import Counter
 
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from p2pnode.data import identity
+from p2pnode.data.sketch import Sketcher, distance
 from p2pnode.errors import UserError
 from p2pnode.models.plan import Column, Plan
 from tests.data.tables import HEADER, collect, people, text
@@ -57,6 +60,13 @@ def test_repeats_are_numbered_alike_in_any_blocks(monkeypatch):
         found[250 * block + places] = ids
     assert (found == expected).all()
     assert len(set(found)) == 2000
+
+
+@given(st.integers(0, 8), st.integers(0, 8), st.integers(0, 2**32))
+def test_sketches_give_the_difference_that_sets_do(added, removed, seed):
+    ids = np.random.default_rng(seed).integers(0, 2**64, 1000, np.uint64)
+    old, new = Sketcher(ids[added:]).rows(), Sketcher(ids[: 1000 - removed]).rows()
+    assert distance(old, new, added - removed) == max(added, removed)
 
 
 def test_the_other_ways_to_choose_test_rows(site):

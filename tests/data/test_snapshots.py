@@ -3,10 +3,11 @@
 import json
 import subprocess
 import sys
+import tarfile
 import tracemalloc
+from pathlib import Path
 
 import duckdb
-import numpy as np
 import pytest
 
 from p2pnode.data.options import ReadOptions
@@ -72,16 +73,19 @@ def test_a_damaged_or_newer_snapshot_is_refused(site):
         site.rows()
 
 
-def test_identities_are_a_stored_format(site):
-    """A change here would move every site's held-out rows, and blind the record of rows served."""
-    site.share("a,b\n" + "".join(f"{i % 9 / 2},{'xy'[i % 2]}\n" for i in range(20)))
-    folder = site.folder / "catalog" / "snapshots" / site.catalog.snapshot("t") / "rows"
-    assert np.fromfile(folder / "ids", "<u8")[[0, 1, 18]].tolist() == [
-        14468579384015585723,
-        4010310532883967468,
-        1513345694972085550,
-    ]
-    assert np.fromfile(folder / "held", "?").nonzero()[0].tolist() == [5, 8, 18]
+def test_the_first_released_format_still_opens(site):
+    """A change of hash would move every site's held-out rows, and blind the record of rows served."""
+    site.catalog.close()
+    with tarfile.open(Path(__file__).parent / "fixtures" / "catalog-1.tar.gz") as archive:
+        archive.extractall(site.folder, filter="data")
+    site.restart()
+    held = [[2.5, "y"], [None, "x"], [0.0, "x"]]
+    assert collect(site.select().test) == held
+    content = "a,b\n" + "".join(f"{i % 9 / 2},{'xy'[i % 2]}\n" for i in range(20))
+    site.share(content)
+    assert (collect(site.select().test), site.exposure()) == (held, None)
+    site.share(content + "1,x\n")
+    assert "differ by 1 row" in site.exposure()
 
 
 def test_a_pass_holds_a_batch_and_not_the_table(site):
