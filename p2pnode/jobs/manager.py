@@ -150,7 +150,7 @@ class Jobs:
         prefix = prefix.strip().lower()
 
         def found() -> list[bytes]:
-            keys = [record.id for record in self.context.records.jobs() if record.id.hex().startswith(prefix)]
+            keys = self.context.records.job_ids(prefix)
             with suppress(ValueError):
                 whole_bytes = bytes.fromhex(prefix[: len(prefix) // 2 * 2])
                 keys = keys or [key for key, _ in JOBS.items(self.context.ledger.state, whole_bytes)]

@@ -23,7 +23,7 @@ from p2pnode.jobs.messages import MAX_REASON, News, ask_news
 from p2pnode.jobs.planning import unseal
 from p2pnode.jobs.records import Ending, JobRecord, Outcome
 from p2pnode.jobs.turn import BadPlan, Turn, session_id
-from p2pnode.jobs.watch import DeadlinePassed
+from p2pnode.jobs.watch import DeadlinePassed, submit_in_time
 from p2pnode.jobs.worker import TooFewRows, Worker, check_floor
 from p2pnode.models import study
 from p2pnode.models.errors import ModelError, SiteError
@@ -125,7 +125,7 @@ class Participation:
 
     async def _publish(self) -> None:
         try:
-            await self._context.ledger.submit(decode(self.record.request, Request))
+            await submit_in_time(self._context, self.record, decode(self.record.request, Request))
         except Rejected as refusal:
             if self.job() is None:
                 raise UserError(f"The request was refused: {refusal}.") from None

@@ -101,6 +101,11 @@ class Records:
         )
         return [msgspec.json.decode(value, type=JobRecord) for (value,) in rows]
 
+    def job_ids(self, prefix: str) -> list[bytes]:
+        """Those that start with these hex digits."""
+        rows = self._db.execute("SELECT id FROM jobs WHERE instr(lower(hex(id)), ?) = 1", (prefix,))
+        return [key for (key,) in rows]
+
     def save(self, record: JobRecord) -> None:
         self._write(
             "INSERT INTO jobs VALUES (?, ?, ?) ON CONFLICT DO UPDATE"

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 
-from p2pnode.chain.contracts.jobs import JOBS, Absence, Job, Rematch, Skip, Step, next_candidates
+from p2pnode.chain.contracts.jobs import JOBS, Absence, Body, Job, Rematch, Skip, Step, next_candidates
 from p2pnode.chain.contracts.matching import Candidate, Request, chosen, shortfall
 from p2pnode.chain.errors import Rejected
 from p2pnode.jobs.context import Context
@@ -14,6 +14,7 @@ from p2pnode.jobs.records import JobRecord
 
 TICK_SECONDS = 0.5
 NOTICE_SECONDS = 2.0  # a member is named once it has held things up for this long
+AUTHORITY_SECONDS = 15.0  # the least that the authorities are given, however short the deadline
 
 _OFFLINE = "is offline"
 _HOLDS = {
@@ -25,6 +26,15 @@ _HOLDS = {
 
 class DeadlinePassed(Exception):
     pass
+
+
+async def submit_in_time(context: Context, record: JobRecord, body: Body) -> None:
+    """A deadline also bounds the wait for the authorities, or an unattended `train` could hang."""
+    try:
+        async with asyncio.timeout(record.deadline and max(record.deadline, AUTHORITY_SECONDS)):
+            await context.ledger.submit(body)
+    except TimeoutError:
+        raise DeadlinePassed("The deadline passed with too few authorities up. Run: p2pnode doctor") from None
 
 
 class Watch:
@@ -51,7 +61,7 @@ class Watch:
             await self._look(job)
             if context.me == job.requester and not context.ledger.behind() and (step := self._decide(job)):
                 with suppress(Rejected):  # the job moved on meanwhile
-                    await context.ledger.submit(step)
+                    await submit_in_time(context, self._record, step)
             await asyncio.sleep(TICK_SECONDS)
 
     async def _look(self, job: Job) -> None:
@@ -102,25 +112,25 @@ class Watch:
         if job.phase == "running":
             # With no deadline a job waits for a lost member, however long: it never shrinks by itself.
             lost = [m for m in job.members if deadline is not None and self._absent_for(m) >= deadline]
-            return self._skip(job, lost, "offline", must=True)
+            return self._skip(job, lost, must=True)
         silent = [member for member in job.members[1:] if member not in job.consents]
-        offline = [member for member in silent if member in self._absent_since]
         if overdue and not silent:
             raise DeadlinePassed("The deadline passed before this site's owner approved.")
         if overdue or (deadline is None and waited >= config.answer_within):
-            return self._skip(job, silent, "offline" if offline == silent else "silent", must=overdue)
-        long_gone = [member for member in offline if self._absent_for(member) >= config.offline_after]
+            return self._skip(job, silent, must=overdue)
+        long_gone = [member for member in silent if self._absent_for(member) >= config.offline_after]
         # A deadline is the time that absent members are given, unless others can take their places.
         if long_gone and (
             deadline is None or len(chosen(self._candidates_without(job, long_gone))) >= len(job.cohort) - 1
         ):
-            return self._skip(job, long_gone, "offline", must=False)
+            return self._skip(job, long_gone, must=False)
         return None
 
-    def _skip(self, job: Job, members: list[bytes], absence: Absence, *, must: bool) -> Skip | None:
+    def _skip(self, job: Job, members: list[bytes], *, must: bool) -> Skip | None:
         if not members:
             return None
         lack = self.shortfall_without(job, members)
         if lack and must:
             raise DeadlinePassed(f"The deadline passed, and {lack}.")
+        absence: Absence = "silent" if any(map(self._context.transport.connected, members)) else "offline"
         return None if lack else Skip(self._record.id, job.epoch, tuple(members), absence)
