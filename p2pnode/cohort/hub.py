@@ -11,7 +11,7 @@ from p2pnode.cohort.errors import CohortError
 from p2pnode.cohort.journal import Journal
 from p2pnode.cohort.member import Member
 from p2pnode.mpc.messages import Kind, Message, cut
-from p2pnode.mpc.operations import Operation, Seat
+from p2pnode.mpc.operations import Finish, Operation, Seat
 from p2pnode.net import wire
 from p2pnode.net.transport import NodeId, Transport
 
@@ -75,9 +75,9 @@ class Session(Member):
         self._journal.contribute(self._job, step, tag, operation)
         result = self._compute(operation, tag)
         self._check_open()
-        digest = self._journal.record(self._job, step, result)
+        result_hash = self._journal.record(self._job, step, result, last=isinstance(operation, Finish))
         self._advance()
-        return result, digest
+        return result, result_hash
 
     def _replay(self, step: int, what: str, tag: bytes) -> tuple[bytearray, bytes]:
         entry = self._journal.entry(self._job, step)

@@ -109,11 +109,11 @@ class Journal:
             row = job, step, operation.name, operation.what, operation.length, *now
             db.execute("INSERT OR REPLACE INTO steps VALUES (?, ?, ?, ?, ?, ?, ?, ?)", row)
 
-    def record(self, job: bytes, step: int, result: bytearray) -> bytes:
-        """Store a result and return its hash."""
+    def record(self, job: bytes, step: int, result: bytearray, *, last: bool = False) -> bytes:
+        """Store a result and return its hash. No contribution follows the `last`, so it is flushed now."""
         result_hash = digest(result)
         place = (result, None) if len(result) <= INLINE_BYTES else (None, self._append(job, result))
-        with self._transaction(flush=False) as db:
+        with self._transaction(flush=last) as db:
             row = job, step, result_hash, len(result), *place
             db.execute("INSERT OR REPLACE INTO results VALUES (?, ?, ?, ?, ?, ?)", row)
         return result_hash

@@ -92,8 +92,7 @@ async def storm(folder, seed):
                 world.cut(*rng.sample(world.ids, 2))
                 return
             for node in rng.sample(world.all, rng.choice([1, 1, 1, size])):
-                # A node that is done has flushed its job's state since, and never opens it again.
-                node.restart(power_loss=node.outcome is None and rng.random() < 0.5)
+                node.restart(power_loss=rng.random() < 0.5)
                 if node.outcome is None and node not in closed:
                     closed.append(node)
 
@@ -151,7 +150,7 @@ def test_a_member_far_behind_is_served_by_peers_that_are_done_and_restarted(tmp_
     asyncio.run(scenario())
 
 
-def test_the_end_reaches_a_member_after_its_peers_forgot_the_totals(tmp_path):
+def test_the_end_reaches_a_member_after_its_peers_lost_power_and_forgot_the_totals(tmp_path):
     async def scenario():
         async with cohort_world(tmp_path) as world:
             a, b, c = world.all
@@ -161,8 +160,8 @@ def test_the_end_reaches_a_member_after_its_peers_forgot_the_totals(tmp_path):
             assert c.outcome is None
             for node in a, b:
                 before = node.journal.released(JOB)
+                node.restart(power_loss=True)
                 node.journal.forget(JOB)
-                node.restart()
                 assert node.journal.released(JOB) == before
                 assert not list(tmp_path.glob(f"{node.path.name}-totals/*"))
             world.tamper = lambda _, peer, m: m
