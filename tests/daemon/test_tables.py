@@ -8,8 +8,8 @@ import pytest
 from sklearn.linear_model import LogisticRegression
 from sklearn.preprocessing import StandardScaler
 
-from tests.daemon.tables import LOGISTIC, consortium, save, table
-from tests.daemons import HEART
+from tests.daemon.tables import LOGISTIC, save, table
+from tests.daemons import HEART, Sites
 
 TRUST = ("--trust", "members")
 HEART_COLUMNS = "age,sex,cp,trestbps,chol,fbs,restecg,thalach,exang,oldpeak,slope,ca,thal,num"
@@ -17,6 +17,15 @@ ADULT_COLUMNS = (
     "age,workclass,fnlwgt,education,education-num,marital-status,occupation,relationship,race,sex,"
     "capital-gain,capital-loss,hours-per-week,native-country,income"
 )
+
+
+@pytest.fixture(scope="module")
+def sites(tmp_path_factory):
+    """One network for all the tests, each of which shares under its own name."""
+    with Sites(tmp_path_factory.mktemp("tables")) as started:
+        started.add(*"abcd")
+        yield started
+    assert not any("Traceback" in site.log.read_text() for site in started.daemons)
 
 
 def pooled(features, positive):
@@ -44,26 +53,26 @@ def fit(site, name, **study):
 
 
 def test_heart_as_published(sites, data):
-    a, *_ = sites.add(*HEART)
+    a = sites.daemons[0]
     files = [data / "heart" / "raw" / f"processed.{site}.data" for site in HEART]
     rows = pd.concat(pd.read_csv(file, names=HEART_COLUMNS.split(","), na_values="?") for file in files)
     sick = rows.pop("num") > 0
-    assert "--columns" in a.fails("share", files[0], "--as", "t")
-    shared = sites.share_all(files, "--columns", HEART_COLUMNS, *TRUST)
+    assert "--columns" in a.fails("share", files[0], "--as", "heart")
+    shared = sites.share_all(files, "--columns", HEART_COLUMNS, *TRUST, name="heart")
     assert [site["rows"] for site in shared] == [303, 294, 123, 200]
     assert ["--na chol=0" in " ".join(site["notes"]) for site in shared] == [False, False, True, True]
     study = {"label": "num", "positive": ["1", "2", "3", "4"]}
-    naive = fit(a, "t", **study)
+    naive = fit(a, "heart", **study)
     assert_pooled(naive, rows, sick)
 
-    sites.share_all(files, "--na", "chol=0")
-    mended = fit(a, "t", **study)
+    sites.share_all(files, "--na", "chol=0", name="heart")
+    mended = fit(a, "heart", **study)
     assert_pooled(mended, rows.assign(chol=rows["chol"].replace(0, np.nan)), sick)
     assert naive["coef"]["chol"] < 0 < mended["coef"]["chol"]
 
 
 def test_adult_on_four_unlike_sites(sites, data):
-    a, *_ = sites.add(*"abcd")
+    a = sites.daemons[0]
     rows = pd.read_csv(
         data / "adult" / "adult.data", names=ADULT_COLUMNS.split(","), skipinitialspace=True, na_values="?"
     )
@@ -74,12 +83,12 @@ def test_adult_on_four_unlike_sites(sites, data):
     rows[site == 1].iloc[:, ::-1].to_csv(files[1], index=False)
     rows[site == 2].rename(columns=str.upper).to_csv(files[2], index=False, sep="\t", encoding="utf-16")
     rows[site == 3].to_csv(files[3], index=False, sep=";", na_rep="NA", lineterminator="\r\n")
-    sites.share_all([(files[0], "--columns", ADULT_COLUMNS), *files[1:]], *TRUST)
+    sites.share_all([(files[0], "--columns", ADULT_COLUMNS), *files[1:]], *TRUST, name="adult")
     # The columns whose every level has 5 rows at some site, so that the floors fold nothing.
     named = [name for name in rows if name not in ("income", "native-country", "workclass", "occupation")]
-    assert_pooled(fit(a, "t", label="income", features=named), rows[named], rows["income"] == ">50K")
+    assert_pooled(fit(a, "adult", label="income", features=named), rows[named], rows["income"] == ">50K")
 
-    whole = fit(a, "t", label="income")
+    whole = fit(a, "adult", label="income")
     _, _, chance = pooled(rows.drop(columns="income"), rows["income"] == ">50K")
     accuracy = np.mean((chance > 0.5) == (rows["income"] == ">50K"))
     assert whole["metrics"]["accuracy"] == pytest.approx(accuracy, abs=1e-3)
@@ -87,17 +96,21 @@ def test_adult_on_four_unlike_sites(sites, data):
 
 
 def test_telco_and_cnsim(sites, data):
-    a, *_ = sites.add(*"abc")
+    a = sites.daemons[0]
     telco = data / "telco" / "Telco-Customer-Churn.csv"
     header, *lines = telco.read_text().splitlines(keepends=True)
     files = [sites.folder / f"telco-{number}.csv" for number in range(3)]
     for number, file in enumerate(files):
         file.write_text(header + "".join(lines[number::3]))
-    assert [list(site["left_out"]) for site in sites.share_all(files, *TRUST)] == [["customerID"]] * 3
+    assert [list(site["left_out"]) for site in sites.share_all(files, *TRUST, name="telco")] == [
+        ["customerID"]
+    ] * 3
     rows = pd.read_csv(telco, na_values=" ").drop(columns="customerID")
     left = rows.pop("Churn") == "Yes"
     model = sites.folder / "telco.json"
-    result = a.json("train", "t", "--label", "churn", "--model", "logistic", "--no-holdout", "--out", model)
+    result = a.json(
+        "train", "telco", "--label", "churn", "--model", "logistic", "--no-holdout", "--out", model
+    )
     assert_pooled(result, rows, left)
     predicted = pd.read_csv(io.StringIO(a.run("predict", model, telco)))
     assert ((predicted["prediction"] == "Yes") == (pooled(rows, left)[2] > 0.5)).all()
@@ -115,7 +128,9 @@ def test_telco_and_cnsim(sites, data):
 
 
 def test_an_appended_row_waits_for_its_owner_unless_the_file_is_followed(sites):
-    (a, b, c), files = consortium(sites, "abc", *TRUST)
+    a, b, c, _ = sites.daemons
+    files = save(sites.folder, [table(seed, shift=seed) for seed in range(3)])
+    sites.share_all(files, *TRUST)
 
     def append(file, seed, rows):
         table(seed, rows).to_csv(file, mode="a", header=False, index=False)
@@ -138,3 +153,9 @@ def test_an_appended_row_waits_for_its_owner_unless_the_file_is_followed(sites):
     append(files[2], 12, 2)
     rows = pd.concat(map(pd.read_csv, files))
     assert_pooled(fit(a, "t", label="y"), rows.drop(columns="y"), rows["y"])
+
+    with files[2].open("a") as file:
+        file.write("confidential,1,1,1\n")
+    job = a.begin(**LOGISTIC)
+    assert "confidential" not in str(a.reaches(job, "failed"))
+    assert "Line 87, column u: 'confidential'" in c.reaches(job, "failed")["reason"]
