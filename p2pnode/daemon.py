@@ -15,7 +15,7 @@ from nacl.signing import SigningKey
 
 from p2pnode.api.node import Node
 from p2pnode.api.server import Api
-from p2pnode.chain.blocks import Block
+from p2pnode.chain.blocks import Block, block_hash
 from p2pnode.chain.contracts import governance
 from p2pnode.chain.contracts.members import (
     MEMBERS,
@@ -42,7 +42,7 @@ from p2pnode.jobs.records import Records
 from p2pnode.jobs.recovery import recover
 from p2pnode.jobs.sharing import Shares
 from p2pnode.ledger.admission import Admissions
-from p2pnode.ledger.invite import parse_invite
+from p2pnode.ledger.invite import Landmark, parse_invite
 from p2pnode.ledger.joining import check_name, join
 from p2pnode.ledger.ledger import Ledger
 from p2pnode.net.address import parse_listen
@@ -119,7 +119,7 @@ class _Daemon:
             self.api.starting = (
                 "The node has been admitted, and is fetching the chain. Try again in a moment."
             )
-            await node.ledger.until(lambda: NAMES.get(self.store, self.me) or node.ledger.halted)
+            await self._sync(node.ledger)
             tasks.create_task(node.shares.run())
             tasks.create_task(node.jobs.run())
             self.api.node = node
@@ -129,6 +129,19 @@ class _Daemon:
                 log.info(
                     "It has founded a network. Invite each partner with `p2pnode invite`. It is the only "
                     "authority, so keep a copy of it: `p2pnode backup FILE`."
+                )
+
+    async def _sync(self, ledger: Ledger) -> None:
+        """Wait until the chain shows this node as a member, and check that it is the inviter's chain."""
+        store, landmark = self.store, self.records.setting("landmark", Landmark) or Landmark(0, b"")
+        await ledger.until(
+            lambda: (NAMES.get(store, self.me) and store.height >= landmark.height) or ledger.halted
+        )
+        for final in store.blocks(landmark.height, landmark.height + 1):
+            if block_hash(final.block.header) != landmark.head:
+                raise UserError(
+                    f"A member served a chain whose block {landmark.height} is not the one in the invite. "
+                    f"Tell the inviter, delete {self.home.chain_db}, and join again."
                 )
 
     def _check_same_network(self) -> Genesis:
@@ -164,10 +177,12 @@ class _Daemon:
         try:
             invite = parse_invite(text)
             async with self._listening(invite.network) as network:
-                return await join(network, self.key, name, invite, self._waiting)
+                genesis = await join(network, self.key, name, invite, self._waiting)
         except UserError:
             records.set("refused", True)
             raise
+        records.set("landmark", invite.landmark)
+        return genesis
 
     @asynccontextmanager
     async def _listening(self, network_name: bytes) -> AsyncIterator[Network]:

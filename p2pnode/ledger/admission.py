@@ -21,7 +21,7 @@ from p2pnode.chain.contracts.names import name_key
 from p2pnode.chain.errors import Rejected
 from p2pnode.chain.signing import is_signed
 from p2pnode.errors import UserError
-from p2pnode.ledger.invite import EntryPoint, Invite, format_invite
+from p2pnode.ledger.invite import EntryPoint, Invite, Landmark, format_invite
 from p2pnode.ledger.joining import (
     GENESIS_TOPIC,
     HOLD,
@@ -102,7 +102,8 @@ class Admissions:
                 "Start one with --listen HOST:PORT, and --advertise if it is behind a router or proxy."
             )
         ticket = None if charter.open else self._tickets.issue(lifetime or INVITE_LIFETIME)
-        return format_invite(Invite(self._ledger.network, reachable, ticket))
+        landmark = Landmark(self._ledger.height, self._ledger.head)
+        return format_invite(Invite(self._ledger.network, landmark, reachable, ticket))
 
     def close(self) -> None:
         self._tickets.close()

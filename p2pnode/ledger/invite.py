@@ -6,7 +6,7 @@ from typing import Annotated
 from msgspec import Meta
 from nacl.signing import SigningKey
 
-from p2pnode.chain.codec import Hash, NodeId, Record, decode, encode
+from p2pnode.chain.codec import Count, Hash, NodeId, Record, decode, encode
 from p2pnode.chain.errors import Invalid
 from p2pnode.chain.signing import digest
 from p2pnode.errors import UserError
@@ -31,8 +31,16 @@ class Ticket(Record, frozen=True):
         return SigningKey(digest("ticket", self.secret))
 
 
+class Landmark(Record, frozen=True):
+    """The inviter's last block. Former authorities could sign another history, but none that leads here."""
+
+    height: Count
+    head: Hash
+
+
 class Invite(Record, frozen=True):
     network: Hash
+    landmark: Landmark
     entry_points: Annotated[tuple[EntryPoint, ...], Meta(min_length=1, max_length=MAX_ENTRY_POINTS)]
     ticket: Ticket | None  # an open network needs none
 

@@ -127,6 +127,7 @@ def _provenance(result: Result, provenance: Provenance | None) -> Content:
         for did, done in acts.items()
         for act in done
     ]
+    hashes = f"--genesis {provenance.genesis} --head {provenance.head}"
     twice = ", ".join(provenance.signed_twice)
     return [
         warnings(["The network is open: several of these members may be one person."] * provenance.open),
@@ -147,6 +148,6 @@ def _provenance(result: Result, provenance: Provenance | None) -> Content:
             "The signatures cover the model file, not this page or its scores. Ask any site for two files:",
         ),
         h("pre", f"p2pnode result {job.job} --out model.json\np2pnode chain export chain.bin"),
-        h("p", "Confirm the genesis hash with a member that you trust. Then, on any machine, offline:"),
-        h("pre", f"p2pnode verify model.json --chain chain.bin --genesis {provenance.genesis}"),
+        h("p", "Confirm these two hashes with a member that you trust. Then, on any machine, offline:"),
+        h("pre", f"p2pnode verify model.json --chain chain.bin {hashes}"),
     ]

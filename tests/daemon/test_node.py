@@ -7,7 +7,9 @@ import subprocess
 import sys
 
 import pytest
+from msgspec.structs import replace
 
+from p2pnode.ledger.invite import format_invite, parse_invite
 from tests.daemon.tables import save, table
 
 
@@ -54,6 +56,18 @@ def test_a_port_in_use_founds_nothing(sites):
     with socket.create_server(("127.0.0.1", a.port)):
         assert str(a.port) in a.fails("start", "--name", "wrong", "--listen", f"127.0.0.1:{a.port}")
     assert a.launch("--name", "a", "--listen", f"127.0.0.1:{a.port}").ready().call("status")["name"] == "a"
+
+
+def test_a_newcomer_refuses_a_history_other_than_its_inviters(sites, tmp_path):
+    (a,) = sites.add("a")
+    sites.share_all(save(tmp_path, [table(0)]))
+    invite, b = parse_invite(a.invite()), sites.new("b")
+    assert invite.landmark.head.hex() == a.call("status")["head"]
+    other = format_invite(replace(invite, landmark=replace(invite.landmark, head=bytes(32))))
+    for options in (("--name", "b", "--no-listen", "--join", other), ()):
+        assert "not the one in the invite" in b.fails("start", *options)
+    b.home.chain_db.unlink()
+    assert b.launch("--join", format_invite(invite)).ready().call("status")["members"] == ["a", "b"]
 
 
 @pytest.mark.parametrize(

@@ -14,7 +14,7 @@ from p2pnode.chain.export import Replay
 from p2pnode.chain.storage import Update
 from p2pnode.chain.store import Store
 from p2pnode.home import Home
-from p2pnode.ledger.invite import EntryPoint, Invite, format_invite
+from p2pnode.ledger.invite import EntryPoint, Invite, Landmark, format_invite
 from p2pnode.ledger.tickets import Tickets
 from p2pnode.version import VERSION
 from tests.membership.council import key, node
@@ -44,7 +44,12 @@ def main():
         write_node(home, story)
         with closing(Tickets(home.invites_db, node("north"))) as tickets:
             entry = EntryPoint(node("north"), ("127.0.0.1:7420",))
-            invite = Invite(story.tip.network, (entry,), tickets.issue(lifetime=1e11))
+            invite = Invite(
+                story.tip.network,
+                Landmark(story.tip.height, story.tip.head),
+                (entry,),
+                tickets.issue(lifetime=1e11),
+            )
         (folder / "invite.txt").write_text(format_invite(invite) + "\n")
         back_up(home, backup)
         for path in (home.chain_db, home.invites_db, backup):

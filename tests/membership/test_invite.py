@@ -3,11 +3,16 @@ import textwrap
 import pytest
 
 from p2pnode.errors import UserError
-from p2pnode.ledger.invite import EntryPoint, Invite, Ticket, format_invite, parse_invite
+from p2pnode.ledger.invite import EntryPoint, Invite, Landmark, Ticket, format_invite, parse_invite
 from p2pnode.ledger.joining import check_name
 from tests.membership.council import node
 
-INVITE = Invite(bytes(32), (EntryPoint(node("a"), ("127.0.0.1:7420",)),), Ticket(node("a"), bytes(16)))
+INVITE = Invite(
+    bytes(32),
+    Landmark(7, bytes(32)),
+    (EntryPoint(node("a"), ("127.0.0.1:7420",)),),
+    Ticket(node("a"), bytes(16)),
+)
 WORD = format_invite(INVITE)
 
 
