@@ -51,6 +51,7 @@ def _words(name: str) -> str:
     return " ".join(re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name))).lower()
 
 
+@np.errstate(over="ignore", invalid="ignore")
 def glance(name: str, column: Column) -> Glance:
     if isinstance(column, Categories):
         return Glance(ordered=_dates_in_order(column))

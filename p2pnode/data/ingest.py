@@ -4,6 +4,7 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 from msgspec import structs
 
@@ -22,6 +23,13 @@ from p2pnode.errors import UserError
 from p2pnode.models.names import fold_name
 
 
+class _Read(NamedTuple):
+    survey: Survey
+    part: Part
+    left_out: dict[str, str]
+    held: int
+
+
 def take(request: Request) -> None:
     """Fill the request's folder with a snapshot."""
     folder, recipe, options = Path(request.folder), request.recipe, request.recipe.options
@@ -31,30 +39,15 @@ def take(request: Request) -> None:
         )
     with ExitStack() as stack:
         cluster = stack.enter_context(Cluster(options.dask)) if options.dask else None
-
-        def read(path: str, recipe: Recipe, name: str) -> tuple[Survey, Part, dict[str, str], int]:
-            whole_lines = request.whole_lines and name == "rows"
-            local = partial(write_rows, folder=folder / name, whole_lines=whole_lines)
-            survey = _survey(partial(cluster.survey if cluster else local, path), recipe)
-            part, left_out = _decide(survey, recipe, folder / name)
-            every = range(len(part.columns))
-            settled = structs.replace(recipe, scheme=survey.scheme)
-            blocks = cluster.blocks(part, settled, every) if cluster else DiskBlocks(folder, part, every)
-            sums = blocks.each(partial(sketch_block, len(every), options, part.rows))
-            sketches, held = next(sums)
-            for more, more_held in sums:
-                sketches, held = sketches + more, held + more_held
-            (folder / name / "sketches").write_bytes(encode(sketches))
-            return survey, part, left_out, held
-
-        survey, main, left_out, held = read(request.path, recipe, "rows")
+        survey, main, left_out, held = _read(
+            request.path, recipe, folder / "rows", cluster, request.whole_lines
+        )
         kinds = recipe.kinds or {column.name: column.kind for column in main.columns}
         test = None
         if options.test:
+            like_main = structs.replace(recipe, kinds=kinds, scheme=survey.scheme)
             try:
-                test = read(options.test, structs.replace(recipe, kinds=kinds, scheme=survey.scheme), "test")[
-                    1
-                ]
+                test = _read(options.test, like_main, folder / "test", cluster, whole_lines=False).part
             except UserError as error:
                 raise UserError(f"In the test file {options.test}: {error}") from None
     if options.holdout_by and held == main.rows:
@@ -67,7 +60,7 @@ def take(request: Request) -> None:
         test_rows=test.rows if test else held,
         columns=kinds,
         left_out=left_out,
-        notes=survey.notes + notes_on(survey, kinds, options, held),
+        notes=list(notes_on(survey, kinds, options, held)),
         gaps={c.name: gaps for c in main.columns if (gaps := main.rows - survey.tallies[c.position].filled)},
         path=request.path,
         read_as=survey.read_as,
@@ -83,6 +76,20 @@ def take(request: Request) -> None:
         whole_lines=whole_lines,
     )
     snapshots.save(folder, snapshot)
+
+
+def _read(path: str, recipe: Recipe, folder: Path, cluster: Cluster | None, whole_lines: bool) -> _Read:
+    read = cluster.survey if cluster else partial(write_rows, folder=folder, whole_lines=whole_lines)
+    survey = _survey(partial(read, path), recipe)
+    part, left_out = _decide(survey, recipe, folder)
+    every, settled = range(len(part.columns)), structs.replace(recipe, scheme=survey.scheme)
+    blocks = cluster.blocks(part, settled, every) if cluster else DiskBlocks(folder.parent, part, every)
+    sums = blocks.each(partial(sketch_block, len(every), recipe.options, part.rows))
+    sketches, held = next(sums)
+    for more, more_held in sums:
+        sketches, held = sketches + more, held + more_held
+    (folder / "sketches").write_bytes(encode(sketches))
+    return _Read(survey, part, left_out, held)
 
 
 def _survey(read: Callable[[Recipe], Survey], recipe: Recipe) -> Survey:

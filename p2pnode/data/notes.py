@@ -1,50 +1,43 @@
 """What `share` points out to the owner alone."""
 
 import shlex
+from collections.abc import Iterator
 
 from p2pnode.data.hints import twin_levels
 from p2pnode.data.options import Offered, ReadOptions
+from p2pnode.data.rules import Rule
 from p2pnode.data.table import Survey
+from p2pnode.data.tally import Tally
 
 
-def notes_on(survey: Survey, offered: dict[str, Offered], options: ReadOptions, held: int) -> list[str]:
-    notes, ordered = [], []
-    every_column = {
-        text.partition(sign)[0]
-        for sign, texts in (("=", options.na), (":", options.recode))
-        for text in texts or ()
-    }
-    for rule in survey.rules:
-        tally = survey.tallies[rule.position]
-        if tally.glance and tally.glance.ordered:
-            ordered.append(rule.name)
-        if rule.name not in offered:
-            continue
-        if tally.glance and tally.glance.note and offered[rule.name] == "numeric":
-            notes.append(tally.glance.note)
-        if tally.stray and tally.numbers > tally.filled / 5 and not rule.kept:
-            notes.append(
-                f"{rule.name} mixes numbers with words such as {tally.stray.text!r} and is offered as a "
-                "category. "
-                f"If the words mean missing, give --na {shlex.quote(rule.name)}=WORD."
-            )
-        if twins := twin_levels(tally.levels):
-            recode = shlex.quote(f"{rule.name}:{twins[0]}={twins[1]}")
-            notes.append(
-                f"{rule.name} has both {twins[0]!r} and {twins[1]!r}. To merge them: --recode {recode}"
-            )
-        if "*" not in every_column:
-            notes += [
-                f"No cell of {rule.name} is {old!r}, so nothing was changed."
-                for old in rule.changes
-                if old not in tally.met
-            ]
+def notes_on(survey: Survey, offered: dict[str, Offered], options: ReadOptions, held: int) -> Iterator[str]:
+    yield from survey.notes
+    # A change to every column is expected to miss most of them.
+    wildcard = any(text.startswith(("*=", "*:")) for text in (options.na or ()) + (options.recode or ()))
+    tallied = [(rule, survey.tallies[rule.position]) for rule in survey.rules]
+    for rule, tally in tallied:
+        if rule.name in offered:
+            yield from _on_column(rule, tally, offered[rule.name])
+            for old in [] if wildcard else sorted(rule.changes.keys() - tally.met):
+                yield f"No cell of {rule.name} is {old!r}, so nothing was changed."
+    ordered = [rule.name for rule, tally in tallied if tally.glance and tally.glance.ordered]
     if ordered and not (options.test or options.holdout or options.holdout_by):
-        notes.append(
+        yield (
             f"The rows look ordered in time, to judge by {ordered[0]}. "
-            "A scattered fifth would flatter a model "
-            "that forecasts: consider --holdout last."
+            "A scattered fifth would flatter a model that forecasts: consider --holdout last."
         )
     if options.holdout_by and not held:
-        notes.append(f"{options.holdout_by} has so few groups that none is held out.")
-    return notes
+        yield f"{options.holdout_by} has so few groups that none is held out."
+
+
+def _on_column(rule: Rule, tally: Tally, kind: Offered) -> Iterator[str]:
+    if tally.glance and tally.glance.note and kind == "numeric":
+        yield tally.glance.note
+    if tally.stray and tally.numbers > tally.filled / 5 and not rule.kept:
+        yield (
+            f"{rule.name} mixes numbers with words such as {tally.stray.text!r}, and is offered as a "
+            f"category. If the words mean missing, give --na {shlex.quote(rule.name)}=WORD."
+        )
+    if twins := twin_levels(tally.levels):
+        recode = shlex.quote(f"{rule.name}:{twins[0]}={twins[1]}")
+        yield f"{rule.name} has both {twins[0]!r} and {twins[1]!r}. To merge them: --recode {recode}"

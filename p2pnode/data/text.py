@@ -82,7 +82,7 @@ def pieces(path: str, encoding: str, scale: int = 1) -> Iterator[Piece]:
             while text := file.read(scale * limits.CHUNK_CHARACTERS):
                 text += _rest_of_row(file, quoted=text.count('"') % 2 == 1)
                 _check_decoded(text, line, encoding)
-                yield Piece(text.lstrip("\ufeff") if line == 1 else text.removesuffix("\x1a"), line)
+                yield Piece(text.lstrip("\ufeff") if line == 1 else text, line)
                 line += _line_ends(text)
     except LookupError:
         raise UserError(f"There is no text encoding {encoding!r}. Try utf-8, cp1251 or shift-jis.") from None
