@@ -52,7 +52,7 @@ class Bins:
 
     @cached_property
     def starts(self) -> Places:
-        return self.sizes.cumsum() - self.sizes
+        return np.append(0, self.sizes[:-1].cumsum())
 
     @cached_property
     def features(self) -> Places:

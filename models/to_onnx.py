@@ -18,7 +18,6 @@ from p2pnode.models.limits import MAX_EXPONENT
 from p2pnode.models.modelfile import ModelFile
 from p2pnode.models.names import GAPS, level_order
 from p2pnode.models.preprocessing import Category, Number, Preprocessing
-from p2pnode.version import VERSION
 
 IR_VERSION = 10
 OPSETS = {"": 21, "ai.onnx.ml": 5}
@@ -94,7 +93,6 @@ def convert(file: ModelFile) -> bytes:
         ir_version=IR_VERSION,
         opset_imports=[helper.make_opsetid(*each) for each in OPSETS.items()],
         producer_name="p2pnode",
-        producer_version=VERSION,
     )
     if len(graph.outputs) > 1 and classes:
         helper.set_model_props(model, {"classes": json.dumps(classes)})

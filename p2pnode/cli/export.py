@@ -6,7 +6,9 @@ import click
 
 from p2pnode.cli.common import json_option, report
 from p2pnode.errors import UserError
-from p2pnode.files import write_whole
+from p2pnode.files import check_replaceable, write_whole
+
+_SIGNATURE = 10  # bytes; enough to tell a skops file from a spreadsheet, which is a compressed zip
 
 
 @click.command()
@@ -22,9 +24,9 @@ def export(model: Path, to: str, out: Path, as_json: bool) -> None:
 
     if not out.parent.is_dir():
         raise UserError(f"There is no folder {out.parent}. Make it, or choose another --out.")
-    if out.exists() and out.samefile(model):
-        raise UserError("--out names the model file itself, which would be lost. Choose another name.")
-    write_whole(out, exports.export(model.read_bytes(), to))
+    data = exports.export(model.read_bytes(), to)
+    check_replaceable(out, "export", data[:_SIGNATURE])
+    write_whole(out, data)
     report({"to": to, "out": str(out)}, as_json, lambda _: f"Saved {out}.")
 
 

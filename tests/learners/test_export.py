@@ -124,7 +124,7 @@ def test_the_command(tmp_path):
     done = run("model.json", "--to", "onnx", "--out", "model.onnx", "--json")
     assert json.loads(done.stdout) == {"to": "onnx", "out": "model.onnx"}
     assert (tmp_path / "model.onnx").read_bytes() == export(document, "onnx")
-    assert "would be lost" in run("model.json", "--to", "onnx", "--out", "./model.json").stderr
+    assert "not an earlier export" in run("model.json", "--to", "onnx", "--out", "./model.json").stderr
     assert "damaged" in run("cut.json", "--to", "onnx", "--out", "model.onnx").stderr
     assert (tmp_path / "model.json").read_bytes() == document
     assert (tmp_path / "model.onnx").read_bytes() == export(document, "onnx")

@@ -25,7 +25,8 @@ def leaf_sizes(run, frames):
     return [len(each) for each in held.values()]
 
 
-@pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.soak) for seed in range(1, 5))])
+@pytest.mark.soak
+@pytest.mark.parametrize("seed", range(5))
 def test_adult_on_four_unlike_sites(data, seed):
     frames, tests = adult(data)
     plan, held = make_plan(frames[0], "boosted-trees", "income", holdout=False), pd.concat(tests)
