@@ -2,6 +2,7 @@ import asyncio
 import itertools
 import os
 import random
+from collections import Counter
 from dataclasses import replace
 
 import pytest
@@ -259,9 +260,14 @@ async def test_64_members_all_talking_trip_no_limit(tmp_path, listening):
     async with Cluster(tmp_path, patient) as cluster:
         nodes = cluster.add(64)
         ears = [Ear(node) for node in nodes]
+        closes = []
+        for node in nodes:
+            node._board.on_close.append(lambda channel, cause: closes.append((channel.direct, cause)))
         await cluster.start(hidden=nodes[listening:])
+        print("closed while starting:", Counter(map(repr, closes)))
+        closes.clear()  # links that nobody held yet may have been pruned
         for size in [100] * 20 + [100_000]:
             payload = bytes(size)
             await asyncio.gather(*(a.send(b.me, "t", payload) for a, b in itertools.permutations(nodes, 2)))
         await until(lambda: all(len(ear.messages) == 63 * 21 for ear in ears), timeout=300)
-        assert all(opened for ear in ears for _, opened in ear.events)
+        assert closes == []
