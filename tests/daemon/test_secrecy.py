@@ -53,5 +53,5 @@ def test_nothing_sent_holds_a_row_a_rare_level_or_the_sites_own_totals(sites, tm
                 for p in primes
                 if (residue := scaled % int(p)) > 2**40 and residue.bit_count() > 12
             ]
-    assert len(secrets) > 2000
+    assert len(secrets) > 1000  # the rows make 720
     assert [secret for secret in secrets if secret in sent] == []

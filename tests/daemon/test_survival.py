@@ -6,6 +6,7 @@ import time
 import pandas as pd
 import pytest
 
+from p2pnode.errors import UserError
 from tests.daemon.tables import LOGISTIC, SLOW, consortium, table
 from tests.daemons import eventually
 
@@ -92,7 +93,8 @@ def test_jobs_queue_past_the_limit_and_need_no_authority_until_their_result(site
     for site in nodes:
         site.call("cancel", job=slow[0])
     eventually(lambda: "Recording the result" in a.job(third)["reason"])
-    assert "is not done" in pytest.raises(Exception, a.call, "result", job=third).value.args[0]
+    with pytest.raises(UserError, match="is not done"):
+        a.call("result", job=third)
     founder.restart()
     assert a.result(third)["converged"]
 

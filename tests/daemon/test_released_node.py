@@ -1,0 +1,44 @@
+"""A node folder of each release must open whole. release.py made them."""
+
+import json
+import subprocess
+from contextlib import closing
+
+import pytest
+
+from p2pnode.data.catalog import Catalog
+from p2pnode.identity import derive, read_key
+from p2pnode.models.plan import Column, Plan
+from tests.daemon.release import RELEASED
+from tests.daemon.tables import LOGISTIC
+
+
+@pytest.mark.parametrize("archive", sorted(RELEASED.iterdir()), ids=lambda path: path.name)
+def test_a_released_node_keeps_its_identity_jobs_tables_and_promises(sites, tmp_path, archive):
+    subprocess.run(["tar", "-xf", archive, "-C", tmp_path], check=True)
+    answers = json.loads((tmp_path / "answers.json").read_text())
+    job = answers["result"]["job"]
+    a = sites.new("a").launch("--no-listen").ready()
+
+    status = a.call("status")
+    assert all(
+        status[key] == answers["status"][key] for key in ("name", "id", "network", "members", "tables")
+    )
+    assert a.json("result", job, "--out", tmp_path / "again.json").items() >= answers["result"].items()
+    assert (tmp_path / "again.json").read_bytes() == (tmp_path / "model.json").read_bytes()
+    assert a.job(job)["released"] == answers["released"]
+    assert job in a.run("verify", tmp_path / "model.json")
+    assert [peer["name"] for peer in a.call("peers") if peer["blocked"]] == ["c"]
+    assert (
+        a.result(a.begin(**LOGISTIC, partners={"local": True}))["rows"]
+        == answers["result"]["private"]["rows"]
+    )
+
+    with (tmp_path / "table-0.csv").open("a") as file:
+        file.write("0.5,0.5,0.5,1\n")
+    shared = a.json("share", tmp_path / "table-0.csv", "--as", "t")
+    assert (shared["trust"], list(shared["columns"])) == (["a", "b", "c"], ["u", "v", "y"])
+    a.stop()
+    plan = Plan(model="logistic", features=(Column("u", "numeric"),), label=Column("y", "numeric"))
+    with closing(Catalog(a.home.tables, derive(bytes(read_key(a.home)), "rows"))) as catalog:
+        assert "differ by 1 row" in catalog.exposure(catalog.select(catalog.snapshot("t"), plan))
