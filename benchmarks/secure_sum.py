@@ -14,7 +14,7 @@ import time
 from collections.abc import Sequence
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass, replace
-from multiprocessing.sharedctypes import Synchronized
+from multiprocessing.sharedctypes import SynchronizedArray
 from multiprocessing.synchronize import Barrier
 from pathlib import Path
 
@@ -26,11 +26,14 @@ from benchmarks.common import scratch
 from p2pnode.cohort.hub import Hub, Session
 from p2pnode.cohort.journal import Journal
 from p2pnode.models.seam import Floats
+from p2pnode.net.limits import Timings
 from p2pnode.net.network import Network
 
 MAGNITUDE = 1
 PRECISION = 52  # every bit of the inputs, and still one residue for 128 members
 PATIENCE = 300
+# Members are told the addresses, since the gossip of 64 nodes that connect at once swamps a small machine.
+TIMINGS = Timings(gossip=3600, handshake=PATIENCE)
 
 
 @dataclass(frozen=True)
@@ -65,38 +68,46 @@ class _Member:
     """Processes can only inherit a barrier and shared memory, so each one keeps them here."""
 
     barrier: Barrier
-    first_port: "Synchronized[int]"
+    ports: "SynchronizedArray[int]"
 
     @classmethod
-    def inherit(cls, barrier: Barrier, first_port: "Synchronized[int]") -> None:
-        cls.barrier, cls.first_port = barrier, first_port
+    def inherit(cls, barrier: Barrier, ports: "SynchronizedArray[int]") -> None:
+        cls.barrier, cls.ports = barrier, ports
         threadpool_limits(1)
 
     @classmethod
-    def run(cls, party: int, seeds: Sequence[bytes], folder: Path, setting: Setting) -> Timed:
+    def run(
+        cls, party: int, seeds: Sequence[bytes], folder: Path, settings: Sequence[Setting]
+    ) -> list[Timed]:
         try:
-            return asyncio.run(cls._serve(party, seeds, folder, setting))
+            return asyncio.run(cls._serve(party, seeds, folder, settings))
         except BaseException:
             cls.barrier.abort()
             raise
 
     @classmethod
-    async def _serve(cls, party: int, seeds: Sequence[bytes], folder: Path, setting: Setting) -> Timed:
+    async def _serve(
+        cls, party: int, seeds: Sequence[bytes], folder: Path, settings: Sequence[Setting]
+    ) -> list[Timed]:
         ids = [bytes(SigningKey(seed).verify_key) for seed in seeds]
-        network = Network(SigningKey(seeds[party]), bytes(32), folder / f"book-{party}.db", lambda: set(ids))
-        journal = Journal(folder / f"journal-{party}.db")
-        hub = Hub(network, journal)
+        book = folder / f"book-{party}.db"
+        network = Network(SigningKey(seeds[party]), bytes(32), book, lambda: set(ids), TIMINGS)
+        hub = Hub(network, Journal(folder / f"journal-{party}.db"))
         await network.start(("127.0.0.1", 0))
-        if party == 0:
-            cls.first_port.value = network.port or 0
+        cls.ports[party] = network.port or 0
         await asyncio.to_thread(cls.barrier.wait)
-        network.introduce(ids[0], [f"127.0.0.1:{cls.first_port.value}"])
+        for peer, port in zip(ids[:party], cls.ports[:party], strict=True):
+            network.introduce(peer, [f"127.0.0.1:{port}"])
         session = hub.open(b"benchmark", ids, b"benchmark")
         try:
             async with asyncio.timeout(PATIENCE):
                 while sum(link.direct for link in network.links()) < len(ids) - 1:  # noqa: ASYNC110
-                    await asyncio.sleep(0.05)
-                return await asyncio.to_thread(cls._time, party, session, network, setting)
+                    await asyncio.sleep(0.2)
+            timed = [await asyncio.to_thread(cls._time, party, session, network, each) for each in settings]
+            # This shows that every member got the same totals, so one of them may check the error for all.
+            await asyncio.to_thread(session.finish)
+            await asyncio.to_thread(cls.barrier.wait)
+            return timed
         finally:
             session.close()
             await network.close()
@@ -114,8 +125,6 @@ class _Member:
             cls.barrier.wait()
             # The event loop's CPU time and this thread's, less what the barriers cost.
             marks.append((time.process_time() - time.thread_time() + summing, network.bytes_sent))
-        session.finish()  # shows that every member got the same totals, so one may check them for all
-        cls.barrier.wait()
         error = 0.0
         if party == 0:
             truth = sum(vector(i, setting.length).astype(np.longdouble) for i in range(setting.parties))
@@ -124,17 +133,20 @@ class _Member:
         return Timed(spans[1:], cpu_s.tolist(), float(np.median(sent)), error)
 
 
-def measure(setting: Setting) -> dict[str, float]:
+def measure(*settings: Setting) -> list[dict[str, float]]:
+    """One after another, on one cohort."""
+    (parties,) = {setting.parties for setting in settings}
     context = multiprocessing.get_context("forkserver")
     context.set_forkserver_preload(["p2pnode.cohort.hub", "p2pnode.net.network"])
-    shared = context.Barrier(setting.parties, timeout=PATIENCE), context.Value("i")
-    seeds = [os.urandom(32) for _ in range(setting.parties)]
-    with (
-        scratch() as folder,
-        ProcessPoolExecutor(setting.parties, context, _Member.inherit, shared) as pool,
-    ):
-        running = [pool.submit(_Member.run, i, seeds, folder, setting) for i in range(setting.parties)]
-        members = [future.result() for future in running]
+    shared = context.Barrier(parties, timeout=PATIENCE), context.Array("i", parties)
+    seeds = [os.urandom(32) for _ in range(parties)]
+    with scratch() as folder, ProcessPoolExecutor(parties, context, _Member.inherit, shared) as pool:
+        running = [pool.submit(_Member.run, party, seeds, folder, settings) for party in range(parties)]
+        by_setting = zip(*(future.result() for future in running), strict=True)
+        return list(map(_summary, settings, by_setting))
+
+
+def _summary(setting: Setting, members: Sequence[Timed]) -> dict[str, float]:
     spans = np.array([member.spans for member in members])
     seconds = (spans[:, :, 1].max(axis=0) - spans[:, :, 0].min(axis=0)).tolist()
     return {
@@ -162,7 +174,7 @@ def main() -> None:
     if args.parties < 2 or args.length < 1 or (args.rounds is not None and args.rounds < 1):
         parser.error("at least 2 parties, 1 value and 1 round are needed")
     setting = Setting.of(args.parties, args.length, args.precision)
-    print(json.dumps(measure(replace(setting, rounds=args.rounds or setting.rounds))))
+    print(json.dumps(measure(replace(setting, rounds=args.rounds or setting.rounds))[0]))
 
 
 if __name__ == "__main__":

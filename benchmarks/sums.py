@@ -20,7 +20,7 @@ def compare(options: Options) -> None:
 
     def rows() -> Iterator[Sequence[object]]:
         for parties, length in SETTINGS:
-            ours.append(result := measure(Setting.of(parties, length)))
+            ours.append(result := measure(Setting.of(parties, length))[0])
             cells: Sequence[str] = duration(result["median_s"]), "", "not run", "not run"
             if options.peers:
                 flower = _peer(options, "flower_secagg.py", parties, length, 21 if length == 100 else 5)
@@ -40,7 +40,7 @@ def scaling(options: Options) -> None:
     results: dict[tuple[int, int], dict[str, float]] = {}
 
     def row(parties: int) -> Sequence[object]:
-        short, long = (measure(Setting.of(parties, length)) for length in LENGTHS)
+        short, long = measure(*(Setting.of(parties, length) for length in LENGTHS))
         results.update({(parties, LENGTHS[0]): short, (parties, LENGTHS[1]): long})
         times = [
             duration(result[key]) for result in (short, long) for key in ("median_s", "cpu_s_per_member")
@@ -55,7 +55,7 @@ def scaling(options: Options) -> None:
 
 def _width(width: tuple[int, int]) -> Sequence[object]:
     length, precision = width
-    return f"{length:,}", precision + 1, duration(measure(Setting(3, length, 15, precision))["median_s"])
+    return f"{length:,}", precision + 1, duration(measure(Setting(3, length, 15, precision))[0]["median_s"])
 
 
 def _peer(options: Options, script: str, parties: int, length: int, rounds: int) -> float:
