@@ -34,12 +34,14 @@ def level_order(key: str) -> tuple[bool, Decimal, str]:
 
 
 def suggestion(name: str, known: Iterable[str]) -> str:
-    """A sentence that offers the nearest known name, or else all of them."""
+    """A sentence that offers the nearest known name, or else lists them."""
     names = sorted(known)
     nearest = get_close_matches(name.casefold(), [other.casefold() for other in names], n=1)
     if nearest:
         return f"Did you mean {next(other for other in names if other.casefold() == nearest[0])!r}?"
-    return f"Choose from: {', '.join(names)}." if names else "There are none."
+    return (
+        f"Choose from: {', '.join(names[:40])}{', ...' * (len(names) > 40)}." if names else "There are none."
+    )
 
 
 def listed(names: Iterable[str], most: int = 8) -> str:

@@ -8,7 +8,7 @@ from msgspec import Meta, Struct
 
 from p2pnode.errors import UserError
 from p2pnode.home import Home
-from p2pnode.text import nearest
+from p2pnode.models.names import suggestion
 
 DEFAULT_LISTEN = "0.0.0.0:7420"
 
@@ -33,7 +33,7 @@ def read_config(home: Home) -> Config:
         for key in table:
             if key not in Config.__struct_fields__:
                 raise UserError(
-                    f"{home.config}: unknown key '{key}'.{nearest(key, Config.__struct_fields__)}"
+                    f"{home.config}: unknown key '{key}'. {suggestion(key, Config.__struct_fields__)}"
                 )
         return msgspec.convert(table, Config)
     except (ValueError, msgspec.ValidationError) as error:

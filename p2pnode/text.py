@@ -1,19 +1,10 @@
-"""Words for people: suggestions, lists, and text that cannot command a terminal."""
+"""Words for people: lists, tables, and text that cannot command a terminal."""
 
-import difflib
 import re
 import unicodedata
 from collections.abc import Iterable, Sequence
 
 _DIRECTION_OVERRIDES = frozenset("\u202a\u202b\u202c\u202d\u202e\u2066\u2067\u2068\u2069")
-
-
-def nearest(word: str, known: Iterable[str]) -> str:
-    """A sentence that suggests the nearest known word or, failing that, lists some."""
-    by_fold = {name.casefold(): name for name in known}
-    if close := difflib.get_close_matches(word.casefold(), by_fold, n=1):
-        return f" Did you mean '{by_fold[close[0]]}'?"
-    return f" There {'is' if len(by_fold) == 1 else 'are'}: {listed(by_fold.values())}." if by_fold else ""
 
 
 def listed(names: Iterable[str], most: int = 20) -> str:

@@ -26,7 +26,8 @@ from p2pnode.chain.history import describe_motion
 from p2pnode.chain.state import State
 from p2pnode.errors import UserError
 from p2pnode.ledger.ledger import Ledger
-from p2pnode.text import listed, nearest
+from p2pnode.models.names import suggestion
+from p2pnode.text import listed
 
 actions = Actions()
 
@@ -96,7 +97,7 @@ async def _named(ledger: Ledger, name: str) -> bytes:
         return subject
     known = [member.name for _, member in MEMBERS.items(state)]
     known += [tally.name for tally in open_tallies(state, ledger.height + 1) if tally.name]
-    raise UserError(f"No member or applicant is called '{name}'.{nearest(name, known)}")
+    raise UserError(f"No member or applicant is called '{name}'. {suggestion(name, known)}")
 
 
 async def _result(ledger: Ledger, motion: Motion, name: str) -> dict[str, Any]:

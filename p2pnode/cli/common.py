@@ -1,8 +1,9 @@
 """What every command shares: the node's folder, --json, and output that is safe for a terminal."""
 
+import csv
 import json
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import click
@@ -11,22 +12,32 @@ from p2pnode.client import Client
 from p2pnode.home import Home
 from p2pnode.text import printable
 
+Command = Callable[..., Any]
+
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON value.")
 
 
-class Names(click.ParamType[tuple[str, ...]]):
-    """A list with commas between its items."""
+def with_options(command: Command, options: Sequence[Callable[[Command], Command]]) -> Command:
+    for option in reversed(options):
+        command = option(command)
+    return command
 
-    name = "a,b,c"
 
-    def convert(
-        self, value: Any, param: click.Parameter | None, ctx: click.Context | None
-    ) -> tuple[str, ...]:
-        return (
-            tuple(filter(None, (item.strip() for item in value.split(","))))
-            if isinstance(value, str)
-            else value
-        )
+def split_names(text: str) -> tuple[str, ...]:
+    """A list with commas between its items. An item that holds a comma goes in double quotes."""
+    items = next(csv.reader([" ".join(text.splitlines())], skipinitialspace=True))
+    return tuple(filter(None, map(str.strip, items)))
+
+
+def _split(
+    _context: click.Context, _option: click.Parameter, given: tuple[str, ...]
+) -> tuple[str, ...] | None:
+    return tuple(name for text in given for name in split_names(text)) if given else None
+
+
+def list_option(*names: str, metavar: str = "COLS", help: str) -> Callable[[Command], Command]:
+    """An option that takes a list, and may be repeated. Its value is None if it is not given."""
+    return click.option(*names, metavar=metavar, multiple=True, callback=_split, help=help)
 
 
 def home() -> Home:

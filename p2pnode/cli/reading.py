@@ -1,6 +1,5 @@
 """The options that say how a table is read, and the account that `share` gives of it."""
 
-import csv
 import functools
 import os
 import shlex
@@ -10,9 +9,8 @@ from typing import Any
 import click
 from msgspec import structs
 
+from p2pnode.cli.common import Command, list_option, with_options
 from p2pnode.data.options import ReadOptions, Summary
-
-Command = Callable[..., Any]
 
 LISTED_COLUMNS = 60
 
@@ -23,19 +21,8 @@ def _each(
     return tuple(filter(None, given)) if given else None
 
 
-def _names(
-    _context: click.Context, _option: click.Parameter, given: tuple[str, ...]
-) -> tuple[str, ...] | None:
-    lists = csv.reader((" ".join(text.splitlines()) for text in given), skipinitialspace=True)
-    return tuple(name.strip() for names in lists for name in names if name.strip()) if given else None
-
-
 def _absolute(_context: click.Context, _option: click.Parameter, path: str | None) -> str | None:
     return path and os.path.abspath(os.path.expanduser(path))
-
-
-def _list(name: str, text: str) -> Callable[[Command], Command]:
-    return click.option(name, metavar="COLS", multiple=True, callback=_names, help=text)
 
 
 def _repeated(name: str, form: str, text: str) -> Callable[[Command], Command]:
@@ -43,7 +30,7 @@ def _repeated(name: str, form: str, text: str) -> Callable[[Command], Command]:
 
 
 _FILE = (
-    _list("--columns", "The names of the columns, for a file with no header."),
+    list_option("--columns", help="The names of the columns, for a file with no header."),
     click.option("--header/--no-header", default=None, help="Take the first row as names, even numbers."),
     click.option("--skip-rows", type=click.IntRange(min=0), metavar="N", help="Lines above the table."),
     click.option("--encoding", metavar="E", help="If not UTF-8, UTF-16 or cp1252."),
@@ -55,9 +42,9 @@ _FILE = (
     _repeated("--na", "COL=VALUE", "Read a value as missing; COL may be *."),
 )
 _OFFER = (
-    _list("--exclude", "Columns to leave out of the offer."),
-    _list("--keep", "Columns to offer though they look like ids, text or dates."),
-    _list("--categorical", "Columns whose numbers are codes."),
+    list_option("--exclude", help="Columns to leave out of the offer."),
+    list_option("--keep", help="Columns to offer though they look like ids, text or dates."),
+    list_option("--categorical", help="Columns whose numbers are codes."),
     click.option("--id", metavar="COL", help="The column that identifies a row. It is not offered."),
     click.option("--follow/--no-follow", default=None, help="Read the file afresh for each job."),
     click.option("--test", metavar="FILE", callback=_absolute, help="Test on this file's rows."),
@@ -69,26 +56,23 @@ _OFFER = (
 )
 
 
-def _with_options(command: Command, options: Sequence[Callable[[Command], Command]]) -> Command:
+def _gathering(command: Command, options: Sequence[Callable[[Command], Command]]) -> Command:
     @functools.wraps(command)
     def gather(*args: Any, **given: Any) -> Any:
         ours = {name: given.pop(name) for name in ReadOptions.__struct_fields__ if name in given}
         return command(*args, options=ReadOptions(**ours), **given)
 
-    decorated: Command = gather
-    for option in reversed(options):
-        decorated = option(decorated)
-    return decorated
+    return with_options(gather, options)
 
 
 def reading_options(command: Command) -> Command:
     """Add the reading and test-row options of `share`, passed as `options: ReadOptions`."""
-    return _with_options(command, _FILE + _OFFER)
+    return _gathering(command, _FILE + _OFFER)
 
 
 def predict_options(command: Command) -> Command:
     """Add the options that make sense for rows to predict, passed as `options: ReadOptions`."""
-    return _with_options(command, _FILE)
+    return _gathering(command, _FILE)
 
 
 def describe_share(summary: Summary) -> str:

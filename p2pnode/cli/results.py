@@ -1,8 +1,10 @@
 """The result of `train` or `stats`, as tables for a terminal."""
 
 from collections.abc import Iterator, Mapping
+from itertools import groupby
 from typing import Any
 
+from p2pnode.report import terms
 from p2pnode.text import printable, table
 
 Result = Mapping[str, Any]
@@ -11,7 +13,7 @@ MAX_LINES = 60  # of one table; --json has the rest
 MAX_MATRIX = 12  # columns of a matrix
 
 _COUNTS = ("tp", "fp", "tn", "fn")
-_NOT_COMPARED = (*_COUNTS, "rss", "tss", "deviance")
+_NOT_COMPARED = (*_COUNTS, "rss", "tss", "deviance", "inertia")
 
 
 def render_result(result: Result) -> str:
@@ -73,9 +75,10 @@ def _coefficients(result: Result) -> Iterator[str]:
 
 
 def _structure(result: Result) -> Iterator[str]:
-    if "importances" in result:
-        ranked = sorted(result["importances"].items(), key=lambda each: -each[1])
-        yield _table(["column", "importance"], [[name, f"{share:.1%}"] for name, share in ranked])
+    if ranked := terms.importances(result):
+        yield _table(
+            ["column", "importance"], [[row["column"], f"{row['importance']:.1%}"] for row in ranked]
+        )
     if "centres" in result:
         centres = result["centres"][:MAX_MATRIX]
         rows = [[name, *(centre[name] for centre in centres)] for name in result["mean"]]
@@ -121,21 +124,13 @@ def _worth(private: Result) -> Iterator[str]:
 
 
 def _columns(result: Result) -> Iterator[str]:
-    numbers, levels = [], []
-    for name, column in result["columns"].items():
-        count, missing = column["count"], column["missing"]
-        if column["kind"] == "numeric":
-            numbers.append(
-                [name, count, missing, column["mean"], column["std"], *(column["quartiles"] or [None] * 3)]
-            )
-            continue
-        rest = [
-            (level, rows) for level, rows in (("(other)", column["other"]), ("(missing)", missing)) if rows
-        ]
-        for at, (level, rows) in enumerate([*column["levels"].items(), *rest]):
-            levels.append(["" if at else name, level, rows, f"{rows / (count + missing):.1%}"])
-    if numbers:
+    if numbers := [list(row.values()) for row in terms.numeric_columns(result)]:
         yield _table(["column", "count", "missing", "mean", "std", "~25%", "~50%", "~75%"], numbers, None)
+    levels = [
+        ["" if at else name, row["level"], row["count"], f"{row['share']:.1%}"]
+        for name, rows in groupby(terms.levels(result), lambda row: row["column"])
+        for at, row in enumerate(rows)
+    ]
     if levels:
         yield _table(["column", "level", "rows", "share"], levels, None)
 

@@ -8,10 +8,8 @@ from typing import Any, get_args
 
 import click
 
-from p2pnode.cli.common import Names
+from p2pnode.cli.common import Command, list_option, split_names, with_options
 from p2pnode.jobs.options import Partners, Solver, Study
-
-Command = Callable[..., Any]
 
 
 def _assignments(option: click.Parameter, given: Iterable[str]) -> Iterable[tuple[str, str]]:
@@ -22,8 +20,8 @@ def _assignments(option: click.Parameter, given: Iterable[str]) -> Iterable[tupl
         yield key.strip(), value.strip()
 
 
-def _levels(context: click.Context, option: click.Parameter, given: tuple[str, ...]) -> dict[str, object]:
-    return {name: Names().convert(value, option, context) for name, value in _assignments(option, given)}
+def _levels(_: click.Context, option: click.Parameter, given: tuple[str, ...]) -> dict[str, object]:
+    return {name: split_names(value) for name, value in _assignments(option, given)}
 
 
 def _value(text: str) -> object:
@@ -44,7 +42,7 @@ def _params(_: click.Context, option: click.Parameter, given: tuple[str, ...]) -
 
 
 _COLUMNS = (
-    click.option("--features", type=Names(), default=(), metavar="COLS", help="Default: all other columns."),
+    list_option("--features", metavar="COLS", help="Default: all other columns."),
     click.option(
         "--levels",
         metavar="COL=A,B",
@@ -66,9 +64,7 @@ _FIT = (
         metavar="M",
         help="linear, ridge, lasso, elastic-net, logistic, poisson, cox, mlp, boosted-trees, kmeans, ...",
     ),
-    click.option(
-        "--positive", type=Names(), default=(), metavar="VALUES", help="The label's positive values."
-    ),
+    list_option("--positive", metavar="VALUES", help="The label's positive values."),
     click.option("--exposure", metavar="COL", help="For poisson: the time or size at risk."),
     click.option("--time", metavar="COL", help="For cox: the time to the event or to censoring."),
     click.option("--solver", type=click.Choice(get_args(Solver)), default="auto", help="Default: auto."),
@@ -90,9 +86,7 @@ _PARTNERS = (
         metavar="N",
         help="Sites, this one included. Default: this table's last cohort, else all that fit, at least 3.",
     ),
-    click.option(
-        "--with", "named", type=Names(), default=(), metavar="A,B", help="These partners and no others."
-    ),
+    list_option("--with", "named", metavar="A,B", help="These partners and no others."),
     click.option("--min-parties", type=int, metavar="N", help="Go on with as few sites as this."),
     click.option(
         "--deadline",
@@ -105,6 +99,10 @@ _PARTNERS = (
 )
 
 
+def _take(given: dict[str, Any], kind: type[Study | Partners]) -> dict[str, Any]:
+    return {name: value for name in kind.__struct_fields__ if (value := given.pop(name, None)) is not None}
+
+
 def study_options(*, fit: bool, default_model: str | None = None) -> Callable[[Command], Command]:
     """Add the options to a command, which gets them as `study` and `partners`."""
 
@@ -115,11 +113,10 @@ def study_options(*, fit: bool, default_model: str | None = None) -> Callable[[C
             given["model"] = given.get("model") or default_model
             if given["model"] is None:
                 raise click.UsageError("Name a model, as in --model logistic or --model linear.")
-            study = Study(**{name: given.pop(name) for name in Study.__struct_fields__ if name in given})
-            partners = Partners(**{name: given.pop(name) for name in Partners.__struct_fields__})
+            study, partners = Study(**_take(given, Study)), Partners(**_take(given, Partners))
             return command(study=study, partners=partners, **given)
 
         options = (_FIT if fit else ()) + _COLUMNS + _PARTNERS
-        return functools.reduce(lambda inner, option: option(inner), reversed(options), gather)
+        return with_options(gather, options)
 
     return decorate

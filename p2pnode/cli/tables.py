@@ -6,13 +6,13 @@ from typing import Any
 import click
 import msgspec
 
-from p2pnode.cli.common import Names, call, home, json_option, report, tell
+from p2pnode.cli.common import call, home, json_option, list_option, report, tell
 from p2pnode.cli.reading import describe_share, reading_options
 from p2pnode.client import Client
 from p2pnode.data.options import ReadOptions, Summary
 from p2pnode.text import listed, table
 
-_columns_option = click.option("--columns", type=Names(), default=(), help="Only those with these columns.")
+_columns_option = list_option("--columns", help="Only those with these columns.")
 
 
 def _describe_consent(shared: dict[str, Any]) -> str:
@@ -30,12 +30,8 @@ def _describe_consent(shared: dict[str, Any]) -> str:
 @click.command()
 @click.argument("file", type=click.Path())
 @click.option("--as", "name", required=True, metavar="NAME", help="What to call the table.")
-@click.option(
-    "--trust", type=Names(), metavar="A,B|members", help="Consent to these members' jobs. '' clears it."
-)
-@click.option(
-    "--same-owner", type=Names(), metavar="A,B|members", help="Your own devices: never ask about them."
-)
+@list_option("--trust", metavar="A,B|members", help="Consent to these members' jobs. '' clears it.")
+@list_option("--same-owner", metavar="A,B|members", help="Your own devices: never ask about them.")
 @reading_options
 @json_option
 def share(
@@ -76,9 +72,9 @@ def _describe_offers(offers: list[dict[str, Any]]) -> str:
 @click.command()
 @_columns_option
 @json_option
-def datasets(columns: tuple[str, ...], as_json: bool) -> None:
+def datasets(columns: tuple[str, ...] | None, as_json: bool) -> None:
     """List the network's offers."""
-    report(call("datasets", columns=columns), as_json, _describe_offers)
+    report(call("datasets", columns=columns or ()), as_json, _describe_offers)
 
 
 def _describe_cohorts(cohorts: list[dict[str, Any]]) -> str:
@@ -91,9 +87,9 @@ def _describe_cohorts(cohorts: list[dict[str, Any]]) -> str:
 @click.command()
 @_columns_option
 @json_option
-def cohorts(columns: tuple[str, ...], as_json: bool) -> None:
+def cohorts(columns: tuple[str, ...] | None, as_json: bool) -> None:
     """Look up the cohorts that have standardised, to ask them for a job with --with."""
-    report(call("cohorts", columns=columns), as_json, _describe_cohorts)
+    report(call("cohorts", columns=columns or ()), as_json, _describe_cohorts)
 
 
 commands = [share, unshare, datasets, cohorts]

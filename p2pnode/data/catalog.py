@@ -24,8 +24,9 @@ from p2pnode.data.sketch import changed
 from p2pnode.data.snapshot import DiskBlocks, Part, Scheme, Snapshot, Stamp, read_sketch
 from p2pnode.data.table import Recipe
 from p2pnode.errors import UserError
+from p2pnode.models.names import suggestion
 from p2pnode.models.plan import Plan
-from p2pnode.text import listed, nearest
+from p2pnode.text import listed
 
 _MIGRATIONS = [
     f"""
@@ -171,7 +172,7 @@ class Catalog:
     def _current(self, name: str) -> str:
         row = self._db.execute("SELECT snapshot FROM shares WHERE name = ?", (name,)).fetchone()
         if row is None:
-            raise UserError(f"This node shares no table {name}.{nearest(name, self.names())}")
+            raise UserError(f"This node shares no table {name}. {suggestion(name, self.names())}")
         return str(row[0])
 
     def _schemes(self, name: str) -> tuple[Scheme, ...]:

@@ -11,9 +11,8 @@ from p2pnode.data.cells import Column, as_text, number, respell, spell, strip
 from p2pnode.data.limits import MAX_COLUMNS, MAX_NAME_LENGTH
 from p2pnode.data.options import ReadOptions
 from p2pnode.errors import UserError
-from p2pnode.models.names import GAPS, fold_level, fold_name
+from p2pnode.models.names import GAPS, fold_level, fold_name, suggestion
 from p2pnode.models.seam import Categories
-from p2pnode.text import nearest
 
 _ASSIGNS = re.compile(r"(?<![<>])=")  # not the sign in <=50K
 
@@ -114,7 +113,9 @@ class Rules:
     def need(self, name: str, why: str) -> Rule:
         if rule := self.get(name):
             return rule
-        raise UserError(f"The file has no column {name}, {why}.{nearest(name, (r.name for r in self.all))}")
+        raise UserError(
+            f"The file has no column {name}, {why}. {suggestion(name, (r.name for r in self.all))}"
+        )
 
     def _named(self, option: str, names: Iterable[str | None] | None) -> list[Rule]:
         present = [name for name in names or () if name and (self.get(name) or not self._lenient)]

@@ -17,10 +17,9 @@ from p2pnode.data.served import HELD_OUT, RowSet
 from p2pnode.data.sketch import SHAPE, Sketch, Sketcher
 from p2pnode.data.snapshot import Block, Blocks, Part, Snapshot, read_sketch
 from p2pnode.errors import UserError
-from p2pnode.models.names import fold_name
+from p2pnode.models.names import fold_name, suggestion
 from p2pnode.models.plan import Plan
 from p2pnode.models.seam import Batch, Rows
-from p2pnode.text import nearest
 
 Side = Literal["all", "train", "test", "none"]
 
@@ -55,8 +54,8 @@ def places_of(part: Part, plan: Plan) -> tuple[int, ...]:
     places = []
     for column in plan.columns:
         if (place := known.get(fold_name(column.name))) is None:
-            hint = nearest(column.name, (stored.name for stored in part.columns))
-            raise UserError(f"The table has no column {column.name}.{hint}")
+            hint = suggestion(column.name, (stored.name for stored in part.columns))
+            raise UserError(f"The table has no column {column.name}. {hint}")
         if column.kind == "numeric" and part.columns[place].kind == "category":
             raise UserError(
                 f"The job takes {column.name} as numbers, but here it is a category. "

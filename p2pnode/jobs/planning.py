@@ -17,10 +17,9 @@ from p2pnode.data.options import Summary
 from p2pnode.errors import UserError
 from p2pnode.jobs.options import Partners, Study
 from p2pnode.models.errors import ModelError
-from p2pnode.models.names import fold_name
+from p2pnode.models.names import fold_name, suggestion
 from p2pnode.models.plan import Column, Kind, Plan
 from p2pnode.models.study import check_plan
-from p2pnode.text import nearest
 
 DEFAULT_MINIMUM = 3  # in a cohort of two, each learns the other's totals
 MAX_PLAN_BYTES = 2**20
@@ -37,7 +36,7 @@ def make_plan(study: Study, table: Summary, elsewhere: Mapping[str, Kind]) -> Pl
         if key in left_out:
             raise UserError(f"'{typed}' was left out when {table.name} was shared: {left_out[key]}")
         if key not in offered:
-            raise UserError(f"{table.name} has no column '{typed}'.{nearest(typed, table.columns)}")
+            raise UserError(f"{table.name} has no column '{typed}'. {suggestion(typed, table.columns)}")
         kind = table.columns[offered[key]]
         if kind == "empty" and not gaps_allowed:
             raise UserError(f"'{typed}' has no values in {table.name}. Fill it in, or name another column.")
@@ -152,5 +151,5 @@ def find_member(state: State, name: str) -> bytes:
     member = member_named(state, name)
     if member is None:
         names = (record.name for _, record in MEMBERS.items(state))
-        raise UserError(f"This network has no member called '{name}'.{nearest(name, names)}")
+        raise UserError(f"This network has no member called '{name}'. {suggestion(name, names)}")
     return member

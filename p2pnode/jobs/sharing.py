@@ -18,9 +18,8 @@ from p2pnode.jobs.changes import Changes
 from p2pnode.jobs.planning import find_member
 from p2pnode.jobs.records import JobRecord, Records, Trust
 from p2pnode.ledger.ledger import Ledger
-from p2pnode.models.names import fold_name
+from p2pnode.models.names import fold_name, suggestion
 from p2pnode.models.registry import installed
-from p2pnode.text import nearest
 
 log = logging.getLogger(__name__)
 
@@ -43,8 +42,9 @@ class Shares:
     def summary(self, name: str) -> Summary:
         summary = self.catalog.summary(name)
         if summary is None or self._records.trust(name) is None:
-            hint = nearest(name, self.names()) or f" Share one: p2pnode share FILE --as {name}"
-            raise UserError(f"This node shares no table called '{name}'.{hint}")
+            names = self.names()
+            hint = suggestion(name, names) if names else f"Share one: p2pnode share FILE --as {name}"
+            raise UserError(f"This node shares no table called '{name}'. {hint}")
         return summary
 
     async def share(

@@ -9,7 +9,7 @@ from msgspec import Struct
 from p2pnode.data.options import ReadOptions
 from p2pnode.errors import UserError
 from p2pnode.jobs.options import Partners, Solver, Study
-from p2pnode.text import nearest
+from p2pnode.models.names import suggestion
 
 S = TypeVar("S", bound=Struct)
 
@@ -80,7 +80,7 @@ def texts(values: Values) -> list[str]:
 
 def _given(options: Mapping[str, Any], known: type, lists: Sequence[str]) -> dict[str, Any]:
     for name in options.keys() - known.__annotations__.keys():
-        raise UserError(f"There is no option '{name}' here.{nearest(name, known.__annotations__)}")
+        raise UserError(f"There is no option '{name}' here. {suggestion(name, known.__annotations__)}")
     return {
         name: texts(value) if name in lists else value for name, value in options.items() if value is not None
     }
