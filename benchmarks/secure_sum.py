@@ -1,7 +1,7 @@
 """Time one secure sum on the real path, and print a JSON line.
 
-Each member is a process with its own encrypted channels on loopback and its own journal on disk. A round
-runs from the first member's call of `Session.sum` to the last one's return.
+Each member is a process with its own encrypted channels on loopback and its own journal on disk. Members
+call `Session.sum` again and again, as a job does, and a round ends when the last of them has its total.
 """
 
 import argparse
@@ -26,6 +26,7 @@ from benchmarks.common import scratch
 from p2pnode.cohort.hub import Hub, Session
 from p2pnode.cohort.journal import Journal
 from p2pnode.models.seam import Floats
+from p2pnode.mpc.hashing import digest
 from p2pnode.net.limits import Timings
 from p2pnode.net.network import Network
 
@@ -42,6 +43,7 @@ class Setting:
     length: int
     rounds: int
     precision: int = PRECISION
+    journal: bool = True
 
     @classmethod
     def of(cls, parties: int, length: int, precision: int = PRECISION) -> "Setting":
@@ -53,7 +55,7 @@ class Setting:
 
 @dataclass(frozen=True)
 class Timed:
-    spans: list[tuple[float, float]]
+    ends: list[float]
     cpu_s: list[float]
     bytes_sent: float
     error: float
@@ -62,6 +64,16 @@ class Timed:
 def vector(party: int, length: int) -> Floats:
     """The inputs that the peers' scripts use."""
     return np.random.default_rng(party).uniform(-1.0, 1.0, length)
+
+
+class _NoJournal(Journal):
+    """For comparing like with like, since the peers keep no checkpoint. A daemon always does."""
+
+    def contribute(self, *_: object, **__: object) -> None:
+        pass
+
+    def record(self, job: bytes, step: int, result: bytearray, *, last: bool = False) -> bytes:
+        return digest(result)
 
 
 class _Member:
@@ -92,7 +104,7 @@ class _Member:
         ids = [bytes(SigningKey(seed).verify_key) for seed in seeds]
         book = folder / f"book-{party}.db"
         network = Network(SigningKey(seeds[party]), bytes(32), book, lambda: set(ids), TIMINGS)
-        hub = Hub(network, Journal(folder / f"journal-{party}.db"))
+        hub = Hub(network, (Journal if settings[0].journal else _NoJournal)(folder / f"journal-{party}.db"))
         await network.start(("127.0.0.1", 0))
         cls.ports[party] = network.port or 0
         await asyncio.to_thread(cls.barrier.wait)
@@ -115,27 +127,22 @@ class _Member:
     @classmethod
     def _time(cls, party: int, session: Session, network: Network, setting: Setting) -> Timed:
         values = vector(party, setting.length)
-        spans, marks, summing = [], [], 0.0
-        for _ in range(1 + setting.rounds):  # the first is a warm-up
-            cls.barrier.wait()
-            start, busy = time.monotonic(), time.thread_time()
+        marks, sent_before = [], network.bytes_sent
+        for _ in range(3 + setting.rounds):  # two warm up, and the last keeps everyone at work to the end
             total = session.sum("benchmark", values, magnitude=MAGNITUDE, precision=setting.precision)
-            spans.append((start, time.monotonic()))
-            summing += time.thread_time() - busy
-            cls.barrier.wait()
-            # The event loop's CPU time and this thread's, less what the barriers cost.
-            marks.append((time.process_time() - time.thread_time() + summing, network.bytes_sent))
-        error = 0.0
+            marks.append((time.monotonic(), time.process_time()))
+        cls.barrier.wait()
+        sent, error = (network.bytes_sent - sent_before) / len(marks), 0.0
         if party == 0:
             truth = sum(vector(i, setting.length).astype(np.longdouble) for i in range(setting.parties))
             error = float(np.abs(total - truth).max())
-        cpu_s, sent = np.diff(marks, axis=0).T
-        return Timed(spans[1:], cpu_s.tolist(), float(np.median(sent)), error)
+        ends, cpu_s = np.array(marks[1:-1]).T
+        return Timed(ends.tolist(), np.diff(cpu_s).tolist(), sent, error)
 
 
 def measure(*settings: Setting) -> list[dict[str, float]]:
     """One after another, on one cohort."""
-    (parties,) = {setting.parties for setting in settings}
+    ((parties, _),) = {(setting.parties, setting.journal) for setting in settings}
     context = multiprocessing.get_context("forkserver")
     context.set_forkserver_preload(["p2pnode.cohort.hub", "p2pnode.net.network"])
     shared = context.Barrier(parties, timeout=PATIENCE), context.Array("i", parties)
@@ -147,8 +154,7 @@ def measure(*settings: Setting) -> list[dict[str, float]]:
 
 
 def _summary(setting: Setting, members: Sequence[Timed]) -> dict[str, float]:
-    spans = np.array([member.spans for member in members])
-    seconds = (spans[:, :, 1].max(axis=0) - spans[:, :, 0].min(axis=0)).tolist()
+    seconds = np.diff(np.max([member.ends for member in members], axis=0)).tolist()
     return {
         "parties": setting.parties,
         "length": setting.length,
@@ -159,7 +165,7 @@ def _summary(setting: Setting, members: Sequence[Timed]) -> dict[str, float]:
         "cpu_s_per_member": float(np.median(np.mean([member.cpu_s for member in members], axis=0))),
         "max_abs_error": members[0].error,
         "bytes_sent_per_member": round(max(member.bytes_sent for member in members)),
-        "journal_included": True,
+        "journal_included": setting.journal,
         "load_1m": round(os.getloadavg()[0], 2),
     }
 
@@ -170,11 +176,16 @@ def main() -> None:
     parser.add_argument("--length", type=int, default=100)
     parser.add_argument("--rounds", type=int, help="default: 5 to 201, by size")
     parser.add_argument("--precision", type=int, default=PRECISION, help="bits after the point")
+    parser.add_argument("--no-journal", action="store_true", help="leave the checkpoint out, as the peers do")
     args = parser.parse_args()
     if args.parties < 2 or args.length < 1 or (args.rounds is not None and args.rounds < 1):
         parser.error("at least 2 parties, 1 value and 1 round are needed")
     setting = Setting.of(args.parties, args.length, args.precision)
-    print(json.dumps(measure(replace(setting, rounds=args.rounds or setting.rounds))[0]))
+    print(
+        json.dumps(
+            measure(replace(setting, rounds=args.rounds or setting.rounds, journal=not args.no_journal))[0]
+        )
+    )
 
 
 if __name__ == "__main__":

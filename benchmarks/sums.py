@@ -3,6 +3,7 @@
 import json
 import subprocess
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from benchmarks import breakdown
@@ -27,10 +28,21 @@ def compare(options: Options) -> None:
                 mpyc = _peer(options, "mpyc_sum.py", parties, length, 101 if length == 100 else 3)
                 target = min(flower, mpyc) if length == 100 else flower / 3
                 cells = *below(result["median_s"], target, duration), duration(flower), duration(mpyc)
+            (bare,) = measure(replace(Setting.of(parties, length), journal=False))
+            cells = *cells, duration(bare["median_s"])
             sent = result["bytes_sent_per_member"] / (8 * length)
             yield f"{parties}, {length:,}", *cells, f"{result['max_abs_error']:.0e}", f"{sent:.2f}"
 
-    head = "Members, values", "p2pnode", "Target", "Flower SecAgg+", "MPyC", "Error", "Sent / vector"
+    head = (
+        "Members, values",
+        "p2pnode",
+        "Target",
+        "Flower SecAgg+",
+        "MPyC",
+        "p2pnode, no journal",
+        "Error",
+        "Sent / vector",
+    )
     print_table("One secure sum", head, rows())
     breakdown.report(ours)
     print_table("Wide encodings, three members", ("Values", "Bits", "Time"), map(_width, WIDTHS))
