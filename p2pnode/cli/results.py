@@ -5,7 +5,7 @@ from itertools import groupby
 from typing import Any
 
 from p2pnode.report import terms
-from p2pnode.text import printable, table
+from p2pnode.text import listed, printable, table
 
 Result = Mapping[str, Any]
 
@@ -149,6 +149,8 @@ def _correlations(matrix: Mapping[str, Mapping[str, float | None]]) -> Iterator[
 
 
 def _remarks(result: Result) -> Iterator[str]:
+    if absent := result.get("not_in_cohort"):
+        yield f"Not in the cohort: {listed((f'{name} ({why})' for name, why in absent.items()), 8)}."
     if result.get("left_out"):
         yield f"Rows left out: {result['left_out']:,}."
     for key, title in (("filled", "Gaps filled"), ("folded", "Rows with a rare level, folded")):

@@ -134,7 +134,8 @@ class Jobs:
         if not request.wait and not await context.changes.until(lambda: not lacking(), LAG_SECONDS / 2):
             raise UserError(
                 f"Too few sites fit: {lacking()}. Choose columns with --features, sites with --with or "
-                "--parties, or add --wait for partners who have yet to come."
+                "--parties, or add --wait for partners who have yet to come. A site can mend a column with "
+                "`share --rename` or `--categorical`."
             )
 
     def _last_partners(self, table: str) -> list[bytes]:
