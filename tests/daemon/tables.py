@@ -29,4 +29,5 @@ def consortium(sites, names, *options):
 
 
 LOGISTIC = {"model": "logistic", "label": "y"}
-SLOW = {"model": "logistic", "label": "y", "solver": "local-gd", "params": {"learning_rate": 1e-3}}
+# Runs until it is stopped.
+SLOW = {**LOGISTIC, "solver": "local-gd", "params": {"learning_rate": 1e-6, "max_iter": 100_000}}

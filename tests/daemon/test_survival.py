@@ -2,6 +2,7 @@
 
 import random
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pandas as pd
 import pytest
@@ -13,9 +14,8 @@ from tests.daemons import eventually
 
 def test_a_candidate_that_is_offline_declines_or_is_silent_is_replaced(sites):
     sites.config = "offline_after = 3\nanswer_within = 6"
-    (a, *others), files = consortium(sites, "abcdef", "--trust", "members")
+    (a, *others), files = consortium(sites, "abcdef")
     by_name = {site.name: (site, file) for site, file in zip(others, files[1:], strict=True)}
-    sites.share_all(files[1:], "--trust", "", among=others)
     job = a.begin(**LOGISTIC, partners={"parties": 3})
     ranked = a.json("jobs", job)[0]["candidates"]
     assert [c["score"] for c in ranked] == sorted((c["score"] for c in ranked), reverse=True)
@@ -23,10 +23,10 @@ def test_a_candidate_that_is_offline_declines_or_is_silent_is_replaced(sites):
     a.call("cancel", job=job)
 
     (offline, _), (declining, _), (silent, _), *willing = (by_name[c["name"]] for c in ranked)
+    sites.share_all([file for _, file in willing], "--trust", "members", among=[site for site, _ in willing])
     offline.kill()
     job = a.begin(**LOGISTIC, partners={"parties": 3})
     declining.call("reject", job=job)
-    sites.share_all([file for _, file in willing], "--trust", "members", among=[site for site, _ in willing])
     result = a.result(job)
     assert sorted(result["members"]) == sorted(["a", *(site.name for site, _ in willing)])
     assert result["not_in_cohort"] == {
@@ -58,12 +58,13 @@ def test_members_killed_at_random_moments_end_with_the_same_model(sites, kills):
 
 
 def test_a_lost_member_stalls_the_job_and_going_on_without_it_needs_everyone(sites):
-    (a, b, c, d), files = consortium(sites, "abcd", "--trust", "members")
-    job = a.begin(
-        model="linear", label="cost", solver="local-gd", holdout=False, params={"learning_rate": 0.01}
-    )
-    eventually(lambda: d.job(job)["round"] > 0)
+    (a, b, c, d), files = consortium(sites, "abcd")
+    job = a.begin(model="linear", label="cost", holdout=False)
+    d.approve(job)
+    eventually(lambda: "d" in a.job(job)["consents"])
     d.kill()
+    for site in (b, c):
+        site.approve(job)
     assert all(site.reaches(job, "stalled")["reason"] == "d is offline." for site in (a, b, c))
     assert "needs 3 sites" in a.fails("skip", job, "c", "d")
     assert "only the requester" in b.fails("skip", job, "d")
@@ -90,8 +91,8 @@ def test_jobs_queue_past_the_limit_and_need_no_authority_until_their_result(site
     eventually(lambda: all("Queued" in site.job(third)["reason"] for site in nodes))
 
     founder.kill()
-    for site in nodes:
-        site.call("cancel", job=slow[0])
+    with ThreadPoolExecutor() as pool:  # each waits a while for the chain
+        list(pool.map(lambda site: site.call("cancel", job=slow[0]), nodes))
     eventually(lambda: "Recording the result" in a.job(third)["reason"])
     with pytest.raises(UserError, match="is not done"):
         a.call("result", job=third)

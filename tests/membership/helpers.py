@@ -36,10 +36,11 @@ def quick_commands(monkeypatch):
         if arguments[0] in ("start", "share"):  # these take signals, or run side by side
             return spawn(site, *arguments, **options)
         monkeypatch.setattr(sys, "argv", ["p2pnode", "--home", *map(str, (site.home.folder, *arguments))])
-        with CliRunner().isolation() as (out, err, _), pytest.raises(SystemExit) as ended:
-            main()
-        return subprocess.CompletedProcess(
-            arguments, ended.value.code, out.getvalue().decode(), err.getvalue().decode()
-        )
+        with CliRunner().isolation() as (out, err, _):
+            with pytest.raises(SystemExit) as ended:
+                main()
+            return subprocess.CompletedProcess(
+                arguments, ended.value.code, out.getvalue().decode(), err.getvalue().decode()
+            )
 
     monkeypatch.setattr(Site, "attempt", attempt)
