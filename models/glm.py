@@ -97,7 +97,8 @@ def _penalties(training: Training) -> dict[str, Parameter]:
 
 
 def _scores(parameters: Parameters, table: Table) -> Floats:
-    return table.x @ parameters["coef"].T + parameters["intercept"]
+    scores: Floats = table.x @ parameters["coef"].T + parameters["intercept"]
+    return scores
 
 
 def _label(training: Training) -> Number:

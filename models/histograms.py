@@ -81,7 +81,8 @@ class Bins:
     def sample(self, codes: Codes, nodes: Places, count: int, terms: list[Floats], weights: Floats) -> Floats:
         """The rows that have a weight, their weights and each weighted term, by node and bin."""
         keys = (self.starts + nodes[:, None] * len(self.features) + codes).ravel()
-        weighted = (weights > 0, weights, *(weights * term[:, None] for term in terms))
+        drawn = (weights > 0).astype(np.float64)
+        weighted: list[Floats] = [drawn, weights, *(weights * term[:, None] for term in terms)]
         totals = [np.bincount(keys, each.ravel(), count * len(self.features)) for each in weighted]
         return np.array(totals, np.float64).reshape(len(totals), count, -1)
 

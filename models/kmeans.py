@@ -260,7 +260,8 @@ def _merge(clusters: _Clusters, wanted: int) -> Floats:
     def costs_of(at: int) -> Floats:
         squares = np.square(centres - centres[at]).cumsum(axis=1)[:, -1]  # in one order on every machine
         others = left & (np.arange(len(left)) != at)
-        return np.where(others, squares * (weights * weights[at] / (weights + weights[at])), np.inf)
+        costs: Floats = np.where(others, squares * (weights * weights[at] / (weights + weights[at])), np.inf)
+        return costs
 
     costs = np.array([costs_of(at) for at in range(len(centres))])
     for _ in range(len(centres) - wanted):

@@ -23,7 +23,8 @@ class Loss(ABC):
     def hessian(self, block: Floats, curvature: Floats) -> Floats:
         """For a block of columns by rows, which it may overwrite."""
         block *= np.sqrt(curvature)
-        return block @ block.T
+        products: Floats = block @ block.T
+        return products
 
     def totals(self, theta: Floats, table: Table, with_hessian: bool) -> Floats:
         """The loss, its gradient and the upper triangle of its Hessian. `theta` has each intercept first."""

@@ -71,4 +71,5 @@ class Objective:
 
 def shrink(values: Floats, amounts: Floats) -> Floats:
     """The proximal step of the L1 penalty."""
-    return values - np.clip(values, -amounts, amounts)
+    shrunk: Floats = values - np.clip(values, -amounts, amounts)
+    return shrunk

@@ -169,7 +169,7 @@ def _trees(graph: _Graph, forest: Forest, x: str) -> str:
         return graph.op("Expand", baseline, rows)
     place = np.where(is_leaf, is_leaf.cumsum(), (~is_leaf).cumsum()) - 1
     left, by_level = forest.left[inner], np.isin(inner, forest.left_levels[:, 0])
-    sets = [np.append(forest.levels_left(node), np.nan) for node in inner[by_level]]
+    sets = [np.append(forest.levels_left(node), np.nan) for node in inner[by_level].tolist()]
     added = graph.op(
         "TreeEnsemble",
         x,
