@@ -48,6 +48,7 @@ class Watch:
         self._began = time.monotonic()
         self._absent_since: dict[bytes, float] = {}
         self._news: dict[bytes, str] = {}
+        self._unmatched_at: int | None = None  # the last height at which too few fitted
         self._next_news = self._began + NOTICE_SECONDS
 
     def describe(self) -> str:
@@ -101,10 +102,14 @@ class Watch:
         waited = time.monotonic() - self._began
         overdue = deadline is not None and waited >= deadline
         if job.phase == "matching":
+            # A request may wait for weeks, and only a block can change who fits.
+            if self._context.ledger.height == self._unmatched_at and not overdue:
+                return None
             if not (lack := self.shortfall_without(job, ())):
                 return Rematch(self._record.id)
             if overdue:
                 raise DeadlinePassed(f"The deadline passed, and {lack}.")
+            self._unmatched_at = self._context.ledger.height
             return None
         blocked = self._context.blocked()
         if unwanted := [member for member in job.members if member in blocked]:
