@@ -5,6 +5,7 @@ from typing import Literal
 from msgspec import Struct
 
 Kind = Literal["numeric", "category"]
+Solver = Literal["auto", "newton", "lbfgs", "local-gd", "average"]
 Parameter = None | bool | int | float | str | tuple[int, ...]
 
 STATS = "stats"  # the model name of a job that describes the table and fits nothing
@@ -25,7 +26,7 @@ class Plan(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     positive: tuple[str, ...] = ()
     levels: dict[str, tuple[str, ...]] = {}
     missing: Literal["impute", "drop"] = "impute"
-    solver: Literal["auto", "newton", "lbfgs", "local-gd", "average"] = "auto"
+    solver: Solver = "auto"
     params: dict[str, Parameter] = {}
     holdout: bool = True
     inference: bool = False

@@ -9,7 +9,8 @@ from typing import Any, get_args
 import click
 
 from p2pnode.cli.common import Command, list_option, split_names, with_options
-from p2pnode.jobs.options import Partners, Solver, Study
+from p2pnode.jobs.options import Partners, Study
+from p2pnode.models.plan import Solver
 
 
 def _assignments(option: click.Parameter, given: Iterable[str]) -> Iterable[tuple[str, str]]:

@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
-Solver = Literal["auto", "newton", "lbfgs", "local-gd", "average"]
+from p2pnode.models.plan import Parameter, Solver
 
 
 class Study(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -19,7 +19,7 @@ class Study(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     exposure: str | None = None
     time: str | None = None
     solver: Solver = "auto"
-    params: dict[str, bool | int | float | str | tuple[int, ...] | None] = {}
+    params: dict[str, Parameter] = {}
     holdout: bool = True
     inference: bool = False
 

@@ -19,6 +19,7 @@ from p2pnode.jobs.planning import find_member
 from p2pnode.jobs.records import JobRecord, Records, Trust
 from p2pnode.ledger.ledger import Ledger
 from p2pnode.models.names import fold_name, suggestion
+from p2pnode.models.plan import STATS
 from p2pnode.models.registry import installed
 
 log = logging.getLogger(__name__)
@@ -29,7 +30,7 @@ class Shares:
 
     def __init__(self, me: bytes, ledger: Ledger, records: Records, catalog: Catalog, folder: Path) -> None:
         self.catalog = catalog
-        self.revision = 0  # of what the owner has decided about tables and members
+        self.revision = 0  # of what the owner has decided about tables
         self._me, self._ledger, self._records, self._folder = me, ledger, records, folder
         self._snapshots = asyncio.Lock()
         self._changes = Changes()
@@ -129,7 +130,7 @@ class Shares:
             table=summary.name,
             columns=tuple(Column(fold_name(name), kind) for name, kind in summary.columns.items()),
             size=min(len(str(summary.rows)), MAX_CLASS),
-            models=tuple(sorted({*installed(), "stats"})),
+            models=tuple(sorted({*installed(), STATS})),
             compute=min((os.cpu_count() or 1).bit_length(), MAX_CLASS),
             storage=min((shutil.disk_usage(self._folder).free >> 32).bit_length(), MAX_CLASS),
         )

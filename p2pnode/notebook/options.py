@@ -8,8 +8,9 @@ from msgspec import Struct
 
 from p2pnode.data.options import ReadOptions
 from p2pnode.errors import UserError
-from p2pnode.jobs.options import Partners, Solver, Study
+from p2pnode.jobs.options import Partners, Study
 from p2pnode.models.names import suggestion
+from p2pnode.models.plan import Solver
 
 S = TypeVar("S", bound=Struct)
 
