@@ -62,6 +62,7 @@ def _parts(parties: int, length: int, sent: int) -> list[float]:
 
         def store() -> None:
             journal.contribute(key, step := next(steps), key, operation)
+            journal.flush(key)
             journal.record(key, step, total)
 
         times = [_cpu_time(part) for part in (generator, cipher, arithmetic, store)]

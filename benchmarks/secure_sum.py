@@ -72,7 +72,7 @@ class _NoJournal(Journal):
     def contribute(self, *_: object, **__: object) -> None:
         pass
 
-    def record(self, job: bytes, step: int, result: bytearray, *, last: bool = False) -> bytes:
+    def record(self, job: bytes, step: int, result: bytearray) -> bytes:
         return digest(result)
 
 

@@ -75,9 +75,16 @@ class Session(Member):
         self._journal.contribute(self._job, step, tag, operation)
         result = self._compute(operation, tag)
         self._check_open()
-        result_hash = self._journal.record(self._job, step, result, last=isinstance(operation, Finish))
+        self._commit_to(operation)  # a result that was fetched, or needed no peer, is a checkpoint too
+        result_hash = self._journal.record(self._job, step, result)
+        if isinstance(operation, Finish):  # no contribution follows
+            self._journal.flush(self._job)
         self._advance()
         return result, result_hash
+
+    def _commit_to(self, operation: Operation[object]) -> None:
+        if operation.discloses:
+            self._journal.flush(self._job)
 
     def _replay(self, step: int, what: str, tag: bytes) -> tuple[bytearray, bytes]:
         entry = self._journal.entry(self._job, step)

@@ -1,17 +1,16 @@
 """The checkpoint of every job: what this node put into each step, and what came out.
 
-Before anything leaves for a step, the fact is flushed to disk, along with all results before it. A result
-is written before it is used, but flushed only with the next contribution: power loss can take results that
-nothing was yet built on, and those are fetched or computed again.
+Rows wait in memory for `flush`, which a session calls before its input leaves. So a step costs one
+transaction, and a crash can take only results that nothing was yet built on: those are fetched or computed
+again.
 """
 
 import os
-import sqlite3
+import sys
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 from p2pnode.chain.database import open_database
 from p2pnode.cohort.errors import CohortError
@@ -52,116 +51,174 @@ class Entry:
     digest: bytes
 
 
+class _Step(NamedTuple):
+    operation: str
+    what: str
+    length: int
+    key: bytes
+    tag: bytes
+    fingerprint: bytes
+
+
+class _Result(NamedTuple):
+    digest: bytes
+    size: int
+    inline: bytes | None
+    start: int | None  # in the job's file
+
+
+@dataclass
+class _Unflushed:
+    members: tuple[bytes, ...] = ()
+    steps: dict[int, _Step] = field(default_factory=dict)
+    results: dict[int, _Result] = field(default_factory=dict)
+
+
+_NOTHING = _Unflushed()
+
+
 class Journal:
-    """Any thread may call it."""
+    """Any thread may call it, but only one at a time writes for a job."""
 
     def __init__(self, path: Path) -> None:
         self._db = open_database(path, _MIGRATIONS)
         self._folder = path.with_name(path.name + "-totals")
         self._folder.mkdir(mode=0o700, exist_ok=True)
-        _flush_folder(path.parent)
+        _flush_path(path.parent)
+        self._unflushed: dict[bytes, _Unflushed] = {}
         self._lock = threading.Lock()
 
     def close(self) -> None:
-        with self._lock:
-            self._db.close()
+        try:
+            for job in list(self._unflushed):
+                self.flush(job)
+        finally:
+            with self._lock:
+                self._db.close()
 
     def released(self, job: bytes) -> list[Released]:
         """Everything that this node contributed to, whether or not a result came."""
-        query = "SELECT what, operation, length FROM steps WHERE job = ? AND operation != ? ORDER BY step"
+        query = "SELECT step, what, operation, length FROM steps WHERE job = ?"
         with self._lock:
-            return [Released(*row) for row in self._db.execute(query, (job, Finish.name))]
+            steps = {step: Released(*row) for step, *row in self._db.execute(query, (job,))}
+            for step, row in self._unflushed.get(job, _NOTHING).steps.items():
+                steps[step] = Released(row.what, row.operation, row.length)
+        return [steps[step] for step in sorted(steps) if steps[step].operation != Finish.name]
 
     def forget(self, job: bytes) -> None:
         """Drop the totals. The empty result of the last step stays, for peers that missed the end."""
-        with self._transaction(flush=True) as db:
-            db.execute("DELETE FROM results WHERE job = ? AND size > 0", (job,))
+        with self._lock:
+            self._unflushed.get(job, _NOTHING).results.clear()
+        self.flush(job)
+        with self._lock, self._db:
+            self._db.execute("DELETE FROM results WHERE job = ? AND size > 0", (job,))
         self._file(job).unlink(missing_ok=True)
 
     def position(self, job: bytes) -> int:
         """The first step with no result."""
+        query = "SELECT coalesce(max(step), -1) FROM results WHERE job = ?"
         with self._lock:
-            (last,) = self._db.execute("SELECT max(step) FROM results WHERE job = ?", (job,)).fetchone()
-        return 0 if last is None else int(last) + 1
+            last: int = self._db.execute(query, (job,)).fetchone()[0]
+            return 1 + max([last, *self._unflushed.get(job, _NOTHING).results])
 
     def has_member(self, job: bytes, member: bytes) -> bool:
         query = "SELECT 1 FROM members WHERE job = ? AND member = ?"
         with self._lock:
-            return self._db.execute(query, (job, member)).fetchone() is not None
+            stored = self._db.execute(query, (job, member)).fetchone() is not None
+            return stored or member in self._unflushed.get(job, _NOTHING).members
 
     def contribute(self, job: bytes, step: int, tag: bytes, operation: Operation[object]) -> None:
-        """Call before anything is sent. Two totals for one step would give away the change in an input."""
+        """Call before a step begins. Two totals for one step would give away the change in an input."""
         with self._lock:
-            query = "SELECT key, tag, fingerprint FROM steps WHERE job = ? AND step = ?"
-            before = self._db.execute(query, (job, step)).fetchone()
-        key = before[0] if before else os.urandom(32)
-        now = key, tag, fingerprint(operation.own, key)
+            before = self._step(job, step)
+        key = before.key if before else os.urandom(32)
+        now = _Step(
+            operation.name, operation.what, operation.length, key, tag, fingerprint(operation.own, key)
+        )
         if before not in (None, now):
             raise CohortError(
                 f"This node's input to '{operation.what}' is not what it gave before it restarted, "
                 "so it is withheld. Run the job again."
             )
-        with self._transaction(flush=operation.discloses) as db:
-            if step == 0:
-                members = [(job, member) for member in operation.seat.members]
-                db.executemany("INSERT OR IGNORE INTO members VALUES (?, ?)", members)
+        with self._lock:
+            unflushed = self._unflushed.setdefault(job, _Unflushed())
             # Written even if it is there, since a process may have died between writing and flushing it.
-            row = job, step, operation.name, operation.what, operation.length, *now
-            db.execute("INSERT OR REPLACE INTO steps VALUES (?, ?, ?, ?, ?, ?, ?, ?)", row)
+            unflushed.steps[step] = now
+            if step == 0:
+                unflushed.members = operation.seat.members
 
-    def record(self, job: bytes, step: int, result: bytearray, *, last: bool = False) -> bytes:
-        """Store a result and return its hash. No contribution follows the `last`, so it is flushed now."""
-        result_hash = digest(result)
-        place = (result, None) if len(result) <= INLINE_BYTES else (None, self._append(job, result))
-        with self._transaction(flush=last) as db:
-            row = job, step, result_hash, len(result), *place
-            db.execute("INSERT OR REPLACE INTO results VALUES (?, ?, ?, ?, ?, ?)", row)
-        return result_hash
+    def record(self, job: bytes, step: int, result: bytearray) -> bytes:
+        """Store a result and return its hash."""
+        place = (bytes(result), None) if len(result) <= INLINE_BYTES else (None, self._append(job, result))
+        row = _Result(digest(result), len(result), *place)
+        with self._lock:
+            self._unflushed.setdefault(job, _Unflushed()).results[step] = row
+        return row.digest
+
+    def flush(self, job: bytes) -> None:
+        """Put all that was contributed and recorded on disk."""
+        with self._lock:
+            if (unflushed := self._unflushed.get(job)) is None:
+                return
+            in_file = any(result.start is not None for result in unflushed.results.values())
+        if in_file:  # before a row points to it. What a crash leaves at the file's end is never read
+            _flush_path(self._file(job))
+        with self._lock:
+            with self._db as db:
+                for member in unflushed.members:
+                    db.execute("INSERT OR IGNORE INTO members VALUES (?, ?)", (job, member))
+                for step, row in unflushed.steps.items():
+                    db.execute("REPLACE INTO steps VALUES (?, ?, ?, ?, ?, ?, ?, ?)", (job, step, *row))
+                for step, result in unflushed.results.items():
+                    db.execute("REPLACE INTO results VALUES (?, ?, ?, ?, ?, ?)", (job, step, *result))
+            self._unflushed.pop(job, None)
 
     def entry(self, job: bytes, step: int) -> Entry | None:
         """None if the result never came, was dropped or is damaged."""
-        query = (
-            "SELECT tag, digest, size, inline, start FROM results NATURAL JOIN steps WHERE job=? AND step=?"
-        )
         with self._lock:
-            row = self._db.execute(query, (job, step)).fetchone()
-        if row is None:
+            asked, stored = self._step(job, step), self._result(job, step)
+        if asked is None or stored is None:
             return None
-        tag, result_hash, size, inline, start = row
-        result = bytearray(inline if start is None else size)
-        if start is not None:
+        result = bytearray(stored.inline or stored.size)
+        if stored.start is not None:
             try:
                 with self._file(job).open("rb") as file:
-                    file.seek(start)
+                    file.seek(stored.start)
                     file.readinto(result)
             except FileNotFoundError:
                 return None
-        return Entry(tag, result, result_hash) if digest(result) == result_hash else None
+        return Entry(asked.tag, result, stored.digest) if digest(result) == stored.digest else None
+
+    def _step(self, job: bytes, step: int) -> _Step | None:
+        query = "SELECT operation, what, length, key, tag, fingerprint FROM steps WHERE job = ? AND step = ?"
+        row = self._unflushed.get(job, _NOTHING).steps.get(step)
+        row = row or self._db.execute(query, (job, step)).fetchone()
+        return row and _Step(*row)
+
+    def _result(self, job: bytes, step: int) -> _Result | None:
+        query = "SELECT digest, size, inline, start FROM results WHERE job = ? AND step = ?"
+        row = self._unflushed.get(job, _NOTHING).results.get(step)
+        row = row or self._db.execute(query, (job, step)).fetchone()
+        return row and _Result(*row)
 
     def _file(self, job: bytes) -> Path:
         return self._folder / job.hex()
 
     def _append(self, job: bytes, result: bytearray) -> int:
-        """Flushed before a row points to it. What a crash leaves at the end is never read."""
         with open(self._file(job), "ab", opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
             start = file.tell()
             if start == 0:
-                _flush_folder(self._folder)
+                _flush_path(self._folder)
             file.write(result)
             file.flush()
-            os.fsync(file.fileno())
+            if sys.platform == "linux":
+                # The disk starts now, beside the next step's arithmetic, and earlier totals leave the cache.
+                os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
         return start
 
-    @contextmanager
-    def _transaction(self, *, flush: bool) -> Iterator[sqlite3.Connection]:
-        with self._lock:
-            self._db.execute("PRAGMA synchronous = FULL" if flush else "PRAGMA synchronous = NORMAL")
-            with self._db:
-                yield self._db
 
-
-def _flush_folder(folder: Path) -> None:
-    descriptor = os.open(folder, os.O_RDONLY)
+def _flush_path(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)
     finally:

@@ -10,7 +10,7 @@ from p2pnode.cohort.errors import CohortError, Stopped
 from p2pnode.models.seam import Floats
 from p2pnode.mpc.exchange import Exchange, Fetched, Restart
 from p2pnode.mpc.hashing import digest
-from p2pnode.mpc.messages import Message, Pieces, Round
+from p2pnode.mpc.messages import Kind, Message, Pieces, Round
 from p2pnode.mpc.operations import Agree, Finish, Operation, Seat, Sum, Union
 
 T = TypeVar("T")
@@ -58,6 +58,9 @@ class Member:
         """Have the exchange's outgoing messages sent. Called with the lock held."""
         raise NotImplementedError
 
+    def _commit_to(self, operation: Operation[object]) -> None:
+        """Called before anything that depends on the operation's input leaves."""
+
     def _settle(self, operation: Operation[object], tag: bytes) -> tuple[bytearray, bytes]:
         """The result of the next step and its hash."""
         result = self._compute(operation, tag)
@@ -82,20 +85,24 @@ class Member:
             self._exchange.begin(operation, tag)
         rounds = operation.rounds()
         try:
-            reply = self._play(next(rounds))
+            reply = self._play(operation, next(rounds))
             while not isinstance(reply, Fetched):
                 if isinstance(reply, Restart):
                     rounds = operation.rounds()
-                    reply = self._play(next(rounds))
+                    reply = self._play(operation, next(rounds))
                 else:
-                    reply = self._play(rounds.send(reply))
+                    reply = self._play(operation, rounds.send(reply))
             result, source = reply.result, reply.source
         except StopIteration as done:
             result, source = done.value, None
         operation.check(result, source)
         return result
 
-    def _play(self, round_: Round) -> Mapping[bytes, Pieces] | Fetched | Restart:
+    def _play(
+        self, operation: Operation[object], round_: Round
+    ) -> Mapping[bytes, Pieces] | Fetched | Restart:
+        if round_.kind is not Kind.SHARD:  # seeds say nothing of the input
+            self._commit_to(operation)
         with self._changed:
             self._check_open()
             self._exchange.start(round_)

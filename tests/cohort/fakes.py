@@ -49,30 +49,6 @@ class FakeTransport:
             raise Unreachable
 
 
-class FragileJournal(Journal):
-    """It notes how far each table was when it was last flushed. Closing SQLite flushes everything."""
-
-    def __init__(self, path):
-        super().__init__(path)
-        self.flushed = self.last_rows()
-
-    def last_rows(self):
-        query = "SELECT coalesce(max(step), -1) FROM "
-        return {table: self._db.execute(query + table).fetchone()[0] for table in ("steps", "results")}
-
-    @contextmanager
-    def _transaction(self, *, flush):
-        with super()._transaction(flush=flush) as db:
-            yield db
-            if db.execute("PRAGMA synchronous").fetchone() == (2,):  # FULL
-                self.flushed = self.last_rows()
-
-    def lose_power(self):
-        with self._db:
-            for table, last in self.flushed.items():
-                self._db.execute(f"DELETE FROM {table} WHERE step > ?", (last,))
-
-
 class Node:
     def __init__(self, world, index, path):
         self.world, self.index, self.path = world, index, path
@@ -81,7 +57,7 @@ class Node:
         self.boot()
 
     def boot(self):
-        self.journal = FragileJournal(self.path)
+        self.journal = Journal(self.path)
         self.transport = FakeTransport(self.world, self.id)
         self.hub = Hub(self.transport, self.journal)
 
@@ -119,7 +95,7 @@ class Node:
         """Come back with nothing open. Power loss takes the rows that no flush has followed."""
         self.stop()
         if power_loss:
-            self.journal.lose_power()
+            self.journal._unflushed.clear()
         self.journal.close()
         self.boot()
 

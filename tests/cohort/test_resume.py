@@ -2,16 +2,21 @@
 
 import asyncio
 import itertools
+import os
+import sqlite3
 from collections import defaultdict
+from contextlib import closing
 
 import numpy as np
 import pytest
 
 from p2pnode.cohort import journal
+from p2pnode.cohort.courier import Frame
 from p2pnode.cohort.errors import CohortError, Stopped
 from p2pnode.cohort.journal import Released
 from p2pnode.mpc import exchange, messages, operations
 from p2pnode.mpc.messages import Kind
+from p2pnode.net import wire
 from tests.cohort.fakes import JOB, cohort_world
 
 LONG = 40
@@ -142,7 +147,7 @@ def test_a_member_far_behind_is_served_by_peers_that_are_done_and_restarted(tmp_
             await world.outcomes()
             for node in world.all:
                 node.restart()
-            with world.all[2].journal._transaction(flush=False) as db:
+            with world.all[2].journal._db as db:
                 db.execute("DELETE FROM results")
             world.all[2].open(algorithm)
             assert await world.outcomes() == [expected(3)] * 3
@@ -231,3 +236,39 @@ def test_a_damaged_total_is_never_used(tmp_path):
             assert "'long' is gone or damaged" in str((await world.outcomes())[0])
 
     asyncio.run(scenario())
+
+
+def test_nothing_leaves_before_it_and_all_earlier_totals_are_on_disk(tmp_path, monkeypatch):
+    flushed, fsync, seen = {}, os.fsync, set()
+
+    def noting_fsync(descriptor):
+        status = os.fstat(descriptor)
+        fsync(descriptor)
+        flushed[status.st_ino] = status.st_size
+
+    def look(node, post):
+        def checked_post(peer, topic, payload):
+            message = wire.decode(payload, Frame).message
+            if message.kind is Kind.PART and message.step != 3:  # `agree` releases nothing
+                with closing(sqlite3.connect(node.path)) as db:
+                    steps = {step for (step,) in db.execute("SELECT step FROM steps")}
+                    results = dict(db.execute("SELECT step, start + size FROM results"))
+                (file,) = list(tmp_path.glob(f"{node.path.name}-totals/*")) or [node.path]
+                in_file = max(filter(None, results.values()), default=0)
+                whole = message.step in steps and set(range(message.step)) <= set(results)
+                seen.add((message.step, whole and in_file <= flushed.get(file.stat().st_ino, 0)))
+            return post(peer, topic, payload)
+
+        return checked_post
+
+    async def scenario():
+        async with cohort_world(tmp_path) as world:
+            for node in world.all:
+                assert node.journal._db.execute("PRAGMA synchronous").fetchone() == (2,)  # FULL
+                node.transport.post = look(node, node.transport.post)
+            world.open(algorithm)
+            assert await world.outcomes() == [expected(3)] * 3
+
+    monkeypatch.setattr(os, "fsync", noting_fsync)
+    asyncio.run(scenario())
+    assert seen == {(step, True) for step in (0, 1, 2, 4, 5)}
