@@ -1,12 +1,11 @@
 """Floats as fixed-point integers in the field. Nothing is clipped and no total can wrap."""
 
-from collections.abc import Iterator
 from functools import cache
 
 import numpy as np
 from numpy.typing import NDArray
 
-from p2pnode.mpc.field import LIMB_BITS, PRIME_BITS, Elements, Field, Limbs, field_of
+from p2pnode.mpc.field import LIMB_BITS, PRIME_BITS, REST_BITS, Elements, Field, Limbs, field_of
 
 Floats = NDArray[np.float64]
 
@@ -26,7 +25,8 @@ class Encoding:
         self._precision = precision
         self._limit = 2.0**magnitude
         self._total_limit = members * self._limit
-        self.places = tuple(1 << shift for shift in range(0, max(1, magnitude + precision), LIMB_BITS))[::-1]
+        self._shifts = range(REST_BITS, magnitude + precision, LIMB_BITS)[::-1]
+        self.places = tuple(1 << shift for shift in self._shifts)
         # One bit is the sign. Another keeps totals far from half the modulus, where the sign is in doubt.
         bits = magnitude + precision + (members - 1).bit_length() + 2
         self.field = field_of(-(-bits // PRIME_BITS))
@@ -43,13 +43,14 @@ class Encoding:
             scaled = np.rint(np.ldexp(values, self._precision))
         return np.where(np.isinf(scaled), values, np.ldexp(scaled, -self._precision)) + 0.0
 
-    def encode(self, values: Floats) -> Iterator[Limbs]:
-        """The integers as limbs worth `places`. Each step is exact; a whole one might overflow a float."""
-        for place in range(len(self.places) - 1, 0, -1):
-            shift = self._precision - place * LIMB_BITS
-            yield (limb := np.trunc(_scale(values, shift)))
-            values = values - _scale(limb, -shift)
-        yield np.rint(_scale(values, self._precision))
+    def encode(self, values: Floats) -> tuple[list[Limbs], NDArray[np.int64]]:
+        """The integers as limbs worth `places`, and a rest. Each step is exact; a whole one might overflow."""
+        limbs: list[Limbs] = []
+        for shift in self._shifts:
+            limbs.append(limb := np.trunc(_scale(values, self._precision - shift)))
+            values = values - _scale(limb, shift - self._precision)
+        rest = _scale(values, self._precision)
+        return limbs, np.rint(rest, out=rest).astype(np.int64)
 
     def decode(self, totals: Elements) -> Floats:
         """The float nearest to each exact total."""
@@ -88,7 +89,7 @@ class _RemainderTheorem:
         """Rows of signed digits, lowest first, before carrying."""
         words = residues.view(np.int64)
         limbs = [words & 2**LIMB_BITS - 1, words >> LIMB_BITS]
-        y = self._field.combine(self._inverse, limbs, words.shape[1]).view(np.int64)
+        y = self._field.combine(self._inverse, limbs, np.zeros_like(words[0])).view(np.int64)
         count, mask = len(y), 2**_THIRD_BITS - 1
         parts = np.empty((3 * count + 1, y.shape[1]))
         parts[:count] = y & mask

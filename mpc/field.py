@@ -22,6 +22,7 @@ _GAPS = (
 PRIMES = tuple(2**PRIME_BITS - gap for gap in _GAPS)  # the largest below 2**62
 BLOCK_WORDS = 16384  # worked on at once, to stay in cache; part of the protocol, as it cuts the streams
 LIMB_BITS = 31
+REST_BITS = 60  # of the one term in `combine` that has no weight
 SHARD_PLACES = (1, 2**32)  # what the two limbs from `stream` are worth
 
 _GROUP = 32  # limbs in one matrix product, whose sums then stay within 2**51
@@ -58,26 +59,28 @@ class Field:
         digits = (residues + np.uint64(0x8000_8000_8000_8000))[..., None].view("<u2") - 2.0**15
         return np.concatenate([digits.transpose(0, 2, 1), (residues / self._p)[:, None]], axis=1)
 
-    def combine(self, weights: Weights, limbs: Iterable[Limbs], length: int) -> Elements:
-        """The sum of weight times limb.
+    def combine(self, weights: Weights, limbs: Iterable[Limbs], rest: NDArray[np.int64]) -> Elements:
+        """The sum of weight times limb, plus `rest`.
 
         NumPy has no wide product, but floats multiply limbs by digits exactly. That gives the low 64 bits of
-        the sum, and its quotient by p to well within a half. The remainder is smaller than p, so those low
-        bits are all of it.
+        the sum, and its quotient by p to well within a half. The remainder and the rest are smaller than p
+        together, so those low bits are all of it.
         """
         # One piece of memory: the allocator would give several back to the system after every block.
-        work = np.empty((len(self.primes), 5 + min(weights.shape[2], _GROUP), length))
-        sums, rest, partial = work[:, :5], iter(limbs), []
+        work = np.empty((len(self.primes), 5 + min(weights.shape[2], _GROUP), len(rest)))
+        sums, waiting, partial = work[:, :5], iter(limbs), []
         for start in range(0, weights.shape[2], _GROUP):
             group = weights[:, :, start : start + _GROUP]
             stack = work[:, 5 : 5 + group.shape[2]]
             for row in range(group.shape[2]):
-                stack[:, row] = next(rest)
+                stack[:, row] = next(waiting)
             np.matmul(group, stack, out=sums)
             sums += _ROUNDER
             signed = np.einsum("pd,pdv->pv", self._digit_values, sums.view(np.uint64))
             signed -= self._excess
-            partial.append(np.minimum(signed, signed + self._p))
+            if not partial:
+                signed += rest.view(np.uint64)
+            partial.append(np.minimum(signed, signed + self._p, out=signed))
         return reduce(self.add, partial)
 
     def stream(self, key: bytes, length: int) -> Iterator[Limbs]:
@@ -94,7 +97,7 @@ class Field:
             return np.ndarray(shape, "<i4", randombytes_buf_deterministic(4 * math.prod(shape), seed))
 
         limbs = draw(seed)
-        if limbs.max() >= self._surely_fair:
+        if limbs[1].max() >= self._surely_fair:
             while True:
                 low, high = (limbs.astype(np.int64) + 2**31).view(np.uint64)
                 fair = (high << np.uint64(32) | low) < self._fair

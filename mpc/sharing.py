@@ -78,8 +78,8 @@ def _weights(field: Field, places: tuple[int, ...], members: tuple[bytes, ...], 
     of_secret, *of_streams = deviation_secret(
         deviation_coefficient(x, xs, field.modulus), local, field.modulus
     )
-    constants = [of_secret * place for place in places]
-    return field.weights(constants + [weight * place for weight in of_streams for place in SHARD_PLACES])
+    assert of_secret == 1  # so the low bits of the secret need no weight
+    return field.weights([*places, *(weight * place for weight in of_streams for place in SHARD_PLACES)])
 
 
 def conceal(
@@ -91,6 +91,7 @@ def conceal(
     concealed = np.empty((len(field.primes), len(values)), np.uint64)
     streams = [field.stream(keys[member], len(values)) for member in members if member != me]
     for block in field.blocks(len(values)):
-        limbs = chain(encoding.encode(values[block]), chain.from_iterable(map(next, streams)))
-        concealed[:, block] = field.combine(weights, limbs, block.stop - block.start)
+        limbs, rest = encoding.encode(values[block])
+        shards = chain.from_iterable(map(next, streams))
+        concealed[:, block] = field.combine(weights, chain(limbs, shards), rest)
     return concealed

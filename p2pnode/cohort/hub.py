@@ -131,7 +131,7 @@ class Hub:
 
     def _receive(self, peer: NodeId, payload: bytes) -> None:
         """A message for a job that is not open is dropped: opening it asks for everything again."""
-        frame = wire.decode(payload, Frame)
+        frame = wire.decode_flat(payload, Frame)
         job, message = frame.job, frame.message
         session = self._sessions.get(job)
         if session and peer in session.peers:

@@ -20,6 +20,18 @@ def encode(message: object) -> bytes:
     return msgspec.msgpack.encode(message)
 
 
+def decode_flat(data: bytes, kind: type[T]) -> T:
+    """As `decode`, in one pass, for a kind with no list or map whose length a peer could choose."""
+    try:
+        return msgspec.msgpack.decode(data, type=kind)
+    except (ValueError, msgspec.MsgspecError) as error:
+        raise _malformed(error) from None
+
+
+def _malformed(error: Exception) -> Misbehaviour:
+    return Misbehaviour(f"malformed message: {repr(error)[:200]}")
+
+
 def decode(data: bytes | memoryview, kind: type[T]) -> T:
     """Read a peer's bytes as `kind`, or raise Misbehaviour."""
     items = 0
@@ -46,4 +58,4 @@ def decode(data: bytes | memoryview, kind: type[T]) -> T:
         )
         return msgspec.convert(plain, kind, builtin_types=(bytes,))
     except (ValueError, TypeError, RecursionError, msgpack.UnpackException, msgspec.MsgspecError) as error:
-        raise Misbehaviour(f"malformed message: {repr(error)[:200]}") from None
+        raise _malformed(error) from None

@@ -19,9 +19,8 @@ def exact_total(column, precision):
 
 
 def residues(encoding, values):
-    return encoding.field.combine(
-        encoding.field.weights(encoding.places), encoding.encode(values), len(values)
-    )
+    limbs, rest = encoding.encode(values)
+    return encoding.field.combine(encoding.field.weights([0, *encoding.places]), [0 * rest, *limbs], rest)
 
 
 def through_the_field(rows, magnitude, precision):

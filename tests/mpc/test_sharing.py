@@ -8,7 +8,7 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from p2pnode.mpc.encoding import Encoding
-from p2pnode.mpc.field import BLOCK_WORDS, PRIMES, SHARD_PLACES, Field, field_of
+from p2pnode.mpc.field import BLOCK_WORDS, PRIMES, REST_BITS, SHARD_PLACES, Field, field_of
 from p2pnode.mpc.sharing import conceal, deviation_coefficient, x_coordinates
 from tests.mpc import oracle
 
@@ -35,15 +35,19 @@ def test_combine_equals_big_integers(residues, parts, seed):
     constants = [edge if seed % 2 else rng.randrange(field.modulus) for _ in range(2 * parts)]
     limbs = np.random.default_rng(seed).integers(-(2**31), 2**31, (residues, 2 * parts, 5), np.int32)
     limbs[:, :, 0], limbs[:, :, 1] = -(2**31), 2**31 - 1
-    expected = np.array(constants, object) @ limbs.astype(object) % np.array(field.primes, object)[:, None]
-    assert field.combine(field.weights(constants), limbs.transpose(1, 0, 2), 5).tolist() == expected.tolist()
+    rest = np.array([rng.choice([-(2**REST_BITS), 2**REST_BITS, rng.getrandbits(50)]) for _ in range(5)])
+    exact = np.array(constants, object) @ limbs.astype(object) + rest.astype(object)
+    expected = exact % np.array(field.primes, object)[:, None]
+    assert (
+        field.combine(field.weights(constants), limbs.transpose(1, 0, 2), rest).tolist() == expected.tolist()
+    )
 
 
 def test_shards_are_unbiased():
     """With a modulus of 2**64 / 4.5, plain remainders would fall in its lower half 5 times in 9."""
     field = Field([2**65 // 9])
     limbs = whole_stream(field, bytes(32), 40_000)
-    elements = field.combine(field.weights(SHARD_PLACES), limbs, 40_000)[0]
+    elements = field.combine(field.weights(SHARD_PLACES), limbs, np.zeros(40_000, np.int64))[0]
     counts, _ = np.histogram(elements / field.modulus, 8, (0, 1))
     assert np.abs(counts - 5000).max() < 300
 
