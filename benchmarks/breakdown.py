@@ -7,7 +7,6 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import reduce
 from itertools import count
 
-from nacl.bindings import randombytes_buf_deterministic
 from threadpoolctl import threadpool_limits
 
 from benchmarks.common import duration, print_table, scratch
@@ -17,6 +16,7 @@ from p2pnode.mpc.encoding import Encoding
 from p2pnode.mpc.messages import cut
 from p2pnode.mpc.operations import ONE_HOP_BYTES, Seat, Sum
 from p2pnode.mpc.sharing import conceal
+from p2pnode.mpc.sodium import expand
 from p2pnode.net.handshake import Cipher
 
 PARTS = "Generator", "Cipher", "Field arithmetic and encoding", "Hashes and journal"
@@ -44,7 +44,7 @@ def _parts(parties: int, length: int, sent: int) -> list[float]:
 
     def generator() -> None:
         for block in list(field.blocks(length)) * (parties - 1):
-            randombytes_buf_deterministic(8 * (block.stop - block.start), key)
+            expand(key, 8 * (block.stop - block.start))
 
     def cipher() -> None:
         both_ends = Cipher(key, key)

@@ -44,7 +44,7 @@ class Encoding:
         return np.where(np.isinf(scaled), values, np.ldexp(scaled, -self._precision)) + 0.0
 
     def encode(self, values: Floats) -> tuple[list[Limbs], NDArray[np.int64]]:
-        """The integers as limbs worth `places`, and a rest. Each step is exact; a whole one might overflow."""
+        """The integers as limbs worth `places`, and a rest. Each step is exact, and none overflows."""
         limbs: list[Limbs] = []
         for shift in self._shifts:
             limbs.append(limb := np.trunc(_scale(values, self._precision - shift)))

@@ -5,10 +5,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import cache, reduce
 
 import numpy as np
-from nacl.bindings import randombytes_buf_deterministic
 from numpy.typing import NDArray
 
 from p2pnode.mpc.hashing import digest
+from p2pnode.mpc.sodium import expand
 
 Elements = NDArray[np.uint64]
 Limbs = NDArray[np.int32 | np.int64 | np.float64]  # integers up to 2**31 in size
@@ -68,7 +68,8 @@ class Field:
         """
         # One piece of memory: the allocator would give several back to the system after every block.
         work = np.empty((len(self.primes), 5 + min(weights.shape[2], _GROUP), len(rest)))
-        sums, waiting, partial = work[:, :5], iter(limbs), []
+        sums, waiting = work[:, :5], iter(limbs)
+        partial: list[Elements] = []
         for start in range(0, weights.shape[2], _GROUP):
             group = weights[:, :, start : start + _GROUP]
             stack = work[:, 5 : 5 + group.shape[2]]
@@ -86,7 +87,7 @@ class Field:
     def stream(self, key: bytes, length: int) -> Iterator[Limbs]:
         """Exactly uniform elements from libsodium's generator, block by block, as a low and a high limb."""
         blocks = list(self.blocks(length))
-        seeds = randombytes_buf_deterministic(32 * len(blocks), key)
+        seeds = bytes(expand(key, 32 * len(blocks)))
         for number, block in enumerate(blocks):
             yield self._expand(seeds[32 * number : 32 * number + 32], block.stop - block.start)
 
@@ -94,7 +95,7 @@ class Field:
         shape = 2, len(self.primes), length
 
         def draw(seed: bytes) -> NDArray[np.int32]:
-            return np.ndarray(shape, "<i4", randombytes_buf_deterministic(4 * math.prod(shape), seed))
+            return np.ndarray(shape, "<i4", expand(seed, 4 * math.prod(shape)))
 
         limbs = draw(seed)
         if limbs[1].max() >= self._surely_fair:

@@ -12,9 +12,9 @@ import numpy as np
 from p2pnode.mpc.encoding import Encoding, Floats
 from p2pnode.mpc.errors import CohortError, Unencodable
 from p2pnode.mpc.field import Elements
-from p2pnode.mpc.hashing import Buffer
 from p2pnode.mpc.messages import PIECE_BYTES, Kind, Pieces, Round, cut
 from p2pnode.mpc.sharing import MAX_MEMBERS, conceal
+from p2pnode.mpc.sodium import Buffer
 
 T = TypeVar("T", covariant=True)
 Rounds = Generator[Round, Mapping[bytes, Pieces], bytearray]

@@ -100,7 +100,7 @@ class Outbox:
         return b"".join(parts)
 
 
-def pieces_of(frame: bytes) -> Iterator[Piece]:
+def pieces_of(frame: bytes | memoryview) -> Iterator[Piece]:
     view, position = memoryview(frame), 0
     for _ in range(MAX_PIECES):
         if position + HEADER.size > len(frame):
@@ -112,7 +112,9 @@ def pieces_of(frame: bytes) -> Iterator[Piece]:
             raise Misbehaviour("a malformed piece")
         if size and not length:
             raise Misbehaviour("an empty piece")
-        yield Piece(_KINDS[kind], number, size, offset, frame[start - named : start], view[start:position])
+        yield Piece(
+            _KINDS[kind], number, size, offset, bytes(view[start - named : start]), view[start:position]
+        )
         if position == len(frame):
             return
     raise Misbehaviour(f"over {MAX_PIECES} pieces in a frame")

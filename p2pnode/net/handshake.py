@@ -15,6 +15,7 @@ from nacl.exceptions import CryptoError
 from nacl.hashlib import blake2b
 from nacl.signing import SigningKey, VerifyKey
 
+from p2pnode.mpc.sodium import TAG_BYTES, seal, unseal
 from p2pnode.net.faults import Fault
 from p2pnode.net.transport import NodeId, Unreachable
 
@@ -42,19 +43,19 @@ class Cipher:
         self._receiving, self._sending = receiving, sending
         self._received = self._sent = 0
 
-    def seal(self, plain: bytes) -> bytes:
+    def seal(self, plain: bytes) -> memoryview:
         nonce = self._sent.to_bytes(12, "little")
         self._sent += 1
-        return sodium.crypto_aead_chacha20poly1305_ietf_encrypt(plain, None, nonce, self._sending)
+        return seal(self._sending, nonce, plain)
 
-    def open(self, frame: bytes) -> bytes:
+    def open(self, frame: bytes | memoryview) -> memoryview:
         """A bad frame may be the work of anyone on the path, so it is not held against the peer."""
         nonce = self._received.to_bytes(12, "little")
         self._received += 1
-        if len(frame) < sodium.crypto_aead_chacha20poly1305_ietf_ABYTES:
+        if len(frame) < TAG_BYTES:
             raise Unreachable("a frame was cut short on the way")
         try:
-            return sodium.crypto_aead_chacha20poly1305_ietf_decrypt(frame, None, nonce, self._receiving)
+            return unseal(self._receiving, nonce, frame)
         except CryptoError:
             raise Unreachable("a frame was changed, repeated or dropped on the way") from None
 
@@ -90,12 +91,12 @@ class _Side:
 
     def _prove(self, role: bytes) -> bytes:
         me = bytes(self._key.verify_key)
-        return self._cipher.seal(me + self._key.sign(self._claim(role, me)).signature)
+        return bytes(self._cipher.seal(me + self._key.sign(self._claim(role, me)).signature))
 
     def _check(self, role: bytes, proof: bytes) -> Session:
         if len(proof) != _PROOF:
             raise Unreachable(Fault.NOT_A_NODE)
-        plain = self._cipher.open(proof)
+        plain = bytes(self._cipher.open(proof))
         peer, signature = plain[:_KEY], plain[_KEY:]
         try:
             VerifyKey(peer).verify(self._claim(role, peer), signature)

@@ -20,7 +20,7 @@ class Pipe(Protocol):
     address: str | None  # a socket's far end
     relays: tuple[NodeId, ...]  # a circuit's relays, nearest first, as far as this end knows them
 
-    async def send(self, frame: bytes) -> None:
+    async def send(self, frame: bytes | memoryview) -> None:
         """Returns when there is room for another."""
 
     async def receive(self) -> bytes: ...
@@ -45,7 +45,7 @@ class Link:
     async def send(self, plain: bytes) -> None:
         await self.pipe.send(self.session.cipher.seal(plain))
 
-    async def receive(self) -> bytes:
+    async def receive(self) -> memoryview:
         return self.session.cipher.open(await self.pipe.receive())
 
 
@@ -64,7 +64,7 @@ async def call(
     await pipe.send(proof)
     link = Link(pipe, session)
     await link.send(intent())
-    verdict = await link.receive()
+    verdict = bytes(await link.receive())
     if verdict in (Verdict.MEMBER.value, Verdict.GUEST.value):
         return link, verdict == Verdict.MEMBER.value
     raise Unreachable(Fault.BUSY if verdict == Verdict.BUSY.value else Fault.PENALISED)
@@ -79,4 +79,4 @@ async def pick_up(pipe: Pipe, key: SigningKey, network_id: bytes) -> tuple[Link,
         await pipe.send(rejection.reply)
         raise
     link = Link(pipe, handshake.finish(await pipe.receive()))
-    return link, await link.receive()
+    return link, bytes(await link.receive())

@@ -59,7 +59,7 @@ class Circuit:
         self._under_way = self._read = 0
         leg.other = self
 
-    async def send(self, frame: bytes) -> None:
+    async def send(self, frame: bytes | memoryview) -> None:
         if self.closed.is_set():
             raise Unreachable(Fault.CLOSED)
         self._account(len(frame) + limits.ITEM_OVERHEAD)

@@ -56,9 +56,9 @@ class SocketPipe(asyncio.Protocol):
             # Bulk data that waits in the kernel cannot be overtaken, so keep it short.
             raw.setsockopt(socket.IPPROTO_TCP, socket.TCP_NOTSENT_LOWAT, DIRECT_CHUNK)
 
-    async def send(self, frame: bytes) -> None:
+    async def send(self, frame: bytes | memoryview) -> None:
         try:
-            await self._websocket.send_bytes(frame)
+            await self._websocket.send_bytes(cast(bytes, frame))
         except OSError:
             raise Unreachable(Fault.CLOSED) from None
         self._meter.sent += len(frame)

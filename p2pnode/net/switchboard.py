@@ -130,7 +130,7 @@ class Switchboard:
     async def _settle(self, link: Link, *, stale: bool) -> bool:
         """`stale`: the peer is known to have lost the channel that we still have to it."""
         if self.me > link.session.peer:
-            return self._apply(await link.receive(), link)
+            return self._apply(bytes(await link.receive()), link)
         old = self.channels.get(link.session.peer)
         if old is None or stale:
             ruling = FRESH

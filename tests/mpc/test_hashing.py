@@ -17,3 +17,7 @@ def test_any_change_shows_in_a_fingerprint():
     versions = [a + b, b + a, a + b + b"\0", a + b[:-1] + b"c", a]
     assert len({fingerprint(data, key) for data in versions for key in (b"1" * 32, b"2" * 32)}) == 10
     assert fingerprint(memoryview(a + b), b"1" * 32) == fingerprint(a + b, b"1" * 32)
+
+
+def test_fingerprints_stay_the_same_between_releases():
+    assert fingerprint(bytes(range(256)) * 600, bytes(32)).hex()[:16] == "0d212cb00a0685ff"
