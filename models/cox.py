@@ -1,6 +1,6 @@
 """Cox regression, stratified by site so that no event time leaves one, with Efron's handling of ties."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -88,14 +88,15 @@ class Cox(Model):
         columns = training.preprocessing.columns()
         size = len(columns)
         training.check_size(size)
-        x, time, event = _whole(training.rows.map(lambda table: (table.x, table.time, table.y)))
-        if negative := np.count_nonzero(time < 0):
+        (negative,) = training.rows.add_up(lambda table: (table.time < 0).sum(keepdims=True, dtype=float))
+        if negative:
             raise SiteError(
-                f"The time {training.plan.time!r} is negative in {negative} rows. "
+                f"The time {training.plan.time!r} is negative in {negative:.0f} rows. "
                 "Correct them and share again."
             )
+        stratum = training.rows.gather(_stratum)  # risk sets span the site's batches
         objective = Objective(
-            Stratum.of(x, time, event).totals,
+            lambda theta, with_hessian: stratum.add_up(lambda site: site.totals(theta, with_hessian)),
             training.cohort,
             training.count,
             [column.name for column in columns],
@@ -124,18 +125,22 @@ class Cox(Model):
             raise ValueError("its coefficients do not fit its columns")
 
     def evaluate(self, preprocessing: Preprocessing, rows: Rows[Scored], cohort: Cohort) -> Evaluation:
-        risk, time, event = _whole(rows.map(lambda batch: (batch.predicted, batch.time, batch.y)))
-        own = concordance.pairs(risk, time, event > 0)
+        own = rows.gather(_pairs).add_up(lambda pairs: pairs)
         agreeing, comparable = cohort.sum(
             "pairs of rows within each site, and those in the right order", own, magnitude=80, precision=1
         )
         return Evaluation({"concordance": ratio(agreeing, comparable), "pairs": int(comparable)})
 
 
-def _whole(rows: Rows[tuple[Floats, ...]]) -> list[Floats]:
-    """Risk sets span a site's batches, so this model holds its site's rows at once."""
-    batches: list[tuple[Floats, ...]] = rows.fold(lambda earlier, batch: [*earlier, batch], [])
-    return [np.concatenate(column) for column in zip(*batches, strict=True)]
+def _stratum(tables: Sequence[Table]) -> Stratum:
+    columns = zip(*((table.x, table.time, table.y) for table in tables), strict=True)
+    return Stratum.of(*map(np.concatenate, columns))
+
+
+def _pairs(batches: Sequence[Scored]) -> Floats:
+    columns = zip(*((batch.predicted, batch.time, batch.y) for batch in batches), strict=True)
+    risk, time, event = map(np.concatenate, columns)
+    return concordance.pairs(risk, time, event > 0)
 
 
 def _inference(solution: Solution, scales: Floats) -> dict[str, Any]:

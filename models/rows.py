@@ -2,7 +2,7 @@
 
 import threading
 import weakref
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import reduce
 from typing import Any, Generic, TypeVar
 
@@ -43,9 +43,8 @@ class LocalRows(Generic[B]):
 
     def __init__(self, batches: Callable[[], Iterator[B]]) -> None:
         self._batches = batches
-        self._source_sizes: list[
-            int
-        ] = []  # bytes in each source batch, once a pass has ended; shared by maps
+        # The bytes in each source batch, once a pass has ended. Maps share the list.
+        self._source_sizes: list[int] = []
 
     def __iter__(self) -> Iterator[B]:
         sizes = []
@@ -62,6 +61,10 @@ class LocalRows(Generic[B]):
 
     def map(self, transform: Callable[[B], C]) -> "LocalRows[C]":
         return _Mapped(self, transform)
+
+    def gather(self, combine: Callable[[Sequence[B]], C]) -> "LocalRows[C]":
+        whole = [combine(list(self))]
+        return LocalRows(whole.__iter__)
 
 
 class _Mapped(LocalRows[B]):

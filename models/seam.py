@@ -46,6 +46,9 @@ class Rows(Protocol[B]):
     def map(self, transform: Callable[[B], C]) -> "Rows[C]":
         """The transformed batches, kept while they fit a memory budget and else computed again."""
 
+    def gather(self, combine: Callable[[Sequence[B]], C]) -> "Rows[C]":
+        """One batch made from all, which is held whole where the rows are: in memory, or on one worker."""
+
 
 class Cohort(Protocol):
     """Every member makes the same calls in the same order and gets the same bits back.

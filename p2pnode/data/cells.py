@@ -5,6 +5,7 @@ import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from itertools import count
+from typing import cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -85,3 +86,15 @@ def gaps(column: Column) -> Mask:
 
 def take(column: Column, rows: Mask | NDArray[np.intp] | slice) -> Column:
     return Categories(column.codes[rows], column.names) if isinstance(column, Categories) else column[rows]
+
+
+def join(columns: Sequence[Column]) -> Column:
+    """Consecutive parts of one column, each of which may have found its own names."""
+    if not isinstance(columns[0], Categories):
+        return np.concatenate(cast(Sequence[Floats], columns))
+    codes: list[NDArray[np.int32]] = []
+    names: list[str] = []
+    for part in cast(Sequence[Categories], columns):
+        codes.append(np.where(part.codes < 0, part.codes, part.codes + len(names)))
+        names += part.names
+    return respell(np.concatenate(codes), names)

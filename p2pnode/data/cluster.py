@@ -4,7 +4,6 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError
 from functools import reduce
-from itertools import accumulate
 from operator import getitem
 from typing import Any, Self, TypeVar
 
@@ -115,15 +114,27 @@ class Cluster:
         loaded = [self.submit(tasks.load, part.files[span.file], span, recipe, places) for span in part.spans]
         # One worker numbers the repeated rows, from their hashes alone.
         repeats = self.submit(tasks.number_repeats, [self.submit(tasks.hashes_of, rows) for rows in loaded])
-        step = batch_rows(len(wanted))
-        sizes = [span.stop - span.start for span in part.spans]
-        starts = accumulate(sizes, initial=0)
-        indices = accumulate((-(-size // step) for size in sizes), initial=0)
-        lists = [
-            self.submit(tasks.split, rows, self.submit(getitem, repeats, number), start, index, step)
-            for number, (rows, start, index) in enumerate(zip(loaded, starts, indices, strict=False))
+        runs = [
+            self.submit(tasks.identify, rows, self.submit(getitem, repeats, number))
+            for number, rows in enumerate(loaded)
         ]
-        return ClusterBlocks(ClusterRows(self, part.files, lists))
+        return ClusterBlocks(
+            ClusterRows(self, part.files, self._cut(runs, part.spans, batch_rows(len(wanted))))
+        )
+
+    def _cut(self, runs: Sequence[Future], spans: Sequence[Span], step: int) -> list[Future]:
+        """Blocks end where they would on one disk, so that sums and random draws have the same bits."""
+        lists: list[Future] = []
+        following: list[Future] = []  # the rows after this span that belong to a block begun earlier
+        start = sum(span.stop - span.start for span in spans)
+        for run, span in zip(runs[::-1], spans[::-1], strict=True):
+            start -= (size := span.stop - span.start)
+            if (lent := -start % step) < size:
+                lists.append(self.submit(tasks.cut, run, start, step, following))
+                following = []
+            if lent:
+                following = [self.submit(tasks.some, run, 0, lent), *following]
+        return lists[::-1]
 
 
 class ClusterRows(Rows[B]):
@@ -153,6 +164,10 @@ class ClusterRows(Rows[B]):
     def map(self, transform: Callable[[B], C]) -> "ClusterRows[C]":
         lists = [self._cluster.submit(tasks.apply, Opaque(transform), held) for held in self._lists]
         return ClusterRows(self._cluster, self._files, lists)
+
+    def gather(self, combine: Callable[[Sequence[B]], C]) -> "ClusterRows[C]":
+        whole = self._cluster.submit(tasks.gather, Opaque(combine), list(self._lists))
+        return ClusterRows(self._cluster, self._files, [whole])
 
 
 class ClusterBlocks:

@@ -9,8 +9,10 @@ from dataclasses import dataclass
 from functools import reduce
 from typing import Generic, TypeVar
 
+import numpy as np
+
 from p2pnode.data import parquet
-from p2pnode.data.cells import Column, take
+from p2pnode.data.cells import Column, Mask, join, take
 from p2pnode.data.identity import Hashes, Places, held_out, repeats
 from p2pnode.data.snapshot import Block, Span, Stamp
 from p2pnode.data.source import first_bytes
@@ -35,6 +37,15 @@ class Loaded:
     columns: dict[int, Column]  # by place in `Part.columns`
     hashes: Hashes
     groups: Hashes | None
+
+
+@dataclass(frozen=True)
+class Run:
+    """Consecutive rows that have their identities."""
+
+    columns: dict[int, Column]
+    ids: Hashes
+    held: Mask
 
 
 def find(pattern: str) -> list[Stamp]:
@@ -105,19 +116,39 @@ def number_repeats(hashes: Sequence[Hashes]) -> list[Repeats]:
     return found
 
 
-def split(rows: Loaded, repeated: Repeats, start: int, index: int, step: int) -> list[Block]:
+def identify(rows: Loaded, repeated: Repeats) -> Run:
     ids = rows.hashes.copy()
     for places, numbered in repeated:
         ids[places] = numbered
-    held = held_out(ids if rows.groups is None else rows.groups)
-    blocks = []
-    for offset in range(0, len(ids), step):
-        some = slice(offset, offset + step)
-        columns = {place: take(column, some) for place, column in rows.columns.items()}
-        blocks.append(
-            Block(index + offset // step, start + offset, ids[some], held[some], columns.__getitem__)
+    return Run(rows.columns, ids, held_out(ids if rows.groups is None else rows.groups))
+
+
+def some(run: Run, start: int, stop: int) -> Run:
+    rows = slice(start, stop)
+    return Run(
+        {place: take(column, rows) for place, column in run.columns.items()}, run.ids[rows], run.held[rows]
+    )
+
+
+def cut(run: Run, start: int, step: int, following: Sequence[Run]) -> list[Block]:
+    """The blocks that begin in this run, which starts at the row `start`. `following` ends the last."""
+    offsets = range(-start % step, len(run.ids), step)
+    runs = [some(run, offset, offset + step) for offset in offsets]
+    last = [runs.pop(), *following]
+    columns = {place: join([part.columns[place] for part in last]) for place in run.columns}
+    runs.append(
+        Run(
+            columns, np.concatenate([part.ids for part in last]), np.concatenate([part.held for part in last])
         )
-    return blocks
+    )
+    return [
+        Block((start + offset) // step, start + offset, rows.ids, rows.held, rows.columns.__getitem__)
+        for offset, rows in zip(offsets, runs, strict=True)
+    ]
+
+
+def gather(combine: Opaque[Callable[[Sequence[B]], T]], lists: Sequence[Sequence[B]]) -> list[T]:
+    return [combine.value([batch for batches in lists for batch in batches])]
 
 
 def apply(function: Opaque[Callable[[B], T]], batches: Sequence[B]) -> list[T]:

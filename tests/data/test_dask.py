@@ -3,15 +3,22 @@
 import os
 import subprocess
 import sys
+from contextlib import closing
 from pathlib import Path
 
 import duckdb
 import numpy as np
 import pytest
 
+from p2pnode.data import limits
 from p2pnode.data.options import ReadOptions
 from p2pnode.errors import UserError
-from tests.data.tables import collect
+from p2pnode.models import study
+from p2pnode.models.plan import Column, Plan
+from p2pnode.models.seam import Site
+from tests.daemons import eventually
+from tests.data.tables import SECRET, collect
+from tests.models.helpers import RecordingOwner, together
 
 distributed = pytest.importorskip("distributed")
 
@@ -20,13 +27,13 @@ TABLE = """
 SELECT round(sin(range % 700), 2) AS x, round(cos(range % 700 * 7), 1) AS z,
        'abc'[range % 700 % 3 + 1] AS kind,
        CASE WHEN range % 50 > 0 THEN (sin(range % 700) + cos(range % 700 * 13) > 0)::INT END AS y,
-       'P' || range AS person
+       range % 700 % 37 + 1 AS days, 'P' || range AS person
 FROM range({}, {})
 """
 
 
 @pytest.fixture(scope="module")
-def cluster(tmp_path_factory):
+def scheduler(tmp_path_factory):
     folder = tmp_path_factory.mktemp("dask")
     common = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
     common += ["--scheduler-file", str(folder / "scheduler.json")]
@@ -35,19 +42,29 @@ def cluster(tmp_path_factory):
         command = [sys.executable, "-m", f"distributed.cli.dask_{role}", *common, *more]
         return subprocess.Popen(command, cwd=ROOT, stderr=subprocess.DEVNULL)
 
+    def two_workers():
+        """A test may have killed one."""
+        processes[1:] = [worker for worker in processes[1:] if worker.poll() is None]
+        while len(processes) < 3:
+            processes.append(start("worker", "--no-nanny", "--nthreads", "1", "--local-directory", folder))
+        eventually(lambda: len(client.nthreads()) == 2)
+        return client.scheduler.address, processes[1:]
+
     processes = [start("scheduler", "--port", "0")]
-    processes += [start("worker", "--no-nanny", "--nthreads", "1", "--local-directory", folder) for _ in "ab"]
     try:
         with distributed.Client(
             scheduler_file=folder / "scheduler.json", timeout=120, set_as_default=False
         ) as client:
-            client.wait_for_workers(2, timeout=120)
-            address = client.scheduler.address
-        yield address, processes[1:]
+            yield two_workers
     finally:
         for process in processes:
             process.kill()
             process.wait()
+
+
+@pytest.fixture
+def cluster(scheduler):
+    return scheduler()
 
 
 @pytest.fixture
@@ -92,17 +109,51 @@ def test_what_the_workers_cannot_read_is_explained(site, cluster):
         site.share("a,b\n1,2\n", dask=cluster[0])
 
 
-def test_a_daemon_trains_the_same_model_on_the_cluster(both, cluster, sites):
+@pytest.mark.parametrize(
+    ("model", "batch_rows", "options"),
+    [
+        ("logistic", 300, {}),
+        ("logistic", 1100, {}),  # a batch that spans three files
+        ("cox", 300, {"time": "days"}),
+        ("mlp", 300, {"params": {"max_iter": 2}}),
+        ("boosted-trees", 700, {"params": {"max_iter": 2, "max_depth": 2}}),
+        ("kmeans", 700, {"label": None, "params": {"n_clusters": 2, "n_init": 1}}),
+        ("stats", 300, {"label": None}),
+    ],
+)
+def test_every_kind_of_model_comes_out_bit_for_bit_the_same(both, monkeypatch, model, batch_rows, options):
+    monkeypatch.setattr(limits, "BATCH_ROWS", batch_rows)
+    features = Column("x", "numeric"), Column("z", "numeric"), Column("kind", "category")
+    plan = study.check_plan(
+        Plan(model=model, features=features, **{"label": Column("y", "numeric")} | options)
+    )
+
+    def train(table):
+        with closing(both.catalog.select(both.catalog.snapshot(table), plan)) as rows:
+            site = Site(rows.train, rows.test, SECRET, RecordingOwner([]), rows.left_out)
+            [outcome] = together(1, lambda _, cohort: study.run(plan, site, cohort))
+        return outcome.document, outcome.report
+
+    assert train("far") == train("local")
+
+
+def test_a_daemon_trains_the_same_model_though_a_worker_is_killed(both, cluster, sites):
     [a] = sites.add("a")
     whole, pattern = both.folder / "whole", both.folder / "*.parquet"
     sites.share_all([whole])
-    study = {"model": "logistic", "label": "y", "partners": {"local": True}}
-    local = a.result(a.begin(**study))
+    settings = {"model": "logistic", "label": "y", "partners": {"local": True}}
+    settings |= {"solver": "local-gd", "params": {"max_iter": 60, "local_steps": 2, "tol": 1e-300}}
+    local = a.result(a.begin(**settings))
     assert "on the cluster" in a.json("share", pattern, "--as", "t", "--dask", cluster[0])["read_as"]
-    far = a.result(a.begin(**study))
-    assert (far["rows"], far["test_rows"]) == (local["rows"], local["test_rows"])
-    assert far["coef"] == pytest.approx(local["coef"], abs=1e-9)
-    assert far["metrics"]["tp"] == local["metrics"]["tp"]
+    victim = cluster[1][0]
+    job = a.begin(**settings)
+    eventually(lambda: a.job(job)["round"] >= 1)
+    victim.kill()
+    victim.wait()
+    assert a.job(job)["state"] == "running"
+    far = a.result(job)
+    for key in ("rows", "test_rows", "coef", "metrics"):
+        assert far[key] == local[key]
 
 
 def test_a_worker_killed_midway_changes_nothing(both, cluster):

@@ -84,6 +84,9 @@ class Shipped(LocalRows):
         transform = ship(transform)
         return Shipped(lambda: map(transform, self))
 
+    def gather(self, combine):
+        return Shipped(super().gather(ship(combine)).__iter__)
+
 
 def ship(value):
     return cloudpickle.loads(cloudpickle.dumps(value))
