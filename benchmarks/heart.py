@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing
 from pathlib import Path
 
-from benchmarks.common import Options, below, duration, print_table, scratch
+from benchmarks.common import SETTLE_SECONDS, Options, below, duration, print_table, scratch
 from benchmarks.daemons import high_water_mark, megabytes, process_of, share, train, typed
 from benchmarks.delay import delayed_port
 from p2pnode.cohort.journal import Journal
@@ -56,7 +56,7 @@ def _nearby(daemons: Sequence[Daemon]) -> Iterator[Sequence[str]]:
     def used() -> list[tuple[float, int]]:
         return [(sum(process.cpu_times()[:2]), process.io_counters().write_bytes) for process in processes]
 
-    time.sleep(2)
+    time.sleep(SETTLE_SECONDS)
     before = used()
     time.sleep(IDLE_SECONDS)
     cpu, written = (max(b[i] - a[i] for a, b in zip(before, used(), strict=True)) for i in (0, 1))
@@ -67,6 +67,7 @@ def _nearby(daemons: Sequence[Daemon]) -> Iterator[Sequence[str]]:
     yield "`train`, the daemons' first job", *below(first, 2, duration)
     yield "`train`, median of the next five", *below(statistics.median(later), 2, duration)
     yield "Peak resident during those jobs", *below(max(map(high_water_mark, processes)), 150e6, megabytes)
+    time.sleep(SETTLE_SECONDS)
     yield "Idle again, resident", *below(resident(), 70e6, megabytes)
     for command in "status", "--help":
         seconds = statistics.median(typed(daemons[0], command)[0] for _ in range(7))

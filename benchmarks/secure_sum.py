@@ -23,6 +23,7 @@ from nacl.signing import SigningKey
 from threadpoolctl import threadpool_limits
 
 from benchmarks.common import scratch
+from p2pnode import memory
 from p2pnode.cohort.hub import Hub, Session
 from p2pnode.cohort.journal import Journal
 from p2pnode.models.seam import Floats
@@ -85,6 +86,7 @@ class _Member:
     @classmethod
     def inherit(cls, barrier: Barrier, ports: "SynchronizedArray[int]") -> None:
         cls.barrier, cls.ports = barrier, ports
+        memory.prepare()  # as a daemon does
         threadpool_limits(1)
 
     @classmethod

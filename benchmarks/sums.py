@@ -1,6 +1,7 @@
 """The secure sum against its peers, by the width of its encoding, and by the size of the cohort."""
 
 import json
+import statistics
 import subprocess
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -12,6 +13,7 @@ from benchmarks.secure_sum import Setting, measure
 
 SETTINGS = ((3, 100), (3, 1_000_000), (5, 100_000), (10, 100_000))
 WIDTHS = ((100_000, 52), (100_000, 118), (3_000, 600))
+TURNS = 3  # ours and the peers take turns, so that a slow spell of the machine does not fall on one
 COHORTS = (3, 5, 10, 16, 32, 64)
 LENGTHS = (100, 100_000)
 
@@ -21,15 +23,15 @@ def compare(options: Options) -> None:
 
     def rows() -> Iterator[Sequence[object]]:
         for parties, length in SETTINGS:
-            ours.append(result := measure(Setting.of(parties, length))[0])
+            turns = [_turn(options, parties, length) for _ in range(TURNS)]
+            ours.append(result := {key: statistics.median(turn[key] for turn in turns) for key in turns[0]})
             cells: Sequence[str] = duration(result["median_s"]), "", "not run", "not run"
             if options.peers:
-                flower = _peer(options, "flower_secagg.py", parties, length, 21 if length == 100 else 5)
-                mpyc = _peer(options, "mpyc_sum.py", parties, length, 101 if length == 100 else 3)
+                flower = result["flower_s"]
+                mpyc = result.get("mpyc_s") or _peer(options, "mpyc_sum.py", parties, length, 3)
                 target = min(flower, mpyc) if length == 100 else flower / 3
                 cells = *below(result["median_s"], target, duration), duration(flower), duration(mpyc)
-            (bare,) = measure(replace(Setting.of(parties, length), journal=False))
-            cells = *cells, duration(bare["median_s"])
+            cells = *cells, duration(result["no_journal_s"])
             sent = result["bytes_sent_per_member"] / (8 * length)
             yield f"{parties}, {length:,}", *cells, f"{result['max_abs_error']:.0e}", f"{sent:.2f}"
 
@@ -63,6 +65,17 @@ def scaling(options: Options) -> None:
     print_table("By size of cohort", ("Members", *head, "Sent / vector"), map(row, COHORTS))
     if options.plot:
         _plot(results, options.plot)
+
+
+def _turn(options: Options, parties: int, length: int) -> dict[str, float]:
+    setting = Setting.of(parties, length)
+    (result,) = measure(setting)
+    result["no_journal_s"] = measure(replace(setting, journal=False))[0]["median_s"]
+    if options.peers:
+        result["flower_s"] = _peer(options, "flower_secagg.py", parties, length, 21 if length == 100 else 5)
+        if length == 100:  # on long vectors MPyC takes many seconds, and sets no target
+            result["mpyc_s"] = _peer(options, "mpyc_sum.py", parties, length, 101)
+    return result
 
 
 def _width(width: tuple[int, int]) -> Sequence[object]:

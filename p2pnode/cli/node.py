@@ -50,6 +50,10 @@ def start(
     logging.basicConfig(handlers=[handler])
     logging.getLogger("p2pnode").setLevel(config.log_level.upper())
 
+    from p2pnode import memory
+
+    memory.prepare()
+
     from p2pnode import daemon
 
     addresses = tuple(filter(None, advertise)) if advertise else None

@@ -6,6 +6,7 @@ import secrets
 import time
 from contextlib import suppress
 
+from p2pnode import memory
 from p2pnode.chain.blocks import Block
 from p2pnode.chain.codec import encode
 from p2pnode.chain.contracts import jobs
@@ -24,6 +25,7 @@ from p2pnode.net.transport import Refused
 log = logging.getLogger(__name__)
 
 LAG_SECONDS = 2.0  # how long a block that another node has seen is given to arrive here
+QUIET_SECONDS = 1.0  # without computing, before the memory that a job has freed goes back to the system
 JOB_ID_BYTES = 8
 
 
@@ -51,6 +53,8 @@ class Jobs:
         self._notice(participation.record.id)
         self.context.changes.notify()
         await self.context.shares.sweep()
+        if not await self.context.changes.until(lambda: self.context.computing, QUIET_SECONDS):
+            await asyncio.to_thread(memory.give_back)
 
     def _begin(self, record: JobRecord) -> None:
         self.context.records.save(record)

@@ -1,0 +1,38 @@
+"""Keeping an idle daemon small. glibc would hold on to the hundreds of MB that a large job has freed."""
+
+import ctypes
+import gc
+import importlib
+import os
+import platform
+
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
+
+_glibc = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
+
+
+def prepare() -> None:
+    """Call before any thread starts, and before aiohttp is imported."""
+    if _glibc:
+        _glibc.mallopt(_M_ARENA_MAX, 1)  # the end of a thread's own heap could not be given back
+        # While a job runs, one batch takes the pages of the last and does not fault in fresh ones.
+        _glibc.mallopt(_M_MMAP_THRESHOLD, 32 * 2**20)
+        _glibc.mallopt(_M_TRIM_THRESHOLD, 64 * 2**20)
+    _import_aiohttp_without_certificates()
+
+
+def give_back() -> None:
+    gc.collect()
+    if _glibc:
+        _glibc.malloc_trim(0)
+
+
+def _import_aiohttp_without_certificates() -> None:
+    """It would keep two copies of the system's, unused, since `net.outbound` makes its own TLS context."""
+    chosen = os.environ.get("SSL_CERT_FILE")
+    os.environ["SSL_CERT_FILE"] = os.devnull
+    importlib.import_module("aiohttp")
+    if chosen is None:
+        del os.environ["SSL_CERT_FILE"]
+    else:
+        os.environ["SSL_CERT_FILE"] = chosen

@@ -1,0 +1,30 @@
+"""What a daemon holds on to."""
+
+import os
+import platform
+import subprocess
+import sys
+
+import psutil
+import pytest
+
+from benchmarks.large import write_site
+from tests.daemons import eventually
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="other allocators decide for themselves")
+def test_the_memory_of_a_large_job_goes_back(sites, tmp_path):
+    daemons = sites.add("a", "b", "c")
+    processes = [psutil.Process(site.process.pid) for site in daemons]
+    fresh = max(process.memory_info().rss for process in processes)
+    sites.share_all([write_site(tmp_path, site, 100_000, 50) for site in range(3)], "--trust", "members")
+    assert daemons[0].result(daemons[0].begin(label="y", model="logistic"))["converged"]
+    eventually(lambda: max(process.memory_info().rss for process in processes) < fresh + 25e6, 30)
+
+
+@pytest.mark.parametrize("chosen", [{}, {"SSL_CERT_FILE": "/etc/own-authority.pem"}])
+def test_the_certificates_that_a_daemon_trusts_stay_the_operators_choice(chosen):
+    script = "import os, p2pnode.memory as m; m.prepare(); print(os.environ.get('SSL_CERT_FILE'))"
+    environment = {name: value for name, value in os.environ.items() if name != "SSL_CERT_FILE"} | chosen
+    printed = subprocess.check_output([sys.executable, "-c", script], env=environment, text=True)
+    assert printed.strip() == str(chosen.get("SSL_CERT_FILE"))
