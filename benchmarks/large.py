@@ -13,6 +13,7 @@ from p2pnode.demo.consortium import Consortium
 
 TOLERANCE = 1e-8
 PARTNER_ROWS = 10_000
+STREAMED_ROWS = 2_000_000, 4_000_000, 20_000_000, 40_000_000  # the first is small enough to be kept in memory
 
 
 def write_site(folder: Path, site: int, rows: int, columns: int) -> Path:
@@ -70,7 +71,7 @@ def pooled(options: Options) -> None:
 
 def streaming(options: Options) -> None:
     head = "Rows", "`share`", "`train`", "Rounds", "Both, a million rows", "Peak resident", "Target"
-    sizes = [round(rows * options.scale) for rows in (2_000_000, 20_000_000)]
+    sizes = [round(rows * options.scale) for rows in STREAMED_ROWS]
     print_table(
         f"One site of 20 columns, with two partners of {PARTNER_ROWS:,} rows", head, map(_stream, sizes)
     )
