@@ -86,6 +86,7 @@ class Journal:
         self._folder.mkdir(mode=0o700, exist_ok=True)
         _flush_path(path.parent)
         self._unflushed: dict[bytes, _Unflushed] = {}
+        self._forgotten: set[bytes] = set()  # a cancelled job's thread may still be about to record a total
         self._lock = threading.Lock()
 
     def close(self) -> None:
@@ -108,6 +109,7 @@ class Journal:
     def forget(self, job: bytes) -> None:
         """Drop the totals. The empty result of the last step stays, for peers that missed the end."""
         with self._lock:
+            self._forgotten.add(job)
             self._unflushed.get(job, _NOTHING).results.clear()
         self.flush(job)
         with self._lock, self._db:
@@ -152,7 +154,10 @@ class Journal:
         place = (bytes(result), None) if len(result) <= INLINE_BYTES else (None, self._append(job, result))
         row = _Result(digest(result), len(result), *place)
         with self._lock:
-            self._unflushed.setdefault(job, _Unflushed()).results[step] = row
+            if result and job in self._forgotten:
+                self._file(job).unlink(missing_ok=True)
+            else:
+                self._unflushed.setdefault(job, _Unflushed()).results[step] = row
         return row.digest
 
     def flush(self, job: bytes) -> None:
@@ -164,6 +169,8 @@ class Journal:
         if in_file:  # before a row points to it. What a crash leaves at the file's end is never read
             _flush_path(self._file(job))
         with self._lock:
+            if self._unflushed.get(job) is not unflushed:  # `forget` or `close` has written it meanwhile
+                return
             with self._db as db:
                 for member in unflushed.members:
                     db.execute("INSERT OR IGNORE INTO members VALUES (?, ?)", (job, member))
@@ -171,7 +178,7 @@ class Journal:
                     db.execute("REPLACE INTO steps VALUES (?, ?, ?, ?, ?, ?, ?, ?)", (job, step, *row))
                 for step, result in unflushed.results.items():
                     db.execute("REPLACE INTO results VALUES (?, ?, ?, ?, ?, ?)", (job, step, *result))
-            self._unflushed.pop(job, None)
+            del self._unflushed[job]
 
     def entry(self, job: bytes, step: int) -> Entry | None:
         """None if the result never came, was dropped or is damaged."""

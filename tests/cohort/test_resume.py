@@ -272,3 +272,13 @@ def test_nothing_leaves_before_it_and_all_earlier_totals_are_on_disk(tmp_path, m
     monkeypatch.setattr(os, "fsync", noting_fsync)
     asyncio.run(scenario())
     assert seen == {(step, True) for step in (0, 1, 2, 4, 5)}
+
+
+@pytest.mark.parametrize("size", [8, 2**17])
+def test_a_total_that_comes_after_its_job_was_cancelled_is_not_kept(tmp_path, size):
+    with closing(journal.Journal(tmp_path / "journal.db")) as kept:
+        kept.forget(JOB)
+        kept.record(JOB, 0, bytearray(size))
+    with closing(journal.Journal(tmp_path / "journal.db")) as kept:
+        assert kept.position(JOB) == 0
+    assert not list(tmp_path.glob("*-totals/*"))
