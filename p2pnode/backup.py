@@ -22,6 +22,7 @@ from p2pnode.identity import read_key
 FORMAT = 1
 MANIFEST = "p2pnode-backup.json"
 ATTEMPTS = 5
+PAUSE_SECONDS = 0.2  # between attempts, for the daemon to finish deleting a snapshot
 DATABASES = (".db", ".sqlite")
 
 
@@ -47,6 +48,7 @@ def back_up(home: Home, file: Path) -> Manifest:
                 _flush(draft)
                 draft.rename(file)
                 return manifest
+        time.sleep(PAUSE_SECONDS)
     raise UserError("The node's tables kept changing during the backup. Run it again once `share` is done.")
 
 
@@ -87,11 +89,11 @@ def _contents(home: Home) -> list[Path]:
 
 def _pack(home: Home, draft: Path) -> Manifest | None:
     """None if a file came or went meanwhile, since a database may then name one that is not in the copy."""
-    me, files = node_id(read_key(home)), _contents(home)
-    names = [path.relative_to(home.folder).as_posix() for path in files]
-    copy = draft.with_name("database")
+    me, copy = node_id(read_key(home)), draft.with_name("database")
     draft.touch(mode=0o600)
     try:
+        files = _contents(home)
+        names = [path.relative_to(home.folder).as_posix() for path in files]
         with zipfile.ZipFile(draft, "w", strict_timestamps=False) as archive:
             for path, name in zip(files, names, strict=True):
                 archive.write(_copy_database(path, copy) if path.suffix in DATABASES else path, name)
@@ -101,9 +103,9 @@ def _pack(home: Home, draft: Path) -> Manifest | None:
                 made = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
                 manifest = Manifest(FORMAT, name_of(store, me), store.height, made, names)
             archive.writestr(MANIFEST, msgspec.json.encode(manifest))
+        return manifest if files == _contents(home) else None
     except FileNotFoundError:
         return None
-    return manifest if files == _contents(home) else None
 
 
 def _copy_database(path: Path, copy: Path) -> Path:

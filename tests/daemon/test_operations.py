@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
+from p2pnode.backup import back_up
 from tests.daemons import Site, eventually
 from tests.membership.helpers import elect, write_table
 from tests.membership.helpers import quick_commands as quick_commands
@@ -90,6 +91,21 @@ def test_a_restored_member_remembers_the_rows_it_served(sites, tmp_path):
     sites.level([a, c])
     eventually(lambda: c.call("status")["tables"] == ["t"])
     assert "standing trust" in c.is_asked(a.begin(label="y", model="linear"))
+
+
+def test_a_backup_outlasts_a_snapshot_that_is_deleted_under_it(sites, tmp_path, monkeypatch):
+    (a,) = sites.add("a")
+    doomed, scandir = a.home.folder / "tables" / "snapshots" / "unshared", os.scandir
+    doomed.mkdir()
+
+    def deleting_first(path):
+        if path in (doomed, str(doomed)):
+            doomed.rmdir()
+        return scandir(path)
+
+    monkeypatch.setattr(os, "scandir", deleting_first)
+    assert "identity.key" in back_up(a.home, tmp_path / "backup").files
+    assert not doomed.exists()
 
 
 def test_a_restored_authority_waits_until_it_cannot_sign_twice(sites, tmp_path):
