@@ -7,8 +7,6 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-SETTLE_SECONDS = 3  # after which a daemon counts as idle
-
 
 @contextmanager
 def scratch() -> Iterator[Path]:

@@ -13,7 +13,10 @@ from typing import Any
 
 import psutil
 
+from benchmarks.common import below
 from p2pnode.demo.consortium import Daemon
+
+SETTLE_SECONDS = 3  # after which a daemon counts as idle
 
 
 def typed(daemon: Daemon, *arguments: object) -> tuple[float, str]:
@@ -54,6 +57,12 @@ def high_water_mark(process: psutil.Process) -> int:
 
 def megabytes(size: float) -> str:
     return f"{size / 1e6:.0f} MB"
+
+
+def idle_memory(daemons: Sequence[Daemon]) -> tuple[str, str]:
+    """What the largest of these holds once they have settled, and how that stands against its target."""
+    time.sleep(SETTLE_SECONDS)
+    return below(max(process_of(daemon).memory_info().rss for daemon in daemons), 70e6, megabytes)
 
 
 @dataclass

@@ -7,8 +7,17 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing
 from pathlib import Path
 
-from benchmarks.common import SETTLE_SECONDS, Options, below, duration, print_table, scratch
-from benchmarks.daemons import high_water_mark, megabytes, process_of, share, train, typed
+from benchmarks.common import Options, below, duration, print_table, scratch
+from benchmarks.daemons import (
+    SETTLE_SECONDS,
+    high_water_mark,
+    idle_memory,
+    megabytes,
+    process_of,
+    share,
+    train,
+    typed,
+)
 from benchmarks.delay import delayed_port
 from p2pnode.cohort.journal import Journal
 from p2pnode.demo.consortium import Consortium, Daemon
@@ -50,9 +59,6 @@ def _share(daemons: Sequence[Daemon], data: Path) -> None:
 def _nearby(daemons: Sequence[Daemon]) -> Iterator[Sequence[str]]:
     processes = [process_of(daemon) for daemon in daemons]
 
-    def resident() -> int:
-        return int(max(process.memory_info().rss for process in processes))
-
     def used() -> list[tuple[float, int]]:
         return [(sum(process.cpu_times()[:2]), process.io_counters().write_bytes) for process in processes]
 
@@ -60,15 +66,14 @@ def _nearby(daemons: Sequence[Daemon]) -> Iterator[Sequence[str]]:
     before = used()
     time.sleep(IDLE_SECONDS)
     cpu, written = (max(b[i] - a[i] for a, b in zip(before, used(), strict=True)) for i in (0, 1))
-    yield "Idle daemon, resident", *below(resident(), 70e6, megabytes)
+    yield "Idle daemon, resident", *idle_memory(daemons)
     yield f"Idle daemon, CPU over {IDLE_SECONDS} s", f"{cpu / IDLE_SECONDS:.2%} of a core", ""
     yield f"Idle daemon, written in {IDLE_SECONDS} s", f"{written:,} bytes", ""
     first, *later = (train(daemons, "heart", "disease")[0] for _ in range(6))
     yield "`train`, the daemons' first job", *below(first, 2, duration)
     yield "`train`, median of the next five", *below(statistics.median(later), 2, duration)
     yield "Peak resident during those jobs", *below(max(map(high_water_mark, processes)), 150e6, megabytes)
-    time.sleep(SETTLE_SECONDS)
-    yield "Idle again, resident", *below(resident(), 70e6, megabytes)
+    yield "Idle again, resident", *idle_memory(daemons)
     for command in "status", "--help":
         seconds = statistics.median(typed(daemons[0], command)[0] for _ in range(7))
         yield f"`{command}`", *below(seconds, 0.3, duration)

@@ -7,8 +7,8 @@ from pathlib import Path
 import duckdb
 import numpy as np
 
-from benchmarks.common import SETTLE_SECONDS, Options, below, duration, print_table, scratch
-from benchmarks.daemons import megabytes, peak_memory, process_of, share, train
+from benchmarks.common import Options, below, duration, print_table, scratch
+from benchmarks.daemons import idle_memory, megabytes, peak_memory, share, train
 from p2pnode.demo.consortium import Consortium
 
 TOLERANCE = 1e-8
@@ -44,8 +44,7 @@ def pooled(options: Options) -> None:
             daemons = consortium.add("a", "b", "c")
             sharing = max(share(daemon, "t", file) for daemon, file in zip(daemons, files, strict=True))
             ours, result = train(daemons, "t", "y", "--no-holdout", "--param", f"tol={TOLERANCE}")
-            time.sleep(SETTLE_SECONDS)
-            idle = max(process_of(daemon).memory_info().rss for daemon in daemons)
+            idle = idle_memory(daemons)
         table = duckdb.read_parquet(list(map(str, files))).fetchnumpy()
     x, y = np.column_stack([table.pop(name) for name in names]), table["y"]
     start = time.perf_counter()
@@ -64,7 +63,7 @@ def pooled(options: Options) -> None:
             ("The same with `StandardScaler`", duration(end - start), ""),
             ("`train` / the fit alone", *below(ours / (end - scaled), 1.5, "{:.2f}".format)),
             ("Largest gap in standardised coefficients", f"{gap:.0e}", ""),
-            ("Idle again, resident", *below(idle, 70e6, megabytes)),
+            ("Idle again, resident", *idle),
         ],
     )
 
