@@ -4,7 +4,9 @@ import sqlite3
 from collections.abc import Sequence
 from pathlib import Path
 
-from p2pnode.chain.errors import StorageError
+
+class StorageError(Exception):
+    """A database cannot be opened or written. The message names the cause and the next step."""
 
 
 def open_database(path: Path, migrations: Sequence[str]) -> sqlite3.Connection:

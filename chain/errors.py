@@ -7,7 +7,3 @@ class Invalid(Exception):
 
 class Rejected(Exception):
     """A well-formed transaction that the contracts refuse in this state. The message is for the user."""
-
-
-class StorageError(Exception):
-    """A database cannot be opened or written. The message names the cause and the next step."""

@@ -10,7 +10,7 @@ from functools import partial
 
 import numpy as np
 
-from p2pnode.models.evaluation import merge_bins
+from p2pnode.models.groups import merge_bins
 from p2pnode.models.limits import COUNT_BITS, FLOOR
 from p2pnode.models.model import Training
 from p2pnode.models.preprocessing import Number, Table

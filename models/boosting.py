@@ -15,10 +15,10 @@ from p2pnode.models.forest import Forest
 from p2pnode.models.growing import Binned, Routes, Tree, grow
 from p2pnode.models.histograms import Bins
 from p2pnode.models.limits import COUNT_BITS, FLOOR
-from p2pnode.models.losses import class_chances
 from p2pnode.models.model import TASK, Fit, Model, Parameters, Training
 from p2pnode.models.plan import Plan
 from p2pnode.models.preprocessing import Category, Number, Preprocessing, Table
+from p2pnode.models.probabilities import class_chances
 from p2pnode.models.seam import Floats, Rows
 from p2pnode.models.settings import Setting
 from p2pnode.models.splits import Rules

@@ -7,9 +7,9 @@ from msgspec.structs import replace
 from p2pnode.models import registry
 from p2pnode.models.errors import ModelError
 from p2pnode.models.limits import MAX_CLASSES, MAX_FEATURES, MAX_LEVELS
-from p2pnode.models.model import LabelUse, Model
+from p2pnode.models.model import Model
 from p2pnode.models.names import fold_level, fold_name, listed, suggestion
-from p2pnode.models.plan import STATS, Plan
+from p2pnode.models.plan import STATS, LabelUse, Plan
 from p2pnode.models.settings import read_settings
 
 

@@ -6,7 +6,8 @@ import numpy as np
 
 from p2pnode.models import exact
 from p2pnode.models.errors import ModelError
-from p2pnode.models.objective import MEANS, Objective, shrink
+from p2pnode.models.limits import MEANS
+from p2pnode.models.objective import Objective, shrink
 from p2pnode.models.seam import Floats
 from p2pnode.models.stopping import Stop
 

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from p2pnode.models.groups import merge_bins
 from p2pnode.models.limits import COUNT_BITS, FLOOR, RAW_SQUARES
 from p2pnode.models.preprocessing import Number, Preprocessing
 from p2pnode.models.seam import Cohort, Floats, Rows
@@ -103,17 +104,6 @@ def classification(rows: Rows[Scored], classes: int, cohort: Cohort) -> Evaluati
         rows, count, mean, math.sqrt(max(second / count - mean * mean, 0)), cohort
     )
     return Evaluation(metrics, curves)
-
-
-def merge_bins(counts: Floats, least: float) -> list[int]:
-    """Where each run of neighbouring bins starts, so that every run holds `least` rows if all together do."""
-    starts, held = [0], 0.0
-    for at, count in enumerate(counts.tolist(), 1):
-        held += count
-        if held >= least:
-            starts.append(at)
-            held = 0.0
-    return starts[:-1] or [0]
 
 
 def _log_odds(batch: Scored) -> Floats:

@@ -13,10 +13,11 @@ from p2pnode.models import coefficients, evaluation, exact, solvers
 from p2pnode.models.errors import ModelError, SiteError
 from p2pnode.models.evaluation import Evaluation, Scored
 from p2pnode.models.limits import MAX_EXPONENT, RAW_SUMS
-from p2pnode.models.losses import Binomial, Counts, Multinomial, Squared, class_chances
+from p2pnode.models.losses import Binomial, Counts, Multinomial, Squared
 from p2pnode.models.model import Fit, Model, Parameters, Training
 from p2pnode.models.plan import Parameter, Plan
 from p2pnode.models.preprocessing import Category, Number, Preprocessing, Table
+from p2pnode.models.probabilities import class_chances
 from p2pnode.models.problem import Problem
 from p2pnode.models.seam import Cohort, Floats, Rows
 from p2pnode.models.settings import Setting

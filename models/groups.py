@@ -51,3 +51,14 @@ class Headcount:
 def may_add(own: Floats, shared: Mask) -> Mask:
     """The groups to whose totals this site adds its rows."""
     return shared | (own >= FLOOR)
+
+
+def merge_bins(counts: Floats, least: float) -> list[int]:
+    """Where each run of neighbouring bins starts, so that every run holds `least` rows if all together do."""
+    starts, held = [0], 0.0
+    for at, count in enumerate(counts.tolist(), 1):
+        held += count
+        if held >= least:
+            starts.append(at)
+            held = 0.0
+    return starts[:-1] or [0]

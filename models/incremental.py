@@ -10,9 +10,8 @@ from sklearn.base import clone, is_classifier
 
 from p2pnode.models import draws, exact
 from p2pnode.models.errors import ModelError
-from p2pnode.models.limits import FLOOR, MAX_ROUNDS
+from p2pnode.models.limits import FLOOR, MAX_ROUNDS, MEANS
 from p2pnode.models.model import Fit, Model, Parameters, Training
-from p2pnode.models.objective import MEANS
 from p2pnode.models.plan import Plan
 from p2pnode.models.preprocessing import Number, Preprocessing, Table
 from p2pnode.models.seam import Floats

@@ -16,3 +16,5 @@ MAX_EXPONENT = 69.0  # of a predicted rate or hazard, which is then about MAX_VA
 COUNT_BITS = 48
 RAW_SUMS = {"magnitude": 142, "precision": 154}
 RAW_SQUARES = {"magnitude": 244, "precision": 254}
+# Means over standardised rows are small, and need little more than a float's precision.
+MEANS = {"magnitude": 50, "precision": 62}

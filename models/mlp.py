@@ -15,11 +15,11 @@ import numpy as np
 from p2pnode.models import draws, exact
 from p2pnode.models.errors import ModelError
 from p2pnode.models.limits import FLOOR, MAX_ROUNDS
-from p2pnode.models.losses import class_chances
 from p2pnode.models.model import TASK, Fit, Model, Parameters, Training
 from p2pnode.models.perceptron import ACTIVATIONS, Layer, Network, forward
 from p2pnode.models.plan import Plan
 from p2pnode.models.preprocessing import Number, Preprocessing, Table
+from p2pnode.models.probabilities import class_chances
 from p2pnode.models.seam import Floats
 from p2pnode.models.settings import Setting
 from p2pnode.models.stopping import is_flat

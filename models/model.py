@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -11,14 +11,11 @@ from p2pnode.models import evaluation
 from p2pnode.models.errors import ModelError
 from p2pnode.models.evaluation import Evaluation, Scored
 from p2pnode.models.limits import ROWS_PER_PARAMETER
-from p2pnode.models.plan import Plan
+from p2pnode.models.plan import LabelUse, Plan
 from p2pnode.models.preprocessing import Encoding, Preprocessing, Table
 from p2pnode.models.seam import Cohort, Floats, Rows
 from p2pnode.models.settings import Setting
 
-# How the label is read. "either" follows the parameter `task` (see TASK), and else the label itself.
-# An "event" has two classes, of which the last is the event; it may be the only one that occurs.
-LabelUse = Literal["classes", "number", "either", "event", "none"]
 Parameters = Mapping[str, Floats]
 
 TASK = Setting(str, "auto", choices=("auto", "classification", "regression"))

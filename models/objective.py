@@ -7,10 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from p2pnode.models import exact
+from p2pnode.models.limits import MEANS
 from p2pnode.models.seam import Cohort, Floats
-
-# Means over standardised rows are small, and need little more than a float's precision.
-MEANS = {"magnitude": 50, "precision": 62}
 
 
 @dataclass(frozen=True)

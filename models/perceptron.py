@@ -9,7 +9,7 @@ import numpy as np
 
 from p2pnode.models import draws
 from p2pnode.models.limits import FLOOR
-from p2pnode.models.losses import class_chances
+from p2pnode.models.probabilities import class_chances
 from p2pnode.models.seam import Floats
 
 Layer = tuple[Floats, Floats]  # weights, inputs by outputs; and biases

@@ -7,6 +7,9 @@ from msgspec import Struct
 Kind = Literal["numeric", "category"]
 Solver = Literal["auto", "newton", "lbfgs", "local-gd", "average"]
 Parameter = None | bool | int | float | str | tuple[int, ...]
+# How the label is read. "either" follows the parameter `task` (see TASK), and else the label itself.
+# An "event" has two classes, of which the last is the event; it may be the only one that occurs.
+LabelUse = Literal["classes", "number", "either", "event", "none"]
 
 STATS = "stats"  # the model name of a job that describes the table and fits nothing
 

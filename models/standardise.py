@@ -10,9 +10,8 @@ from p2pnode.models import vocabulary
 from p2pnode.models.census import Count, count_levels, telling_columns
 from p2pnode.models.errors import ModelError
 from p2pnode.models.limits import FLOOR, MAX_CLASSES, MAX_WIDTH, RAW_SQUARES, RAW_SUMS
-from p2pnode.models.model import LabelUse
 from p2pnode.models.names import fold_level, listed
-from p2pnode.models.plan import Column, Plan
+from p2pnode.models.plan import Column, LabelUse, Plan
 from p2pnode.models.preprocessing import OTHER, Category, Encoding, Number, Preprocessing
 from p2pnode.models.seam import Cohort, Site
 from p2pnode.models.survey import FEW_VALUES, Survey, survey

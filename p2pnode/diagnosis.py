@@ -11,7 +11,7 @@ from nacl.signing import SigningKey
 
 from p2pnode.chain.contracts.evidence import OFFENCES
 from p2pnode.chain.contracts.members import MEMBERS, NAMES, authorities_of, fingerprint, name_of
-from p2pnode.chain.errors import StorageError
+from p2pnode.chain.database import StorageError
 from p2pnode.chain.execution import RulesTooNew, charter_in_force
 from p2pnode.chain.signing import node_id
 from p2pnode.chain.store import Store

@@ -4,7 +4,7 @@ import sys
 
 import click
 
-from p2pnode.chain.errors import StorageError
+from p2pnode.chain.database import StorageError
 from p2pnode.cli import (
     audit,
     console,

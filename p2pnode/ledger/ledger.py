@@ -12,7 +12,8 @@ from nacl.signing import SigningKey
 from p2pnode.chain.blocks import Block
 from p2pnode.chain.codec import decode, encode
 from p2pnode.chain.contracts import dispatch
-from p2pnode.chain.errors import Invalid, Rejected, StorageError
+from p2pnode.chain.database import StorageError
+from p2pnode.chain.errors import Invalid, Rejected
 from p2pnode.chain.gossip import FETCH_SECONDS, MAX_MESSAGE_BYTES, Blocks, batch_of
 from p2pnode.chain.outbox import Outcome
 from p2pnode.chain.replica import Output, Replica

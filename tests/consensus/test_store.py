@@ -8,7 +8,7 @@ from benchmarks.chain_forge import GENESIS, IDS, KEYS, NETWORK, founded, offer
 from p2pnode.chain import execution
 from p2pnode.chain.consensus import Lock, Promises
 from p2pnode.chain.contracts.offers import OFFERS, Withdraw
-from p2pnode.chain.errors import StorageError
+from p2pnode.chain.database import StorageError
 from p2pnode.chain.replica import Replica
 from p2pnode.chain.store import Store
 from p2pnode.chain.votes import PREVOTE, Vote, sign_vote
