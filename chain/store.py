@@ -16,9 +16,9 @@ from p2pnode.chain.codec import encode
 from p2pnode.chain.consensus import Promises
 from p2pnode.chain.contracts import members
 from p2pnode.chain.contracts.members import Genesis
-from p2pnode.chain.database import StorageError, open_database
 from p2pnode.chain.state import Draft
 from p2pnode.chain.storage import Update
+from p2pnode.common.database import StorageError, open_database
 
 MIGRATIONS = (
     """

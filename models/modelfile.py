@@ -11,10 +11,10 @@ import numpy as np
 from msgspec import Struct
 from nacl.hashlib import blake2b
 
+from p2pnode.common.names import listed
 from p2pnode.models import registry
 from p2pnode.models.errors import ModelError
 from p2pnode.models.model import Fit, Model, Parameters, Training
-from p2pnode.models.names import listed
 from p2pnode.models.plan import Kind, Parameter
 from p2pnode.models.preprocessing import Number, Preprocessing
 from p2pnode.models.seam import Batch

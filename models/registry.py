@@ -6,8 +6,8 @@ from functools import cache
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING
 
+from p2pnode.common.names import suggestion
 from p2pnode.models.errors import ModelError
-from p2pnode.models.names import suggestion
 from p2pnode.models.plan import STATS
 
 if TYPE_CHECKING:
@@ -16,15 +16,15 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 BUILT_IN = {
-    "linear": "p2pnode.models.glm:Linear",
-    "ridge": "p2pnode.models.glm:Ridge",
-    "lasso": "p2pnode.models.glm:Lasso",
-    "elastic-net": "p2pnode.models.glm:ElasticNet",
-    "logistic": "p2pnode.models.glm:Logistic",
-    "poisson": "p2pnode.models.glm:Poisson",
-    "cox": "p2pnode.models.cox:Cox",
-    "mlp": "p2pnode.models.mlp:MLP",
-    "boosted-trees": "p2pnode.models.boosting:BoostedTrees",
+    "linear": "p2pnode.models.linear.glm:Linear",
+    "ridge": "p2pnode.models.linear.glm:Ridge",
+    "lasso": "p2pnode.models.linear.glm:Lasso",
+    "elastic-net": "p2pnode.models.linear.glm:ElasticNet",
+    "logistic": "p2pnode.models.linear.glm:Logistic",
+    "poisson": "p2pnode.models.linear.glm:Poisson",
+    "cox": "p2pnode.models.survival.cox:Cox",
+    "mlp": "p2pnode.models.neural.mlp:MLP",
+    "boosted-trees": "p2pnode.models.trees.boosting:BoostedTrees",
     "kmeans": "p2pnode.models.kmeans:KMeans",
 }
 

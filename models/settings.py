@@ -4,8 +4,8 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from p2pnode.common.names import suggestion
 from p2pnode.models.errors import ModelError
-from p2pnode.models.names import suggestion
 from p2pnode.models.plan import Parameter
 
 MAX_SIZES = 16  # entries in a tuple of sizes

@@ -6,9 +6,9 @@ from typing import Annotated, Literal
 import msgspec
 from msgspec import Meta, Struct
 
+from p2pnode.common.names import suggestion
 from p2pnode.errors import UserError
 from p2pnode.home import Home
-from p2pnode.models.names import suggestion
 
 DEFAULT_LISTEN = "0.0.0.0:7420"
 

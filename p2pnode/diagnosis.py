@@ -11,12 +11,12 @@ from nacl.signing import SigningKey
 
 from p2pnode.chain.contracts.evidence import OFFENCES
 from p2pnode.chain.contracts.members import MEMBERS, NAMES, authorities_of, fingerprint, name_of
-from p2pnode.chain.database import StorageError
 from p2pnode.chain.execution import RulesTooNew, charter_in_force
 from p2pnode.chain.signing import node_id
 from p2pnode.chain.store import Store
 from p2pnode.chain.votes import quorum
 from p2pnode.client import Client, NotRunning
+from p2pnode.common.database import StorageError
 from p2pnode.config import read_config
 from p2pnode.errors import UserError
 from p2pnode.home import Home

@@ -13,8 +13,8 @@ from aiohttp.typedefs import Handler
 from p2pnode.api import governance, history, jobs, operations, status, tables
 from p2pnode.api.action import Actions
 from p2pnode.api.node import Node
-from p2pnode.chain.database import StorageError
 from p2pnode.chain.errors import Rejected
+from p2pnode.common.database import StorageError
 from p2pnode.console.server import Console
 from p2pnode.errors import UserError
 from p2pnode.files import write_whole

@@ -11,9 +11,9 @@ from p2pnode.chain.contracts.cohorts import COHORTS
 from p2pnode.chain.contracts.members import MEMBERS, member_named, name_of
 from p2pnode.chain.contracts.names import EVERYONE
 from p2pnode.chain.contracts.offers import OFFERS
+from p2pnode.common.names import fold_name
 from p2pnode.data.options import ReadOptions
 from p2pnode.jobs.worker import MIN_ROWS
-from p2pnode.models.names import fold_name
 
 actions = Actions()
 

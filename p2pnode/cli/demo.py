@@ -37,8 +37,8 @@ def _share(daemon: "Daemon", file: str) -> Any:
 
 
 def _suitable_model(study: Study, file: str, kinds: dict[str, Any]) -> str:
+    from p2pnode.common.names import fold_name
     from p2pnode.demo.sites import read_columns
-    from p2pnode.models.names import fold_name
 
     if study.label is None:
         raise click.UsageError("Name the column to predict with --label.")

@@ -4,7 +4,6 @@ import sys
 
 import click
 
-from p2pnode.chain.database import StorageError
 from p2pnode.cli import (
     audit,
     console,
@@ -20,6 +19,7 @@ from p2pnode.cli import (
     train,
 )
 from p2pnode.cli.common import tell
+from p2pnode.common.database import StorageError
 from p2pnode.errors import UserError
 from p2pnode.models.errors import ModelError
 from p2pnode.version import VERSION

@@ -39,7 +39,7 @@ def _write_json(rows: Iterator[dict[str, Any]], file: IO[str]) -> None:
 @json_option
 def predict(model: Path, file: str, options: ReadOptions, as_json: bool) -> None:
     """Predict for each row of FILE, as CSV on standard output."""
-    from p2pnode.data.reader import read_batches
+    from p2pnode.data.reading.reader import read_batches
     from p2pnode.models import modelfile
 
     loaded = modelfile.load(model.read_bytes())

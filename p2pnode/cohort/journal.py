@@ -12,8 +12,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
-from p2pnode.chain.database import open_database
 from p2pnode.cohort.errors import CohortError
+from p2pnode.common.database import open_database
 from p2pnode.mpc.hashing import digest, fingerprint
 from p2pnode.mpc.operations import Finish, Operation
 

@@ -11,20 +11,20 @@ from pathlib import Path
 import msgspec
 from msgspec import structs
 
-from p2pnode.chain.database import open_database
-from p2pnode.data import served
-from p2pnode.data import snapshot as snapshots
-from p2pnode.data.child import Children, Request
-from p2pnode.data.cluster import Cluster
+from p2pnode.common.database import open_database
+from p2pnode.common.names import suggestion
+from p2pnode.data.cluster.client import Cluster
 from p2pnode.data.identity import derive
+from p2pnode.data.ingest.child import Children, Request
 from p2pnode.data.limits import FEW_ROWS, MAX_TABLE_NAME_LENGTH
 from p2pnode.data.options import EXCLUDED, ReadOptions, Summary
-from p2pnode.data.selection import Choice, Selection, View, places_of
-from p2pnode.data.sketch import changed
-from p2pnode.data.snapshot import DiskBlocks, Part, Scheme, Snapshot, Stamp, read_sketch
-from p2pnode.data.table import Recipe
+from p2pnode.data.reading.table import Recipe
+from p2pnode.data.served import record as served
+from p2pnode.data.served.sketch import changed
+from p2pnode.data.snapshots import snapshot as snapshots
+from p2pnode.data.snapshots.selection import Choice, Selection, View, places_of
+from p2pnode.data.snapshots.snapshot import DiskBlocks, Part, Scheme, Snapshot, Stamp, read_sketch
 from p2pnode.errors import UserError
-from p2pnode.models.names import suggestion
 from p2pnode.models.plan import Plan
 from p2pnode.text import listed
 

@@ -10,7 +10,7 @@ from typing import cast
 import numpy as np
 from numpy.typing import NDArray
 
-from p2pnode.models.names import GAPS
+from p2pnode.common.names import GAPS
 from p2pnode.models.seam import Categories, Floats
 
 Column = Floats | Categories

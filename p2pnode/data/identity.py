@@ -7,9 +7,9 @@ import numpy as np
 from nacl.hashlib import blake2b
 from numpy.typing import NDArray
 
+from p2pnode.common.names import fold_name
 from p2pnode.data.cells import EXACT_INTEGERS, Column, number
 from p2pnode.data.limits import HELD_OUT_ONE_IN
-from p2pnode.models.names import fold_name
 from p2pnode.models.seam import Categories
 
 Hashes = NDArray[np.uint64]

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from p2pnode.data.options import ReadOptions
-from p2pnode.data.reader import read_batches
+from p2pnode.data.reading.reader import read_batches
 from p2pnode.models.plan import Kind
 from p2pnode.models.seam import Categories
 

@@ -8,7 +8,7 @@ from p2pnode.chain.contracts.cohorts import COHORTS, cohort_of
 from p2pnode.chain.contracts.jobs import Job
 from p2pnode.chain.contracts.matching import Request
 from p2pnode.chain.contracts.members import CHARTER
-from p2pnode.data.selection import Selection
+from p2pnode.data.snapshots.selection import Selection
 from p2pnode.jobs.context import Context
 from p2pnode.jobs.isolation import newly_isolated
 from p2pnode.jobs.records import JobRecord, Trust

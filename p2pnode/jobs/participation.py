@@ -25,7 +25,7 @@ from p2pnode.jobs.records import Ending, JobRecord, Outcome
 from p2pnode.jobs.turn import BadPlan, Turn, session_id
 from p2pnode.jobs.watch import DeadlinePassed, submit_in_time
 from p2pnode.jobs.worker import TooFewRows, Worker, check_floor
-from p2pnode.models import study
+from p2pnode.models.analyses import study
 from p2pnode.models.errors import ModelError, SiteError
 from p2pnode.mpc.errors import PeerStopped
 

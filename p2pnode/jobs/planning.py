@@ -13,13 +13,13 @@ from p2pnode.chain.contracts.matching import MAX_COHORT, Request
 from p2pnode.chain.contracts.members import MEMBERS, member_named
 from p2pnode.chain.signing import digest
 from p2pnode.chain.state import State
+from p2pnode.common.names import fold_name, suggestion
 from p2pnode.data.options import Summary
 from p2pnode.errors import UserError
 from p2pnode.jobs.options import Partners, Study
+from p2pnode.models.analyses.study import check_plan
 from p2pnode.models.errors import ModelError
-from p2pnode.models.names import fold_name, suggestion
 from p2pnode.models.plan import Column, Kind, Plan
-from p2pnode.models.study import check_plan
 
 DEFAULT_MINIMUM = 3  # in a cohort of two, each learns the other's totals
 MAX_PLAN_BYTES = 2**20

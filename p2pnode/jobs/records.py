@@ -6,7 +6,7 @@ from typing import Any, Literal, TypeVar
 import msgspec
 from msgspec import Struct
 
-from p2pnode.chain.database import open_database
+from p2pnode.common.database import open_database
 
 T = TypeVar("T")
 

@@ -11,6 +11,7 @@ from p2pnode.chain.contracts.members import CHARTER, member_named
 from p2pnode.chain.contracts.names import EVERYONE
 from p2pnode.chain.contracts.offers import MAX_CLASS, OFFERS, Column, Offer, Withdraw
 from p2pnode.chain.errors import Rejected
+from p2pnode.common.names import fold_name, suggestion
 from p2pnode.data.catalog import Catalog
 from p2pnode.data.options import ReadOptions, Summary
 from p2pnode.errors import UserError
@@ -18,7 +19,6 @@ from p2pnode.jobs.changes import Changes
 from p2pnode.jobs.planning import find_member
 from p2pnode.jobs.records import JobRecord, Records, Trust
 from p2pnode.ledger.ledger import Ledger
-from p2pnode.models.names import fold_name, suggestion
 from p2pnode.models.plan import STATS
 from p2pnode.models.registry import installed
 

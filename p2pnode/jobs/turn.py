@@ -10,7 +10,7 @@ from p2pnode.chain.contracts.matching import Request
 from p2pnode.chain.errors import Rejected
 from p2pnode.chain.signing import digest, model_hash
 from p2pnode.cohort.hub import Session
-from p2pnode.data.selection import Selection
+from p2pnode.data.snapshots.selection import Selection
 from p2pnode.identity import derive
 from p2pnode.jobs.consent import Gate
 from p2pnode.jobs.context import Context
@@ -19,7 +19,7 @@ from p2pnode.jobs.planning import MAX_PLAN_BYTES, checked_plan
 from p2pnode.jobs.records import JobRecord, Outcome
 from p2pnode.jobs.watch import Watch
 from p2pnode.jobs.worker import MIN_ROWS, Worker, check_floor
-from p2pnode.models import study
+from p2pnode.models.analyses import study
 from p2pnode.models.errors import ModelError
 from p2pnode.models.plan import Plan
 from p2pnode.models.seam import Site

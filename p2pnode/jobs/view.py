@@ -14,7 +14,7 @@ from p2pnode.jobs.participation import Participation
 from p2pnode.jobs.planning import unseal
 from p2pnode.jobs.records import Outcome
 from p2pnode.jobs.turn import session_id
-from p2pnode.models import study
+from p2pnode.models.analyses import study
 from p2pnode.text import listed, printable
 
 _PHASES = {"consenting": "awaiting-approval"}

@@ -7,7 +7,7 @@ from concurrent.futures import Future
 from typing import Any, TypeVar
 
 from p2pnode.cohort.errors import Stopped
-from p2pnode.data.selection import Selection
+from p2pnode.data.snapshots.selection import Selection
 from p2pnode.errors import UserError
 from p2pnode.jobs.changes import Changes
 from p2pnode.models.seam import Site

@@ -12,12 +12,12 @@ from nacl.signing import SigningKey
 from p2pnode.chain.blocks import Block
 from p2pnode.chain.codec import decode, encode
 from p2pnode.chain.contracts import dispatch
-from p2pnode.chain.database import StorageError
 from p2pnode.chain.errors import Invalid, Rejected
 from p2pnode.chain.gossip import FETCH_SECONDS, MAX_MESSAGE_BYTES, Blocks, batch_of
 from p2pnode.chain.outbox import Outcome
 from p2pnode.chain.replica import Output, Replica
 from p2pnode.chain.store import Store
+from p2pnode.common.database import StorageError
 from p2pnode.errors import UserError
 from p2pnode.net.transport import Misbehaviour, NodeId, Refused, Transport, Unreachable
 

@@ -4,9 +4,9 @@ import secrets
 import time
 from pathlib import Path
 
-from p2pnode.chain.database import open_database
 from p2pnode.chain.errors import Rejected
 from p2pnode.chain.signing import node_id
+from p2pnode.common.database import open_database
 from p2pnode.ledger.invite import SECRET_BYTES, Ticket
 
 _MIGRATIONS = [

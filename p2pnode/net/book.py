@@ -4,7 +4,7 @@ import logging
 import sqlite3
 from pathlib import Path
 
-from p2pnode.chain.database import open_database
+from p2pnode.common.database import open_database
 from p2pnode.net import wire
 from p2pnode.net.records import Record
 from p2pnode.net.transport import NodeId

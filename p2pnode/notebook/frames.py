@@ -12,12 +12,12 @@ import numpy as np
 from msgspec import structs
 from numpy.typing import NDArray
 
+from p2pnode.common.names import fold_name
 from p2pnode.data.cells import as_text, number
 from p2pnode.data.options import ReadOptions
-from p2pnode.data.source import database, literal
+from p2pnode.data.reading.source import database, literal
 from p2pnode.errors import UserError
-from p2pnode.models.frames import to_column
-from p2pnode.models.names import fold_name
+from p2pnode.models.preprocessing.frames import to_column
 
 
 class Frame(Protocol):

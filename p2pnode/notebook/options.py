@@ -6,10 +6,10 @@ from typing import Any, Literal, TypedDict, TypeVar
 import msgspec
 from msgspec import Struct
 
+from p2pnode.common.names import suggestion
 from p2pnode.data.options import ReadOptions
 from p2pnode.errors import UserError
 from p2pnode.jobs.options import Partners, Study
-from p2pnode.models.names import suggestion
 from p2pnode.models.plan import Solver
 
 S = TypeVar("S", bound=Struct)

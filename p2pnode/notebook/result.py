@@ -16,11 +16,13 @@ from p2pnode.report.results import data_facts, findings, heading, scores
 from p2pnode.text import printable
 
 if TYPE_CHECKING:
-    from p2pnode.models.estimator import JointEstimator
+    from p2pnode.models.export.estimator import JointEstimator
 
 
 def _estimator(document: bytes) -> "JointEstimator":
-    from p2pnode.models.estimator import load_estimator  # and with it scikit-learn, which takes a second
+    from p2pnode.models.export.estimator import (
+        load_estimator,  # and with it scikit-learn, which takes a second
+    )
 
     return load_estimator(document)
 

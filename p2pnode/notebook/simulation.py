@@ -15,15 +15,15 @@ from p2pnode.chain.contracts.offers import Column, Offer
 from p2pnode.chain.signing import model_hash
 from p2pnode.cohort.errors import CohortError, Unencodable
 from p2pnode.cohort.inprocess import run_together
-from p2pnode.data import ingest
+from p2pnode.common.names import fold_name
 from p2pnode.data.catalog import Catalog
+from p2pnode.data.ingest import take as ingest
 from p2pnode.data.options import Summary
 from p2pnode.errors import UserError
 from p2pnode.jobs.planning import make_plan
 from p2pnode.jobs.worker import check_floor
-from p2pnode.models import study
+from p2pnode.models.analyses import study
 from p2pnode.models.errors import ModelError, SiteError
-from p2pnode.models.names import fold_name
 from p2pnode.models.plan import Plan
 from p2pnode.models.seam import Cohort, Site
 from p2pnode.notebook.frames import Data, as_files

@@ -8,10 +8,10 @@ from benchmarks.chain_forge import GENESIS, IDS, KEYS, NETWORK, founded, offer
 from p2pnode.chain import execution
 from p2pnode.chain.consensus import Lock, Promises
 from p2pnode.chain.contracts.offers import OFFERS, Withdraw
-from p2pnode.chain.database import StorageError
 from p2pnode.chain.replica import Replica
 from p2pnode.chain.store import Store
 from p2pnode.chain.votes import PREVOTE, Vote, sign_vote
+from p2pnode.common.database import StorageError
 
 PROMISES = Promises(9, (sign_vote(KEYS[0], NETWORK, Vote(9, 0, PREVOTE, None)),), Lock(0, bytes(32)), None)
 

@@ -10,8 +10,9 @@ from p2pnode.cohort.inprocess import run_together
 from p2pnode.data.options import Summary
 from p2pnode.jobs.options import Study
 from p2pnode.jobs.planning import make_plan
-from p2pnode.models import registry, study
-from p2pnode.models.frames import to_batch
+from p2pnode.models import registry
+from p2pnode.models.analyses import study
+from p2pnode.models.preprocessing.frames import to_batch
 from p2pnode.models.rows import LocalRows
 from p2pnode.models.seam import Site
 from p2pnode.notebook.result import Result

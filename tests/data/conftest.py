@@ -1,7 +1,7 @@
 import pytest
 
 from p2pnode.data.catalog import Catalog
-from p2pnode.data.ingest import take
+from p2pnode.data.ingest.take import take
 from tests.data.tables import SECRET, Site
 
 

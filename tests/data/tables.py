@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from p2pnode.data.catalog import Catalog
-from p2pnode.data.ingest import take
+from p2pnode.data.ingest.take import take
 from p2pnode.data.options import ReadOptions
 from p2pnode.models.plan import Column, Plan
 from p2pnode.models.seam import Categories

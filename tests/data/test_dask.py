@@ -13,7 +13,7 @@ import pytest
 from p2pnode.data import limits
 from p2pnode.data.options import ReadOptions
 from p2pnode.errors import UserError
-from p2pnode.models import study
+from p2pnode.models.analyses import study
 from p2pnode.models.plan import Column, Plan
 from p2pnode.models.seam import Site
 from tests.daemons import eventually

@@ -11,7 +11,7 @@ import pytest
 
 from p2pnode.data import limits
 from p2pnode.data.options import ReadOptions
-from p2pnode.data.reader import read_batches
+from p2pnode.data.reading.reader import read_batches
 from p2pnode.errors import UserError
 from tests.data.tables import HEADER, listing, people, text
 

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from p2pnode.data import identity
-from p2pnode.data.sketch import Sketcher, distance
+from p2pnode.data.served.sketch import Sketcher, distance
 from p2pnode.errors import UserError
 from p2pnode.models.plan import Column, Plan
 from tests.data.tables import HEADER, collect, people, text

@@ -3,9 +3,9 @@ import pandas as pd
 import pytest
 from statsmodels.duration.hazard_regression import PHReg
 
-from p2pnode.models.concordance import pairs
-from p2pnode.models.cox import Stratum
 from p2pnode.models.errors import ModelError, SiteError
+from p2pnode.models.survival.concordance import pairs
+from p2pnode.models.survival.cox import Stratum
 from tests.learners.datasets import lung, split_sites
 from tests.models.helpers import train
 

@@ -11,8 +11,8 @@ from sklearn.inspection import partial_dependence, permutation_importance
 from sklearn.metrics import get_scorer
 
 from p2pnode.models.errors import ModelError
-from p2pnode.models.estimator import load_estimator
-from p2pnode.models.frames import to_batch
+from p2pnode.models.export.estimator import load_estimator
+from p2pnode.models.preprocessing.frames import to_batch
 from tests.learners.datasets import FEATURES, mixed
 from tests.learners.trained import CASES, trained
 from tests.models.helpers import train

@@ -11,7 +11,7 @@ from p2pnode.models import export as exports
 from p2pnode.models import modelfile
 from p2pnode.models.errors import ModelError
 from p2pnode.models.export import export
-from p2pnode.models.frames import to_batch
+from p2pnode.models.preprocessing.frames import to_batch
 from tests.learners.trained import CASES, trained, untidy
 from tests.models.helpers import train
 

@@ -7,7 +7,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from p2pnode.models.errors import ModelError
-from p2pnode.models.perceptron import ACTIVATIONS, Network
+from p2pnode.models.neural.perceptron import ACTIVATIONS, Network
 from tests.learners.datasets import FEATURES, cut, digits, mixed, split_sites
 from tests.models.helpers import make_plan, run_plan, train
 

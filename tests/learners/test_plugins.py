@@ -8,8 +8,8 @@ from sklearn.preprocessing import StandardScaler
 
 from p2pnode.models import modelfile, registry
 from p2pnode.models.errors import ModelError
-from p2pnode.models.estimator import load_estimator
 from p2pnode.models.export import export
+from p2pnode.models.export.estimator import load_estimator
 from tests.learners.datasets import FEATURES, cut, mixed
 from tests.learners.plugins import EXAMPLE, add_package
 from tests.models.helpers import heart, train

@@ -4,8 +4,9 @@ import numpy as np
 import pandas as pd
 from scipy.spatial import KDTree
 
-from p2pnode.models import growing, histograms, modelfile
+from p2pnode.models import modelfile
 from p2pnode.models.groups import Headcount, may_add
+from p2pnode.models.trees import growing, histograms
 from tests.learners.datasets import penguins
 from tests.models.helpers import Meeting, make_plan, run_plan, to_batch, together
 
@@ -131,7 +132,7 @@ def histograms_seen(monkeypatch, frames, params, cells=histograms.joint_cells):
         return joint
 
     with monkeypatch.context() as patch:
-        patch.setattr("p2pnode.models.boosting.grow", grow)
+        patch.setattr("p2pnode.models.trees.boosting.grow", grow)
         patch.setattr(growing, "joint_cells", recorded)
         params = {"learning_rate": 1e-15, "min_samples_leaf": 5} | params
         run_plan(

@@ -6,7 +6,7 @@ from sklearn.metrics import log_loss, r2_score, roc_auc_score
 
 from p2pnode.models import modelfile, rows
 from p2pnode.models.errors import ModelError
-from p2pnode.models.forest import LEAF, Forest
+from p2pnode.models.trees.forest import LEAF, Forest
 from tests.learners.datasets import FEATURES, adult, cut, mixed, pooled_trees, split_sites
 from tests.models.helpers import make_plan, run_plan, to_batch, train
 

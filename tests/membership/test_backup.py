@@ -7,7 +7,7 @@ from contextlib import closing
 import pytest
 
 from p2pnode import backup
-from p2pnode.chain.database import open_database
+from p2pnode.common.database import open_database
 from p2pnode.errors import UserError
 from p2pnode.home import Home
 from tests.membership.release import write_node

@@ -7,7 +7,8 @@ from dataclasses import dataclass, field
 import numpy as np
 import pandas as pd
 
-from p2pnode.models import modelfile, study
+from p2pnode.models import modelfile
+from p2pnode.models.analyses import study
 from p2pnode.models.plan import Column, Plan
 from p2pnode.models.rows import LocalRows
 from p2pnode.models.seam import Batch, Categories, Site

@@ -8,7 +8,8 @@ from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from p2pnode.models import evaluation, study
+from p2pnode.models import evaluation
+from p2pnode.models.analyses import study
 from p2pnode.models.evaluation import Scored
 from p2pnode.models.rows import LocalRows
 from tests.models.frames import amounts, counts, grades, hold_out, unlike_sites, yes_no

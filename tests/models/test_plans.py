@@ -6,9 +6,9 @@ import sys
 import msgspec
 import pytest
 
+from p2pnode.models.analyses.study import check_plan, disclosures
 from p2pnode.models.errors import ModelError
 from p2pnode.models.plan import Column, Plan
-from p2pnode.models.study import check_plan, disclosures
 
 AGE, SEX, Y = Column("age", "numeric"), Column("sex", "category"), Column("y", "numeric")
 
@@ -88,7 +88,7 @@ def test_an_owner_is_told_of_the_totals_that_the_solver_shows():
 
 def test_the_linear_models_import_no_heavy_library():
     code = (
-        "import sys; from p2pnode.models import study, registry; registry.find('logistic');"
+        "import sys; from p2pnode.models.analyses import study, registry; registry.find('logistic');"
         "print({'scipy', 'sklearn', 'pandas'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"

@@ -7,9 +7,9 @@ from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.preprocessing import StandardScaler
 
 from p2pnode.cohort.inprocess import run_together
-from p2pnode.models import study
+from p2pnode.common.names import fold_level, level_order
+from p2pnode.models.analyses import study
 from p2pnode.models.errors import ModelError, SiteError
-from p2pnode.models.names import fold_level, level_order
 from p2pnode.models.seam import Site
 from tests.models.frames import amounts, hold_out, pooled, standardised, unlike_sites, yes_no
 from tests.models.helpers import RecordingOwner, make_plan, run_plan, to_rows, train

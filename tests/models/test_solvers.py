@@ -10,7 +10,7 @@ import pytest
 
 from p2pnode.models import exact
 from p2pnode.models.errors import ModelError
-from p2pnode.models.losses import Binomial, Counts, Multinomial, Squared
+from p2pnode.models.linear.losses import Binomial, Counts, Multinomial, Squared
 from p2pnode.models.preprocessing import Table
 from p2pnode.models.stopping import Stop
 from tests.models.frames import amounts, counts, grades, hold_out, unlike_sites, yes_no

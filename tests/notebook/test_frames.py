@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 from p2pnode.data.options import ReadOptions
-from p2pnode.data.reader import read_batches
+from p2pnode.data.reading.reader import read_batches
 from p2pnode.errors import UserError
 from p2pnode.jobs.options import Partners, Study
 from p2pnode.notebook.frames import as_files

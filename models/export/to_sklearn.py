@@ -1,0 +1,216 @@
+"""A model file as a fitted pipeline of scikit-learn's and NumPy's own parts, saved by skops.
+
+Each part is fitted on a few made-up rows, so that it is whole, and is then given the model's parameters.
+"""
+
+from typing import Any
+
+import numpy as np
+import skops.io
+from numpy.typing import NDArray
+from sklearn import cluster, ensemble, linear_model, neural_network
+from sklearn.compose import ColumnTransformer
+from sklearn.ensemble._hist_gradient_boosting.common import PREDICTOR_RECORD_DTYPE
+from sklearn.ensemble._hist_gradient_boosting.predictor import TreePredictor
+from sklearn.impute import SimpleImputer
+from sklearn.pipeline import Pipeline, make_pipeline
+from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardScaler, TargetEncoder
+
+from p2pnode.common.names import GAPS, fold_level
+from p2pnode.models.errors import ModelError
+from p2pnode.models.export.estimator import class_values
+from p2pnode.models.kmeans import KMeans
+from p2pnode.models.linear.glm import Poisson
+from p2pnode.models.modelfile import ModelFile
+from p2pnode.models.neural import mlp
+from p2pnode.models.preprocessing import Category, Number, Preprocessing
+from p2pnode.models.seam import Floats
+from p2pnode.models.survival.cox import Cox
+from p2pnode.models.trees.boosting import BoostedTrees
+from p2pnode.models.trees.forest import LEAF, Forest
+
+MAX_TREE_LEVELS = 255  # of a category in scikit-learn's trees
+
+
+def convert(file: ModelFile) -> bytes:
+    preprocessing = file.preprocessing
+    if isinstance(file.model, BoostedTrees):
+        model = _trees(preprocessing, Forest.stored(file.parameters))
+    elif isinstance(file.model, mlp.MLP):
+        model = _network(preprocessing, *mlp.stored(file.parameters))
+    elif isinstance(file.model, KMeans):
+        centres = file.parameters["centres"]
+        model = cluster.KMeans(len(centres), init=centres, n_init=1).fit(centres)
+        model.cluster_centers_ = centres
+    else:
+        model = _linear(file)
+    return bytes(skops.io.dumps(Pipeline([("columns", _columns(file)), ("model", model)])))
+
+
+def _in_order(preprocessing: Preprocessing) -> list[Number | Category]:
+    """scikit-learn's trees hold their categories first."""
+    raw = preprocessing.encoding == "raw"
+    return sorted(preprocessing.features, key=lambda feature: raw and isinstance(feature, Number))
+
+
+def _columns(file: ModelFile) -> Any:
+    """As `Preprocessing.transform`; then, for a rate, the logarithm of the exposure."""
+    preprocessing, names = file.preprocessing, list(file.kinds)
+    features = [
+        each
+        for each in _in_order(preprocessing)
+        # One with a single level has no column but its baseline.
+        if isinstance(each, Number) or len(each.levels) > preprocessing.first_level
+    ]
+    parts = [(_steps(each, preprocessing), each.name) for each in features]
+    if preprocessing.exposure is not None:
+        positive = FunctionTransformer(np.clip, kw_args={"a_min": 1e-300, "a_max": None})
+        parts.append(([_cast("float64"), positive, FunctionTransformer(np.log)], preprocessing.exposure))
+    columns = ColumnTransformer(
+        [
+            (f"column{at}", make_pipeline(*steps), [names.index(name)])
+            for at, (steps, name) in enumerate(parts)
+        ]
+    ).fit(np.ones((10, len(names))), np.arange(10) / 3)
+    columns.feature_names_in_ = np.array(names, dtype=object)  # so that it picks from a data frame by name
+    for feature, (_, pipeline, _) in zip(features, columns.transformers_, strict=False):
+        for _, step in pipeline.steps:
+            _restore(step, feature, preprocessing)
+    return columns
+
+
+def _cast(dtype: str) -> Any:
+    return FunctionTransformer(np.asarray, kw_args={"dtype": dtype})
+
+
+def _steps(feature: Number | Category, preprocessing: Preprocessing) -> list[Any]:
+    raw = preprocessing.encoding == "raw"
+    if isinstance(feature, Number):
+        filler = SimpleImputer(strategy="constant", fill_value=feature.mean)
+        return [_cast("float64")] + [filler, StandardScaler()] * (not raw)
+    tidy = [_cast("object"), _cast("str"), *map(FunctionTransformer, (np.strings.strip, np.strings.lower))]
+    # A target encoder is a table from text to a number, with a default: here, to the level's index.
+    table = TargetEncoder(categories=[sorted(_spellings(feature))], target_type="continuous")
+    levels = np.arange(preprocessing.first_level, len(feature.levels), dtype=np.float64)
+    indicators = OneHotEncoder(categories=[levels], handle_unknown="ignore", sparse_output=False)
+    return [*tidy, table] + [indicators, StandardScaler()] * (not raw)
+
+
+def _restore(step: Any, feature: Number | Category, preprocessing: Preprocessing) -> None:
+    if isinstance(step, TargetEncoder) and isinstance(feature, Category):
+        spellings = _spellings(feature)
+        step.encodings_ = [np.array([spellings[each] for each in step.categories_[0]], np.float64)]
+        step.target_mean_ = np.float64(feature.other)
+    elif isinstance(step, StandardScaler):
+        own = [feature] if isinstance(feature, Number) else feature.indicators()[preprocessing.first_level :]
+        step.mean_, step.scale_ = np.array([(each.mean, each.scale) for each in own]).T.copy()
+        step.var_ = np.square([each.std for each in own])
+
+
+def _spellings(category: Category) -> dict[str, int]:
+    """The level of each cell, once it is stripped and in lower case."""
+    forms = [form for key in category.codes for form in (key, f"{key}.0")]
+    forms += [level.lower() for level in category.levels]
+    known = {form: category.codes[key] for form in forms if (key := fold_level(form)) in category.codes}
+    return dict.fromkeys(["none", *map(str.lower, GAPS)], category.gap) | known
+
+
+def _sorted_classes(preprocessing: Preprocessing, by_output: NDArray[Any]) -> NDArray[Any]:
+    """scikit-learn's classes are sorted, so the last axis, which is by output, may have to follow."""
+    order = np.argsort(class_values(preprocessing))
+    if len(order) > 2:
+        return by_output[..., order]
+    return -by_output if len(order) == 2 and order[0] else by_output
+
+
+def _made_up(preprocessing: Preprocessing, width: int) -> tuple[Floats, Any]:
+    """Enough rows for every class and level."""
+    y = np.arange(len(preprocessing.classes) or 2)
+    return np.zeros((MAX_TREE_LEVELS, width)), np.resize(y, MAX_TREE_LEVELS)
+
+
+def _linear(file: ModelFile) -> Any:
+    preprocessing, coef = file.preprocessing, np.atleast_2d(file.parameters["coef"])
+    intercept = file.parameters.get("intercept", np.zeros(1))
+    if isinstance(file.model, Poisson | Cox):  # a relative hazard is an exponential too
+        coef = np.append(coef, [1.0] * (preprocessing.exposure is not None))
+        model = linear_model.PoissonRegressor().fit(np.zeros((2, len(coef))), np.ones(2))
+        model.coef_, model.intercept_ = coef, intercept[0]
+    elif preprocessing.classes:
+        model = linear_model.LogisticRegression()
+        model.coef_ = _sorted_classes(preprocessing, coef.T).T.copy()
+        model.intercept_ = _sorted_classes(preprocessing, intercept)
+        model.classes_ = np.sort(class_values(preprocessing))
+    else:
+        model = linear_model.LinearRegression()
+        model.coef_, model.intercept_ = coef[0], intercept[0]
+    model.n_features_in_ = coef.shape[-1]
+    return model
+
+
+def _network(preprocessing: Preprocessing, layers: list[tuple[Floats, Floats]], activation: str) -> Any:
+    *hidden, last = layers
+    kind = neural_network.MLPClassifier if preprocessing.classes else neural_network.MLPRegressor
+    model = kind(hidden_layer_sizes=[len(biases) for _, biases in hidden], activation=activation)
+    x, y = _made_up(preprocessing, preprocessing.width)
+    if not preprocessing.classes:
+        model.partial_fit(x, y)
+    else:
+        model.partial_fit(x, y, classes=np.unique(y))
+        model.classes_ = model._label_binarizer.classes_ = np.sort(class_values(preprocessing))
+    weights, biases = (_sorted_classes(preprocessing, each) for each in last)
+    model.coefs_, model.intercepts_ = map(list, zip(*hidden, (weights, biases), strict=True))
+    for made_up in ("_optimizer", "_best_coefs", "_best_intercepts", "_random_state"):
+        vars(model).pop(made_up, None)
+    return model
+
+
+def _trees(preprocessing: Preprocessing, forest: Forest) -> Any:
+    features = _in_order(preprocessing)
+    levels = {each.name: len(each.levels) for each in features if isinstance(each, Category)}
+    for name, count in levels.items():
+        if count > MAX_TREE_LEVELS:
+            raise ModelError(
+                f"The column {name!r} has {count} levels, and scikit-learn's trees take up to "
+                f"{MAX_TREE_LEVELS}. Use --to onnx, or p2pnode.load."
+            )
+    x, y = _made_up(preprocessing, len(features))
+    x[:, : len(levels)] = np.arange(len(x))[:, None] % np.array(list(levels.values()), int)
+    classes = preprocessing.classes
+    kind = ensemble.HistGradientBoostingClassifier if classes else ensemble.HistGradientBoostingRegressor
+    model = kind(max_iter=1, categorical_features=list(range(len(levels))) or None).fit(x, y)
+    model._preprocessor = None  # the pipeline's levels are already indices
+    del model._feature_subsample_rng
+    if classes:
+        model.classes_ = np.sort(class_values(preprocessing))
+
+    places = np.array([features.index(each) for each in preprocessing.features])
+    roots = forest.roots.ravel()
+    ends = dict(zip(roots.tolist(), [*roots[1:].tolist(), len(forest.feature)], strict=True))
+    # Of many classes, the trees change places. Of two, the leaves change sign.
+    many = len(forest.baseline) > 1
+    rounds = _sorted_classes(preprocessing, forest.roots) if many else forest.roots
+    values = forest.value if many else _sorted_classes(preprocessing, forest.value)
+    model._predictors = [
+        [_tree(forest, values, places, slice(root, ends[root])) for root in each] for each in rounds.tolist()
+    ]
+    model._baseline_prediction = _sorted_classes(preprocessing, forest.baseline)[None, :]
+    model.max_iter = len(rounds)
+    return model
+
+
+def _tree(forest: Forest, values: Floats, places: Any, own: slice) -> Any:
+    nodes = np.zeros(own.stop - own.start, PREDICTOR_RECORD_DTYPE)
+    nodes["is_leaf"] = is_leaf = forest.feature[own] == LEAF
+    nodes["value"], nodes["feature_idx"] = values[own], places[forest.feature[own]]
+    nodes["num_threshold"], nodes["missing_go_to_left"] = forest.threshold[own], forest.gap_left[own]
+    nodes["left"] = np.where(is_leaf, 0, forest.left[own] - own.start)
+    nodes["right"] = nodes["left"] + ~is_leaf
+    sets: list[NDArray[np.uint32]] = []
+    for at in np.flatnonzero(~is_leaf).tolist():
+        nodes["depth"][[nodes["left"][at], nodes["right"][at]]] = nodes["depth"][at] + 1
+        if len(levels := forest.levels_left(own.start + at)):
+            nodes["is_categorical"][at], nodes["bitset_idx"][at] = 1, len(sets)
+            sets.append(np.packbits(np.isin(np.arange(256), levels), bitorder="little").view("<u4"))
+    bitsets = np.array(sets, np.uint32).reshape(-1, 8)
+    return TreePredictor(nodes, bitsets, bitsets)

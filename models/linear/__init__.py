@@ -1,0 +1,1 @@
+"""Generalised linear models: families, links, coefficients and their standard errors."""

@@ -1,0 +1,92 @@
+"""A generalised linear model's coefficients and their standard errors, in the columns' own units."""
+
+from typing import Any
+
+import numpy as np
+
+from p2pnode.models import exact
+from p2pnode.models.exact import Cholesky
+from p2pnode.models.linear.inference import INTERCEPT, wald
+from p2pnode.models.model import Training
+from p2pnode.models.preprocessing import Preprocessing
+from p2pnode.models.seam import Floats
+
+
+def report(preprocessing: Preprocessing, weights: Floats) -> dict[str, Any]:
+    """`weights` has a row for each output: the intercept, then the standardised coefficients."""
+    intercept, coef = _by_name(preprocessing, _own_units(preprocessing, weights))
+    return {"intercept": intercept, "coef": coef}
+
+
+def inference(
+    training: Training,
+    weights: Floats,
+    information: Floats,
+    deviance: float,
+    log_likelihood: float,
+    ratio: str | None,
+) -> dict[str, Any]:
+    """With no `ratio` the model is linear, and its variance is estimated from the residuals."""
+    preprocessing, factor = training.preprocessing, Cholesky.of(information)
+    rank = int(factor.kept.sum())
+    degrees = training.count - rank
+    covariance = factor.inverse() * (1.0 if ratio else deviance / degrees)
+    origin, scales = _origin(preprocessing)
+    variances = covariance.diagonal().reshape(weights.shape) / (scales * scales)
+    for at in range(len(weights)):
+        own = slice(at * len(scales), (at + 1) * len(scales))
+        variances[at, 0] = exact.dot(origin, exact.times(covariance[own, own], origin))
+    errors = np.sqrt(np.maximum(variances, 0.0))
+
+    terms = [INTERCEPT, *(column.name for column in preprocessing.columns())]
+    baseline = int(len(weights) > 1)  # of several classes, the first has no coefficients
+    if baseline:
+        terms = [f"{name}: {term}" for name in preprocessing.classes[1:] for term in terms]
+    rows = wald(
+        terms,
+        _own_units(preprocessing, weights)[baseline:].ravel(),
+        errors[baseline:].ravel(),
+        training.cohort,
+        ratios=ratio is not None,
+        degrees=None if ratio else degrees,
+    )
+    intercept_error, std_error = _by_name(preprocessing, np.where(errors > 0, errors, np.array(None)))
+    return {
+        "std_error": std_error,
+        "intercept_std_error": intercept_error,
+        "inference": {
+            "terms": rows,
+            "ratio": ratio,
+            "deviance": deviance,
+            "log_likelihood": log_likelihood,
+            "aic": 2 * (rank - log_likelihood),
+            "df_residual": degrees,
+        },
+    }
+
+
+def _origin(preprocessing: Preprocessing) -> tuple[Floats, Floats]:
+    """Where a row of zeros lies once standardised, and each column's scale; both with the intercept first."""
+    columns = preprocessing.columns()
+    return (
+        np.array([1.0, *(-column.mean / column.scale for column in columns)]),
+        np.array([1.0, *(column.scale for column in columns)]),
+    )
+
+
+def _own_units(preprocessing: Preprocessing, weights: Floats) -> Floats:
+    origin, scales = _origin(preprocessing)
+    converted = weights / scales + 0.0
+    converted[:, 0] = exact.times(weights, origin)
+    return converted
+
+
+def _by_name(preprocessing: Preprocessing, values: Floats) -> tuple[Any, dict[str, Any]]:
+    """The intercept's value and the columns'; for more than two classes, each of them by class."""
+    names = [column.name for column in preprocessing.columns()]
+    intercepts = values[:, 0].tolist()
+    slopes = [dict(zip(names, row, strict=True)) for row in values[:, 1:].tolist()]
+    if len(values) == 1:
+        return intercepts[0], slopes[0]
+    classes = preprocessing.classes
+    return dict(zip(classes, intercepts, strict=True)), dict(zip(classes, slopes, strict=True))

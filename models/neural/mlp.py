@@ -1,0 +1,211 @@
+"""A multi-layer perceptron, trained by local steps of Adam that the joint gradient keeps from drifting.
+
+Each local step takes a minibatch's gradient, less the same minibatch's gradient at the start of the round,
+plus the joint gradient there. Adam's moments come from joint gradients alone (Mime, Karimireddy et al.).
+"""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import partial
+from typing import ClassVar
+
+import numpy as np
+
+from p2pnode.models import draws, exact
+from p2pnode.models.errors import ModelError
+from p2pnode.models.limits import FLOOR, MAX_ROUNDS
+from p2pnode.models.model import TASK, Fit, Model, Parameters, Training
+from p2pnode.models.neural.perceptron import ACTIVATIONS, Layer, Network, forward
+from p2pnode.models.plan import Plan
+from p2pnode.models.preprocessing import Number, Preprocessing, Table
+from p2pnode.models.probabilities import class_chances
+from p2pnode.models.seam import Floats
+from p2pnode.models.settings import Setting
+from p2pnode.models.stopping import is_flat
+
+MAX_WEIGHTS = 1_000_000
+MAX_UNITS = 4_096  # in one layer
+MAX_AUTO_STEPS = 50
+AUTO_BATCH = 200
+# scikit-learn's tolerance until its cap on epochs, then a looser one: slow gains after that overfit.
+AUTO_TOLERANCES, PATIENT_ROUNDS = (1e-4, 1e-3), 200
+BLOCK_ROWS = 2_048  # that pass through the network at once
+
+_MEANS = {"magnitude": 24, "precision": 30}
+_LARGEST = 2.0**23
+_FLOOR = f"A step rests on at least {FLOOR} rows."
+
+
+class MLP(Model):
+    label = "either"
+    solvers = ("auto", "local-gd")
+    settings: ClassVar[Mapping[str, Setting]] = {
+        "task": TASK,
+        "hidden_layer_sizes": Setting(tuple, (100,), low=1, high=MAX_UNITS),
+        "activation": Setting(str, "relu", choices=tuple(ACTIVATIONS)),
+        "alpha": Setting(float, 1e-4, high=1e6),
+        "batch_size": Setting(int, "auto", low=FLOOR, high=1e6, choices=("auto",), why=_FLOOR),
+        "learning_rate_init": Setting(float, 1e-3, above=True, high=1),
+        "beta_1": Setting(float, 0.9, high=0.999),
+        "beta_2": Setting(float, 0.999, high=0.99999),
+        "epsilon": Setting(float, 1e-8, above=True, high=1),
+        "local_steps": Setting(int, "auto", low=1, high=1_000, choices=("auto",)),
+        "max_iter": Setting(int, 1_000, low=1, high=MAX_ROUNDS),
+        "tol": Setting(float, "auto", high=1, choices=("auto",)),
+        "n_iter_no_change": Setting(int, 10, low=1, high=MAX_ROUNDS),
+        "random_state": draws.RANDOM_STATE,
+    }
+
+    def disclosures(self, plan: Plan) -> list[str]:
+        return [
+            "In each round, the joint loss and gradient of the network (a cell can rest on one row), "
+            "and the mean of the sites' parameter changes."
+        ]
+
+    def fit(self, training: Training) -> Fit:
+        settings, label = training.settings, training.preprocessing.label
+        sizes = (
+            training.preprocessing.width,
+            *settings["hidden_layer_sizes"],
+            training.preprocessing.outputs,
+        )
+        network = Network(sizes, settings["activation"], not isinstance(label, Number))
+        if network.size > MAX_WEIGHTS:
+            raise ModelError(
+                f"The network would have {network.size} weights, and the limit is {MAX_WEIGHTS}. "
+                "Lower --param hidden_layer_sizes, or name fewer --features."
+            )
+        centre, scale = (label.mean, label.scale) if isinstance(label, Number) else (0.0, 1.0)
+        theta, history, losses, converged = _train(training, _Loss(network, centre, scale))
+        *hidden, (weights, biases) = network.layers(theta)
+        parameters = {"activation": np.array([float(list(ACTIVATIONS).index(network.activation))])}
+        for at, layer in enumerate([*hidden, (weights * scale, biases * scale + centre)]):
+            parameters[f"weights_{at}"], parameters[f"biases_{at}"] = layer
+        report = {
+            "params": dict(training.plan.params),
+            "solver": "local-gd",
+            "stopped_by": "flat" if converged else "limit",
+            "loss_curve": losses,
+        }
+        advice = ["The loss was still falling. Allow more rounds with --param max_iter=N."] * (not converged)
+        return Fit(parameters, len(history), converged, history, report, advice)
+
+    def predict(self, preprocessing: Preprocessing, parameters: Parameters, table: Table) -> Floats:
+        layers, activation = stored(parameters)
+        starts = range(0, len(table.x) or 1, BLOCK_ROWS)
+        scores = np.concatenate([forward(layers, activation, table.x[at:][:BLOCK_ROWS])[-1] for at in starts])
+        return class_chances(scores) if preprocessing.classes else scores[:, 0]
+
+    def validate(self, preprocessing: Preprocessing, parameters: Parameters) -> None:
+        layers, width = stored(parameters)[0], preprocessing.width
+        for weights, biases in layers:
+            if biases.ndim != 1 or weights.shape != (width, len(biases)):
+                raise ValueError("its layers do not fit together")
+            width = len(biases)
+        if len(layers) < 2 or width != preprocessing.outputs or preprocessing.label is None:
+            raise ValueError("its layers do not fit its label")
+
+
+def stored(parameters: Parameters) -> tuple[list[Layer], str]:
+    """The layers and the activation in a model file."""
+    layers = [(parameters[f"weights_{at}"], parameters[f"biases_{at}"]) for at in range(len(parameters) // 2)]
+    return layers, dict(enumerate(ACTIVATIONS))[parameters["activation"].item()]  # type: ignore[index]
+
+
+@dataclass(frozen=True)
+class _Loss:
+    """Of a network whose output, if a number, is the standardised label."""
+
+    network: Network
+    centre: float
+    scale: float
+
+    def of_rows(self, theta: Floats, x: Floats, y: Floats) -> Floats:
+        return self.network.totals(theta, x, (y - self.centre) / self.scale)
+
+    def of_batch(self, theta: Floats, table: Table) -> Floats:
+        totals, blocks = np.zeros(1 + len(theta)), -(-len(table.x) // BLOCK_ROWS) or 1
+        for x, y in zip(np.array_split(table.x, blocks), np.array_split(table.y, blocks), strict=True):
+            totals += self.of_rows(theta, x, y)
+        return totals
+
+
+@dataclass(frozen=True)
+class _Round:
+    """One site's local steps, which are spread over its batches by their sizes."""
+
+    loss: _Loss
+    anchor: Floats  # where the round starts
+    momentum: Floats  # the joint one, with the joint gradient at the anchor
+    fresh: float  # the weight in it of that gradient
+    spread: Floats  # the root mean square of joint gradients
+    decay: Floats
+    rate: float
+    batch_size: int
+    due: Floats  # for each step, how many of the site's rows come before it
+    secret: bytes
+    number: int
+
+    def step(self, state: tuple[Floats, int], table: Table) -> tuple[Floats, int]:
+        (theta, passed), size = state, len(table.x)
+        random = draws.secret(self.secret, "minibatches", self.number, table.index)
+        for _ in range(np.count_nonzero((passed <= self.due) & (self.due < passed + size))):
+            change = np.zeros_like(theta)
+            if theta is not self.anchor:
+                chosen = random.choice(size, min(self.batch_size, size), replace=False)
+                x, y = table.x[chosen], table.y[chosen]
+                now, then = (self.loss.of_rows(at, x, y)[1:] / len(y) for at in (theta, self.anchor))
+                change = now - then + self.decay * (theta - self.anchor)
+            theta = theta - self.rate * np.clip((self.momentum + self.fresh * change) / self.spread, -1, 1)
+        return theta, passed + size
+
+
+def _train(training: Training, loss: _Loss) -> tuple[Floats, list[float], list[float], bool]:
+    """Two sums a round. The parameters change only by a joint total, so all members hold the same bits."""
+    settings, cohort, count = training.settings, training.cohort, training.count
+    batch_size = min(AUTO_BATCH if settings["batch_size"] == "auto" else settings["batch_size"], count)
+    steps = settings["local_steps"]
+    if steps == "auto":  # an epoch of the pooled rows
+        steps = min(math.ceil(count / batch_size), MAX_AUTO_STEPS)
+    theta = loss.network.start(settings["random_state"])
+    decay = np.zeros_like(theta)
+    for weights, _ in loss.network.layers(decay):
+        weights[:] = settings["alpha"] / batch_size
+    first, second = np.zeros_like(theta), np.zeros_like(theta)
+    history: list[float] = []
+    losses: list[float] = []
+    for number in range(1, settings["max_iter"] + 1):
+        own = training.rows.add_up(partial(loss.of_batch, theta)) / count
+        joint = cohort.sum("loss and gradient", np.clip(own, -_LARGEST, _LARGEST), **_MEANS)
+        if joint[0] >= _LARGEST:
+            raise ModelError(f"The fit diverged in round {number}. Lower --param learning_rate_init.")
+        losses.append(float(joint[0]) + exact.dot(decay * theta, theta) / 2)
+        gradient = joint[1:] + decay * theta
+        # A round stands for several of Adam's steps, and the moments fade by as much.
+        beta_1, beta_2 = settings["beta_1"] ** steps, settings["beta_2"] ** steps
+        first = beta_1 * first + (1 - beta_1) * gradient
+        second = beta_2 * second + (1 - beta_2) * gradient * gradient
+        offset = draws.secret(training.secret, "steps", number).random()
+        local = _Round(
+            loss,
+            theta,
+            first / (1 - beta_1**number),
+            (1 - beta_1) / (1 - beta_1**number),
+            np.sqrt(second / (1 - beta_2**number)) + settings["epsilon"],
+            decay,
+            settings["learning_rate_init"],
+            batch_size,
+            (np.arange(steps) + offset) * (training.own_count / steps),
+            training.secret,
+            number,
+        )
+        moved = training.rows.fold(local.step, (theta, 0))[0] - theta
+        move = cohort.sum("parameter changes", moved * (training.own_count / count), **_MEANS)
+        theta = theta + move
+        history.append(exact.largest(move))
+        training.progress(number, history[-1])
+        tol = AUTO_TOLERANCES[number >= PATIENT_ROUNDS] if settings["tol"] == "auto" else settings["tol"]
+        if is_flat(losses, settings["n_iter_no_change"], tol):
+            return theta, history, losses, True
+    return theta, history, losses, False

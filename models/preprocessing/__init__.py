@@ -1,0 +1,171 @@
+"""The fitted preprocessing, as the model file holds it: from raw rows to what a model sees."""
+
+import math
+from dataclasses import dataclass
+from typing import Annotated, Literal
+
+import numpy as np
+from msgspec import Meta, Struct
+from numpy.typing import NDArray
+
+from p2pnode.common.names import fold_level
+from p2pnode.models.errors import SiteError
+from p2pnode.models.seam import Batch, Categories, Floats
+
+# standardised: gaps filled, a 0/1 column for each level but the first, all scaled to mean 0 and variance 1.
+# one-hot: the same, with a column for the first level too.
+# raw: a column for each feature. Numbers are as read, with NaN for a gap; a category is its level's index.
+Encoding = Literal["standardised", "one-hot", "raw"]
+
+OTHER = "(other)"
+MISSING = "(missing)"
+
+
+class Number(Struct, frozen=True, forbid_unknown_fields=True, tag="numeric", tag_field="kind"):
+    name: str
+    mean: float  # also fills gaps
+    std: Annotated[float, Meta(ge=0)]  # over all rows, once gaps are filled
+
+    @property
+    def scale(self) -> float:
+        return self.std or 1.0
+
+
+class Category(Struct, frozen=True, forbid_unknown_fields=True, tag="category", tag_field="kind"):
+    """A joint vocabulary. The first level is the baseline; of two classes, the last is the positive one."""
+
+    name: str
+    levels: tuple[str, ...]  # as users spell them
+    counts: tuple[int, ...]  # joint training rows
+    codes: dict[str, int]  # folded spelling to level
+    other: int  # the level for any other spelling
+    gap: int  # the level for a gap
+
+    def __post_init__(self) -> None:
+        places = (self.other, self.gap, *self.codes.values())
+        if len(self.counts) != len(self.levels) or not all(0 <= at < len(self.levels) for at in places):
+            raise ValueError("the levels of a category do not fit together")
+        if min(self.counts) < 0 or sum(self.counts) == 0:
+            raise ValueError("a category has no rows")
+
+    def encode(self, column: Floats | Categories) -> NDArray[np.intp]:
+        """The index of each row's level."""
+        text = as_categories(column)
+        places = [self.codes.get(fold_level(name), self.other) for name in text.names]
+        return np.array([*places, self.gap], dtype=np.intp)[text.codes]
+
+    def indicators(self) -> list[Number]:
+        """The 0/1 column of each level."""
+        rows = sum(self.counts)
+        return [
+            Number(f"{self.name}={level}", count / rows, math.sqrt(count * (rows - count)) / rows)
+            for level, count in zip(self.levels, self.counts, strict=True)
+        ]
+
+
+@dataclass(frozen=True)
+class Table:
+    """A batch as a model sees it. A column that the plan or the batch lacks is empty."""
+
+    x: Floats  # rows by columns, each column contiguous
+    y: Floats  # in its own units, or the index of the class
+    exposure: Floats
+    time: Floats
+    index: int
+
+
+class Preprocessing(Struct, frozen=True, forbid_unknown_fields=True):
+    encoding: Encoding
+    features: tuple[Number | Category, ...]
+    label: Number | Category | None = None
+    exposure: str | None = None
+    time: str | None = None
+
+    @property
+    def classes(self) -> tuple[str, ...]:
+        """Empty unless the model classifies."""
+        return self.label.levels if isinstance(self.label, Category) else ()
+
+    @property
+    def outputs(self) -> int:
+        """The scores that a model gives each row: one, unless there are more than two classes."""
+        return len(self.classes) if len(self.classes) > 2 else 1
+
+    @property
+    def first_level(self) -> int:
+        """The first level of a category that has a column of its own."""
+        return 1 if self.encoding == "standardised" else 0
+
+    def columns(self) -> list[Number]:
+        """The name, mean and spread of each column of `x`; for raw rows, of what they would expand to."""
+        return [
+            column
+            for feature in self.features
+            for column in (
+                [feature] if isinstance(feature, Number) else feature.indicators()[self.first_level :]
+            )
+        ]
+
+    @property
+    def width(self) -> int:
+        return len(self.features if self.encoding == "raw" else self.columns())
+
+    def transform(self, batch: Batch) -> Table:
+        def optional(name: str | None) -> Floats:
+            return numbers(batch, name) if name is not None and name in batch.columns else np.empty(0)
+
+        if isinstance(self.label, Category) and self.label.name in batch.columns:
+            y = self.label.encode(batch.columns[self.label.name]).astype(np.float64)
+        else:
+            y = optional(None if self.label is None else self.label.name)
+        return Table(self._design(batch), y, optional(self.exposure), optional(self.time), batch.index)
+
+    def _design(self, batch: Batch) -> Floats:
+        columns = np.empty((self.width, batch.size))
+        free = iter(columns)
+        for feature in self.features:
+            if isinstance(feature, Number):
+                column, values = next(free), numbers(batch, feature.name)
+                if self.encoding == "raw":
+                    column[:] = values
+                else:
+                    np.subtract(values, feature.mean, out=column)
+                    column /= feature.scale
+                    np.copyto(column, 0.0, where=np.isnan(column))
+                continue
+            codes = feature.encode(batch.columns[feature.name])
+            if self.encoding == "raw":
+                next(free)[:] = codes
+                continue
+            for code, level in list(enumerate(feature.indicators()))[self.first_level :]:
+                column = next(free)
+                np.subtract(codes == code, level.mean, out=column)
+                column /= level.scale
+        return columns.T
+
+
+def numbers(batch: Batch, name: str) -> Floats:
+    column = batch.columns[name]
+    if isinstance(column, Categories):
+        raise SiteError(f"The column {name!r} holds text here, where numbers are needed.")
+    return column
+
+
+def as_categories(column: Floats | Categories) -> Categories:
+    """Numbers as levels, spelt in the shortest way."""
+    if isinstance(column, Categories):
+        return column
+    values, codes = np.unique(column, return_inverse=True)
+    names = [np.format_float_positional(value + 0.0, trim="-") for value in values[~np.isnan(values)]]
+    return Categories(np.where(np.isnan(column), -1, codes).astype(np.int32), names)
+
+
+def take(batch: Batch, chosen: NDArray[np.intp]) -> Batch:
+    """The chosen rows of a batch."""
+    columns = {
+        name: Categories(column.codes[chosen], column.names)
+        if isinstance(column, Categories)
+        else column[chosen]
+        for name, column in batch.columns.items()
+    }
+    return Batch(columns, len(chosen), batch.index)

@@ -1,0 +1,203 @@
+"""The joint counts that come before any other total: rows, gaps and levels, and who is set apart by them."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from nacl.hashlib import blake2b
+from numpy.typing import NDArray
+
+from p2pnode.common.names import fold_level, level_order
+from p2pnode.models.limits import COUNT_BITS, FLOOR, MAX_LEVELS
+from p2pnode.models.plan import Column
+from p2pnode.models.preprocessing import MISSING, OTHER, numbers
+from p2pnode.models.preprocessing.survey import Summary, Survey
+from p2pnode.models.seam import Batch, Cohort, Floats, Rows
+
+
+@dataclass(frozen=True)
+class Count:
+    """A column's rows under each named level, then under no named level, then with a gap."""
+
+    spellings: dict[str, str]  # by folded level, in order
+    strays: int  # at least this many rows differ from any one value, among the sites that named none
+    joint: tuple[int, ...]
+    own: tuple[int, ...]
+    # How many sites have such rows. For a numeric column the last two are instead: any value, and nothing.
+    holders: tuple[int, ...]
+    partners: tuple[int, ...]  # equal for two levels if the same other sites have them
+
+    @property
+    def levels(self) -> dict[str, int]:
+        return dict(zip(self.spellings, self.joint, strict=False))
+
+    @property
+    def unnamed(self) -> int:
+        return self.joint[-2]
+
+    @property
+    def gaps(self) -> int:
+        return self.joint[-1]
+
+    @property
+    def present(self) -> int:
+        return sum(self.joint[:-1])
+
+    @property
+    def differing(self) -> int:
+        """The rows of a numeric column that lack its commonest value; a lower bound if none is named."""
+        commonest = max(self.levels.values(), default=0)
+        return self.present - commonest if commonest >= FLOOR else self.strays
+
+    @property
+    def sites_with_numbers(self) -> int:
+        return self.holders[-2]
+
+    @property
+    def mostly_named(self) -> bool:
+        return 2 * self.unnamed < self.present
+
+
+def count_levels(
+    rows: Rows[Batch],
+    own: Survey,
+    columns: Sequence[Column],
+    given: Mapping[str, Sequence[str]],
+    extras: Sequence[int],
+    secret: bytes,
+    cohort: Cohort,
+) -> tuple[dict[str, Count], list[int]]:
+    """Count every column, under the levels that the sites and the job (`given`) name; and add up `extras`."""
+    named = cohort.union(
+        "levels that at least 5 rows have here",
+        {column.name: _common_levels(own.columns[column.name]) for column in columns},
+    )
+    spellings = {column.name: _vocabulary(column, named, given) for column in columns}
+    tallies = _tallies(rows, own, spellings)
+    mine = np.array([count for column in columns for count in tallies[column.name]], dtype=np.float64)
+    # Sites mark their levels with a random tag, to learn whether one partner has them all, but not which.
+    marks = np.concatenate([_marks(column, tallies[column.name], secret) for column in columns])
+    strays = [_strays(own.columns[column.name]) * (column.kind == "numeric") for column in columns]
+    totals = cohort.sum(
+        "counts of rows, gaps and levels, and of the sites that have each level",
+        np.concatenate([mine, marks > 0, marks, strays, extras]),
+        magnitude=COUNT_BITS,
+        precision=0,
+    ).astype(np.int64)
+    joint, holders, tags = totals[: 3 * len(mine)].reshape(3, -1)
+    parts = (joint, mine.astype(np.int64), holders, tags - marks)
+    rest = totals[3 * len(mine) :].tolist()
+    counts, start = {}, 0
+    for (name, levels), stray in zip(spellings.items(), rest, strict=False):
+        end = start + len(levels) + 2
+        counts[name] = Count(levels, stray, *(tuple(part[start:end].tolist()) for part in parts))
+        start = end
+    return counts, rest[len(columns) :]
+
+
+def telling_columns(
+    counts: Mapping[str, Count], columns: Sequence[Column], cohort: Cohort
+) -> tuple[list[str], list[str]]:
+    """The columns that set some site's rows apart, and those of them that set apart this site's."""
+    # In a cohort of two, to which the owners consent by hand, subtraction exposes every column alike.
+    few = min(2, cohort.size - 1)
+    suspects = [column for column in columns if few and _may_tell(column, counts[column.name], few)]
+    if not suspects:
+        return [], []
+    mine = [_tells(column, counts[column.name], few) for column in suspects]
+    joint = cohort.sum(
+        "whether a column sets a site apart", np.array(mine, dtype=np.float64), magnitude=1, precision=0
+    )
+    return (
+        [column.name for column, sites in zip(suspects, joint, strict=True) if sites],
+        [column.name for column, exposed in zip(suspects, mine, strict=True) if exposed],
+    )
+
+
+def _marks(column: Column, tally: Sequence[int], secret: bytes) -> NDArray[np.int64]:
+    """This site's tag under each level that it has. Each column has its own, so that none links two."""
+    digest = blake2b(secret + column.name.encode(), person=b"level tag").digest()[:5]
+    if column.kind == "numeric":
+        tally = [*tally[:-2], sum(tally[:-1]), 0]
+    return np.sign(tally, dtype=np.int64) * (int.from_bytes(digest) | 1)
+
+
+def _may_tell(column: Column, count: Count, few: int) -> bool:
+    """Decided from joint counts alone, so that most tables need no further round."""
+    if column.kind == "numeric" and count.sites_with_numbers <= few:
+        return True
+    return _has_levels(column, count) and any(0 < sites <= few for sites in count.holders)
+
+
+def _has_levels(column: Column, count: Count) -> bool:
+    return column.kind == "category" or count.mostly_named
+
+
+def _tells(column: Column, count: Count, few: int) -> bool:
+    if column.kind == "numeric" and count.sites_with_numbers <= few:
+        return any(count.own[:-1])  # a total over it would be this site's own, or that and one partner's
+    if not _has_levels(column, count):
+        return False
+    # A few gaps or stray spellings do not hide a station's name.
+    named = count.own[:-2]
+    mostly = 2 * sum(named) >= sum(count.own)
+    if column.kind == "numeric" and not mostly:
+        return False
+    held = [at for at, rows in enumerate(named if mostly else count.own) if rows]
+    partners = {count.partners[at] for at in held if count.holders[at] > 1}
+    return bool(held) and all(count.holders[at] <= few for at in held) and len(partners) <= 1
+
+
+def _folded(summary: Summary) -> dict[str, Counter[str]]:
+    """The spellings of each level."""
+    levels: dict[str, Counter[str]] = {}
+    for spelling, rows in sorted((summary.tally or {}).items()):
+        levels.setdefault(fold_level(spelling), Counter())[" ".join(spelling.split())] += rows
+    return levels
+
+
+def _common_levels(summary: Summary) -> list[str]:
+    levels = sorted(_folded(summary).values(), key=Counter.total, reverse=True)[:MAX_LEVELS]
+    return [spellings.most_common(1)[0][0] for spellings in levels if spellings.total() >= FLOOR]
+
+
+def _strays(summary: Summary) -> int:
+    """A column can be all but constant although no site has enough of its usual value to name it."""
+    if summary.tally is None:
+        return FLOOR
+    commonest = max(summary.tally.values(), default=0)
+    return min(summary.present - commonest, FLOOR) if commonest < FLOOR else 0
+
+
+def _vocabulary(
+    column: Column, named: Mapping[str, Sequence[str]], given: Mapping[str, Sequence[str]]
+) -> dict[str, str]:
+    spellings: dict[str, str] = {}
+    shortest_first = sorted(named.get(column.name, ()), key=lambda spelling: (len(spelling), spelling))
+    for spelling in (*shortest_first, *given.get(column.name, ())):
+        key = fold_level(spelling)
+        if key not in (OTHER, MISSING) and (column.kind == "category" or not level_order(key)[0]):
+            spellings.setdefault(key, spelling)
+    return {key: spellings[key] for key in sorted(spellings, key=level_order)}
+
+
+def _tallies(
+    rows: Rows[Batch], own: Survey, spellings: Mapping[str, Mapping[str, str]]
+) -> dict[str, list[int]]:
+    # The survey does not tally a column of many numbers; a second pass does, if another site named a value.
+    wanted = [
+        (name, key) for name, keys in spellings.items() if own.columns[name].tally is None for key in keys
+    ]
+
+    def matches(batch: Batch) -> Floats:
+        return np.array([np.count_nonzero(numbers(batch, name) == float(key)) for name, key in wanted], float)
+
+    found = dict(zip(wanted, rows.add_up(matches), strict=True)) if wanted else {}
+    tallies = {}
+    for name, keys in spellings.items():
+        summary = own.columns[name]
+        levels = _folded(summary)
+        named = [levels[key].total() if key in levels else int(found.get((name, key), 0)) for key in keys]
+        tallies[name] = [*named, summary.present - sum(named), own.rows - summary.present]
+    return tallies

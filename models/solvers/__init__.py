@@ -1,0 +1,117 @@
+"""Which solver minimises a convex objective, and the checks around it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from p2pnode.models.errors import ModelError
+from p2pnode.models.limits import MAX_NEWTON_PARAMETERS, MAX_ROUNDS
+from p2pnode.models.model import Fit, Parameters, Training
+from p2pnode.models.plan import Plan
+from p2pnode.models.seam import Floats
+from p2pnode.models.settings import Setting
+from p2pnode.models.solvers.descent import local_descent, safe_rate
+from p2pnode.models.solvers.lbfgs import lbfgs
+from p2pnode.models.solvers.newton import newton, remaining, without_collinear
+from p2pnode.models.solvers.objective import Objective
+from p2pnode.models.stopping import Stop
+
+NARROW = 400  # parameters, up to which `auto` picks Newton
+
+SETTINGS = {
+    "tol": Setting(float, "auto", above=True, high=1, choices=("auto",)),
+    "max_iter": Setting(int, "auto", low=1, high=MAX_ROUNDS, choices=("auto",)),
+}
+DESCENT_SETTINGS = {
+    "learning_rate": Setting(float, "auto", above=True, high=1e9, choices=("auto",)),
+    "local_steps": Setting(int, 20, low=1, high=1_000),
+}
+DESCENTS = ("local-gd", "average")
+
+# The threshold, the rounds that make a trend flat, and the most rounds.
+_STOPS = {
+    "newton": (1e-7, 8, 100),
+    "lbfgs": (1e-9, 100, 5_000),
+    "local-gd": (1e-7, 50, 5_000),
+    "average": (1e-7, 50, 5_000),
+}
+
+
+@dataclass(frozen=True)
+class Solution:
+    theta: Floats
+    objective: Objective  # with collinear columns no longer free
+    solver: str
+    stop: Stop
+    converged: bool
+    warnings: list[str]
+
+    def as_fit(self, parameters: Parameters, report: Mapping[str, Any]) -> Fit:
+        report = {"solver": self.solver, "stopped_by": self.stop.reason, **report}
+        return Fit(
+            parameters, len(self.stop.history), self.converged, self.stop.history, report, self.warnings
+        )
+
+
+def disclosures(plan: Plan) -> list[str]:
+    hessian = "the joint Hessian (weighted sums of products of column pairs; a cell can rest on one row)"
+    if plan.solver in ("auto", "newton"):
+        return [f"In each round, the joint loss and gradient, and {hessian}."]
+    each = "gradient" if plan.solver == "lbfgs" else "mean of the sites' parameter changes"
+    return [f"In each round, the joint loss and {each}.", f"If there is no penalty, then twice {hessian}."]
+
+
+def check_size(plan: Plan, size: int) -> None:
+    if size > MAX_NEWTON_PARAMETERS and (plan.solver == "newton" or plan.inference):
+        raise ModelError(
+            f"The model has {size} parameters, and Newton's method and --inference take up to "
+            f"{MAX_NEWTON_PARAMETERS}. Use --solver lbfgs without --inference, or name fewer --features."
+        )
+
+
+def solve(objective: Objective, training: Training, peak: float = 1.0) -> Solution:
+    """`peak` is how far the curvature may grow beyond its value at the start."""
+    plan, settings, size = training.plan, training.settings, len(objective.start)
+    solver: str = plan.solver
+    if solver == "auto":
+        solver = "newton" if size <= NARROW or plan.inference else "lbfgs"
+    check_size(plan, size)
+    threshold, patience, rounds = _STOPS[solver]
+    threshold = threshold if settings["tol"] == "auto" else settings["tol"]
+    rounds = rounds if settings["max_iter"] == "auto" else settings["max_iter"]
+    stop = Stop(threshold, patience, rounds, training.progress)
+
+    warnings: list[str] = []
+    examined = not objective.penalised and size <= MAX_NEWTON_PARAMETERS
+    if examined or solver not in DESCENTS:
+        first = objective.at(objective.start, examined or solver == "newton")
+    if examined:
+        objective, first, warnings = without_collinear(objective, first)
+    elif not objective.penalised:
+        warnings.append(
+            "The table is too wide to be checked for collinearity or separation. Consider a penalty."
+        )
+
+    if solver == "newton":
+        theta = newton(objective, first, stop)
+    elif solver == "lbfgs":
+        theta = lbfgs(objective, first, stop)
+    else:
+        adapt = settings["learning_rate"] == "auto"
+        theta = local_descent(
+            objective,
+            training.own_count,
+            stop,
+            rate=safe_rate(objective, training.own_count, peak) if adapt else settings["learning_rate"],
+            steps=settings["local_steps"],
+            corrected=solver == "local-gd",
+            adapt=adapt,
+        )
+    warnings += stop.warnings()
+    converged = stop.converged
+    if solver == "average" and objective.cohort.size > 1:
+        warnings.append("Plain averaging does not reach the pooled fit where sites differ; local-gd does.")
+    elif examined and solver != "newton" and (distance := remaining(objective, theta)) > 1e4 * threshold:
+        warnings.append(f"The coefficients are about {distance:.2g} from the optimum. Use --solver newton.")
+        converged = False
+    return Solution(theta, objective, solver, stop, converged, warnings)

@@ -1,0 +1,57 @@
+"""L-BFGS on securely summed gradients, for wide tables. Orthant-wise under an L1 penalty."""
+
+import math
+from collections import deque
+
+import numpy as np
+
+from p2pnode.models import exact
+from p2pnode.models.seam import Floats
+from p2pnode.models.solvers.objective import Objective, Point, shrink
+from p2pnode.models.stopping import Stop
+
+MEMORY = 20
+MAX_STEP = 10.0
+
+
+def lbfgs(objective: Objective, point: Point, stop: Stop) -> Floats:
+    """Each trial point is one round and one secure sum."""
+    pairs: deque[tuple[Floats, Floats]] = deque(maxlen=MEMORY)
+    sparse = objective.l1 > 0
+    while True:
+        theta = point.theta
+        slope = np.where(
+            theta != 0, point.gradient + objective.l1 * np.sign(theta), shrink(point.gradient, objective.l1)
+        )
+        moving = (theta != 0) | (slope != 0) | ~sparse
+        step = -_apply_inverse([(move * moving, turn * moving) for move, turn in pairs], slope)
+        step[sparse & (theta == 0) & (step * slope >= 0)] = 0.0
+        step *= MAX_STEP / max(exact.largest(step), MAX_STEP)
+        orthant = np.where(theta != 0, np.sign(theta), -np.sign(slope))
+        settled = exact.largest(slope) < 10 * stop.threshold
+        while True:
+            target = np.where(sparse & ((theta + step) * orthant < 0), 0.0, theta + step)
+            if stop.after(exact.largest(target - theta), point.value, settled):
+                return theta
+            trial = objective.at(target)
+            if trial.is_below(point, max(-1e-4 * exact.dot(slope, target - theta), 0.0)):
+                break
+            step /= 3
+        pairs.append((target - theta, trial.gradient - point.gradient))
+        point = trial
+
+
+def _apply_inverse(pairs: list[tuple[Floats, Floats]], slope: Floats) -> Floats:
+    """The two-loop recursion, over the pairs of a move and its change in gradient that show curvature."""
+    curved = [(move, turn, bend) for move, turn in pairs if (bend := exact.dot(move, turn)) > 1e-200]
+    if not curved:
+        return slope / max(math.sqrt(exact.dot(slope, slope)), 1.0)
+    direction, shares = slope.copy(), []
+    for move, turn, bend in reversed(curved):
+        shares.append(exact.dot(move, direction) / bend)
+        direction -= shares[-1] * turn
+    _, turn, bend = curved[-1]
+    direction *= bend / exact.dot(turn, turn)
+    for (move, turn, bend), share in zip(curved, reversed(shares), strict=True):
+        direction += (share - exact.dot(turn, direction) / bend) * move
+    return direction

@@ -1,0 +1,188 @@
+"""Gradient-boosted trees from securely summed histograms, for classes and for numbers."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import ClassVar
+
+import numpy as np
+
+from p2pnode.models import draws, exact
+from p2pnode.models.errors import ModelError
+from p2pnode.models.limits import COUNT_BITS, FLOOR
+from p2pnode.models.model import TASK, Fit, Model, Parameters, Training
+from p2pnode.models.plan import Plan
+from p2pnode.models.preprocessing import Category, Number, Preprocessing, Table
+from p2pnode.models.probabilities import class_chances
+from p2pnode.models.seam import Floats, Rows
+from p2pnode.models.settings import Setting
+from p2pnode.models.stopping import is_flat
+from p2pnode.models.trees.binning import joint_edges
+from p2pnode.models.trees.forest import Forest
+from p2pnode.models.trees.growing import Binned, Routes, Tree, grow
+from p2pnode.models.trees.histograms import Bins
+from p2pnode.models.trees.splits import Rules
+
+MAX_TREE_ROUNDS = 2_000
+MAX_LEAVES = 1_024
+MAX_NODES = 1_000_000  # in all trees
+MAX_HISTOGRAM = 2**23  # bins of all features, times the leaves of one round's trees
+EARLY_STOPPING_ROWS = 10_000  # above which it is on by default, as in scikit-learn
+LONGEST_STEP = 4.0  # in log odds; a sample's tiny Hessians would else throw a leaf far out
+
+
+class BoostedTrees(Model):
+    label = "either"
+    encoding = "raw"
+    settings: ClassVar[Mapping[str, Setting]] = {
+        "task": TASK,
+        "learning_rate": Setting(float, 0.1, above=True, high=1),
+        "max_iter": Setting(int, 100, low=1, high=MAX_TREE_ROUNDS),
+        "max_leaf_nodes": Setting(int, 31, low=2, high=MAX_LEAVES),
+        "max_depth": Setting(int, None, low=1, high=MAX_LEAVES, choices=(None,)),
+        "min_samples_leaf": Setting(int, 20, low=FLOOR, high=1e12, why=f"No leaf has under {FLOOR} rows."),
+        "l2_regularization": Setting(float, 0.0, high=1e12),
+        "max_bins": Setting(int, 255, low=2, high=255),
+        "early_stopping": Setting(bool, "auto", choices=("auto",)),
+        "validation_fraction": Setting(float, 0.1, above=True, high=0.5),
+        "n_iter_no_change": Setting(int, 10, low=1, high=MAX_TREE_ROUNDS),
+        "tol": Setting(float, 1e-7, high=1),
+        "random_state": draws.RANDOM_STATE,
+    }
+
+    def disclosures(self, plan: Plan) -> list[str]:
+        return [
+            "Joint counts of rows between trial bin edges of each numeric column, and no minimum or maximum.",
+            "For each node of each tree and each feature, over a fresh secret sample of rows: counts in runs "
+            f"of bins, then secretly weighted gradients in cells of at least {FLOOR} rows.",
+            "The joint loss after each tree.",
+        ]
+
+    def fit(self, training: Training) -> Fit:
+        settings, loss = training.settings, _Loss.of(training.preprocessing)
+        leaves = settings["max_leaf_nodes"] * len(loss.start)
+        if 2 * leaves * settings["max_iter"] > MAX_NODES:
+            raise ModelError(
+                f"The trees could have more than {MAX_NODES} nodes. Lower --param max_iter or max_leaf_nodes."
+            )
+        bins = Bins.of(training.preprocessing, joint_edges(training, settings["max_bins"]))
+        if leaves * len(bins.features) > MAX_HISTOGRAM:
+            raise ModelError(
+                f"{leaves} leaves a round, with {len(bins.features)} bins each, are over the limit of "
+                f"{MAX_HISTOGRAM}. Lower --param max_bins or max_leaf_nodes, or name fewer --features."
+            )
+        rounds, losses, stopped = _boost(training, bins, loss)
+        baseline = loss.centre + loss.scale * loss.start
+        forest = Forest.of(rounds, bins, baseline, settings["learning_rate"] * loss.scale)
+        importances = _importances(training.preprocessing, rounds)
+        report = {
+            "params": dict(training.plan.params),
+            "stopped_by": "flat" if stopped else "limit",
+            "loss_curve": losses,
+            "importances": importances,
+        }
+        bare = (
+            "No tree found a split, so every row gets the same prediction. "
+            "Bring more rows, or lower --param min_samples_leaf."
+        )
+        warnings = [] if any(importances.values()) else [bare]
+        # The number of trees is a choice, not a cap, so reaching it is no failure.
+        return Fit(forest.parameters(), len(rounds), True, np.abs(np.diff(losses)).tolist(), report, warnings)
+
+    def predict(self, preprocessing: Preprocessing, parameters: Parameters, table: Table) -> Floats:
+        scores = Forest.stored(parameters).scores(preprocessing, table.x)
+        return class_chances(scores) if preprocessing.classes else scores[:, 0]
+
+    def validate(self, preprocessing: Preprocessing, parameters: Parameters) -> None:
+        if preprocessing.label is None:
+            raise ValueError("it has no label")
+        Forest.stored(parameters).check(preprocessing)
+
+
+@dataclass(frozen=True)
+class _Loss:
+    """The log loss, or half the squared error of the standardised label."""
+
+    classifies: bool
+    start: Floats  # the scores before any tree
+    centre: float = 0.0
+    scale: float = 1.0
+
+    @classmethod
+    def of(cls, preprocessing: Preprocessing) -> "_Loss":
+        label = preprocessing.label
+        if isinstance(label, Number):
+            return cls(False, np.zeros(1), label.mean, label.scale)
+        assert isinstance(label, Category)
+        logs = np.array([exact.log(max(rows, 1e-3)) for rows in label.counts])  # a lone site may lack a class
+        return cls(True, (logs - logs[0])[-preprocessing.outputs :])
+
+    def first(self, bins: Bins, secret: bytes, set_aside: float, table: Table) -> Binned:
+        fitted = draws.secret(secret, "validation", table.index).random(len(table.y)) >= set_aside
+        y, scores = (table.y - self.centre) / self.scale, self.start[:, None].repeat(len(table.y), axis=1)
+        return Binned(bins.codes(table.x), y, fitted, scores, *self._derivatives(scores, y), table.index)
+
+    def after(self, trees: Sequence[tuple[Routes, Floats]], batch: Binned) -> Binned:
+        scores = batch.scores + np.array([values[routes.leaves(batch.codes)] for routes, values in trees])
+        gradients, hessians = self._derivatives(scores, batch.y)
+        return replace(batch, scores=scores, gradients=gradients, hessians=hessians)
+
+    def total(self, watch_fitted: bool, batch: Binned) -> Floats:
+        """The watched rows, and their loss."""
+        watched = batch.fitted == watch_fitted
+        if not self.classifies:
+            return np.array([watched.sum(), np.square(batch.gradients[0, watched]).sum() / 2])
+        y = batch.y[watched].astype(np.intp)
+        chances = class_chances(batch.scores.T[watched])[np.arange(len(y)), y]
+        return np.array([len(y), -np.log(np.maximum(chances, 1e-16)).sum()])
+
+    def _derivatives(self, scores: Floats, y: Floats) -> tuple[Floats, Floats]:
+        if not self.classifies:
+            return scores - y, np.broadcast_to(1.0, scores.shape)
+        chances = class_chances(scores.T).T
+        gradients = chances - (y == np.arange(len(chances))[:, None])
+        return gradients[-len(scores) :].copy(), (chances * (1 - chances))[-len(scores) :].copy()
+
+
+def _boost(training: Training, bins: Bins, loss: _Loss) -> tuple[list[list[Tree]], list[float], bool]:
+    """Each round's trees, the joint loss before and after each, and whether it went flat."""
+    settings, cohort = training.settings, training.cohort
+    stops = settings["early_stopping"]
+    stops = training.count > EARLY_STOPPING_ROWS if stops == "auto" else stops
+    set_aside = settings["validation_fraction"] if stops else 0.0
+    rows = training.rows.map(partial(loss.first, bins, training.secret, set_aside))
+    own = rows.add_up(partial(loss.total, not stops))
+    (watched,) = cohort.sum("rows that the loss is watched on", own[:1], magnitude=COUNT_BITS, precision=0)
+    if watched < FLOOR:
+        raise ModelError(
+            f"Fewer than {FLOOR} rows are set aside for early stopping. "
+            "Raise --param validation_fraction, or pass early_stopping=false."
+        )
+
+    def joint_loss(rows: Rows[Binned]) -> float:
+        own = rows.add_up(partial(loss.total, not stops))[1:] / watched
+        return float(cohort.sum("loss", own, magnitude=COUNT_BITS, precision=24)[0])
+
+    longest = LONGEST_STEP if loss.classifies else math.inf
+    rules = Rules(settings["min_samples_leaf"], settings["l2_regularization"], longest)
+    rounds: list[list[Tree]] = []
+    losses = [joint_loss(rows)]
+    for number in range(1, settings["max_iter"] + 1):
+        rounds.append(grow(training, rows, bins, rules, number))
+        added = [(tree.routes(bins), settings["learning_rate"] * np.array(tree.steps)) for tree in rounds[-1]]
+        rows = rows.map(partial(loss.after, added))
+        losses.append(joint_loss(rows))
+        training.progress(number, abs(losses[-1] - losses[-2]))
+        if stops and is_flat(losses, settings["n_iter_no_change"], settings["tol"]):
+            return rounds, losses, True
+    return rounds, losses, False
+
+
+def _importances(preprocessing: Preprocessing, rounds: Sequence[Sequence[Tree]]) -> dict[str, float]:
+    """Each feature's share of all that the splits gained."""
+    gains = [0.0] * len(preprocessing.features)
+    for split in (split for trees in rounds for tree in trees for split in tree.splits.values()):
+        gains[split.feature] += split.gain
+    whole = math.fsum(gains) or 1.0
+    return {feature.name: gain / whole for feature, gain in zip(preprocessing.features, gains, strict=True)}

@@ -1,0 +1,140 @@
+"""Take a snapshot: read the file, decide what to offer, and sketch the rows."""
+
+from collections.abc import Callable
+from contextlib import ExitStack
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+from msgspec import structs
+
+from p2pnode.common.names import fold_name
+from p2pnode.data.cluster.client import Cluster
+from p2pnode.data.ingest.child import Request
+from p2pnode.data.ingest.notes import notes_on
+from p2pnode.data.ingest.writer import write_rows
+from p2pnode.data.options import EXCLUDED, Summary
+from p2pnode.data.reading.table import Recipe, Survey
+from p2pnode.data.reading.tally import check_numeric, kind_of, why_left_out
+from p2pnode.data.served.sketch import encode
+from p2pnode.data.snapshots import snapshot as snapshots
+from p2pnode.data.snapshots.selection import sketch_block
+from p2pnode.data.snapshots.snapshot import DiskBlocks, Part, Snapshot, Stored
+from p2pnode.errors import UserError
+
+
+class _Read(NamedTuple):
+    survey: Survey
+    part: Part
+    left_out: dict[str, str]
+    held: int
+
+
+def take(request: Request) -> None:
+    """Fill the request's folder with a snapshot."""
+    folder, recipe, options = Path(request.folder), request.recipe, request.recipe.options
+    if sum(map(bool, (options.test, options.holdout == "last", options.holdout_by))) > 1:
+        raise UserError(
+            "--test, --holdout last and --holdout-by each choose the test rows. Give one of them."
+        )
+    with ExitStack() as stack:
+        cluster = stack.enter_context(Cluster(options.dask)) if options.dask else None
+        survey, main, left_out, held = _read(
+            request.path, recipe, folder / "rows", cluster, request.whole_lines
+        )
+        kinds = recipe.kinds or {column.name: column.kind for column in main.columns}
+        test = None
+        if options.test:
+            like_main = structs.replace(recipe, kinds=kinds, scheme=survey.scheme)
+            try:
+                test = _read(options.test, like_main, folder / "test", cluster, whole_lines=False).part
+            except UserError as error:
+                raise UserError(f"In the test file {options.test}: {error}") from None
+    if options.holdout_by and held == main.rows:
+        raise UserError(
+            f"{options.holdout_by} has so few groups that all are held out. Choose a finer column."
+        )
+    summary = Summary(
+        name=request.name,
+        rows=main.rows,
+        test_rows=test.rows if test else held,
+        columns=kinds,
+        left_out=left_out,
+        notes=list(notes_on(survey, kinds, options, held)),
+        gaps={c.name: gaps for c in main.columns if (gaps := main.rows - survey.tallies[c.position].filled)},
+        path=request.path,
+        read_as=survey.read_as,
+        options=options,
+    )
+    whole_lines = request.whole_lines or (not cluster and _ends_in_line_end(request.path))
+    snapshot = Snapshot(
+        version=snapshots.VERSION,
+        summary=summary,
+        scheme=survey.scheme,
+        main=main,
+        test=test,
+        whole_lines=whole_lines,
+    )
+    snapshots.save(folder, snapshot)
+
+
+def _read(path: str, recipe: Recipe, folder: Path, cluster: Cluster | None, whole_lines: bool) -> _Read:
+    read = cluster.survey if cluster else partial(write_rows, folder=folder, whole_lines=whole_lines)
+    survey = _survey(partial(read, path), recipe)
+    part, left_out = _decide(survey, recipe, folder)
+    every, settled = range(len(part.columns)), structs.replace(recipe, scheme=survey.scheme)
+    blocks = cluster.blocks(part, settled, every) if cluster else DiskBlocks(folder.parent, part, every)
+    sums = blocks.each(partial(sketch_block, len(every), recipe.options, part.rows))
+    sketches, held = next(sums)
+    for more, more_held in sums:
+        sketches, held = sketches + more, held + more_held
+    (folder / "sketches").write_bytes(encode(sketches))
+    return _Read(survey, part, left_out, held)
+
+
+def _survey(read: Callable[[Recipe], Survey], recipe: Recipe) -> Survey:
+    """A category whose first chunks held only numbers lost their spelling, so it is read again as text."""
+    survey = read(recipe)
+    tallied = [(rule, survey.tallies[rule.position]) for rule in survey.rules]
+    texts = [
+        rule.name
+        for rule, tally in tallied
+        if tally.plain and kind_of(rule, tally) == "category" and not why_left_out(rule, tally)
+    ]
+    return read(structs.replace(recipe, texts=tuple(texts))) if texts else survey
+
+
+def _decide(survey: Survey, recipe: Recipe, folder: Path) -> tuple[Part, dict[str, str]]:
+    folder.mkdir(mode=0o700, exist_ok=True)
+    columns = []
+    row_id = fold_name(recipe.options.id or "")
+    left_out = {
+        rule.name: "identifies the rows (--id)"
+        if row_id in map(fold_name, (rule.name, rule.source))
+        else EXCLUDED
+        for rule in survey.excluded
+    }
+    for rule in survey.rules:
+        tally = survey.tallies[rule.position]
+        if why := why_left_out(rule, tally):
+            if rule.named or tally.filled:
+                left_out[rule.name] = why
+            (folder / str(rule.position)).unlink(missing_ok=True)
+            continue
+        kind = kind_of(rule, tally)
+        if kind == "numeric":
+            check_numeric(rule, tally)
+        levels = survey.levels.get(rule.position, [])
+        columns.append(Stored(rule.name, fold_name(rule.source), rule.position, kind, levels))
+    if all(column.kind == "empty" for column in columns) and recipe.kinds is None:
+        reasons = "; ".join(f"{name} {why}" for name, why in list(left_out.items())[:5]) or "all are empty"
+        raise UserError(
+            f"No column is left to offer: {reasons}. If the columns ran together, give --separator."
+        )
+    return Part(folder.name, survey.rows, columns, survey.files, survey.spans), left_out
+
+
+def _ends_in_line_end(path: str) -> bool:
+    with open(path, "rb") as file:
+        file.seek(-1, 2)
+        return file.read() in (b"\n", b"\r")

@@ -1,0 +1,189 @@
+"""Where the table lies in a text file, judged from its first rows."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import islice
+
+from p2pnode.common.names import GAPS, fold_name
+from p2pnode.data.cells import number, strip
+from p2pnode.data.limits import MAX_COLUMNS
+from p2pnode.data.options import ReadOptions
+from p2pnode.data.reading.text import Piece, Row
+from p2pnode.errors import UserError
+
+# On a tie the earlier wins: decimal commas make a file of semicolons look regular under commas too.
+SEPARATORS = {"\t": "tab", ";": "semicolon", "|": "bar", ",": "comma"}
+_HEAD_ROWS = 200
+_SAMPLE_CELLS = 30_000
+_EXCEL_HINT = re.compile(r'"?sep=(.)"?\s', re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Layout:
+    separator: str
+    names: list[str]  # one for each cell of a row
+    first_line: int  # of the data
+    sample: list[Row]
+    notes: list[str]
+
+
+def find_layout(piece: Piece, options: ReadOptions) -> Layout:
+    hint = _EXCEL_HINT.match(piece.text)
+    piece = piece.from_line(1 + max(options.skip_rows or 0, bool(hint)))
+    separator = _given(options.separator) or (hint[1] if hint else _separator(piece, options.columns))
+    rows = list(islice(piece.rows(separator), _HEAD_ROWS))
+    if not rows:
+        raise UserError("The table is empty. Check that the export worked, and --skip-rows if you gave it.")
+    width = _usual_width(rows)[0]
+    if width > MAX_COLUMNS:
+        raise UserError(f"The table has {width:,} columns and the limit is {MAX_COLUMNS:,}. Export fewer.")
+    start = 0 if options.header else _first_of_table(rows, width, bool(options.columns))
+    notes = [f"The table starts at line {rows[start].line}; the text above it is skipped."] * bool(start)
+    first = [" ".join(strip(cell).split()) for cell in rows[start].cells]
+    names = list(options.columns or first)
+    has_header = options.header or list(map(fold_name, first[: len(names)])) == list(map(fold_name, names))
+    body = rows[start + 1 :] if has_header else rows[start:]
+    if not body:
+        raise UserError("The table is empty: it has a header and no rows. Check that the export worked.")
+    if not options.columns and not options.header:
+        _check_header(names, rows[start].line, body)
+    sample = list(islice(piece.from_line(body[0].line).rows(separator), max(20, _SAMPLE_CELLS // width)))
+    return Layout(separator, _fit(names, body, options), body[0].line, sample, notes)
+
+
+def ragged(row: Row, width: int) -> UserError:
+    return UserError(
+        f"The table has {width} columns, but line {row.line} has {len(row.cells)}. "
+        "Correct or delete that line "
+        "(a cell that holds the separator needs quotes), or give --skip-rows or --separator."
+    )
+
+
+def _given(separator: str | None) -> str | None:
+    separator = {"tab": "\t", "\\t": "\t", "space": " "}.get(separator or "", separator)
+    if separator and (len(separator) != 1 or separator in '"\r\n'):
+        raise UserError(f"--separator takes one character, 'tab' or 'space', not {separator!r}.")
+    return separator
+
+
+def _usual_width(rows: Sequence[Row]) -> tuple[int, float]:
+    """The commonest number of cells, the earliest on a tie, and the share of rows that have it."""
+    width, count = Counter(len(row.cells) for row in rows).most_common(1)[0]
+    return width, count / len(rows)
+
+
+def _separator(piece: Piece, columns: Sequence[str] | None) -> str:
+    """The one that gives most rows one width. Titles and decimal commas mislead DuckDB's sniffer."""
+
+    def fit(separator: str) -> tuple[bool, float]:
+        rows = list(islice(piece.rows(separator), _HEAD_ROWS))
+        if not (split := [row for row in rows if len(row.cells) > 1]):
+            return False, 0.0
+        width, share = _usual_width(split)
+        return width == len(columns or ()), share * len(split) / len(rows)
+
+    fits = {separator: fit(separator) for separator in SEPARATORS}
+    best = max(fits, key=fits.__getitem__)
+    return best if fits[best][1] >= 0.25 else ","
+
+
+def _filled(row: Row) -> set[int]:
+    return {i for i, cell in enumerate(row.cells) if strip(cell)}
+
+
+def _is_number(cell: str) -> bool:
+    return any(number(strip(cell), mark) is not None for mark in ".,")
+
+
+def _first_of_table(rows: Sequence[Row], width: int, headless: bool) -> int:
+    """Titles and remarks fill few of the table's columns."""
+    used = len(set().union(*map(_filled, rows)))
+    for place, row in enumerate(rows):
+        if headless:  # a sparse row is data here, and a ragged one is reported
+            remark = len(row.cells) != width and row.cells[0].startswith("#")
+        else:
+            filled = len(_filled(row))
+            unnamed_first = len(row.cells) == 2 and _filled(row) == {1}
+            comment = row.cells[0].startswith("#") and len(row.cells) != width
+            remark = comment or (2 * filled <= min(used, width) and not unnamed_first)
+        if not remark:
+            return place
+    return 0
+
+
+def _check_header(names: list[str], line: int, body: Sequence[Row]) -> None:
+    if len(names) > 2 and names == [str(i) for i in range(len(names))]:  # as pandas names an array's columns
+        return
+    below = [[strip(row.cells[i]) for row in body if i < len(row.cells)] for i in range(len(names))]
+    values = sum(
+        _is_number(name) or cells.count(name) > 1 for name, cells in zip(names, below, strict=True) if name
+    )
+    mostly = values > 0 and 2 * values >= sum(name not in GAPS for name in names) - (len(names) > 3)
+    if mostly or any(map(_is_among, names, below)):
+        raise UserError(
+            f"Line {line} looks like data, so the table seems to have no header. Name its columns with "
+            "--columns a,b,c, or give --header if that line does hold the names."
+        )
+
+
+def _is_among(name: str, cells: Sequence[str]) -> bool:
+    """Whether the name is a number within the range of those below it."""
+    if (value := number(name, "")) is None:
+        return False
+    values = [found for cell in cells if (found := number(cell, "")) is not None]
+    return bool(values) and min(values) <= value <= max(values)
+
+
+def _fit(names: list[str], body: Sequence[Row], options: ReadOptions) -> list[str]:
+    """Names for every cell of the usual row."""
+    width = len(names) if any(len(row.cells) == len(names) for row in body) else _usual_width(body)[0]
+    used = 1 + max(max(_filled(row), default=0) for row in body if len(row.cells) == width)
+    if used <= len(names) and not any(names[width:]):  # one side ends in a separator
+        return (names + [""] * width)[:width]
+    if options.columns:
+        raise UserError(
+            f"--columns has {len(names)} names, but line {body[0].line} has {len(body[0].cells)} cells. "
+            "Name every column, and drop the unwanted ones with --exclude."
+        )
+    if width == len(names) + 1 and [row.cells[0] for row in body] == [str(i + 1) for i in range(len(body))]:
+        return ["", *names]  # R writes no name above its row numbers
+    raise ragged(body[0], len(names))
+
+
+def decimal_marks(layout: Layout, given: str | None) -> tuple[list[str], dict[int, str]]:
+    """Each column's decimal mark, and for the columns where it cannot be told, the message."""
+    width = len(layout.names)
+    if given:
+        return [given] * width, {}
+    shown: list[Counter[str]] = [Counter() for _ in range(width)]
+    unclear: dict[int, tuple[int, str]] = {}
+    for row in layout.sample:
+        for i, cell in enumerate(map(strip, row.cells[:width])):
+            if cell.isdigit():
+                continue
+            point, comma = number(cell, "."), number(cell, ",")
+            if point == comma:
+                shown[i]["word" if point is None and cell not in GAPS else ""] += 1
+            elif point is None or comma is None:
+                shown[i]["," if point is None else "."] += 1
+            else:
+                unclear.setdefault(i, (row.line, cell))
+    own = ["" if 2 * seen["word"] > len(layout.sample) else _commoner(seen) for seen in shown]
+    of_file = set(own) - {""}
+    marks = [mark or (next(iter(of_file)) if len(of_file) == 1 else "") for mark in own]
+    doubts = {}
+    for i, (line, cell) in unclear.items():
+        # 1.234 is doubted only where decimal commas are at home.
+        doubtful = "," in cell or layout.separator == ";" or "," in of_file
+        if not marks[i] and doubtful and 2 * shown[i]["word"] <= len(layout.sample):
+            doubts[i] = (
+                f"Line {line}, column {layout.names[i]}: {cell} could be {number(cell, '.'):g} or "
+                f"{number(cell, ','):g}. Give --decimal . for the first, or --decimal , for the second."
+            )
+    return marks, doubts
+
+
+def _commoner(seen: Counter[str]) -> str:
+    return "," if seen[","] > seen["."] else "." if seen["."] else ""

@@ -1,0 +1,32 @@
+"""Raw rows for a model to predict, read just as a shared table is."""
+
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from p2pnode.data.cells import take
+from p2pnode.data.limits import batch_rows
+from p2pnode.data.options import ReadOptions
+from p2pnode.data.reading.formats import open_source
+from p2pnode.data.reading.table import Recipe, Table
+from p2pnode.data.reading.tally import check_numeric
+from p2pnode.models.plan import Kind
+from p2pnode.models.seam import Batch
+
+
+def read_batches(path: str, options: ReadOptions, kinds: Mapping[str, Kind]) -> Iterator[Batch]:
+    """A row for each row of the file that is not blank, in order. The columns carry the names in `kinds`."""
+    with TemporaryDirectory(prefix="p2pnode-") as scratch:
+        source = open_source(path, options, Path(scratch))
+        table = Table(source, Recipe(options=options, scheme=(), kinds=dict(kinds)), "which the model needs")
+        named = dict(zip(kinds, table.read, strict=True))
+        step, index = batch_rows(len(kinds)), 0
+        for chunk in table.chunks():
+            for rule in table.read:
+                if not rule.text:
+                    check_numeric(rule, chunk.tallies[rule.position], sharing=False)
+            for start in range(0, chunk.raw.size, step):
+                rows = slice(start, min(start + step, chunk.raw.size))
+                columns = {name: take(chunk.columns[rule.position], rows) for name, rule in named.items()}
+                yield Batch(columns, rows.stop - start, index)
+                index += 1

@@ -1,0 +1,141 @@
+"""A file read under the owner's options: clean chunks, their tallies and their rows' hashes."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from msgspec import Struct
+
+from p2pnode.common.names import fold_name
+from p2pnode.data.cells import Column, gaps
+from p2pnode.data.identity import Hashes, cell_words, row_hashes
+from p2pnode.data.limits import MAX_SPELLINGS
+from p2pnode.data.options import Offered, ReadOptions
+from p2pnode.data.reading import tally as tallies
+from p2pnode.data.reading.rules import Rule, Rules
+from p2pnode.data.reading.source import Chunk, Source
+from p2pnode.data.reading.tally import Tally
+from p2pnode.data.snapshots.snapshot import Scheme, Span, Stamp
+from p2pnode.errors import UserError
+
+
+class Recipe(Struct, frozen=True, kw_only=True):
+    options: ReadOptions
+    key: bytes = b""
+    scheme: Scheme | None = None  # if it is settled
+    earlier: tuple[Scheme, ...] = ()  # else the first of these that fits, else a new one
+    kinds: dict[str, Offered] | None = None  # if the columns are settled: these, and no others
+    texts: tuple[str, ...] = ()  # columns known to be categories
+
+
+@dataclass(frozen=True)
+class Clean:
+    raw: Chunk
+    columns: dict[int, Column]
+    tallies: dict[int, Tally]
+
+
+@dataclass
+class Survey:
+    """What one pass over a table found."""
+
+    rules: list[Rule]  # of the columns that were read
+    excluded: list[Rule]
+    read_as: str
+    notes: list[str]
+    scheme: Scheme = ()
+    rows: int = 0
+    tallies: dict[int, Tally] = field(default_factory=dict)
+    levels: dict[int, list[str]] = field(default_factory=dict)
+    files: list[Stamp] = field(default_factory=list)
+    spans: list[Span] = field(default_factory=list)
+
+    def add(self, rows: int, found: dict[int, Tally]) -> None:
+        self.rows += rows
+        for position, tally in found.items():
+            self.tallies.setdefault(position, Tally()).add(tally)
+
+
+class Table:
+    def __init__(
+        self, source: Source, recipe: Recipe, why_needed: str = "which the shared table has"
+    ) -> None:
+        self._source, self._recipe = source, recipe
+        options = recipe.options
+        rules = self._rules = Rules(source.names, source.marks, options, lenient=recipe.kinds is not None)
+        if recipe.kinds is None:
+            self.read = [rule for rule in rules.all if not rule.excluded]
+        else:
+            self.read = [rules.need(name, why_needed) for name in recipe.kinds]
+            for rule, kind in zip(self.read, recipe.kinds.values(), strict=True):
+                rule.kept, rule.text, rule.numeric = True, kind == "category", kind == "numeric"
+        if not self.read:
+            raise UserError("Every column is excluded. Give --exclude '' to clear the list.")
+        for rule in self.read:
+            rule.text |= rule.name in recipe.texts
+        self._id = rules.get(options.id) if options.id else None
+        self._group = rules.get(options.holdout_by) if options.holdout_by else None
+        self.scheme = self._settled_scheme()
+
+    def _settled_scheme(self) -> Scheme | None:
+        if self._id:
+            return ()
+        if self._recipe.scheme is not None:
+            return self._recipe.scheme
+        return next((old for old in self._recipe.earlier if old and all(map(self._identifier, old))), None)
+
+    def _identifier(self, name: str) -> Rule | None:
+        """By its name in the file first, so that --rename changes no identity."""
+        return self._rules.in_file(name) or self._rules.get(name)
+
+    def survey(self) -> Survey:
+        excluded = [rule for rule in self._rules.all if rule.excluded]
+        return Survey(self.read, excluded, self._source.read_as, list(self._source.notes))
+
+    def chunks(self, glance: bool = False) -> Iterator[Clean]:
+        keys = [self._id, self._group, *map(self._identifier, self.scheme or ())]
+        wanted = {rule.position: False for rule in keys if rule} | {r.position: r.text for r in self.read}
+        unseen = set(wanted) if glance else set()
+        for chunk in self._source.chunks(wanted):
+            clean = Clean(chunk, {}, {})
+            for rule in (rule for rule in self.read if rule.position in wanted):
+                column, met = rule.apply(chunk.columns[rule.position])
+                tally = tallies.count(rule, column, chunk.where, rule.position in unseen)
+                tally.met = met
+                if tally.filled:
+                    unseen.discard(rule.position)
+                clean.columns[rule.position], clean.tallies[rule.position] = column, tally
+            if self.scheme is None:
+                self.scheme = self._new_scheme(clean)
+            yield clean
+            # Ids and free text are slow to read, and one chunk of them settles that they are left out.
+            needed = [self._id, self._group, *map(self._identifier, self.scheme)]
+            for rule in self.read:
+                found = clean.tallies.get(rule.position, Tally())
+                beyond = len(found.levels) > MAX_SPELLINGS and tallies.kind_of(rule, found) == "category"
+                if beyond and not rule.kept and rule not in needed and len(wanted) > 1:
+                    del wanted[rule.position]
+
+    def _new_scheme(self, first: Clean) -> Scheme:
+        """The columns on offer. Row numbers and export dates would make every row look new after an edit."""
+        offered = [rule for rule in self.read if not tallies.why_left_out(rule, first.tallies[rule.position])]
+        return tuple(sorted(fold_name(rule.source) for rule in offered or self.read))
+
+    def hashes(self, chunk: Chunk) -> tuple[Hashes, Hashes | None]:
+        """Each row's hash, and that of its group if rows are held out by groups. Options change neither."""
+
+        def of(rules: dict[str, Rule | None]) -> Hashes:
+            words = ((name, cell_words(chunk.columns[r.position], r.mark)) for name, r in rules.items() if r)
+            return row_hashes(self._recipe.key, chunk.size, words)
+
+        for option, rule in (("--id", self._id), ("--holdout-by", self._group)):
+            if rule and (missing := gaps(chunk.columns[rule.position])).any():
+                raise UserError(
+                    f"Column {rule.name} is empty in {chunk.where(int(missing.argmax()))}, but {option} "
+                    "needs "
+                    f"a value in every row. Fill it in, or give {option} ''."
+                )
+        rows = of(
+            {"": self._id} if self._id else {name: self._identifier(name) for name in self.scheme or ()}
+        )
+        # Rows with one id are one person's, so they stay on one side of the split.
+        return rows, of({"": self._group}) if self._group else rows if self._id else None

@@ -1,0 +1,1 @@
+"""The record of rows served, which protects against differencing."""

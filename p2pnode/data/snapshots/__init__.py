@@ -1,0 +1,1 @@
+"""A table's stored rows, and those of them that a job selects."""
