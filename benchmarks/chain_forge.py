@@ -13,7 +13,7 @@ from p2pnode.chain.contracts import dispatch, members
 from p2pnode.chain.contracts.governance import NOMINEES, AcceptOffice, Admit, CastVote, apply_to_join
 from p2pnode.chain.contracts.members import CHARTER, Genesis
 from p2pnode.chain.contracts.motions import Motion
-from p2pnode.chain.contracts.offers import Column, Offer
+from p2pnode.chain.contracts.offers import Offer, OfferedColumn
 from p2pnode.chain.execution import build_block, execute_block
 from p2pnode.chain.signing import node_id
 from p2pnode.chain.state import Draft
@@ -30,7 +30,9 @@ NETWORK = genesis_tip(GENESIS).network
 
 
 def offer(table: str = "t", columns: int = 1) -> Offer:
-    return Offer(table, tuple(Column(f"{n:060}", "numeric") for n in range(columns)), 3, ("linear",), 1, 1)
+    return Offer(
+        table, tuple(OfferedColumn(f"{n:060}", "numeric") for n in range(columns)), 3, ("linear",), 1, 1
+    )
 
 
 class Forge(Draft):

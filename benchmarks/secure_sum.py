@@ -24,8 +24,8 @@ from threadpoolctl import threadpool_limits
 
 from benchmarks.common import scratch
 from p2pnode import memory
-from p2pnode.cohort.hub import Hub, Session
 from p2pnode.cohort.journal import Journal
+from p2pnode.cohort.sessions import Session, SessionManager
 from p2pnode.models.seam import Floats
 from p2pnode.mpc.hashing import digest
 from p2pnode.net.limits import Timings
@@ -106,13 +106,15 @@ class _Member:
         ids = [bytes(SigningKey(seed).verify_key) for seed in seeds]
         book = folder / f"book-{party}.db"
         network = Network(SigningKey(seeds[party]), bytes(32), book, lambda: set(ids), TIMINGS)
-        hub = Hub(network, (Journal if settings[0].journal else _NoJournal)(folder / f"journal-{party}.db"))
+        manager = SessionManager(
+            network, (Journal if settings[0].journal else _NoJournal)(folder / f"journal-{party}.db")
+        )
         await network.start(("127.0.0.1", 0))
         cls.ports[party] = network.port or 0
         await asyncio.to_thread(cls.barrier.wait)
         for peer, port in zip(ids[:party], cls.ports[:party], strict=True):
             network.introduce(peer, [f"127.0.0.1:{port}"])
-        session = hub.open(b"benchmark", ids, b"benchmark")
+        session = manager.open(b"benchmark", ids, b"benchmark")
         try:
             async with asyncio.timeout(PATIENCE):
                 while sum(link.direct for link in network.links()) < len(ids) - 1:  # noqa: ASYNC110
@@ -146,7 +148,7 @@ def measure(*settings: Setting) -> list[dict[str, float]]:
     """One after another, on one cohort."""
     ((parties, _),) = {(setting.parties, setting.journal) for setting in settings}
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["p2pnode.cohort.hub", "p2pnode.net.network"])
+    context.set_forkserver_preload(["p2pnode.cohort.sessions", "p2pnode.net.network"])
     shared = context.Barrier(parties, timeout=PATIENCE), context.Array("i", parties)
     seeds = [os.urandom(32) for _ in range(parties)]
     with scratch() as folder, ProcessPoolExecutor(parties, context, _Member.inherit, shared) as pool:

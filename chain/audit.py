@@ -7,7 +7,7 @@ from msgspec import Struct
 from p2pnode.chain.blocks import block_hash
 from p2pnode.chain.contracts import jobs
 from p2pnode.chain.contracts.evidence import OFFENCES
-from p2pnode.chain.contracts.matching import Request
+from p2pnode.chain.contracts.matching import JobRequest
 from p2pnode.chain.contracts.members import name_of, network_id
 from p2pnode.chain.export import Chain, Replay
 from p2pnode.chain.history import time_of
@@ -63,11 +63,11 @@ def audit(chain: Chain, document: bytes, head: str | None = None) -> Provenance:
             head = None
         for transaction in final.block.transactions:
             sender, body = transaction.content.sender, transaction.content.body
-            if isinstance(body, Request | jobs.Consent | jobs.Result):
+            if isinstance(body, JobRequest | jobs.Consent | jobs.SignResult):
                 key = jobs.job_of(sender, body)
                 act = Act(name_of(after, sender), sender.hex(), header.height, time_of(header))
                 acts[key, type(body)][sender] = act  # the last one stands: each new cohort consents anew
-                if isinstance(body, jobs.Result) and body.model == model:
+                if isinstance(body, jobs.SignResult) and body.model == model:
                     finalisers[key] = sorted(name_of(after, signer) for signer, _ in final.commit.signatures)
 
     if head is not None:
@@ -85,9 +85,9 @@ def audit(chain: Chain, document: bytes, head: str | None = None) -> Provenance:
                     model=request.model,
                     targets=[column.name for column in request.targets],
                     features=[column.name for column in request.features],
-                    asked=acts[key, Request][job.requester],
+                    asked=acts[key, JobRequest][job.requester],
                     consented=[acts[key, jobs.Consent][member] for member in job.consents],
-                    signed=[acts[key, jobs.Result][member] for member in job.signed],
+                    signed=[acts[key, jobs.SignResult][member] for member in job.signed],
                     finalised_by=authorities,
                 )
             )

@@ -17,7 +17,7 @@ from p2pnode.chain.execution import build_block, charter_in_force, execute_block
 from p2pnode.chain.proposals import Proposal, proposer_of, sign_proposal, valid_round, verify_proposal
 from p2pnode.chain.signing import node_id
 from p2pnode.chain.state import Draft, State
-from p2pnode.chain.tally import NEAR_ROUNDS, Tally
+from p2pnode.chain.tally import NEAR_ROUNDS, VoteTally
 from p2pnode.chain.transactions import Transaction
 from p2pnode.chain.votes import (
     PRECOMMIT,
@@ -56,7 +56,7 @@ class Promises(Record, frozen=True):
     valid: Valid | None
 
 
-class Candidate(NamedTuple):
+class ValidProposal(NamedTuple):
     """A proposal whose block has been run and found valid."""
 
     proposal: Proposal
@@ -72,10 +72,10 @@ class Consensus:
         self.authorities = charter_in_force(state).authorities
         self.height = tip.height + 1
         self.round = 0
-        self.tally = Tally(self.height, len(self.authorities))
+        self.tally = VoteTally(self.height, len(self.authorities))
         self.lock: Lock | None = None
         self.valid: Valid | None = None
-        self._candidates: dict[int, dict[bytes, Candidate]] = {}  # by round, then block hash
+        self._candidates: dict[int, dict[bytes, ValidProposal]] = {}  # by round, then block hash
         self._timers: dict[int, float] = {}  # by step, for the current round
         self._unsaved = False
         if saved and saved.height == self.height:
@@ -131,7 +131,7 @@ class Consensus:
             return
         verify_proposal(self._tip.network, self.authorities, proposal)
         changes = execute_block(self._state, self._tip, proposal.block)
-        self._candidates.setdefault(round, {})[block] = Candidate(proposal, changes)
+        self._candidates.setdefault(round, {})[block] = ValidProposal(proposal, changes)
 
     def advance(
         self, now: float, time: int, waiting: Collection[Transaction]

@@ -35,7 +35,7 @@ class Blocks(Record, frozen=True):
     blocks: Batch
 
 
-class Message(Record, frozen=True):
+class GossipMessage(Record, frozen=True):
     """Whatever can hold a transaction stays encoded until the receiver knows that it has the rules for it."""
 
     height: Count  # of the sender's last final block; votes and proposals are for the next
@@ -102,7 +102,7 @@ class Gossip:
         if self._fetch and self._fetch.peer == peer:
             self._fetch = None
 
-    def heard(self, sender: bytes, message: Message) -> Peer:
+    def heard(self, sender: bytes, message: GossipMessage) -> Peer:
         peer = self.peers.setdefault(sender, Peer())
         peer.height, peer.subscribed = message.height, message.subscribe
         peer.expected = message.height if message.fetch else max(peer.expected, message.height)
@@ -168,7 +168,7 @@ class Gossip:
         return source
 
 
-def _compose(peer: Peer, held: Holdings, neighbour: bool, fetch: bool) -> Message | None:
+def _compose(peer: Peer, held: Holdings, neighbour: bool, fetch: bool) -> GossipMessage | None:
     height, first = held.height, peer.expected + 1
     linked = neighbour or peer.subscribed
     close = linked and peer.height is not None and height - peer.height <= PUSH_BLOCKS
@@ -186,7 +186,7 @@ def _compose(peer: Peer, held: Holdings, neighbour: bool, fetch: bool) -> Messag
     if not (news or fetch or blocks or votes or proposals or transactions):
         return None
     peer.told = height, neighbour
-    return Message(height, neighbour, fetch, first, blocks, votes, proposals, transactions)
+    return GossipMessage(height, neighbour, fetch, first, blocks, votes, proposals, transactions)
 
 
 def batch_of(blocks: Iterable[bytes]) -> Batch:

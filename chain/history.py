@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from p2pnode.chain.blocks import Block, Header
 from p2pnode.chain.contracts import dispatch, evidence, governance, jobs, offers
-from p2pnode.chain.contracts.matching import Request
+from p2pnode.chain.contracts.matching import JobRequest
 from p2pnode.chain.contracts.members import (
     CHARTER,
     MEMBERS,
@@ -20,14 +20,14 @@ from p2pnode.chain.contracts.members import (
 from p2pnode.chain.contracts.motions import TALLIES, Motion, votes_needed
 from p2pnode.chain.contracts.restores import Restored
 from p2pnode.chain.export import Chain, Replay
-from p2pnode.chain.state import Draft, State, Table
+from p2pnode.chain.state import Draft, State, StateTable
 
 V = TypeVar("V")
 
 LISTED_COLUMNS = 8
 
 
-class Entry(Struct, frozen=True):
+class HistoryEntry(Struct, frozen=True):
     height: int
     time: str | None  # by the proposer's clock; the genesis has none
     kind: str  # a transaction's tag, or "founding", or "outcome"
@@ -41,30 +41,30 @@ def time_of(header: Header) -> str:
     return moment.strftime("%Y-%m-%dT%H:%M:%SZ")
 
 
-def history(chain: Chain) -> Iterator[Entry]:
+def history(chain: Chain) -> Iterator[HistoryEntry]:
     """The whole story, verified on the way."""
     yield founding(chain.preface.genesis)
     replay = Replay(chain)
     for final, after in replay:
         header = final.block.header
-        yield from deeds(after, final.block)
+        yield from block_entries(after, final.block)
         for text, job in _outcomes(replay.state, after):
-            yield Entry(header.height, time_of(header), "outcome", text, job=job)
+            yield HistoryEntry(header.height, time_of(header), "outcome", text, job=job)
 
 
-def founding(genesis: Genesis) -> Entry:
+def founding(genesis: Genesis) -> HistoryEntry:
     network = f"{'an open' if genesis.open else 'a closed'} network, {network_id(genesis).hex()}"
-    return Entry(0, None, "founding", f"{genesis.name} founded {network}", genesis.name)
+    return HistoryEntry(0, None, "founding", f"{genesis.name} founded {network}", genesis.name)
 
 
-def deeds(state: State, block: Block) -> Iterator[Entry]:
+def block_entries(state: State, block: Block) -> Iterator[HistoryEntry]:
     """A block's transactions. Any later state will do, so this needs no replay."""
     for transaction in block.transactions:
         sender, body = transaction.content.sender, transaction.content.body
         job = jobs.job_of(sender, body).hex() if isinstance(body, jobs.Body) else None
         kind, by = str(body.__struct_config__.tag), _name(state, sender)
-        text = f"{by} {_deed(state, body, f'job {job}')}"
-        yield Entry(block.header.height, time_of(block.header), kind, text, by, job)
+        text = f"{by} {_action(state, body, f'job {job}')}"
+        yield HistoryEntry(block.header.height, time_of(block.header), kind, text, by, job)
 
 
 def describe_motion(motion: Motion, name: str) -> str:
@@ -85,7 +85,7 @@ def _names(state: State, nodes: Iterable[bytes]) -> str:
     return ", ".join(_name(state, node) for node in nodes)
 
 
-def _columns(columns: tuple[offers.Column, ...]) -> str:
+def _columns(columns: tuple[offers.OfferedColumn, ...]) -> str:
     more = len(columns) - LISTED_COLUMNS
     return ", ".join(column.name for column in columns[:LISTED_COLUMNS]) + f" and {more} more" * (more > 0)
 
@@ -94,7 +94,7 @@ def _motion(state: State, motion: Motion) -> str:
     return describe_motion(motion, _name(state, motion.subject) if motion.subject else "")
 
 
-def _deed(state: State, body: dispatch.Body, job: str) -> str:
+def _action(state: State, body: dispatch.Body, job: str) -> str:
     match body:
         case governance.Admit(application):
             return f"presented the newcomer {application.name} ({fingerprint(application.applicant)})"
@@ -112,7 +112,7 @@ def _deed(state: State, body: dispatch.Body, job: str) -> str:
             return f"offered the table {body.table}, with {_columns(body.columns)}"
         case offers.Withdraw():
             return f"withdrew the table {body.table}"
-        case Request():
+        case JobRequest():
             target = f" of {_columns(body.targets)}" if body.targets else ""
             return f"asked for {job}: {body.model}{target} on {_columns(body.features)}"
         case jobs.Consent():
@@ -125,12 +125,12 @@ def _deed(state: State, body: dispatch.Body, job: str) -> str:
             return f"saw that enough partners had come for {job}"
         case jobs.Standardised():
             return f"recorded that the cohort of {job} has standardised"
-        case jobs.Result():
+        case jobs.SignResult():
             return f"signed the model {body.model.hex()[:16]} for {job}"
     assert_never(body)
 
 
-def _changed(table: Table[V], before: State, after: Draft) -> Iterator[tuple[bytes, V | None, V | None]]:
+def _changed(table: StateTable[V], before: State, after: Draft) -> Iterator[tuple[bytes, V | None, V | None]]:
     for key in [key.removeprefix(table.prefix) for key in after.writes if key.startswith(table.prefix)]:
         yield key, table.get(before, key), table.get(after, key)
 

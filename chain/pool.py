@@ -23,14 +23,14 @@ class Busy(Exception):
     """No room for this member's transaction now. There will be later."""
 
 
-class Entry(NamedTuple):
+class PoolEntry(NamedTuple):
     transaction: Transaction
     data: bytes
 
 
 class Pool:
     def __init__(self) -> None:
-        self._entries: dict[bytes, Entry] = {}  # by id, oldest first
+        self._entries: dict[bytes, PoolEntry] = {}  # by id, oldest first
         self._counts: Counter[bytes] = Counter()  # by sender
         self._bytes: Counter[bytes] = Counter()
         self._rested: dict[bytes, float] = {}  # when each sender will have its whole burst again
@@ -59,7 +59,7 @@ class Pool:
         authenticate(transaction, tip.network)
         execute(Draft(state), transaction, tip.network, tip.height + 1)
         self._rested[sender] = rested
-        self._keep(identifier, Entry(transaction, data))
+        self._keep(identifier, PoolEntry(transaction, data))
 
     def recheck(self, state: State, tip: Tip) -> None:
         """After a block, drop what it held and what it made impossible."""
@@ -73,9 +73,9 @@ class Pool:
                 continue
             self._keep(identifier, entry)
 
-    def front(self) -> dict[bytes, Entry]:
+    def front(self) -> dict[bytes, PoolEntry]:
         """The oldest entries by id: all that is proposed or gossiped until a block makes room."""
-        front: dict[bytes, Entry] = {}
+        front: dict[bytes, PoolEntry] = {}
         room = FRONT_BLOCKS * MAX_BLOCK_BYTES
         for identifier, entry in self._entries.items():
             room -= len(entry.data)
@@ -84,7 +84,7 @@ class Pool:
             front[identifier] = entry
         return front
 
-    def _keep(self, identifier: bytes, entry: Entry) -> None:
+    def _keep(self, identifier: bytes, entry: PoolEntry) -> None:
         sender = entry.transaction.content.sender
         self._entries[identifier] = entry
         self._counts[sender] += 1

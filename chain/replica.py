@@ -18,7 +18,7 @@ from p2pnode.chain.contracts.members import CHARTER, MEMBERS
 from p2pnode.chain.contracts.restores import Restored
 from p2pnode.chain.errors import Invalid, Rejected
 from p2pnode.chain.execution import RulesTooNew, follow
-from p2pnode.chain.gossip import Batch, Gossip, Holdings, Message, Peer
+from p2pnode.chain.gossip import Batch, Gossip, GossipMessage, Holdings, Peer
 from p2pnode.chain.outbox import Outbox, Outcome
 from p2pnode.chain.pool import Busy, Pool
 from p2pnode.chain.proposals import Proposal
@@ -78,7 +78,7 @@ class Replica:
 
     def receive(self, sender: bytes, data: bytes, now: float) -> None:
         """Raises Invalid if the sender misbehaved. What came before the fault is kept."""
-        message = decode(data, Message)
+        message = decode(data, GossipMessage)
         peer = self.gossip.heard(sender, message)
         if message.blocks:
             self.gossip.answered(sender, self.take_blocks(message.first, message.blocks))
@@ -135,7 +135,7 @@ class Replica:
                 self._begin_height()
         return new
 
-    def _take_part(self, consensus: Consensus, peer: Peer, message: Message) -> None:
+    def _take_part(self, consensus: Consensus, peer: Peer, message: GossipMessage) -> None:
         for signed in message.votes:  # first, since they can make room for a proposal
             peer.has.add(signed.signature)
             if rival := consensus.add_vote(signed):

@@ -35,7 +35,7 @@ class Draft:
         return ((key, value) for key in sorted(entries) if (value := entries[key]) is not None)
 
 
-class Table(Generic[V]):
+class StateTable(Generic[V]):
     """Records of one type under one prefix."""
 
     def __init__(self, name: str, kind: type[V]) -> None:

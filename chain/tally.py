@@ -8,7 +8,7 @@ NEAR_ROUNDS = 1  # votes are kept this far from the current round, and for each 
 MAX_CONFLICTING = 2  # votes by one signer in one step: enough to prove that it signed twice
 
 
-class Tally:
+class VoteTally:
     def __init__(self, height: int, authorities: int) -> None:
         self.height = height
         self.quorum = quorum(authorities)  # the paper's 2f+1

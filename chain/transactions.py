@@ -12,7 +12,7 @@ from p2pnode.chain.contracts.members import MEMBERS
 from p2pnode.chain.contracts.standing import note_active
 from p2pnode.chain.errors import Invalid
 from p2pnode.chain.signing import digest, is_signed, node_id, sign
-from p2pnode.chain.state import Draft, Table
+from p2pnode.chain.state import Draft, StateTable
 
 MAX_TRANSACTION_BYTES = 256 * 1024
 LIFETIME = 1000  # blocks; a transaction that someone held back cannot surface later than this
@@ -30,7 +30,7 @@ class Transaction(Record, frozen=True):
     signature: Signature
 
 
-INCLUDED = Table("included", int)  # the height of each transaction, by id: the guard against replay
+INCLUDED = StateTable("included", int)  # the height of each transaction, by id: the guard against replay
 
 
 def transaction_id(transaction: Transaction) -> bytes:

@@ -107,8 +107,8 @@ def classification(rows: Rows[Scored], classes: int, cohort: Cohort) -> Evaluati
 
 
 def _log_odds(batch: Scored) -> Floats:
-    chances = np.log(np.maximum(batch.predicted, _TINY))
-    return chances[:, 1] - chances[:, 0]
+    probabilities = np.log(np.maximum(batch.predicted, _TINY))
+    return probabilities[:, 1] - probabilities[:, 0]
 
 
 def _ranking(

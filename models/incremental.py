@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 import numpy as np
 from sklearn.base import clone, is_classifier
 
-from p2pnode.models import draws, exact
+from p2pnode.models import draws, reproducible
 from p2pnode.models.errors import ModelError
 from p2pnode.models.limits import FLOOR, MAX_ROUNDS, MEANS
 from p2pnode.models.model import Fit, Model, Parameters, Training
@@ -54,13 +54,13 @@ class Incremental(Model):
             self._assign(own, theta)
             own = training.rows.fold(partial(_learn, training.preprocessing, training.secret, number), own)
             move = self._vector(own) - theta
-            ran_away = not exact.largest(move) < _RUNAWAY
+            ran_away = not reproducible.largest(move) < _RUNAWAY
             mine = np.append(np.zeros_like(move) if ran_away else move, ran_away)
             joint = cohort.sum("parameter changes", mine * (training.own_count / training.count), **MEANS)
             if joint[-1]:
                 raise ModelError(f"The fit diverged in round {number}. Try a smaller learning rate.")
             theta = theta + joint[:-1]
-            history.append(exact.largest(joint[:-1]))
+            history.append(reproducible.largest(joint[:-1]))
             training.progress(number, history[-1])
             flat = is_flat(history, settings["n_iter_no_change"], settings["tol"])
             if converged := flat or history[-1] < settings["tol"]:

@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.typing import NDArray
 
-from p2pnode.models import draws, exact
+from p2pnode.models import draws, reproducible
 from p2pnode.models.errors import ModelError
 from p2pnode.models.evaluation import Evaluation, Scored
 from p2pnode.models.groups import Headcount, may_add
@@ -146,7 +146,7 @@ class _Search:
             before = [starts[at] for at in moving]
             for at, found in zip(moving, self._round(before), strict=True):
                 move = found.centres - starts[at]
-                turns[at] += exact.dot((move * found.weights[:, None]).ravel(), last[at].ravel()) <= 0
+                turns[at] += reproducible.dot((move * found.weights[:, None]).ravel(), last[at].ravel()) <= 0
                 starts[at], last[at] = starts[at] + move / max(turns[at], 1), move
             shifts = self._record(before, [starts[at] for at in moving])
             moving = [
@@ -192,7 +192,7 @@ class _Search:
     def _record(self, before: list[Floats], after: list[Floats]) -> list[float]:
         """Each start's mean squared shift of a centre. The largest is the joint change."""
         moves = [(new - old).ravel() for old, new in zip(before, after, strict=True)]
-        shifts = [exact.dot(move, move) / len(each) for move, each in zip(moves, after, strict=True)]
+        shifts = [reproducible.dot(move, move) / len(each) for move, each in zip(moves, after, strict=True)]
         self.history.append(max(shifts))
         self.training.progress(len(self.history), self.history[-1])
         return shifts

@@ -97,8 +97,8 @@ class Model(ABC):
         if predicted.ndim == 1:
             return {"prediction": predicted}
         classes = preprocessing.classes
-        chances = {f"probability_{name}": predicted[:, at] for at, name in enumerate(classes)}
-        return {"prediction": [classes[at] for at in predicted.argmax(axis=1)], **chances}
+        probabilities = {f"probability_{name}": predicted[:, at] for at, name in enumerate(classes)}
+        return {"prediction": [classes[at] for at in predicted.argmax(axis=1)], **probabilities}
 
     def evaluate(self, preprocessing: Preprocessing, rows: Rows[Scored], cohort: Cohort) -> Evaluation:
         """Joint metrics, over at least FLOOR rows. A model with no label, or with events, has its own."""

@@ -24,7 +24,7 @@ STATS_FORMAT = "p2pnode-stats"
 VERSION = 1
 
 
-class Header(Struct, frozen=True):
+class FileHeader(Struct, frozen=True):
     format: str
     version: int
 
@@ -34,7 +34,7 @@ class Array(Struct, frozen=True, forbid_unknown_fields=True):
     values: list[float]
 
 
-class Document(Header, frozen=True, forbid_unknown_fields=True):
+class Document(FileHeader, frozen=True, forbid_unknown_fields=True):
     model: str
     settings: dict[str, Parameter]
     rows: int
@@ -114,7 +114,7 @@ def _checksum(content: dict[str, Any]) -> str:
 
 def load(data: bytes) -> ModelFile:
     try:
-        header = msgspec.json.decode(data, type=Header)
+        header = msgspec.json.decode(data, type=FileHeader)
         if header.format == STATS_FORMAT:
             raise ModelError("This file holds the result of `stats`, not a model. Make one with `train`.")
         if header.format != FORMAT or header.version < 1:

@@ -8,10 +8,10 @@ from p2pnode.models.seam import Floats
 def softmax(scores: Floats) -> Floats:
     """Rows by classes of probabilities, from scores in the same shape."""
     powers = np.exp(scores - scores.max(axis=1, keepdims=True))
-    chances: Floats = powers / powers.sum(axis=1, keepdims=True)
-    return chances
+    probabilities: Floats = powers / powers.sum(axis=1, keepdims=True)
+    return probabilities
 
 
-def class_chances(scores: Floats) -> Floats:
+def class_probabilities(scores: Floats) -> Floats:
     """The same, where a single column is the log odds of the second of two classes."""
     return softmax(scores if scores.shape[1] > 1 else np.column_stack([np.zeros(len(scores)), scores]))

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from filelock import FileLock, Timeout
 from nacl.signing import SigningKey
 
-from p2pnode.api.node import Node
+from p2pnode.api.node import RunningNode
 from p2pnode.api.server import Api
 from p2pnode.chain.blocks import Block, block_hash
 from p2pnode.chain.contracts import governance
@@ -28,8 +28,8 @@ from p2pnode.chain.contracts.members import (
 )
 from p2pnode.chain.signing import node_id
 from p2pnode.chain.store import Store
-from p2pnode.cohort.hub import Hub
 from p2pnode.cohort.journal import Journal
+from p2pnode.cohort.sessions import SessionManager
 from p2pnode.config import DEFAULT_LISTEN, Config
 from p2pnode.data.catalog import Catalog
 from p2pnode.errors import UserError, first_cause
@@ -213,7 +213,7 @@ class _Daemon:
         records.set("listen", isinstance(listen, str) and f"{listen.rpartition(':')[0]}:{network.port}")
         records.set("advertise", advertise)
 
-    def _assemble(self, genesis: Genesis) -> Node:
+    def _assemble(self, genesis: Genesis) -> RunningNode:
         home, stack, store, secret = self.home, self.stack, self.store, bytes(self.key)
         journal = stack.enter_context(closing(Journal(home.journal_db)))
         catalog = stack.enter_context(closing(Catalog(home.tables, derive(secret, "rows"))))
@@ -226,10 +226,10 @@ class _Daemon:
         admissions = stack.enter_context(closing(Admissions(ledger, network, self.key, home.invites_db)))
         stack.push_async_callback(network.close)
         shares = Shares(self.me, ledger, self.records, catalog, home.folder)
-        hub = Hub(network, journal)
-        context = Context(self.config, secret, network, ledger, hub, journal, self.records, shares, hook)
+        sessions = SessionManager(network, journal)
+        context = Context(self.config, secret, network, ledger, sessions, journal, self.records, shares, hook)
         recover(context)
-        return Node(home, self.config, network, ledger, admissions, shares, Jobs(context))
+        return RunningNode(home, self.config, network, ledger, admissions, shares, Jobs(context))
 
 
 def _moves_members(block: Block) -> bool:

@@ -4,20 +4,20 @@ from msgspec.structs import replace
 
 from p2pnode.chain.codec import Record
 from p2pnode.chain.contracts.call import Call
-from p2pnode.chain.contracts.matching import Request
+from p2pnode.chain.contracts.matching import JobRequest
 from p2pnode.chain.signing import digest
-from p2pnode.chain.state import Table
+from p2pnode.chain.state import StateTable
 
 
-class Seat(Record, frozen=True):
+class Participant(Record, frozen=True):
     member: bytes
     table: str
 
 
-class Cohort(Record, frozen=True):
+class CohortRecord(Record, frozen=True):
     """One record for each set of tables and columns, however many jobs it has run."""
 
-    seats: tuple[Seat, ...]
+    seats: tuple[Participant, ...]
     columns: tuple[str, ...]
     first_start: int = 0
     standardised_by: bytes = b""  # the last job that did so
@@ -28,16 +28,16 @@ class Cohort(Record, frozen=True):
         return digest("cohort", (self.seats, self.columns))
 
 
-COHORTS = Table("cohort", Cohort)
-STARTS = Table("starts", int)
+COHORTS = StateTable("cohort", CohortRecord)
+STARTS = StateTable("starts", int)
 
 
-def cohort_of(seats: tuple[Seat, ...], request: Request) -> Cohort:
+def cohort_of(seats: tuple[Participant, ...], request: JobRequest) -> CohortRecord:
     columns = sorted(column.name for column in request.columns)
-    return Cohort(tuple(sorted(seats, key=lambda seat: seat.member)), tuple(columns))
+    return CohortRecord(tuple(sorted(seats, key=lambda seat: seat.member)), tuple(columns))
 
 
-def note_consented(call: Call, seats: tuple[Seat, ...], request: Request) -> int:
+def note_consented(call: Call, seats: tuple[Participant, ...], request: JobRequest) -> int:
     """Record that a job starts, and give its place among all starts."""
     place = (STARTS.get(call.state) or 0) + 1
     STARTS.put(call.state, b"", place)
@@ -47,7 +47,7 @@ def note_consented(call: Call, seats: tuple[Seat, ...], request: Request) -> int
     return place
 
 
-def note_standardised(call: Call, seats: tuple[Seat, ...], request: Request, job: bytes) -> None:
+def note_standardised(call: Call, seats: tuple[Participant, ...], request: JobRequest, job: bytes) -> None:
     key = cohort_of(seats, request).key
     cohort = COHORTS.require(call.state, key)
     COHORTS.put(call.state, key, replace(cohort, standardised_by=job, standardised_at=call.height))

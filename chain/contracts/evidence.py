@@ -3,7 +3,7 @@
 from p2pnode.chain.codec import Record
 from p2pnode.chain.contracts.call import Call, require
 from p2pnode.chain.contracts.members import NAMES
-from p2pnode.chain.state import Table
+from p2pnode.chain.state import StateTable
 from p2pnode.chain.votes import SignedVote, is_double_signing
 
 # Recording a proof takes a block, in which the offender can sign twice again. This ends that loop.
@@ -24,7 +24,7 @@ class Offence(Record, frozen=True):
     reporter: bytes
 
 
-OFFENCES = Table("offence", Offence)  # the latest, by offender
+OFFENCES = StateTable("offence", Offence)  # the latest, by offender
 
 
 def apply(call: Call, body: Body) -> None:

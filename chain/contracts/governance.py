@@ -22,12 +22,12 @@ from p2pnode.chain.contracts.members import (
     name_of,
     strike_off,
 )
-from p2pnode.chain.contracts.motions import MAX_OPEN_VOTES, VOTE_LIFETIME, Motion, Tally
+from p2pnode.chain.contracts.motions import MAX_OPEN_VOTES, VOTE_LIFETIME, Motion, MotionTally
 from p2pnode.chain.contracts.names import name_fault, name_key
 from p2pnode.chain.contracts.offers import OFFERS
 from p2pnode.chain.errors import Rejected
 from p2pnode.chain.signing import is_signed, node_id, sign
-from p2pnode.chain.state import Draft, State, Table
+from p2pnode.chain.state import Draft, State, StateTable
 from p2pnode.chain.votes import MAX_AUTHORITIES
 
 
@@ -63,7 +63,7 @@ class Nomination(Record, frozen=True):
     lapses: int
 
 
-NOMINEES = Table("nominee", Nomination)  # elected authorities that have yet to accept, by id
+NOMINEES = StateTable("nominee", Nomination)  # elected authorities that have yet to accept, by id
 
 
 def apply_to_join(key: SigningKey, network: bytes, name: str) -> Application:
@@ -172,7 +172,7 @@ def _check_motion(call: Call, motion: Motion) -> str:
 def _count(call: Call, motion: Motion, name: str) -> None:
     state = call.state
     tally = motions.tally_of(state, motion, call.height)
-    tally = tally or Tally(motion, name, call.height + VOTE_LIFETIME, ())
+    tally = tally or MotionTally(motion, name, call.height + VOTE_LIFETIME, ())
     require(tally.name == name, f"that node has already applied as {tally.name}")
     voters = tuple(sorted({*tally.voters, call.sender}))
     if len(voters) >= motions.votes_needed(state, motion):

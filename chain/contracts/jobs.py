@@ -8,13 +8,21 @@ from msgspec.structs import replace
 from p2pnode.chain.codec import Count, Hash, NodeId, Record
 from p2pnode.chain.contracts import cohorts, standing
 from p2pnode.chain.contracts.call import Call, require
-from p2pnode.chain.contracts.cohorts import Seat
-from p2pnode.chain.contracts.matching import MAX_COHORT, Candidate, Request, chosen, match, misfits, shortfall
+from p2pnode.chain.contracts.cohorts import Participant
+from p2pnode.chain.contracts.matching import (
+    MAX_COHORT,
+    Candidate,
+    JobRequest,
+    chosen,
+    match,
+    misfits,
+    shortfall,
+)
 from p2pnode.chain.contracts.members import name_of
 from p2pnode.chain.contracts.offers import OFFERS, offer_key
 from p2pnode.chain.errors import Rejected
 from p2pnode.chain.signing import digest
-from p2pnode.chain.state import State, Table
+from p2pnode.chain.state import State, StateTable
 
 MAX_OPEN_REQUESTS = 32  # for each requester
 
@@ -73,22 +81,22 @@ class Standardised(Record, frozen=True, tag="standardised"):
     epoch: Count
 
 
-class Result(Record, frozen=True, tag="result"):
+class SignResult(Record, frozen=True, tag="result"):
     job: JobId
     epoch: Count
     model: Hash
 
 
-Step = Consent | Leave | Skip | Rematch | Standardised | Result
-Body = Request | Step
+Step = Consent | Leave | Skip | Rematch | Standardised | SignResult
+Body = JobRequest | Step
 
 
-class Job(Record, frozen=True):
+class JobState(Record, frozen=True):
     requester: bytes
     height: int
     phase: Phase = "matching"
     epoch: int = 0  # counts the cohorts; consents and results belong to one
-    cohort: tuple[Seat, ...] = ()  # the requester first
+    cohort: tuple[Participant, ...] = ()  # the requester first
     candidates: tuple[Candidate, ...] = ()
     gone: tuple[tuple[bytes, str], ...] = ()  # who left or was skipped, and why
     consents: tuple[bytes, ...] = ()
@@ -108,21 +116,21 @@ class Job(Record, frozen=True):
         return self.phase in ("matching", "consenting", "running")
 
 
-REQUESTS = Table("request", Request)  # apart from the job, which is rewritten at every step
-JOBS = Table("job", Job)
-OPEN = Table("open", bool)  # by requester, then job
+REQUESTS = StateTable("request", JobRequest)  # apart from the job, which is rewritten at every step
+JOBS = StateTable("job", JobState)
+OPEN = StateTable("open", bool)  # by requester, then job
 
 
-def job_id(requester: bytes, request: Request) -> bytes:
+def job_id(requester: bytes, request: JobRequest) -> bytes:
     return digest("job", (requester, request.plan))[:8]
 
 
 def job_of(sender: bytes, body: Body) -> bytes:
-    return job_id(sender, body) if isinstance(body, Request) else body.job
+    return job_id(sender, body) if isinstance(body, JobRequest) else body.job
 
 
 def next_candidates(
-    state: State, request: Request, job: Job, height: int, without: tuple[bytes, ...] = ()
+    state: State, request: JobRequest, job: JobState, height: int, without: tuple[bytes, ...] = ()
 ) -> tuple[Candidate, ...]:
     """Whom matching would choose now. Nodes call it to see what a Skip or Rematch would lead to."""
     gone = dict(job.gone) | dict.fromkeys(without, ABSENCES["silent"])
@@ -132,13 +140,13 @@ def next_candidates(
 
 def apply(call: Call, body: Body) -> None:
     key = job_of(call.sender, body)
-    job = _open(call, key, body) if isinstance(body, Request) else _step(call, body)
+    job = _open(call, key, body) if isinstance(body, JobRequest) else _step(call, body)
     JOBS.put(call.state, key, job)
     if not job.is_open:
         OPEN.delete(call.state, job.requester + key)
 
 
-def _open(call: Call, key: bytes, request: Request) -> Job:
+def _open(call: Call, key: bytes, request: JobRequest) -> JobState:
     offer = OFFERS.get(call.state, offer_key(call.sender, request.table))
     require(JOBS.get(call.state, key) is None, "this request is on the chain already")
     require(offer and not misfits(offer, request), f"the request does not fit your offer {request.table}")
@@ -148,30 +156,30 @@ def _open(call: Call, key: bytes, request: Request) -> Job:
         sum(1 for _ in OPEN.items(call.state, call.sender)) < MAX_OPEN_REQUESTS,
         f"a member can have {MAX_OPEN_REQUESTS} open requests at most; cancel one first",
     )
-    job = _seat(call, request, Job(call.sender, call.height))
+    job = _seat(call, request, JobState(call.sender, call.height))
     require(job.is_open, job.reason)
     REQUESTS.put(call.state, key, request)
     OPEN.put(call.state, call.sender + key, True)
     return job
 
 
-def _seat(call: Call, request: Request, job: Job) -> Job:
+def _seat(call: Call, request: JobRequest, job: JobState) -> JobState:
     """Begin a new epoch with the cohort that matching gives."""
     candidates = next_candidates(call.state, request, job, call.height)
     reason = shortfall(call.state, request, candidates)
-    cohort = [Seat(job.requester, request.table)]
+    cohort = [Participant(job.requester, request.table)]
     phase: Phase = "consenting"
     if reason:
         more_may_come = request.others or 1 + len(request.partners) - len(job.gone) >= request.minimum
         phase = "matching" if request.wait and more_may_come else "failed"
     else:
-        cohort += [Seat(candidate.member, candidate.table) for candidate in chosen(candidates)]
-    return Job(
+        cohort += [Participant(candidate.member, candidate.table) for candidate in chosen(candidates)]
+    return JobState(
         job.requester, job.height, phase, job.epoch + 1, tuple(cohort), candidates, job.gone, reason=reason
     )
 
 
-def _step(call: Call, body: Step) -> Job:
+def _step(call: Call, body: Step) -> JobState:
     job = JOBS.get(call.state, body.job)
     if job is None or not job.is_open:
         raise Rejected("the job is not open")
@@ -194,11 +202,11 @@ def _step(call: Call, body: Step) -> Job:
             require(job.phase == "running" and not job.standardised, "there is nothing new to record")
             cohorts.note_standardised(call, job.cohort, request, body.job)
             return replace(job, standardised=True)
-        case Result():
+        case SignResult():
             return _result(call, job, body.model)
 
 
-def _consent(call: Call, request: Request, job: Job) -> Job:
+def _consent(call: Call, request: JobRequest, job: JobState) -> JobState:
     require(job.phase == "consenting" and call.sender not in job.consents, "no consent is awaited")
     job = replace(job, consents=(*job.consents, call.sender))
     if len(job.consents) < len(job.cohort):
@@ -206,7 +214,7 @@ def _consent(call: Call, request: Request, job: Job) -> Job:
     return replace(job, phase="running", started=cohorts.note_consented(call, job.cohort, request))
 
 
-def _leave(call: Call, request: Request, job: Job, cause: Cause) -> Job:
+def _leave(call: Call, request: JobRequest, job: JobState, cause: Cause) -> JobState:
     if call.sender != job.requester:
         if job.phase == "consenting":
             return _seat(call, request, replace(job, gone=(*job.gone, (call.sender, CAUSES[cause]))))
@@ -217,7 +225,7 @@ def _leave(call: Call, request: Request, job: Job, cause: Cause) -> Job:
     return replace(job, phase=phase, reason=reason, ended_by=call.sender)
 
 
-def _skip(call: Call, request: Request, job: Job, skip: Skip) -> Job:
+def _skip(call: Call, request: JobRequest, job: JobState, skip: Skip) -> JobState:
     require(call.sender == job.requester, "only the requester can go on without a member")
     skipped = [member for member in job.members[1:] if member in skip.members]
     require(len(skipped) == len(skip.members), "that member is not a partner in this job")
@@ -228,7 +236,7 @@ def _skip(call: Call, request: Request, job: Job, skip: Skip) -> Job:
     return _seat(call, request, replace(job, gone=gone))
 
 
-def _result(call: Call, job: Job, model: bytes) -> Job:
+def _result(call: Call, job: JobState, model: bytes) -> JobState:
     require(job.phase == "running" and call.sender not in job.signed, "no result is awaited")
     if job.signed and model != job.model:
         names = f"{name_of(call.state, job.signed[0])} and {name_of(call.state, call.sender)}"

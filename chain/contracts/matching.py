@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from p2pnode.chain.codec import Hash, NodeId, Record
 from p2pnode.chain.contracts.members import MEMBERS, name_of
-from p2pnode.chain.contracts.offers import OFFERS, Column, Columns, Offer, Word
+from p2pnode.chain.contracts.offers import OFFERS, Columns, Offer, OfferedColumn, Word
 from p2pnode.chain.contracts.standing import activity, credibility, standing_of
 from p2pnode.chain.state import State
 
@@ -21,13 +21,13 @@ FULL_CLASS = 5  # 16 cores, or 64 GiB free, earn full marks: both are self-repor
 Size = Annotated[int, Meta(ge=2, le=MAX_COHORT)]
 
 
-class Request(Record, frozen=True, tag="request"):
+class JobRequest(Record, frozen=True, tag="request"):
     """The sample requirements. The plan itself may name levels, so only its salted hash is here."""
 
     table: Word
     model: Word
     features: Columns
-    targets: Annotated[tuple[Column, ...], Meta(max_length=3)]  # the label, an exposure, a time
+    targets: Annotated[tuple[OfferedColumn, ...], Meta(max_length=3)]  # the label, an exposure, a time
     plan: Hash
     partners: Annotated[tuple[NodeId, ...], Meta(max_length=MAX_COHORT - 1)]  # first in line
     others: bool  # whether anyone but the partners may be chosen
@@ -36,7 +36,7 @@ class Request(Record, frozen=True, tag="request"):
     wait: bool  # stay open while too few fit
 
     @property
-    def columns(self) -> tuple[Column, ...]:
+    def columns(self) -> tuple[OfferedColumn, ...]:
         return self.targets + self.features
 
 
@@ -60,7 +60,7 @@ class Candidate(Record, frozen=True):
     left_out: str = ""  # why, after the member's name; empty if it is in the cohort
 
 
-def misfits(offer: Offer, request: Request, most: int | None = None) -> list[str]:
+def misfits(offer: Offer, request: JobRequest, most: int | None = None) -> list[str]:
     """Each way in which the offer falls short, or only the first `most`."""
     kinds = {column.name: column.kind for column in offer.columns}
     model = [] if request.model in offer.models else [f"does not have the model {request.model}"]
@@ -68,7 +68,7 @@ def misfits(offer: Offer, request: Request, most: int | None = None) -> list[str
     return list(islice(chain(model, filter(None, columns)), most))
 
 
-def _misfit(column: Column, kind: str | None, request: Request) -> str:
+def _misfit(column: OfferedColumn, kind: str | None, request: JobRequest) -> str:
     if kind is None:
         return f"has no column '{column.name}'"
     if kind == "empty":
@@ -76,14 +76,14 @@ def _misfit(column: Column, kind: str | None, request: Request) -> str:
     return "" if kind == column.kind else f"has '{column.name}' as {kind}, not {column.kind}"
 
 
-def _count_misfits(offer: Offer, request: Request, wanted: Mapping[str, Column]) -> int:
+def _count_misfits(offer: Offer, request: JobRequest, wanted: Mapping[str, OfferedColumn]) -> int:
     """Counted from the offer's side, so that a wide request is not gone through for every offer."""
     fitting = sum(not _misfit(wanted[c.name], c.kind, request) for c in offer.columns if c.name in wanted)
     return (request.model not in offer.models) + len(wanted) - fitting
 
 
 def _assess(
-    state: State, member: bytes, request: Request, wanted: Mapping[str, Column], height: int
+    state: State, member: bytes, request: JobRequest, wanted: Mapping[str, OfferedColumn], height: int
 ) -> Candidate:
     offers = [(_count_misfits(offer, request, wanted), offer) for _, offer in OFFERS.items(state, member)]
     if not offers:
@@ -101,7 +101,7 @@ def _assess(
 
 def match(
     state: State,
-    request: Request,
+    request: JobRequest,
     requester: bytes,
     height: int,
     seated: Sequence[Candidate] = (),
@@ -140,7 +140,7 @@ def chosen(candidates: Sequence[Candidate]) -> tuple[Candidate, ...]:
     return tuple(candidate for candidate in candidates if not candidate.left_out)
 
 
-def shortfall(state: State, request: Request, candidates: Sequence[Candidate]) -> str:
+def shortfall(state: State, request: JobRequest, candidates: Sequence[Candidate]) -> str:
     """Why there is no cohort, or nothing if there is one."""
     size = 1 + len(chosen(candidates))
     if size >= request.minimum:

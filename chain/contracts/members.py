@@ -7,7 +7,7 @@ from msgspec import Meta
 from p2pnode.chain.codec import Count, Hash, NodeId, Record
 from p2pnode.chain.contracts.names import MAX_NAME_LENGTH, name_key
 from p2pnode.chain.signing import digest
-from p2pnode.chain.state import Draft, State, Table
+from p2pnode.chain.state import Draft, State, StateTable
 
 RULES_VERSION = 1  # the newest rules that this software can execute
 MAX_MEMBERS = 10_000
@@ -36,11 +36,11 @@ class Charter(Record, frozen=True):
     open: bool
 
 
-MEMBERS = Table("member", Member)  # current members, by id
-NAMES = Table("name", str)  # everyone who ever was a member, by id
-HOLDERS = Table("holder", bytes)  # the id that each name is bound to for good, by name key
-HEADCOUNT = Table("headcount", int)
-CHARTER = Table("charter", Charter)
+MEMBERS = StateTable("member", Member)  # current members, by id
+NAMES = StateTable("name", str)  # everyone who ever was a member, by id
+HOLDERS = StateTable("holder", bytes)  # the id that each name is bound to for good, by name key
+HEADCOUNT = StateTable("headcount", int)
+CHARTER = StateTable("charter", Charter)
 
 
 def network_id(genesis: Genesis) -> bytes:

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from p2pnode.chain.codec import Count, NodeId, Record, encode
 from p2pnode.chain.contracts.members import NAMES, authorities_of
-from p2pnode.chain.state import Draft, State, Table
+from p2pnode.chain.state import Draft, State, StateTable
 from p2pnode.chain.votes import quorum
 
 VOTE_LIFETIME = 10_000  # blocks, counted from a motion's first vote
@@ -22,23 +22,23 @@ class Motion(Record, frozen=True):
     rules: Count = 0
 
 
-class Tally(Record, frozen=True):
+class MotionTally(Record, frozen=True):
     motion: Motion
     name: str  # the subject's; for an applicant, the name that it asked for
     lapses: int  # the last height at which it can pass
     voters: tuple[bytes, ...]
 
 
-TALLIES = Table("tally", Tally)  # by encoded motion
+TALLIES = StateTable("tally", MotionTally)  # by encoded motion
 
 
-def tally_of(state: State, motion: Motion, height: int) -> Tally | None:
+def tally_of(state: State, motion: Motion, height: int) -> MotionTally | None:
     """The votes that would count in the block at `height`."""
     tally = TALLIES.get(state, encode(motion))
     return tally if tally and height <= tally.lapses else None
 
 
-def open_tallies(state: State, height: int) -> Iterator[Tally]:
+def open_tallies(state: State, height: int) -> Iterator[MotionTally]:
     return (tally for _, tally in TALLIES.items(state) if height <= tally.lapses)
 
 
@@ -49,7 +49,7 @@ def votes_needed(state: State, motion: Motion) -> int:
     return authorities // 3 + 1 if newcomer else quorum(authorities)
 
 
-def record(state: Draft, tally: Tally) -> None:
+def record(state: Draft, tally: MotionTally) -> None:
     """Store a tally. One without votes is no longer open."""
     if tally.voters:
         TALLIES.put(state, encode(tally.motion), tally)

@@ -6,7 +6,7 @@ from msgspec import Meta
 
 from p2pnode.chain.codec import Record, encode
 from p2pnode.chain.contracts.call import Call, require
-from p2pnode.chain.state import Table
+from p2pnode.chain.state import StateTable
 
 MAX_COLUMNS = 4096
 MAX_OFFERS = 64  # for each member
@@ -18,12 +18,12 @@ Word = Annotated[str, Meta(min_length=1, max_length=256)]
 Class = Annotated[int, Meta(ge=0, le=MAX_CLASS)]
 
 
-class Column(Record, frozen=True):
+class OfferedColumn(Record, frozen=True):
     name: Word  # already folded by the sender: Unicode tables differ between Pythons, so no contract folds
     kind: Literal["numeric", "category", "empty"]
 
 
-Columns = Annotated[tuple[Column, ...], Meta(min_length=1, max_length=MAX_COLUMNS)]
+Columns = Annotated[tuple[OfferedColumn, ...], Meta(min_length=1, max_length=MAX_COLUMNS)]
 
 
 class Offer(Record, frozen=True, tag="offer"):
@@ -41,7 +41,7 @@ class Withdraw(Record, frozen=True, tag="withdraw"):
 
 Body = Offer | Withdraw
 
-OFFERS = Table("offer", Offer)  # by member, then table
+OFFERS = StateTable("offer", Offer)  # by member, then table
 
 
 def offer_key(member: bytes, table: str) -> bytes:

@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from p2pnode.chain.codec import Record
-from p2pnode.chain.state import Draft, State, Table
+from p2pnode.chain.state import Draft, State, StateTable
 
 RECENT_BLOCKS = 1000
 ACTIVE_BLOCKS = 10  # acting in this many recent blocks is full activity
@@ -17,7 +17,7 @@ class Standing(Record, frozen=True):
     active: tuple[int, ...] = ()  # the last heights at which it acted
 
 
-STANDING = Table("standing", Standing)
+STANDING = StateTable("standing", Standing)
 
 
 def standing_of(state: State, member: bytes) -> Standing:

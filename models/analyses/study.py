@@ -9,17 +9,17 @@ import numpy as np
 
 from p2pnode.common.names import fold_level, listed
 from p2pnode.models import modelfile, registry
-from p2pnode.models.alone import Alone
 from p2pnode.models.analyses import stats
 from p2pnode.models.analyses.checks import check_plan, label_use
 from p2pnode.models.errors import ModelError, SiteError
 from p2pnode.models.evaluation import Evaluation, Scored
 from p2pnode.models.limits import FLOOR, MAX_CLASSES
+from p2pnode.models.local_cohort import LocalCohort
 from p2pnode.models.model import Fit, Model, Training
 from p2pnode.models.plan import STATS, Plan
 from p2pnode.models.preprocessing import Category, Preprocessing, numbers, take
+from p2pnode.models.preprocessing.local_summary import LocalSummary, summarise
 from p2pnode.models.preprocessing.standardise import Prepared, prepare
-from p2pnode.models.preprocessing.survey import Survey, survey
 from p2pnode.models.seam import Batch, Cohort, Floats, Rows, Site
 
 __all__ = ["Outcome", "check_plan", "disclosures", "run"]
@@ -60,7 +60,7 @@ def run(plan: Plan, site: Site, cohort: Cohort) -> Outcome:
 
     model = registry.find(plan.model)
     site, unexposed = _exposed_rows(plan, site)
-    held_out = survey(site.test, plan.targets, {column.name: MAX_CLASSES for column in plan.targets})
+    held_out = summarise(site.test, plan.targets, {column.name: MAX_CLASSES for column in plan.targets})
     own_tests = held_out.rows
     prepared = prepare(
         plan, site, cohort, label_use(plan, model), model.encoding, [own_tests, site.left_out, unexposed]
@@ -111,7 +111,7 @@ def run(plan: Plan, site: Site, cohort: Cohort) -> Outcome:
     private: dict[str, Any] = {"rows": prepared.own_rows, "test_rows": own_tests, "notes": prepared.notes}
     private["notes"] += _unknown_labels(plan, preprocessing, held_out)
     if cohort.size > 1 and plan.holdout and own_tests:
-        private["joint"] = model.evaluate(preprocessing, scored, Alone()).metrics
+        private["joint"] = model.evaluate(preprocessing, scored, LocalCohort()).metrics
         private["local"] = _score_alone(plan, model, prepared, site, private["notes"])
     return Outcome(document, report, private)
 
@@ -134,7 +134,7 @@ def _score(model: Model, preprocessing: Preprocessing, fit: Fit, rows: Rows[Batc
     return rows.map(lambda batch: model.score(preprocessing, fit.parameters, preprocessing.transform(batch)))
 
 
-def _unknown_labels(plan: Plan, preprocessing: Preprocessing, held_out: Survey) -> list[str]:
+def _unknown_labels(plan: Plan, preprocessing: Preprocessing, held_out: LocalSummary) -> list[str]:
     label = preprocessing.label
     if not isinstance(label, Category) or plan.positive:
         return []
@@ -205,18 +205,18 @@ def _score_alone(
             # The classes stay the joint ones, so that both models answer the same question.
             levels = {name: named for name, named in plan.levels.items() if name != label.name}
             unlabelled = msgspec.structs.replace(plan, label=None, levels=levels)
-            own = prepare(unlabelled, site, Alone(), "none", model.encoding)
+            own = prepare(unlabelled, site, LocalCohort(), "none", model.encoding)
             sizes = site.train.add_up(lambda batch: _class_sizes(label, batch))
             own_label = msgspec.structs.replace(label, counts=tuple(map(int, sizes)))
             own = replace(own, preprocessing=msgspec.structs.replace(own.preprocessing, label=own_label))
         elif label is None:
             own = replace(joint, rows=joint.own_rows)  # distances compare only in the same units
         else:
-            own = prepare(plan, site, Alone(), "number", model.encoding)
-        training = _training(plan, model, own, site, Alone())
+            own = prepare(plan, site, LocalCohort(), "number", model.encoding)
+        training = _training(plan, model, own, site, LocalCohort())
         fit = model.fit(replace(training, progress=lambda *_: None, private=True))
         scored = _score(model, own.preprocessing, fit, site.test)
-        return model.evaluate(own.preprocessing, scored, Alone()).metrics
+        return model.evaluate(own.preprocessing, scored, LocalCohort()).metrics
     except ModelError as error:
         notes.append(f"This site's rows alone give no model. {error}")
         return None

@@ -8,7 +8,7 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
-from p2pnode.common.names import GAPS, level_order
+from p2pnode.common.names import MISSING_CELLS, level_order
 from p2pnode.models.kmeans import KMeans
 from p2pnode.models.limits import MAX_EXPONENT
 from p2pnode.models.linear.glm import Poisson
@@ -17,7 +17,7 @@ from p2pnode.models.neural import mlp
 from p2pnode.models.preprocessing import Category, Number, Preprocessing
 from p2pnode.models.survival.cox import Cox
 from p2pnode.models.trees.boosting import BoostedTrees
-from p2pnode.models.trees.forest import LEAF, Forest
+from p2pnode.models.trees.ensemble import LEAF, TreeEnsemble
 
 IR_VERSION = 10
 OPSETS = {"": 21, "ai.onnx.ml": 5}
@@ -122,7 +122,7 @@ def _design(graph: _Graph, preprocessing: Preprocessing) -> str:
 def _levels(graph: _Graph, category: Category) -> str:
     """By patterns, since ONNX's own lower-casing needs a locale that many machines lack."""
     cases = [(_spellings(key, category.levels[code]), code) for key, code in category.codes.items()]
-    cases.append(("|".join(map(re.escape, sorted(GAPS))), category.gap))
+    cases.append(("|".join(map(re.escape, sorted(MISSING_CELLS))), category.gap))
     found: Any = category.other
     for pattern, code in cases:
         matches = graph.op("RegexFullMatch", category.name, pattern=f"{_SPACE}*(?:{pattern}){_SPACE}*")
@@ -146,7 +146,7 @@ def _scores(graph: _Graph, file: ModelFile, x: str) -> str:
     """Rows by outputs."""
     parameters = file.parameters
     if isinstance(file.model, BoostedTrees):
-        return _trees(graph, Forest.stored(parameters), x)
+        return _trees(graph, TreeEnsemble.stored(parameters), x)
     if isinstance(file.model, mlp.MLP):
         layers, activation = mlp.stored(parameters)
         for at, (weights, biases) in enumerate(layers):
@@ -157,35 +157,35 @@ def _scores(graph: _Graph, file: ModelFile, x: str) -> str:
     return graph.op("Add", scores, parameters.get("intercept", 0.0))
 
 
-def _trees(graph: _Graph, forest: Forest, x: str) -> str:
-    is_leaf, roots = forest.feature == LEAF, forest.roots.ravel()
+def _trees(graph: _Graph, trees: TreeEnsemble, x: str) -> str:
+    is_leaf, roots = trees.feature == LEAF, trees.roots.ravel()
     # The operator numbers splits and leaves apart, and has no tree without a split.
-    output = (np.searchsorted(roots, np.arange(len(is_leaf)), "right") - 1) % len(forest.baseline)
+    output = (np.searchsorted(roots, np.arange(len(is_leaf)), "right") - 1) % len(trees.baseline)
     bare = roots[is_leaf[roots]]
-    baseline = forest.baseline + np.bincount(output[bare], forest.value[bare], len(forest.baseline))
+    baseline = trees.baseline + np.bincount(output[bare], trees.value[bare], len(trees.baseline))
     inner = np.flatnonzero(~is_leaf)
     if not len(inner):
         rows = graph.op("Concat", graph.op("Shape", x, end=1), [len(baseline)], axis=0)
         return graph.op("Expand", baseline, rows)
     place = np.where(is_leaf, is_leaf.cumsum(), (~is_leaf).cumsum()) - 1
-    left, by_level = forest.left[inner], np.isin(inner, forest.left_levels[:, 0])
-    sets = [np.append(forest.levels_left(node), np.nan) for node in inner[by_level].tolist()]
+    left, by_level = trees.left[inner], np.isin(inner, trees.left_levels[:, 0])
+    sets = [np.append(trees.levels_left(node), np.nan) for node in inner[by_level].tolist()]
     added = graph.op(
         "TreeEnsemble",
         x,
         domain="ai.onnx.ml",
         n_targets=len(baseline),
         tree_roots=place[roots[~is_leaf[roots]]].tolist(),
-        nodes_featureids=forest.feature[inner].tolist(),
-        nodes_splits=numpy_helper.from_array(forest.threshold[inner]),
+        nodes_featureids=trees.feature[inner].tolist(),
+        nodes_splits=numpy_helper.from_array(trees.threshold[inner]),
         nodes_modes=numpy_helper.from_array(np.where(by_level, _ONE_OF, _AT_MOST).astype(np.uint8)),
-        nodes_missing_value_tracks_true=forest.gap_left[inner].tolist(),
+        nodes_missing_value_tracks_true=trees.gap_left[inner].tolist(),
         nodes_truenodeids=place[left].tolist(),
         nodes_trueleafs=is_leaf[left].astype(int).tolist(),
         nodes_falsenodeids=place[left + 1].tolist(),
         nodes_falseleafs=is_leaf[left + 1].astype(int).tolist(),
         leaf_targetids=output[is_leaf].tolist(),
-        leaf_weights=numpy_helper.from_array(forest.value[is_leaf]),
+        leaf_weights=numpy_helper.from_array(trees.value[is_leaf]),
         membership_values=numpy_helper.from_array(np.concatenate(sets)) if sets else None,
     )
     return graph.op("Add", added, baseline)

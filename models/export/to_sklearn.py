@@ -16,7 +16,7 @@ from sklearn.impute import SimpleImputer
 from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardScaler, TargetEncoder
 
-from p2pnode.common.names import GAPS, fold_level
+from p2pnode.common.names import MISSING_CELLS, fold_level
 from p2pnode.models.errors import ModelError
 from p2pnode.models.export.estimator import class_values
 from p2pnode.models.kmeans import KMeans
@@ -27,7 +27,7 @@ from p2pnode.models.preprocessing import Category, Number, Preprocessing
 from p2pnode.models.seam import Floats
 from p2pnode.models.survival.cox import Cox
 from p2pnode.models.trees.boosting import BoostedTrees
-from p2pnode.models.trees.forest import LEAF, Forest
+from p2pnode.models.trees.ensemble import LEAF, TreeEnsemble
 
 MAX_TREE_LEVELS = 255  # of a category in scikit-learn's trees
 
@@ -35,7 +35,7 @@ MAX_TREE_LEVELS = 255  # of a category in scikit-learn's trees
 def convert(file: ModelFile) -> bytes:
     preprocessing = file.preprocessing
     if isinstance(file.model, BoostedTrees):
-        model = _trees(preprocessing, Forest.stored(file.parameters))
+        model = _trees(preprocessing, TreeEnsemble.stored(file.parameters))
     elif isinstance(file.model, mlp.MLP):
         model = _network(preprocessing, *mlp.stored(file.parameters))
     elif isinstance(file.model, KMeans):
@@ -112,7 +112,7 @@ def _spellings(category: Category) -> dict[str, int]:
     forms = [form for key in category.codes for form in (key, f"{key}.0")]
     forms += [level.lower() for level in category.levels]
     known = {form: category.codes[key] for form in forms if (key := fold_level(form)) in category.codes}
-    return dict.fromkeys(["none", *map(str.lower, GAPS)], category.gap) | known
+    return dict.fromkeys(["none", *map(str.lower, MISSING_CELLS)], category.gap) | known
 
 
 def _sorted_classes(preprocessing: Preprocessing, by_output: NDArray[Any]) -> NDArray[Any]:
@@ -165,7 +165,7 @@ def _network(preprocessing: Preprocessing, layers: list[tuple[Floats, Floats]], 
     return model
 
 
-def _trees(preprocessing: Preprocessing, forest: Forest) -> Any:
+def _trees(preprocessing: Preprocessing, trees: TreeEnsemble) -> Any:
     features = _in_order(preprocessing)
     levels = {each.name: len(each.levels) for each in features if isinstance(each, Category)}
     for name, count in levels.items():
@@ -185,31 +185,31 @@ def _trees(preprocessing: Preprocessing, forest: Forest) -> Any:
         model.classes_ = np.sort(class_values(preprocessing))
 
     places = np.array([features.index(each) for each in preprocessing.features])
-    roots = forest.roots.ravel()
-    ends = dict(zip(roots.tolist(), [*roots[1:].tolist(), len(forest.feature)], strict=True))
+    roots = trees.roots.ravel()
+    ends = dict(zip(roots.tolist(), [*roots[1:].tolist(), len(trees.feature)], strict=True))
     # Of many classes, the trees change places. Of two, the leaves change sign.
-    many = len(forest.baseline) > 1
-    rounds = _sorted_classes(preprocessing, forest.roots) if many else forest.roots
-    values = forest.value if many else _sorted_classes(preprocessing, forest.value)
+    many = len(trees.baseline) > 1
+    rounds = _sorted_classes(preprocessing, trees.roots) if many else trees.roots
+    values = trees.value if many else _sorted_classes(preprocessing, trees.value)
     model._predictors = [
-        [_tree(forest, values, places, slice(root, ends[root])) for root in each] for each in rounds.tolist()
+        [_tree(trees, values, places, slice(root, ends[root])) for root in each] for each in rounds.tolist()
     ]
-    model._baseline_prediction = _sorted_classes(preprocessing, forest.baseline)[None, :]
+    model._baseline_prediction = _sorted_classes(preprocessing, trees.baseline)[None, :]
     model.max_iter = len(rounds)
     return model
 
 
-def _tree(forest: Forest, values: Floats, places: Any, own: slice) -> Any:
+def _tree(trees: TreeEnsemble, values: Floats, places: Any, own: slice) -> Any:
     nodes = np.zeros(own.stop - own.start, PREDICTOR_RECORD_DTYPE)
-    nodes["is_leaf"] = is_leaf = forest.feature[own] == LEAF
-    nodes["value"], nodes["feature_idx"] = values[own], places[forest.feature[own]]
-    nodes["num_threshold"], nodes["missing_go_to_left"] = forest.threshold[own], forest.gap_left[own]
-    nodes["left"] = np.where(is_leaf, 0, forest.left[own] - own.start)
+    nodes["is_leaf"] = is_leaf = trees.feature[own] == LEAF
+    nodes["value"], nodes["feature_idx"] = values[own], places[trees.feature[own]]
+    nodes["num_threshold"], nodes["missing_go_to_left"] = trees.threshold[own], trees.gap_left[own]
+    nodes["left"] = np.where(is_leaf, 0, trees.left[own] - own.start)
     nodes["right"] = nodes["left"] + ~is_leaf
     sets: list[NDArray[np.uint32]] = []
     for at in np.flatnonzero(~is_leaf).tolist():
         nodes["depth"][[nodes["left"][at], nodes["right"][at]]] = nodes["depth"][at] + 1
-        if len(levels := forest.levels_left(own.start + at)):
+        if len(levels := trees.levels_left(own.start + at)):
             nodes["is_categorical"][at], nodes["bitset_idx"][at] = 1, len(sets)
             sets.append(np.packbits(np.isin(np.arange(256), levels), bitorder="little").view("<u4"))
     bitsets = np.array(sets, np.uint32).reshape(-1, 8)

@@ -4,11 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from p2pnode.models import exact
-from p2pnode.models.exact import Cholesky
+from p2pnode.models import reproducible
 from p2pnode.models.linear.inference import INTERCEPT, wald
 from p2pnode.models.model import Training
 from p2pnode.models.preprocessing import Preprocessing
+from p2pnode.models.reproducible import Cholesky
 from p2pnode.models.seam import Floats
 
 
@@ -35,7 +35,7 @@ def inference(
     variances = covariance.diagonal().reshape(weights.shape) / (scales * scales)
     for at in range(len(weights)):
         own = slice(at * len(scales), (at + 1) * len(scales))
-        variances[at, 0] = exact.dot(origin, exact.times(covariance[own, own], origin))
+        variances[at, 0] = reproducible.dot(origin, reproducible.times(covariance[own, own], origin))
     errors = np.sqrt(np.maximum(variances, 0.0))
 
     terms = [INTERCEPT, *(column.name for column in preprocessing.columns())]
@@ -77,7 +77,7 @@ def _origin(preprocessing: Preprocessing) -> tuple[Floats, Floats]:
 def _own_units(preprocessing: Preprocessing, weights: Floats) -> Floats:
     origin, scales = _origin(preprocessing)
     converted = weights / scales + 0.0
-    converted[:, 0] = exact.times(weights, origin)
+    converted[:, 0] = reproducible.times(weights, origin)
     return converted
 
 

@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 import numpy as np
 from msgspec import structs
 
-from p2pnode.models import evaluation, exact, solvers
+from p2pnode.models import evaluation, reproducible, solvers
 from p2pnode.models.errors import ModelError, SiteError
 from p2pnode.models.evaluation import Evaluation, Scored
 from p2pnode.models.limits import MAX_EXPONENT, RAW_SUMS
@@ -19,7 +19,7 @@ from p2pnode.models.linear.problem import Problem
 from p2pnode.models.model import Fit, Model, Parameters, Training
 from p2pnode.models.plan import Parameter, Plan
 from p2pnode.models.preprocessing import Category, Number, Preprocessing, Table
-from p2pnode.models.probabilities import class_chances
+from p2pnode.models.probabilities import class_probabilities
 from p2pnode.models.seam import Cohort, Floats, Rows
 from p2pnode.models.settings import Setting
 
@@ -65,7 +65,7 @@ class GLM(Model):
         weights[:, 0] += problem.offset
         if len(weights) > 1 and not training.plan.inference:
             # Adding the same to every class changes nothing, so centre what the penalty does not fix.
-            shift = exact.times(weights.T, np.ones(len(weights))) / len(weights)
+            shift = reproducible.times(weights.T, np.ones(len(weights))) / len(weights)
             shift[1:] *= not solution.objective.penalised
             weights -= shift
         parameters = {"intercept": weights[:, 0], "coef": weights[:, 1:]}
@@ -128,7 +128,7 @@ class Linear(GLM):
     def likelihood(self, training: Training, parameters: Parameters, loss: float) -> tuple[float, float]:
         scale = _label(training).scale
         variance = max(2 * loss, 1e-32) * scale * scale
-        return variance * training.count, -training.count / 2 * (exact.log(2 * math.pi * variance) + 1)
+        return variance * training.count, -training.count / 2 * (reproducible.log(2 * math.pi * variance) + 1)
 
     def predict(self, preprocessing: Preprocessing, parameters: Parameters, table: Table) -> Floats:
         return _scores(parameters, table)[:, 0]
@@ -192,7 +192,7 @@ class Logistic(GLM):
         strength = 1 / (float(settings["C"]) * training.count) if settings["penalty"] else 0.0
         share = {"l2": 0.0, "l1": 1.0}.get(settings["penalty"], settings["l1_ratio"])
         masses = np.maximum(sizes * weights, 1e-3).tolist()  # a site on its own may lack a class
-        odds = tuple(exact.log(mass / masses[0]) for mass in masses)
+        odds = tuple(reproducible.log(mass / masses[0]) for mass in masses)
         if len(sizes) == 2:
             return Problem(Binomial(weights), strength * (1 - share), strength * share, odds[1:])
         return Problem(Multinomial(weights), strength * (1 - share), strength * share, odds)
@@ -201,7 +201,7 @@ class Logistic(GLM):
         return 2 * loss * training.count, -loss * training.count
 
     def predict(self, preprocessing: Preprocessing, parameters: Parameters, table: Table) -> Floats:
-        return class_chances(_scores(parameters, table))
+        return class_probabilities(_scores(parameters, table))
 
     def evaluate(self, preprocessing: Preprocessing, rows: Rows[Scored], cohort: Cohort) -> Evaluation:
         found = super().evaluate(preprocessing, rows, cohort)
@@ -244,8 +244,10 @@ class Poisson(GLM):
         if training.plan.exposure is not None:
             exposure = float(training.cohort.sum("total exposure", own[:1], **RAW_SUMS)[0]) / training.count
         rate = label.mean / exposure
-        loss = Counts(label.mean, exposure, exact.log(training.count) + 1)
-        return Problem(loss, training.settings["alpha"] / rate, offset=exact.log(rate), unit=label.mean)
+        loss = Counts(label.mean, exposure, reproducible.log(training.count) + 1)
+        return Problem(
+            loss, training.settings["alpha"] / rate, offset=reproducible.log(rate), unit=label.mean
+        )
 
     def likelihood(self, training: Training, parameters: Parameters, loss: float) -> tuple[float, float]:
         preprocessing = training.preprocessing

@@ -12,14 +12,14 @@ from typing import ClassVar
 
 import numpy as np
 
-from p2pnode.models import draws, exact
+from p2pnode.models import draws, reproducible
 from p2pnode.models.errors import ModelError
 from p2pnode.models.limits import FLOOR, MAX_ROUNDS
 from p2pnode.models.model import TASK, Fit, Model, Parameters, Training
-from p2pnode.models.neural.perceptron import ACTIVATIONS, Layer, Network, forward
+from p2pnode.models.neural.perceptron import ACTIVATIONS, Layer, Perceptron, forward
 from p2pnode.models.plan import Plan
 from p2pnode.models.preprocessing import Number, Preprocessing, Table
-from p2pnode.models.probabilities import class_chances
+from p2pnode.models.probabilities import class_probabilities
 from p2pnode.models.seam import Floats
 from p2pnode.models.settings import Setting
 from p2pnode.models.stopping import is_flat
@@ -70,7 +70,7 @@ class MLP(Model):
             *settings["hidden_layer_sizes"],
             training.preprocessing.outputs,
         )
-        network = Network(sizes, settings["activation"], not isinstance(label, Number))
+        network = Perceptron(sizes, settings["activation"], not isinstance(label, Number))
         if network.size > MAX_WEIGHTS:
             raise ModelError(
                 f"The network would have {network.size} weights, and the limit is {MAX_WEIGHTS}. "
@@ -95,7 +95,7 @@ class MLP(Model):
         layers, activation = stored(parameters)
         starts = range(0, len(table.x) or 1, BLOCK_ROWS)
         scores = np.concatenate([forward(layers, activation, table.x[at:][:BLOCK_ROWS])[-1] for at in starts])
-        return class_chances(scores) if preprocessing.classes else scores[:, 0]
+        return class_probabilities(scores) if preprocessing.classes else scores[:, 0]
 
     def validate(self, preprocessing: Preprocessing, parameters: Parameters) -> None:
         layers, width = stored(parameters)[0], preprocessing.width
@@ -117,7 +117,7 @@ def stored(parameters: Parameters) -> tuple[list[Layer], str]:
 class _Loss:
     """Of a network whose output, if a number, is the standardised label."""
 
-    network: Network
+    network: Perceptron
     centre: float
     scale: float
 
@@ -180,7 +180,7 @@ def _train(training: Training, loss: _Loss) -> tuple[Floats, list[float], list[f
         joint = cohort.sum("loss and gradient", np.clip(own, -_LARGEST, _LARGEST), **_MEANS)
         if joint[0] >= _LARGEST:
             raise ModelError(f"The fit diverged in round {number}. Lower --param learning_rate_init.")
-        losses.append(float(joint[0]) + exact.dot(decay * theta, theta) / 2)
+        losses.append(float(joint[0]) + reproducible.dot(decay * theta, theta) / 2)
         gradient = joint[1:] + decay * theta
         # A round stands for several of Adam's steps, and the moments fade by as much.
         beta_1, beta_2 = settings["beta_1"] ** steps, settings["beta_2"] ** steps
@@ -203,7 +203,7 @@ def _train(training: Training, loss: _Loss) -> tuple[Floats, list[float], list[f
         moved = training.rows.fold(local.step, (theta, 0))[0] - theta
         move = cohort.sum("parameter changes", moved * (training.own_count / count), **_MEANS)
         theta = theta + move
-        history.append(exact.largest(move))
+        history.append(reproducible.largest(move))
         training.progress(number, history[-1])
         tol = AUTO_TOLERANCES[number >= PATIENT_ROUNDS] if settings["tol"] == "auto" else settings["tol"]
         if is_flat(losses, settings["n_iter_no_change"], tol):

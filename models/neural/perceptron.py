@@ -9,7 +9,7 @@ import numpy as np
 
 from p2pnode.models import draws
 from p2pnode.models.limits import FLOOR
-from p2pnode.models.probabilities import class_chances
+from p2pnode.models.probabilities import class_probabilities
 from p2pnode.models.seam import Floats
 
 Layer = tuple[Floats, Floats]  # weights, inputs by outputs; and biases
@@ -33,7 +33,7 @@ def forward(layers: list[Layer], activation: str, x: Floats) -> list[Floats]:
 
 
 @dataclass(frozen=True)
-class Network:
+class Perceptron:
     sizes: tuple[int, ...]  # of the input, each hidden layer and the output
     activation: str
     classifies: bool
@@ -65,10 +65,10 @@ class Network:
         layers, totals = self.layers(theta), np.empty(1 + self.size)
         *inputs, scores = forward(layers, self.activation, x)
         if self.classifies:
-            chances, truth = class_chances(scores), (np.arange(len(y)), y.astype(np.intp))
-            totals[0] = -np.log(np.maximum(chances[truth], 1e-300)).sum()
-            chances[truth] -= 1
-            slope = chances[:, -scores.shape[1] :]
+            probabilities, truth = class_probabilities(scores), (np.arange(len(y)), y.astype(np.intp))
+            totals[0] = -np.log(np.maximum(probabilities[truth], 1e-300)).sum()
+            probabilities[truth] -= 1
+            slope = probabilities[:, -scores.shape[1] :]
         else:
             slope = scores - y[:, None]
             totals[0] = np.square(slope).sum() / 2

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from p2pnode.common.names import GAPS, fold_name, suggestion
+from p2pnode.common.names import MISSING_CELLS, fold_name, suggestion
 from p2pnode.models.errors import ModelError
 from p2pnode.models.plan import Kind
 from p2pnode.models.preprocessing import as_categories
@@ -81,7 +81,7 @@ def _text(cells: NDArray[Any]) -> Categories:
     codes = np.full(len(cells), -1, np.int32)
     seen: dict[str, int] = {}
     for at, cell in enumerate(cells):
-        if cell is not None and (text := str(cell).strip()) not in GAPS:
+        if cell is not None and (text := str(cell).strip()) not in MISSING_CELLS:
             codes[at] = seen.setdefault(text, len(seen))
     return Categories(codes, list(seen))
 

@@ -11,8 +11,8 @@ from p2pnode.models.errors import ModelError
 from p2pnode.models.limits import FLOOR, MAX_CLASSES, MAX_WIDTH, RAW_SQUARES, RAW_SUMS
 from p2pnode.models.plan import Column, LabelUse, Plan
 from p2pnode.models.preprocessing import OTHER, Category, Encoding, Number, Preprocessing, vocabulary
-from p2pnode.models.preprocessing.census import Count, count_levels, telling_columns
-from p2pnode.models.preprocessing.survey import FEW_VALUES, Survey, survey
+from p2pnode.models.preprocessing.joint_counts import JointCount, count_levels, identifying_columns
+from p2pnode.models.preprocessing.local_summary import FEW_VALUES, LocalSummary, summarise
 from p2pnode.models.seam import Cohort, Site
 
 
@@ -21,7 +21,7 @@ class Prepared:
     preprocessing: Preprocessing
     rows: int
     own_rows: int
-    counts: Mapping[str, Count]
+    counts: Mapping[str, JointCount]
     extras: list[int]
     dropped: dict[str, str]  # column to the reason
     warnings: list[str] = field(default_factory=list)
@@ -55,7 +55,7 @@ def prepare(
         usual = ("0", "1") if plan.label.kind == "numeric" else ()
         given.setdefault(plan.label.name, []).extend([*plan.positive, *usual])
         most_values[plan.label.name] = FEW_VALUES if use == "either" else MAX_CLASSES
-    own = survey(site.train, plan.columns, most_values)
+    own = summarise(site.train, plan.columns, most_values)
     counts, totals = count_levels(
         site.train, own, plan.columns, given, [own.rows, *extras], site.secret, cohort
     )
@@ -99,7 +99,9 @@ def prepare(
     return Prepared(preprocessing, rows, own.rows, counts, totals[1:], dropped, warnings, notes)
 
 
-def _classes(plan: Plan, counts: Mapping[str, Count], use: LabelUse, warnings: list[str]) -> Category | None:
+def _classes(
+    plan: Plan, counts: Mapping[str, JointCount], use: LabelUse, warnings: list[str]
+) -> Category | None:
     if plan.label is None or use == "number":
         return None
     name, count = plan.label.name, counts[plan.label.name]
@@ -127,7 +129,7 @@ def _classes(plan: Plan, counts: Mapping[str, Count], use: LabelUse, warnings: l
     return label
 
 
-def _below_floor(column: Column, count: Count) -> str:
+def _below_floor(column: Column, count: JointCount) -> str:
     """Why nothing more may be summed over this column, if so."""
     if count.present < FLOOR:
         return f"fewer than {FLOOR} joint rows have a value"
@@ -140,11 +142,11 @@ def _below_floor(column: Column, count: Count) -> str:
 
 
 def _screen(
-    plan: Plan, counts: Mapping[str, Count], dropped: Mapping[str, str], site: Site, cohort: Cohort
+    plan: Plan, counts: Mapping[str, JointCount], dropped: Mapping[str, str], site: Site, cohort: Cohort
 ) -> dict[str, str]:
     """Drop the default features that tell the sites apart. For any other such column, ask who is exposed."""
     columns = [column for column in plan.columns if column.name not in dropped]
-    telling, mine = telling_columns(counts, columns, cohort)
+    telling, mine = identifying_columns(counts, columns, cohort)
     optional = set() if plan.features_named else {column.name for column in plan.features}
     if exposing := [name for name in mine if name not in optional]:
         site.owner.confirm(
@@ -156,7 +158,7 @@ def _screen(
 
 
 def _scale(
-    names: Sequence[str], own: Survey, counts: Mapping[str, Count], rows: int, cohort: Cohort
+    names: Sequence[str], own: LocalSummary, counts: Mapping[str, JointCount], rows: int, cohort: Cohort
 ) -> dict[str, Number]:
     """The joint mean, then the squared deviations from it."""
     if not names:
@@ -179,7 +181,7 @@ def _scale(
     }
 
 
-def _warnings(plan: Plan, kept: Sequence[Column], counts: Mapping[str, Count], rows: int) -> list[str]:
+def _warnings(plan: Plan, kept: Sequence[Column], counts: Mapping[str, JointCount], rows: int) -> list[str]:
     warnings = []
     for column in kept:
         name, count = column.name, counts[column.name]
@@ -198,7 +200,7 @@ def _warnings(plan: Plan, kept: Sequence[Column], counts: Mapping[str, Count], r
     return warnings
 
 
-def _notes(kept: Sequence[Column], label: Category | None, counts: Mapping[str, Count]) -> list[str]:
+def _notes(kept: Sequence[Column], label: Category | None, counts: Mapping[str, JointCount]) -> list[str]:
     notes = []
     if empty := [column.name for column in kept if not any(counts[column.name].own[:-1])]:
         notes.append(f"This site has no values in {listed(empty)}.")

@@ -6,10 +6,10 @@ from p2pnode.common.names import fold_level, listed, suggestion
 from p2pnode.models.errors import ModelError
 from p2pnode.models.limits import FLOOR, MAX_CLASSES, MAX_LEVELS
 from p2pnode.models.preprocessing import MISSING, OTHER, Category
-from p2pnode.models.preprocessing.census import Count
+from p2pnode.models.preprocessing.joint_counts import JointCount
 
 
-def common_levels(count: Count, first: Sequence[str] = ()) -> dict[str, int]:
+def common_levels(count: JointCount, first: Sequence[str] = ()) -> dict[str, int]:
     """The joint rows of each level that meets the floor: those in `first`, then the rest in sorted order."""
     levels = count.levels
     order = dict.fromkeys([*map(fold_level, first), *levels])
@@ -17,11 +17,11 @@ def common_levels(count: Count, first: Sequence[str] = ()) -> dict[str, int]:
     return {key: levels[key] for key in order if key in largest and levels[key] >= FLOOR}
 
 
-def folded_rows(count: Count) -> int:
+def folded_rows(count: JointCount) -> int:
     return count.present - sum(common_levels(count).values())
 
 
-def category(name: str, count: Count, first: Sequence[str] = ()) -> Category:
+def category(name: str, count: JointCount, first: Sequence[str] = ()) -> Category:
     """Rare levels form one level, and gaps another. Either joins the largest level if it is itself rare."""
     common = common_levels(count, first)
     levels, counts = [count.spellings[key] for key in common], list(common.values())
@@ -40,7 +40,9 @@ def category(name: str, count: Count, first: Sequence[str] = ()) -> Category:
     )
 
 
-def classes(name: str, count: Count, positive: Sequence[str], first: Sequence[str], event: bool) -> Category:
+def classes(
+    name: str, count: JointCount, positive: Sequence[str], first: Sequence[str], event: bool
+) -> Category:
     """The label's classes. `event` asks for two, and allows the first to be empty."""
     common = common_levels(count, first)
     if positive:
@@ -68,7 +70,7 @@ def classes(name: str, count: Count, positive: Sequence[str], first: Sequence[st
     return label
 
 
-def _two_classes(name: str, count: Count, positive: Sequence[str], event: bool) -> Category:
+def _two_classes(name: str, count: JointCount, positive: Sequence[str], event: bool) -> Category:
     common = common_levels(count)
     wanted = {fold_level(level) for level in positive}
     yes = [key for key in common if key in wanted]

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from p2pnode.models import exact
+from p2pnode.models import reproducible
 from p2pnode.models.errors import ModelError
 from p2pnode.models.limits import MEANS
 from p2pnode.models.seam import Floats
@@ -26,7 +26,7 @@ def safe_rate(objective: Objective, own_count: int, peak: float) -> float:
         curvature = float(np.linalg.norm(direction)) / 1e-4 / max(own_count, 1)
     # The fourth powers add up to a little more than the largest.
     (total,) = objective.cohort.sum("curvature", np.array([curvature**4]), magnitude=160, precision=100)
-    return 1 / (peak * math.sqrt(math.sqrt(total)) + exact.largest(objective.l2))
+    return 1 / (peak * math.sqrt(math.sqrt(total)) + reproducible.largest(objective.l2))
 
 
 def local_descent(
@@ -47,7 +47,7 @@ def local_descent(
         loss = float(joint[0]) + objective.penalty(theta)
         first_loss = loss if first_loss is None else first_loss
         # Corrected sites all come to rest; drifting ones keep pulling apart, and only their average does.
-        change = float(joint[2]) if corrected else exact.largest(joint[3:])
+        change = float(joint[2]) if corrected else reproducible.largest(joint[3:])
         if joint[1] or loss > 10 * (abs(first_loss) + 1):
             if not adapt:
                 raise ModelError(
@@ -78,7 +78,7 @@ def _descend(
         losses.append(min(float(means[0]), RUNAWAY))
         gradient = (means[1:] + objective.l2 * theta - drift) * objective.free
         moved = shrink(theta - rate * gradient, rate * objective.l1)
-        if not exact.largest(moved - start) < RUNAWAY:
+        if not reproducible.largest(moved - start) < RUNAWAY:
             return theta, losses[0], True
         theta = moved
     return theta, losses[0], False

@@ -5,7 +5,7 @@ from collections import deque
 
 import numpy as np
 
-from p2pnode.models import exact
+from p2pnode.models import reproducible
 from p2pnode.models.seam import Floats
 from p2pnode.models.solvers.objective import Objective, Point, shrink
 from p2pnode.models.stopping import Stop
@@ -26,15 +26,15 @@ def lbfgs(objective: Objective, point: Point, stop: Stop) -> Floats:
         moving = (theta != 0) | (slope != 0) | ~sparse
         step = -_apply_inverse([(move * moving, turn * moving) for move, turn in pairs], slope)
         step[sparse & (theta == 0) & (step * slope >= 0)] = 0.0
-        step *= MAX_STEP / max(exact.largest(step), MAX_STEP)
+        step *= MAX_STEP / max(reproducible.largest(step), MAX_STEP)
         orthant = np.where(theta != 0, np.sign(theta), -np.sign(slope))
-        settled = exact.largest(slope) < 10 * stop.threshold
+        settled = reproducible.largest(slope) < 10 * stop.threshold
         while True:
             target = np.where(sparse & ((theta + step) * orthant < 0), 0.0, theta + step)
-            if stop.after(exact.largest(target - theta), point.value, settled):
+            if stop.after(reproducible.largest(target - theta), point.value, settled):
                 return theta
             trial = objective.at(target)
-            if trial.is_below(point, max(-1e-4 * exact.dot(slope, target - theta), 0.0)):
+            if trial.is_below(point, max(-1e-4 * reproducible.dot(slope, target - theta), 0.0)):
                 break
             step /= 3
         pairs.append((target - theta, trial.gradient - point.gradient))
@@ -43,15 +43,15 @@ def lbfgs(objective: Objective, point: Point, stop: Stop) -> Floats:
 
 def _apply_inverse(pairs: list[tuple[Floats, Floats]], slope: Floats) -> Floats:
     """The two-loop recursion, over the pairs of a move and its change in gradient that show curvature."""
-    curved = [(move, turn, bend) for move, turn in pairs if (bend := exact.dot(move, turn)) > 1e-200]
+    curved = [(move, turn, bend) for move, turn in pairs if (bend := reproducible.dot(move, turn)) > 1e-200]
     if not curved:
-        return slope / max(math.sqrt(exact.dot(slope, slope)), 1.0)
+        return slope / max(math.sqrt(reproducible.dot(slope, slope)), 1.0)
     direction, shares = slope.copy(), []
     for move, turn, bend in reversed(curved):
-        shares.append(exact.dot(move, direction) / bend)
+        shares.append(reproducible.dot(move, direction) / bend)
         direction -= shares[-1] * turn
     _, turn, bend = curved[-1]
-    direction *= bend / exact.dot(turn, turn)
+    direction *= bend / reproducible.dot(turn, turn)
     for (move, turn, bend), share in zip(curved, reversed(shares), strict=True):
-        direction += (share - exact.dot(turn, direction) / bend) * move
+        direction += (share - reproducible.dot(turn, direction) / bend) * move
     return direction

@@ -5,9 +5,9 @@ from dataclasses import replace
 import numpy as np
 
 from p2pnode.common.names import listed
-from p2pnode.models import exact
+from p2pnode.models import reproducible
 from p2pnode.models.errors import ModelError
-from p2pnode.models.exact import Cholesky
+from p2pnode.models.reproducible import Cholesky
 from p2pnode.models.seam import Floats
 from p2pnode.models.solvers.objective import Objective, Point
 from p2pnode.models.stopping import Stop
@@ -25,7 +25,7 @@ def newton(objective: Objective, first: Point, stop: Stop) -> Floats:
         if point.hessian is not None:
             hessian, factor = point.hessian, Cholesky.of(point.hessian)
         step = _l1_step(hessian, point, objective.l1) if objective.l1.any() else -factor.solve(point.gradient)
-        change = exact.largest(step)
+        change = reproducible.largest(step)
         if stop.after(change, point.value):
             _check_curvature(objective, factor, point.theta)
             return point.theta + step if stop.converged else point.theta
@@ -39,7 +39,7 @@ def newton(objective: Objective, first: Point, stop: Stop) -> Floats:
             step = step * (MAX_STEP / change)
         while not (trial := objective.at(point.theta + step, fresh)).is_below(point):
             step = step / 4
-            if stop.after(exact.largest(step), point.value, settled=False):
+            if stop.after(reproducible.largest(step), point.value, settled=False):
                 return point.theta
         point = trial
 
@@ -74,9 +74,9 @@ def remaining(objective: Objective, theta: Floats) -> float:
     factor = Cholesky.of(point.hessian)
     _check_curvature(objective, factor, theta)
     step = -factor.solve(point.gradient)
-    if exact.largest(step) > 1e-2 and _gains_nothing(objective, point, step):
+    if reproducible.largest(step) > 1e-2 and _gains_nothing(objective, point, step):
         raise separation(objective, step)
-    return exact.largest(step)
+    return reproducible.largest(step)
 
 
 def separation(objective: Objective, step: Floats) -> ModelError:
@@ -98,7 +98,7 @@ def _gains_nothing(objective: Objective, point: Point, step: Floats) -> bool:
     """A real step that no longer lowers the loss: the mark of separation."""
     if objective.penalised or objective.quadratic:
         return False
-    return exact.largest(step) > 1e-4 and -exact.dot(point.gradient, step) < 1e-7
+    return reproducible.largest(step) > 1e-4 and -reproducible.dot(point.gradient, step) < 1e-7
 
 
 def _l1_step(hessian: Floats, point: Point, l1: Floats) -> Floats:
@@ -137,5 +137,5 @@ def _jump(hessian: Floats, theta: Floats, slope: Floats, l1: Floats) -> bool:
         jump *= -theta[first] / jump[first]
         jump[first] = -theta[first]
     theta += jump
-    slope += exact.times(hessian, jump)
+    slope += reproducible.times(hessian, jump)
     return len(crossing) > 0

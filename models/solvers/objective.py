@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from p2pnode.models import exact
+from p2pnode.models import reproducible
 from p2pnode.models.limits import MEANS
 from p2pnode.models.seam import Cohort, Floats
 
@@ -45,7 +45,7 @@ class Objective:
         return bool(self.l2.any() or self.l1.any())
 
     def penalty(self, theta: Floats) -> float:
-        return exact.dot(self.l2 * theta / 2 + self.l1 * np.sign(theta), theta)
+        return reproducible.dot(self.l2 * theta / 2 + self.l1 * np.sign(theta), theta)
 
     def at(self, theta: Floats, with_hessian: bool = False) -> Point:
         """One secure sum."""

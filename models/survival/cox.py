@@ -10,12 +10,12 @@ from numpy.typing import NDArray
 from p2pnode.models import solvers
 from p2pnode.models.errors import ModelError, SiteError
 from p2pnode.models.evaluation import Evaluation, Scored, ratio
-from p2pnode.models.exact import Cholesky
 from p2pnode.models.limits import MAX_EXPONENT
 from p2pnode.models.linear.inference import wald
 from p2pnode.models.model import Fit, Model, Parameters, Training
 from p2pnode.models.plan import Plan
 from p2pnode.models.preprocessing import Preprocessing, Table
+from p2pnode.models.reproducible import Cholesky
 from p2pnode.models.seam import Cohort, Floats, Rows
 from p2pnode.models.settings import Setting
 from p2pnode.models.solvers import Solution

@@ -8,21 +8,21 @@ from typing import ClassVar
 
 import numpy as np
 
-from p2pnode.models import draws, exact
+from p2pnode.models import draws, reproducible
 from p2pnode.models.errors import ModelError
 from p2pnode.models.limits import COUNT_BITS, FLOOR
 from p2pnode.models.model import TASK, Fit, Model, Parameters, Training
 from p2pnode.models.plan import Plan
 from p2pnode.models.preprocessing import Category, Number, Preprocessing, Table
-from p2pnode.models.probabilities import class_chances
+from p2pnode.models.probabilities import class_probabilities
 from p2pnode.models.seam import Floats, Rows
 from p2pnode.models.settings import Setting
 from p2pnode.models.stopping import is_flat
 from p2pnode.models.trees.binning import joint_edges
-from p2pnode.models.trees.forest import Forest
+from p2pnode.models.trees.ensemble import TreeEnsemble
 from p2pnode.models.trees.growing import Binned, Routes, Tree, grow
 from p2pnode.models.trees.histograms import Bins
-from p2pnode.models.trees.splits import Rules
+from p2pnode.models.trees.splits import SplitRules
 
 MAX_TREE_ROUNDS = 2_000
 MAX_LEAVES = 1_024
@@ -74,7 +74,7 @@ class BoostedTrees(Model):
             )
         rounds, losses, stopped = _boost(training, bins, loss)
         baseline = loss.centre + loss.scale * loss.start
-        forest = Forest.of(rounds, bins, baseline, settings["learning_rate"] * loss.scale)
+        trees = TreeEnsemble.of(rounds, bins, baseline, settings["learning_rate"] * loss.scale)
         importances = _importances(training.preprocessing, rounds)
         report = {
             "params": dict(training.plan.params),
@@ -88,16 +88,16 @@ class BoostedTrees(Model):
         )
         warnings = [] if any(importances.values()) else [bare]
         # The number of trees is a choice, not a cap, so reaching it is no failure.
-        return Fit(forest.parameters(), len(rounds), True, np.abs(np.diff(losses)).tolist(), report, warnings)
+        return Fit(trees.parameters(), len(rounds), True, np.abs(np.diff(losses)).tolist(), report, warnings)
 
     def predict(self, preprocessing: Preprocessing, parameters: Parameters, table: Table) -> Floats:
-        scores = Forest.stored(parameters).scores(preprocessing, table.x)
-        return class_chances(scores) if preprocessing.classes else scores[:, 0]
+        scores = TreeEnsemble.stored(parameters).scores(preprocessing, table.x)
+        return class_probabilities(scores) if preprocessing.classes else scores[:, 0]
 
     def validate(self, preprocessing: Preprocessing, parameters: Parameters) -> None:
         if preprocessing.label is None:
             raise ValueError("it has no label")
-        Forest.stored(parameters).check(preprocessing)
+        TreeEnsemble.stored(parameters).check(preprocessing)
 
 
 @dataclass(frozen=True)
@@ -115,7 +115,9 @@ class _Loss:
         if isinstance(label, Number):
             return cls(False, np.zeros(1), label.mean, label.scale)
         assert isinstance(label, Category)
-        logs = np.array([exact.log(max(rows, 1e-3)) for rows in label.counts])  # a lone site may lack a class
+        logs = np.array(
+            [reproducible.log(max(rows, 1e-3)) for rows in label.counts]
+        )  # a lone site may lack a class
         return cls(True, (logs - logs[0])[-preprocessing.outputs :])
 
     def first(self, bins: Bins, secret: bytes, set_aside: float, table: Table) -> Binned:
@@ -134,15 +136,15 @@ class _Loss:
         if not self.classifies:
             return np.array([watched.sum(), np.square(batch.gradients[0, watched]).sum() / 2])
         y = batch.y[watched].astype(np.intp)
-        chances = class_chances(batch.scores.T[watched])[np.arange(len(y)), y]
-        return np.array([len(y), -np.log(np.maximum(chances, 1e-16)).sum()])
+        probabilities = class_probabilities(batch.scores.T[watched])[np.arange(len(y)), y]
+        return np.array([len(y), -np.log(np.maximum(probabilities, 1e-16)).sum()])
 
     def _derivatives(self, scores: Floats, y: Floats) -> tuple[Floats, Floats]:
         if not self.classifies:
             return scores - y, np.broadcast_to(1.0, scores.shape)
-        chances = class_chances(scores.T).T
-        gradients = chances - (y == np.arange(len(chances))[:, None])
-        return gradients[-len(scores) :].copy(), (chances * (1 - chances))[-len(scores) :].copy()
+        probabilities = class_probabilities(scores.T).T
+        gradients = probabilities - (y == np.arange(len(probabilities))[:, None])
+        return gradients[-len(scores) :].copy(), (probabilities * (1 - probabilities))[-len(scores) :].copy()
 
 
 def _boost(training: Training, bins: Bins, loss: _Loss) -> tuple[list[list[Tree]], list[float], bool]:
@@ -165,7 +167,7 @@ def _boost(training: Training, bins: Bins, loss: _Loss) -> tuple[list[list[Tree]
         return float(cohort.sum("loss", own, magnitude=COUNT_BITS, precision=24)[0])
 
     longest = LONGEST_STEP if loss.classifies else math.inf
-    rules = Rules(settings["min_samples_leaf"], settings["l2_regularization"], longest)
+    rules = SplitRules(settings["min_samples_leaf"], settings["l2_regularization"], longest)
     rounds: list[list[Tree]] = []
     losses = [joint_loss(rows)]
     for number in range(1, settings["max_iter"] + 1):

@@ -20,7 +20,7 @@ from p2pnode.models.trees.histograms import (
     joint_cells,
     lasting_sample,
 )
-from p2pnode.models.trees.splits import Rules, Split, best_splits
+from p2pnode.models.trees.splits import Split, SplitRules, best_splits
 
 # Splitting only the best leaf would take two sums for each leaf. This share of them is split at once.
 SPLIT_AT_ONCE = 2 / 3
@@ -86,7 +86,7 @@ class Tree:
         return Routes(features, onward, max(self.depths))
 
 
-def grow(training: Training, rows: Rows[Binned], bins: Bins, rules: Rules, number: int) -> list[Tree]:
+def grow(training: Training, rows: Rows[Binned], bins: Bins, rules: SplitRules, number: int) -> list[Tree]:
     settings = training.settings
     runs = Runs.of(bins, settings["random_state"], number)
     trees = [Tree() for _ in range(training.preprocessing.outputs)]

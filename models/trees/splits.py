@@ -21,7 +21,7 @@ class Split:
 
 
 @dataclass(frozen=True)
-class Rules:
+class SplitRules:
     least_rows: float
     l2: float
     longest_step: float
@@ -42,7 +42,7 @@ class Rules:
         return allowed
 
 
-def best_splits(cells: Cells, bins: Bins, rules: Rules) -> dict[int, Split]:
+def best_splits(cells: Cells, bins: Bins, rules: SplitRules) -> dict[int, Split]:
     """By node, for those that a split improves. Each child gets whole cells, and so meets the floor."""
     if not len(cells.node):
         return {}

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 from msgspec import Meta
 
 from p2pnode.api.action import Actions
-from p2pnode.api.node import Node
+from p2pnode.api.node import RunningNode
 from p2pnode.chain.codec import Count
 from p2pnode.chain.contracts.evidence import OFFENCES
 from p2pnode.chain.contracts.governance import (
@@ -20,7 +20,7 @@ from p2pnode.chain.contracts.governance import (
     subject_named,
 )
 from p2pnode.chain.contracts.members import MEMBERS, authorities_of, fingerprint, name_of
-from p2pnode.chain.contracts.motions import Action, Motion, Tally, open_tallies, tally_of, votes_needed
+from p2pnode.chain.contracts.motions import Action, Motion, MotionTally, open_tallies, tally_of, votes_needed
 from p2pnode.chain.errors import Rejected
 from p2pnode.chain.history import describe_motion
 from p2pnode.chain.state import State
@@ -35,13 +35,13 @@ GRACE = 3.0  # seconds to wait for news that is probably on its way
 
 
 @actions.add
-async def invite(node: Node, lifetime: Annotated[float, Meta(gt=0)] | None = None) -> str:
+async def invite(node: RunningNode, lifetime: Annotated[float, Meta(gt=0)] | None = None) -> str:
     return node.admissions.invite(lifetime)
 
 
 @actions.add
 async def vote(
-    node: Node, action: Action, name: str = "", rules: Count = 0, retract: bool = False
+    node: RunningNode, action: Action, name: str = "", rules: Count = 0, retract: bool = False
 ) -> dict[str, Any]:
     """Cast or retract this authority's vote. Voting for what is already so, or twice, is no error."""
     ledger, me = node.ledger, node.network.me
@@ -64,7 +64,7 @@ async def vote(
 
 
 @actions.add
-async def votes(node: Node) -> dict[str, Any]:
+async def votes(node: RunningNode) -> dict[str, Any]:
     state, height = node.ledger.state, node.ledger.height + 1
     authorities = authorities_of(state)
     return {
@@ -121,7 +121,7 @@ def _about(motion: Motion, name: str) -> dict[str, Any]:
     }
 
 
-def _open_motion(state: State, tally: Tally) -> dict[str, Any]:
+def _open_motion(state: State, tally: MotionTally) -> dict[str, Any]:
     return {
         **_about(tally.motion, tally.name),
         "voters": sorted(name_of(state, voter) for voter in tally.voters),

@@ -5,8 +5,8 @@ from typing import Annotated
 from msgspec import Meta
 
 from p2pnode.api.action import Actions
-from p2pnode.api.node import Node
-from p2pnode.chain.history import Entry, deeds, founding
+from p2pnode.api.node import RunningNode
+from p2pnode.chain.history import HistoryEntry, block_entries, founding
 
 actions = Actions()
 
@@ -15,13 +15,13 @@ MAX_PAGE = 200  # blocks
 
 @actions.add
 async def history(
-    node: Node, blocks: Annotated[int, Meta(ge=1, le=MAX_PAGE)] = 50, before: int | None = None
-) -> list[Entry]:
+    node: RunningNode, blocks: Annotated[int, Meta(ge=1, le=MAX_PAGE)] = 50, before: int | None = None
+) -> list[HistoryEntry]:
     """What was done in the last `blocks` blocks below the height `before`, oldest first."""
     store = node.ledger.store
     stop = store.height + 1 if before is None else min(before, store.height + 1)
     start = max(stop - blocks, 0)
     entries = [founding(store.genesis)] if store.genesis and start == 0 < stop else []
     for final in store.blocks(start, stop):
-        entries += deeds(store, final.block)
+        entries += block_entries(store, final.block)
     return entries

@@ -3,7 +3,7 @@
 from typing import Any
 
 from p2pnode.api.action import Actions
-from p2pnode.api.node import Node
+from p2pnode.api.node import RunningNode
 from p2pnode.chain.contracts.jobs import Skip
 from p2pnode.errors import UserError
 from p2pnode.jobs import view
@@ -20,22 +20,22 @@ CHAIN_SECONDS = 5
 
 
 @actions.add
-async def train(node: Node, table: str, study: Study, partners: Partners) -> dict[str, Any]:
+async def train(node: RunningNode, table: str, study: Study, partners: Partners) -> dict[str, Any]:
     return view.summary(node.jobs, await node.jobs.start(table, study, partners))
 
 
 @actions.add
-async def jobs(node: Node) -> list[dict[str, Any]]:
+async def jobs(node: RunningNode) -> list[dict[str, Any]]:
     return [view.summary(node.jobs, record.id) for record in node.jobs.context.records.jobs()]
 
 
 @actions.add
-async def job(node: Node, job: str) -> dict[str, Any]:
+async def job(node: RunningNode, job: str) -> dict[str, Any]:
     return view.details(node.jobs, await node.jobs.find(job))
 
 
 @actions.add
-async def progress(node: Node, job: str, seen: dict[str, Any] | None = None) -> dict[str, Any]:
+async def progress(node: RunningNode, job: str, seen: dict[str, Any] | None = None) -> dict[str, Any]:
     """The job's summary, once it differs from the one `seen` or a while has passed."""
     key = await node.jobs.find(job)
     await node.jobs.context.changes.until(lambda: view.summary(node.jobs, key) != seen, POLL_SECONDS)
@@ -43,17 +43,17 @@ async def progress(node: Node, job: str, seen: dict[str, Any] | None = None) -> 
 
 
 @actions.add
-async def result(node: Node, job: str) -> dict[str, Any]:
+async def result(node: RunningNode, job: str) -> dict[str, Any]:
     return view.result(node.jobs, await node.jobs.find(job))
 
 
 @actions.add
-async def model(node: Node, job: str) -> str:
+async def model(node: RunningNode, job: str) -> str:
     """The text of the model file."""
     return view.outcome_of(node.jobs, await node.jobs.find(job)).document.decode()
 
 
-async def _taking_part(node: Node, job: str) -> Participation:
+async def _taking_part(node: RunningNode, job: str) -> Participation:
     key = await node.jobs.find(job)
     part = node.jobs.active.get(key)
     if node.jobs.record(key) is None:
@@ -64,7 +64,7 @@ async def _taking_part(node: Node, job: str) -> Participation:
 
 
 @actions.add
-async def review(node: Node, job: str) -> dict[str, Any]:
+async def review(node: RunningNode, job: str) -> dict[str, Any]:
     """The job's details, once this node has the plan and knows what to ask its owner."""
     key = await node.jobs.find(job)
 
@@ -72,7 +72,7 @@ async def review(node: Node, job: str) -> dict[str, Any]:
         part = node.jobs.active.get(key)
         if part is None or part.record.ending or part.record.local:
             return True
-        return part.turn and (part.turn.reviewed or part.turn.gate.questions)
+        return part.epoch_run and (part.epoch_run.reviewed or part.epoch_run.gate.questions)
 
     if not await node.jobs.context.changes.until(ready, REVIEW_SECONDS):
         raise UserError(
@@ -82,18 +82,18 @@ async def review(node: Node, job: str) -> dict[str, Any]:
 
 
 @actions.add
-async def approve(node: Node, job: str, epoch: int, questions: tuple[str, ...]) -> dict[str, Any]:
+async def approve(node: RunningNode, job: str, epoch: int, questions: tuple[str, ...]) -> dict[str, Any]:
     """Approve the cohort and the questions that `review` showed."""
     key = await node.jobs.find(job)
     if view.summary(node.jobs, key)["state"] != "done" or node.jobs.record(key) is None:
-        turn = (await _taking_part(node, job)).turn
-        if turn is None or turn.epoch != epoch:
+        epoch_run = (await _taking_part(node, job)).epoch_run
+        if epoch_run is None or epoch_run.epoch != epoch:
             raise UserError(f"The cohort has changed. Look again: p2pnode approve {key.hex()}")
-        turn.gate.approve(questions)
+        epoch_run.gate.approve(questions)
     return view.summary(node.jobs, key)
 
 
-async def _leave(node: Node, job: str, ending: Ending) -> dict[str, Any]:
+async def _leave(node: RunningNode, job: str, ending: Ending) -> dict[str, Any]:
     part = await _taking_part(node, job)
     part.leave(ending)
     await node.jobs.context.changes.until(lambda: part.record.settled, CHAIN_SECONDS)
@@ -101,24 +101,24 @@ async def _leave(node: Node, job: str, ending: Ending) -> dict[str, Any]:
 
 
 @actions.add
-async def reject(node: Node, job: str) -> dict[str, Any]:
+async def reject(node: RunningNode, job: str) -> dict[str, Any]:
     return await _leave(node, job, Ending("cancelled", "You rejected it.", "declined"))
 
 
 @actions.add
-async def cancel(node: Node, job: str) -> dict[str, Any]:
+async def cancel(node: RunningNode, job: str) -> dict[str, Any]:
     return await _leave(node, job, Ending("cancelled", "You cancelled it.", "cancelled"))
 
 
 @actions.add
-async def skip(node: Node, job: str, names: tuple[str, ...]) -> dict[str, Any]:
+async def skip(node: RunningNode, job: str, names: tuple[str, ...]) -> dict[str, Any]:
     part = await _taking_part(node, job)
     on_chain = part.job()
-    if on_chain is None or part.turn is None:
+    if on_chain is None or part.epoch_run is None:
         raise UserError("The job has no cohort yet.")
     seated = {node.jobs.context.name(member): member for member in on_chain.members}
     members = [seated.get(name) or find_member(node.ledger.state, name) for name in dict.fromkeys(names)]
-    if lack := part.turn.watch.shortfall_without(on_chain, members):
+    if lack := part.epoch_run.stalls.shortfall_without(on_chain, members):
         raise UserError(
             f"It cannot go on so: {lack}. Cancel it, and train again with --min-parties or --with."
         )
@@ -127,6 +127,6 @@ async def skip(node: Node, job: str, names: tuple[str, ...]) -> dict[str, Any]:
 
 
 @actions.add
-async def block(node: Node, name: str, blocked: bool) -> list[str]:
+async def block(node: RunningNode, name: str, blocked: bool) -> list[str]:
     node.jobs.block(find_member(node.ledger.state, name), blocked)
     return sorted(map(node.jobs.context.name, node.jobs.context.blocked()))

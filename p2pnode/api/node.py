@@ -12,7 +12,7 @@ from p2pnode.net.network import Network
 
 
 @dataclass(frozen=True)
-class Node:
+class RunningNode:
     home: Home
     config: Config
     network: Network

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from aiohttp import web
 
 from p2pnode.api.action import Actions
-from p2pnode.api.node import Node
+from p2pnode.api.node import RunningNode
 from p2pnode.chain.contracts.evidence import OFFENCES
 from p2pnode.chain.contracts.members import CHARTER, HEADCOUNT, MEMBERS, authorities_of
 from p2pnode.chain.contracts.motions import open_tallies
@@ -28,7 +28,7 @@ OPEN_STATES = ("matching", "awaiting-approval", "running", "stalled")
 _STARTED = time.time()
 
 
-def routes(current: Callable[[], Node | None]) -> list[web.RouteDef]:
+def routes(current: Callable[[], RunningNode | None]) -> list[web.RouteDef]:
     """For monitors, which send a plain GET and do not hold the owner's token."""
 
     async def health(_: web.Request) -> web.Response:
@@ -47,21 +47,21 @@ def routes(current: Callable[[], Node | None]) -> list[web.RouteDef]:
     return [web.get("/health", health), web.get("/metrics", scrape)]
 
 
-def is_healthy(node: Node) -> bool:
+def is_healthy(node: RunningNode) -> bool:
     """Whether this node can do its part: it is a member, follows the chain, and can reach a quorum."""
     ledger = node.ledger
     well = MEMBERS.get(ledger.state, node.network.me) and not (ledger.halted or ledger.restoring)
     return bool(well) and _authorities_up(node) >= quorum(len(authorities_of(ledger.state)))
 
 
-def _authorities_up(node: Node) -> int:
+def _authorities_up(node: RunningNode) -> int:
     """From what the network already knows, so that a scrape sends nothing."""
     down = node.network.dial_errors()
     return sum(authority not in down for authority in authorities_of(node.ledger.state))
 
 
 @actions.add
-async def metrics(node: Node) -> str:
+async def metrics(node: RunningNode) -> str:
     """Counts only: no name of a member, table or column."""
     ledger, network, state = node.ledger, node.network, node.ledger.state
     charter, links = CHARTER.require(state), network.links()
@@ -106,13 +106,13 @@ async def metrics(node: Node) -> str:
 
 
 @actions.add
-async def metrics_token(node: Node) -> str:
+async def metrics_token(node: RunningNode) -> str:
     """Unlike the owner's token, it outlives a restart and opens nothing but /metrics."""
     return derive(node.jobs.context.secret, "metrics").hex()
 
 
 @actions.add
-async def roll_call(node: Node) -> dict[str, str | None]:
+async def roll_call(node: RunningNode) -> dict[str, str | None]:
     """Why each authority, by id, does not answer now; None for those that do."""
 
     async def fault(authority: bytes) -> str | None:
@@ -131,7 +131,7 @@ async def roll_call(node: Node) -> dict[str, str | None]:
 
 
 @actions.add
-async def resume(node: Node) -> dict[str, int]:
+async def resume(node: RunningNode) -> dict[str, int]:
     ledger = node.ledger
     authorities = authorities_of(ledger.state)
     if not ledger.restoring:

@@ -12,7 +12,7 @@ from aiohttp.typedefs import Handler
 
 from p2pnode.api import governance, history, jobs, operations, status, tables
 from p2pnode.api.action import Actions
-from p2pnode.api.node import Node
+from p2pnode.api.node import RunningNode
 from p2pnode.chain.errors import Rejected
 from p2pnode.common.database import StorageError
 from p2pnode.console.server import Console
@@ -42,7 +42,7 @@ class Api:
     """Up before the node has joined, so that `status` can say what it is waiting for."""
 
     def __init__(self) -> None:
-        self.node: Node | None = None
+        self.node: RunningNode | None = None
         self.starting = "The node is still starting. Try again in a moment."
         self._token = secrets.token_urlsafe(32)
         self._actions = Actions(ACTIONS)

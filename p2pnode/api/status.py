@@ -3,7 +3,7 @@
 from typing import Any
 
 from p2pnode.api.action import Actions
-from p2pnode.api.node import Node
+from p2pnode.api.node import RunningNode
 from p2pnode.chain.contracts.members import CHARTER, MEMBERS, fingerprint, name_of
 from p2pnode.chain.votes import faults_survived
 from p2pnode.errors import UserError
@@ -13,7 +13,7 @@ actions = Actions()
 
 
 @actions.add
-async def status(node: Node) -> dict[str, Any]:
+async def status(node: RunningNode) -> dict[str, Any]:
     ledger, state, me = node.ledger, node.ledger.state, node.network.me
     if MEMBERS.get(state, me) is None:
         raise UserError(ledger.halted or "The authorities have removed this node from the network.")
@@ -41,7 +41,7 @@ async def status(node: Node) -> dict[str, Any]:
 
 
 @actions.add
-async def peers(node: Node) -> list[dict[str, Any]]:
+async def peers(node: RunningNode) -> list[dict[str, Any]]:
     state, blocked = node.ledger.state, node.jobs.context.blocked()
     authorities = CHARTER.require(state).authorities
     links = {link.peer: link for link in node.network.links()}

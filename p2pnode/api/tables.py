@@ -6,7 +6,7 @@ from typing import Any
 from msgspec import to_builtins
 
 from p2pnode.api.action import Actions
-from p2pnode.api.node import Node
+from p2pnode.api.node import RunningNode
 from p2pnode.chain.contracts.cohorts import COHORTS
 from p2pnode.chain.contracts.members import MEMBERS, member_named, name_of
 from p2pnode.chain.contracts.names import EVERYONE
@@ -22,7 +22,7 @@ PUBLISH_SECONDS = 5
 
 @actions.add
 async def share(
-    node: Node,
+    node: RunningNode,
     name: str,
     path: str,
     options: ReadOptions,
@@ -47,14 +47,14 @@ async def share(
 
 
 @actions.add
-async def unshare(node: Node, name: str) -> None:
+async def unshare(node: RunningNode, name: str) -> None:
     node.shares.summary(name)
     node.jobs.leave_table(name)
     await node.shares.unshare(name)
 
 
 @actions.add
-async def published(node: Node, name: str) -> bool:
+async def published(node: RunningNode, name: str) -> bool:
     """Whether the chain has the last `share` or `unshare`, after waiting a while for it."""
     return await node.shares.published(name, PUBLISH_SECONDS)
 
@@ -64,7 +64,7 @@ def _has(columns: Container[str], wanted: tuple[str, ...]) -> bool:
 
 
 @actions.add
-async def datasets(node: Node, columns: tuple[str, ...] = ()) -> list[dict[str, Any]]:
+async def datasets(node: RunningNode, columns: tuple[str, ...] = ()) -> list[dict[str, Any]]:
     state = node.ledger.state
     offers: list[dict[str, Any]] = [
         {
@@ -83,7 +83,7 @@ async def datasets(node: Node, columns: tuple[str, ...] = ()) -> list[dict[str, 
 
 
 @actions.add
-async def cohorts(node: Node, columns: tuple[str, ...] = ()) -> list[dict[str, Any]]:
+async def cohorts(node: RunningNode, columns: tuple[str, ...] = ()) -> list[dict[str, Any]]:
     """The cohorts that have standardised these columns, the latest first."""
     state = node.ledger.state
     found = [

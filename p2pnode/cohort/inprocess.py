@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
 from p2pnode.cohort.errors import Stopped
-from p2pnode.cohort.member import Member
+from p2pnode.cohort.member import CohortMember
 from p2pnode.models.seam import Cohort
 from p2pnode.mpc.errors import PeerStopped
 from p2pnode.mpc.operations import Seat
@@ -14,7 +14,7 @@ from p2pnode.mpc.operations import Seat
 T = TypeVar("T")
 
 
-class _Neighbour(Member):
+class _Neighbour(CohortMember):
     def __init__(self, seat: Seat, cohort: dict[bytes, "_Neighbour"], lock: threading.RLock) -> None:
         super().__init__(seat, None, 0, lock)
         self._cohort = cohort

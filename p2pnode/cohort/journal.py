@@ -45,7 +45,7 @@ class Released:
 
 
 @dataclass(frozen=True)
-class Entry:
+class JournalEntry:
     tag: bytes
     result: bytearray
     digest: bytes
@@ -180,7 +180,7 @@ class Journal:
                     db.execute("REPLACE INTO results VALUES (?, ?, ?, ?, ?, ?)", (job, step, *result))
             del self._unflushed[job]
 
-    def entry(self, job: bytes, step: int) -> Entry | None:
+    def entry(self, job: bytes, step: int) -> JournalEntry | None:
         """None if the result never came, was dropped or is damaged."""
         with self._lock:
             asked, stored = self._step(job, step), self._result(job, step)
@@ -194,7 +194,7 @@ class Journal:
                     file.readinto(result)
             except FileNotFoundError:
                 return None
-        return Entry(asked.tag, result, stored.digest) if digest(result) == stored.digest else None
+        return JournalEntry(asked.tag, result, stored.digest) if digest(result) == stored.digest else None
 
     def _step(self, job: bytes, step: int) -> _Step | None:
         query = "SELECT operation, what, length, key, tag, fingerprint FROM steps WHERE job = ? AND step = ?"

@@ -16,7 +16,7 @@ from p2pnode.mpc.operations import Agree, Finish, Operation, Seat, Sum, Union
 T = TypeVar("T")
 
 
-class Member:
+class CohortMember:
     """Subclasses carry the messages, and may keep the results."""
 
     def __init__(self, seat: Seat, binding: object, step: int, lock: threading.RLock) -> None:

@@ -7,7 +7,9 @@ from decimal import Decimal
 from difflib import get_close_matches
 
 # The cells that mean a gap. Not "None" or "Na": those are real levels.
-GAPS = frozenset({"", "?", ".", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "\\N"})
+MISSING_CELLS = frozenset(
+    {"", "?", ".", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "\\N"}
+)
 
 _NUMBER = re.compile(r"([+-]?)(?=\.?[0-9])0*([0-9]*)(?:\.([0-9]*))?")
 

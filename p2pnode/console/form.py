@@ -96,7 +96,7 @@ def page(client: Client, values: Values) -> Page:
         section("Options", _options(model, name, values)),
         section("Partners", _partners(others, values)),
         h("button.primary", "Start job"),
-        data_deed="start",
+        data_action="start",
     )
     return Page.of("New job", form, refresh=None)
 

@@ -64,7 +64,7 @@ class Console:
             web.get("/console/{file}", self._file),
             web.post("/console/sign-in", self._own_pages(self._sign_in)),
             web.post("/console/sign-out", self._own_pages(self._sign_out)),
-            web.post("/console/{deed}", self._own_pages(self._do)),
+            web.post("/console/{action}", self._own_pages(self._do)),
         ]
 
     async def console_link(self, _node: object) -> dict[str, Any]:
@@ -105,7 +105,7 @@ class Console:
     async def _do(self, request: web.Request) -> web.Response:
         if not self._sessions.holds(_offered(request)):
             return _refusal("You are signed out.", HTTPStatus.UNAUTHORIZED)
-        arguments = (request.match_info["deed"], await request.read())
+        arguments = (request.match_info["action"], await request.read())
         try:
             body = await asyncio.get_running_loop().run_in_executor(self._threads, self._answer, *arguments)
         except (UserError, msgspec.DecodeError) as error:
@@ -117,9 +117,9 @@ class Console:
         response.headers["X-Version"] = version
         return response
 
-    def _answer(self, deed: str, body: bytes) -> bytes:
-        from p2pnode.console.deeds import perform  # a daemon whose console is never opened does without it
+    def _answer(self, action: str, body: bytes) -> bytes:
+        from p2pnode.console.actions import perform  # a daemon whose console is never opened does without it
 
         return msgspec.json.encode(
-            perform(self._client, deed, msgspec.json.decode(body, type=dict[str, str]))
+            perform(self._client, action, msgspec.json.decode(body, type=dict[str, str]))
         )

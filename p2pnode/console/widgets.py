@@ -32,10 +32,10 @@ def badge(text: str, tone: Tone = "plain") -> Element:
     return h(f"span.badge.{tone}", text)
 
 
-def button(deed: str, text: str, *, style: str = "", confirm: str | None = None, **fields: str) -> Element:
-    """A form of its own, which sends `fields` to the deed."""
+def button(action: str, text: str, *, style: str = "", confirm: str | None = None, **fields: str) -> Element:
+    """A form of its own, which sends `fields` to the action."""
     hidden = [h("input", type="hidden", name=name, value=value) for name, value in fields.items()]
-    return h("form", hidden, h(f"button{style}", text), data_deed=deed, data_confirm=confirm)
+    return h("form", hidden, h(f"button{style}", text), data_action=action, data_confirm=confirm)
 
 
 def moment(when: float | str | None) -> Element:

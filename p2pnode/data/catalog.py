@@ -15,7 +15,7 @@ from p2pnode.common.database import open_database
 from p2pnode.common.names import suggestion
 from p2pnode.data.cluster.client import Cluster
 from p2pnode.data.identity import derive
-from p2pnode.data.ingest.child import Children, Request
+from p2pnode.data.ingest.child import Children, ReadRequest
 from p2pnode.data.limits import FEW_ROWS, MAX_TABLE_NAME_LENGTH
 from p2pnode.data.options import EXCLUDED, ReadOptions, Summary
 from p2pnode.data.reading.table import Recipe
@@ -43,7 +43,9 @@ _MIGRATIONS = [
 class Catalog:
     """Every method blocks, and may be called from any thread."""
 
-    def __init__(self, folder: Path, secret: bytes, take: Callable[[Request], None] | None = None) -> None:
+    def __init__(
+        self, folder: Path, secret: bytes, take: Callable[[ReadRequest], None] | None = None
+    ) -> None:
         """`take` reads a file into a snapshot; by default a child process does."""
         self._snapshots, self._unfinished = folder / "snapshots", folder / "unfinished"
         shutil.rmtree(self._unfinished, ignore_errors=True)
@@ -189,7 +191,7 @@ class Catalog:
         folder = self._unfinished / secrets.token_hex(12)
         folder.mkdir(mode=0o700)
         try:
-            self._take(Request(name, path, str(folder), recipe, whole_lines))
+            self._take(ReadRequest(name, path, str(folder), recipe, whole_lines))
             yield folder, snapshots.load(folder)
         finally:
             shutil.rmtree(folder, ignore_errors=True)

@@ -10,7 +10,7 @@ from typing import cast
 import numpy as np
 from numpy.typing import NDArray
 
-from p2pnode.common.names import GAPS
+from p2pnode.common.names import MISSING_CELLS
 from p2pnode.models.seam import Categories, Floats
 
 Column = Floats | Categories
@@ -63,7 +63,7 @@ def factorise(texts: Iterable[str]) -> Categories:
     """A column from cells as they stand in the file."""
     seen: defaultdict[str, int] = defaultdict(count().__next__)
     codes = np.fromiter(map(seen.__getitem__, texts), np.int32)
-    return respell(codes, [None if (name := strip(text)) in GAPS else name for text in seen])
+    return respell(codes, [None if (name := strip(text)) in MISSING_CELLS else name for text in seen])
 
 
 def respell(codes: NDArray[np.int32], names: Sequence[str | None]) -> Categories:
@@ -80,7 +80,7 @@ def as_text(column: Column, mark: str = "") -> Categories:
     return respell(codes.astype(np.int32), [None if np.isnan(v) else spell(v, mark) for v in values])
 
 
-def gaps(column: Column) -> Mask:
+def is_missing(column: Column) -> Mask:
     return column.codes < 0 if isinstance(column, Categories) else np.isnan(column)
 
 

@@ -5,8 +5,8 @@ import logging
 from collections.abc import Awaitable, Callable
 
 from p2pnode.chain.contracts.cohorts import COHORTS, cohort_of
-from p2pnode.chain.contracts.jobs import Job
-from p2pnode.chain.contracts.matching import Request
+from p2pnode.chain.contracts.jobs import JobState
+from p2pnode.chain.contracts.matching import JobRequest
 from p2pnode.chain.contracts.members import CHARTER
 from p2pnode.data.snapshots.selection import Selection
 from p2pnode.jobs.context import Context
@@ -17,10 +17,10 @@ from p2pnode.text import listed
 log = logging.getLogger(__name__)
 
 
-class Gate:
+class ConsentGate:
     """Holds a job back, for one cohort, until nothing is left to ask its owner."""
 
-    def __init__(self, context: Context, record: JobRecord, request: Request, job: Job) -> None:
+    def __init__(self, context: Context, record: JobRecord, request: JobRequest, job: JobState) -> None:
         self.questions: tuple[str, ...] = ()
         self._context, self._record, self._request, self._job = context, record, request, job
         self._cohort = cohort_of(job.cohort, request)

@@ -4,8 +4,8 @@ import asyncio
 from dataclasses import dataclass, field
 
 from p2pnode.chain.contracts.members import name_of
-from p2pnode.cohort.hub import Hub
 from p2pnode.cohort.journal import Journal
+from p2pnode.cohort.sessions import SessionManager
 from p2pnode.config import Config
 from p2pnode.jobs.changes import Changes
 from p2pnode.jobs.hook import ApprovalHook
@@ -21,7 +21,7 @@ class Context:
     secret: bytes
     transport: Transport
     ledger: Ledger
-    hub: Hub
+    sessions: SessionManager
     journal: Journal
     records: Records
     shares: Shares

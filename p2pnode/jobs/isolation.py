@@ -10,7 +10,7 @@ from itertools import permutations
 
 import numpy as np
 
-from p2pnode.chain.contracts.cohorts import Cohort
+from p2pnode.chain.contracts.cohorts import CohortRecord
 
 Group = frozenset[bytes]
 
@@ -34,12 +34,12 @@ def isolated(groups: Iterable[Group], curious: bytes) -> set[bytes]:
     return {site for row, site in pivots.items() if np.count_nonzero(rows[row]) == 1}
 
 
-def _members(cohort: Cohort) -> Group:
+def _members(cohort: CohortRecord) -> Group:
     return frozenset(seat.member for seat in cohort.seats)
 
 
 def newly_isolated(
-    new: Cohort, known: Sequence[Cohort], pending: Sequence[Cohort]
+    new: CohortRecord, known: Sequence[CohortRecord], pending: Sequence[CohortRecord]
 ) -> set[tuple[bytes, bytes]]:
     """The pairs (curious, exposed) that `new` adds to what the `known` cohorts have already given away.
 

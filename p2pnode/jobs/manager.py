@@ -11,11 +11,11 @@ from p2pnode.chain.blocks import Block
 from p2pnode.chain.codec import encode
 from p2pnode.chain.contracts import jobs
 from p2pnode.chain.contracts.jobs import JOBS, OPEN
-from p2pnode.chain.contracts.matching import Request, match, shortfall
+from p2pnode.chain.contracts.matching import JobRequest, match, shortfall
 from p2pnode.errors import UserError
 from p2pnode.jobs import planning
 from p2pnode.jobs.context import Context
-from p2pnode.jobs.messages import ANSWER_SECONDS, NEWS_TOPIC, PLAN_TOPIC, News
+from p2pnode.jobs.messages import ANSWER_SECONDS, PLAN_TOPIC, STATUS_TOPIC, MemberStatus
 from p2pnode.jobs.options import Partners, Study
 from p2pnode.jobs.participation import Participation
 from p2pnode.jobs.records import Ending, JobRecord
@@ -35,7 +35,7 @@ class Jobs:
         self.active: dict[bytes, Participation] = {}
         self._starting: asyncio.Queue[Participation] = asyncio.Queue()
         context.transport.serve(PLAN_TOPIC, self._serve_plan, limit=JOB_ID_BYTES)
-        context.transport.serve(NEWS_TOPIC, self._serve_news, limit=JOB_ID_BYTES)
+        context.transport.serve(STATUS_TOPIC, self._serve_news, limit=JOB_ID_BYTES)
         context.ledger.on_block(self._on_block)
         for record in context.records.jobs(unsettled=True):
             self._begin(record)
@@ -101,7 +101,9 @@ class Jobs:
     async def _serve_news(self, peer: bytes, key: bytes) -> bytes:
         ending = (await self._admit(peer, key)).ending
         return wire.encode(
-            self.active[key].news() if key in self.active else News("left", ending.public if ending else "")
+            self.active[key].news()
+            if key in self.active
+            else MemberStatus("left", ending.public if ending else "")
         )
 
     async def start(self, table: str, study: Study, partners: Partners) -> bytes:
@@ -127,7 +129,7 @@ class Jobs:
         )
         return record.id
 
-    async def _check_partners(self, request: Request) -> None:
+    async def _check_partners(self, request: JobRequest) -> None:
         context, ledger = self.context, self.context.ledger
 
         def lacking() -> str:

@@ -8,21 +8,21 @@ from p2pnode.net import wire
 from p2pnode.net.transport import Misbehaviour, Refused, Transport, Unreachable
 
 PLAN_TOPIC = "job-plan"
-NEWS_TOPIC = "job-news"
+STATUS_TOPIC = "job-news"
 MAX_REASON = 2000
 ANSWER_SECONDS = 5
 
 
-class News(Struct, frozen=True):
+class MemberStatus(Struct, frozen=True):
     doing: Literal["working", "awaiting-approval", "queued", "left"]
     reason: Annotated[str, Meta(max_length=MAX_REASON)] = ""  # why it left, if that is not private
 
 
-async def ask_news(transport: Transport, member: bytes, job: bytes) -> News | None:
+async def ask_status(transport: Transport, member: bytes, job: bytes) -> MemberStatus | None:
     try:
         answer = await transport.request(
-            member, NEWS_TOPIC, job, limit=5 * MAX_REASON, timeout=ANSWER_SECONDS
+            member, STATUS_TOPIC, job, limit=5 * MAX_REASON, timeout=ANSWER_SECONDS
         )
-        return wire.decode(answer, News)
+        return wire.decode(answer, MemberStatus)
     except (Unreachable, Refused, Misbehaviour, TimeoutError):
         return None

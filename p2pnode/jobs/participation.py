@@ -9,8 +9,8 @@ from contextlib import closing, suppress
 from typing import Any, cast
 
 from p2pnode.chain.codec import decode
-from p2pnode.chain.contracts.jobs import JOBS, REQUESTS, Cause, Job, Leave
-from p2pnode.chain.contracts.matching import Request
+from p2pnode.chain.contracts.jobs import JOBS, REQUESTS, Cause, JobState, Leave
+from p2pnode.chain.contracts.matching import JobRequest
 from p2pnode.chain.contracts.members import MEMBERS
 from p2pnode.chain.errors import Rejected
 from p2pnode.chain.signing import model_hash
@@ -19,11 +19,11 @@ from p2pnode.cohort.inprocess import run_together
 from p2pnode.errors import UserError, first_cause
 from p2pnode.identity import derive
 from p2pnode.jobs.context import Context
-from p2pnode.jobs.messages import MAX_REASON, News, ask_news
+from p2pnode.jobs.epoch import BadPlan, EpochRun, session_id
+from p2pnode.jobs.messages import MAX_REASON, MemberStatus, ask_status
 from p2pnode.jobs.planning import unseal
-from p2pnode.jobs.records import Ending, JobRecord, Outcome
-from p2pnode.jobs.turn import BadPlan, Turn, session_id
-from p2pnode.jobs.watch import DeadlinePassed, submit_in_time
+from p2pnode.jobs.records import Ending, JobRecord, StoredOutcome
+from p2pnode.jobs.stalls import DeadlinePassed, submit_in_time
 from p2pnode.jobs.worker import TooFewRows, Worker, check_floor
 from p2pnode.models.analyses import study
 from p2pnode.models.errors import ModelError, SiteError
@@ -43,12 +43,12 @@ def _disk_is_full(error: BaseException) -> bool:
 class Participation:
     def __init__(self, context: Context, record: JobRecord) -> None:
         self.record = record
-        self.turn: Turn | None = None
+        self.epoch_run: EpochRun | None = None
         self.worker: Worker | None = None
         self._context = context
         self._work: asyncio.Task[None] | None = None
 
-    def job(self) -> Job | None:
+    def job(self) -> JobState | None:
         return JOBS.get(self._context.ledger.state, self.record.id)
 
     def leave(self, ending: Ending) -> None:
@@ -64,21 +64,23 @@ class Participation:
         if job is not None and self.record.served_epoch != job.epoch:
             self.record.snapshot = ""
             self._context.records.save(self.record)
-            if self.turn is not None and self._work is not None:
+            if self.epoch_run is not None and self._work is not None:
                 self._work.cancel()  # now, before it can act on the owner's new trust
-                self.turn = None
+                self.epoch_run = None
 
     @property
     def questions(self) -> tuple[str, ...]:
         """What the owner must approve before this node goes on."""
-        return self.turn.gate.questions if self.turn is not None and self.record.ending is None else ()
+        return (
+            self.epoch_run.gate.questions if self.epoch_run is not None and self.record.ending is None else ()
+        )
 
-    def news(self) -> News:
+    def news(self) -> MemberStatus:
         if self.record.ending is not None:
-            return News("left", self.record.ending.public)
+            return MemberStatus("left", self.record.ending.public)
         if self.questions:
-            return News("awaiting-approval")
-        return News("queued" if self.turn is not None and self.turn.queued else "working")
+            return MemberStatus("awaiting-approval")
+        return MemberStatus("queued" if self.epoch_run is not None and self.epoch_run.queued else "working")
 
     async def run(self) -> None:
         context, record = self._context, self.record
@@ -89,7 +91,7 @@ class Participation:
             if self.job() is None:
                 await self._until(lambda: record.ending or self.job(), self._publish())
             while (job := self.job()) is not None and job.is_open and context.me in job.members:
-                await self._take_turn(job)
+                await self._run_epoch(job)
             if job is not None:
                 record.ending = await self._ending(job)
                 context.records.save(record)  # first, since a job whose totals are gone cannot resume
@@ -125,12 +127,12 @@ class Participation:
 
     async def _publish(self) -> None:
         try:
-            await submit_in_time(self._context, self.record, decode(self.record.request, Request))
+            await submit_in_time(self._context, self.record, decode(self.record.request, JobRequest))
         except Rejected as refusal:
             if self.job() is None:
                 raise UserError(f"The request was refused: {refusal}.") from None
 
-    async def _take_turn(self, job: Job) -> None:
+    async def _run_epoch(self, job: JobState) -> None:
         context, record, state = self._context, self.record, self._context.ledger.state
 
         def moved_on() -> bool:
@@ -149,12 +151,12 @@ class Participation:
                 await context.ledger.submit(Leave(record.id, cast(Cause, record.ending.cause)))
             await context.changes.until(moved_on)
             return
-        self.turn = Turn(context, record, REQUESTS.require(state, record.id), job)
-        self.worker = self.turn.worker
+        self.epoch_run = EpochRun(context, record, REQUESTS.require(state, record.id), job)
+        self.worker = self.epoch_run.worker
         await self._until(
-            lambda: record.ending or moved_on() or orphaned() or self.turn is None, self.turn.play()
+            lambda: record.ending or moved_on() or orphaned() or self.epoch_run is None, self.epoch_run.play()
         )
-        self.turn = None
+        self.epoch_run = None
         if orphaned() and not moved_on():
             self.leave(Ending("cancelled", "The requester is no longer a member.", "declined"))
 
@@ -172,7 +174,7 @@ class Participation:
                 rows,
                 derive(context.secret, "job", record.id),
             )
-        context.records.set_outcome(record.id, Outcome(0, fit.document, fit.report, fit.private))
+        context.records.set_outcome(record.id, StoredOutcome(0, fit.document, fit.report, fit.private))
         self.leave(Ending("done"))
 
     def _failure(self, error: BaseException) -> Ending:
@@ -197,7 +199,7 @@ class Participation:
             "failed", f"Unexpected {type(error).__name__}: {reason}. The daemon's log says more.", "site"
         )
 
-    async def _ending(self, job: Job) -> Ending:
+    async def _ending(self, job: JobState) -> Ending:
         context, own = self._context, self.record.ending
         if context.me in job.members and job.phase == "done":
             outcome = context.records.outcome(self.record.id)
@@ -215,6 +217,6 @@ class Participation:
             )
         reason = f"{job.reason}."
         if job.phase == "failed" and job.ended_by not in (b"", context.me):
-            news = await ask_news(context.transport, job.ended_by, self.record.id)
+            news = await ask_status(context.transport, job.ended_by, self.record.id)
             reason = f"{job.reason}: {news.reason}" if news and news.reason else reason
         return Ending("cancelled" if job.phase == "cancelled" else "failed", reason)

@@ -9,7 +9,7 @@ import msgspec
 from msgspec.structs import asdict
 
 from p2pnode.chain.contracts import offers
-from p2pnode.chain.contracts.matching import MAX_COHORT, Request
+from p2pnode.chain.contracts.matching import MAX_COHORT, JobRequest
 from p2pnode.chain.contracts.members import MEMBERS, member_named
 from p2pnode.chain.signing import digest
 from p2pnode.chain.state import State
@@ -92,11 +92,11 @@ def unseal(sealed: bytes) -> Plan:
         raise ModelError(f"The plan cannot be read: {error}") from None
 
 
-def _on_chain(columns: Sequence[Column]) -> tuple[offers.Column, ...]:
-    return tuple(offers.Column(fold_name(column.name), column.kind) for column in columns)
+def _on_chain(columns: Sequence[Column]) -> tuple[offers.OfferedColumn, ...]:
+    return tuple(offers.OfferedColumn(fold_name(column.name), column.kind) for column in columns)
 
 
-def checked_plan(sealed: bytes, request: Request) -> Plan:
+def checked_plan(sealed: bytes, request: JobRequest) -> Plan:
     """A peer's plan, if it is the one on the chain and one that this node can run."""
     plan = unseal(sealed)
     asked = (digest("plan", sealed), plan.model, _on_chain(plan.features), _on_chain(plan.targets))
@@ -109,7 +109,7 @@ def checked_plan(sealed: bytes, request: Request) -> Plan:
 
 def make_request(
     state: State, me: bytes, table: str, sealed: bytes, wish: Partners, last: Sequence[bytes]
-) -> Request:
+) -> JobRequest:
     """`last` holds the partners of the last job on this table."""
     partners = tuple(dict.fromkeys(find_member(state, name) for name in wish.named))
     partners = tuple(partner for partner in partners if partner != me)
@@ -133,7 +133,7 @@ def make_request(
             "size. For this site alone, use --local."
         )
     plan = unseal(sealed)
-    return Request(
+    return JobRequest(
         table=table,
         model=plan.model,
         features=_on_chain(plan.features),

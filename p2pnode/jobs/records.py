@@ -53,7 +53,7 @@ class JobRecord(Struct, kw_only=True):
     settled: bool = False  # the chain knows of the ending, and nothing is left to do
 
 
-class Outcome(Struct, frozen=True):
+class StoredOutcome(Struct, frozen=True):
     epoch: int
     document: bytes
     report: dict[str, Any]
@@ -113,10 +113,10 @@ class Records:
             *(record.id, record.settled, msgspec.json.encode(record)),
         )
 
-    def outcome(self, job: bytes) -> Outcome | None:
-        return self._one("SELECT value FROM outcomes WHERE job = ?", job, Outcome)
+    def outcome(self, job: bytes) -> StoredOutcome | None:
+        return self._one("SELECT value FROM outcomes WHERE job = ?", job, StoredOutcome)
 
-    def set_outcome(self, job: bytes, outcome: Outcome | None) -> None:
+    def set_outcome(self, job: bytes, outcome: StoredOutcome | None) -> None:
         if outcome is None:
             self._write("DELETE FROM outcomes WHERE job = ?", job)
         else:

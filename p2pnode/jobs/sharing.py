@@ -9,7 +9,7 @@ from pathlib import Path
 
 from p2pnode.chain.contracts.members import CHARTER, member_named
 from p2pnode.chain.contracts.names import EVERYONE
-from p2pnode.chain.contracts.offers import MAX_CLASS, OFFERS, Column, Offer, Withdraw
+from p2pnode.chain.contracts.offers import MAX_CLASS, OFFERS, Offer, OfferedColumn, Withdraw
 from p2pnode.chain.errors import Rejected
 from p2pnode.common.names import fold_name, suggestion
 from p2pnode.data.catalog import Catalog
@@ -128,7 +128,7 @@ class Shares:
     def _offer(self, summary: Summary) -> Offer:
         return Offer(
             table=summary.name,
-            columns=tuple(Column(fold_name(name), kind) for name, kind in summary.columns.items()),
+            columns=tuple(OfferedColumn(fold_name(name), kind) for name, kind in summary.columns.items()),
             size=min(len(str(summary.rows)), MAX_CLASS),
             models=tuple(sorted({*installed(), STATS})),
             compute=min((os.cpu_count() or 1).bit_length(), MAX_CLASS),

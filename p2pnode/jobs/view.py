@@ -5,23 +5,23 @@ from typing import Any
 from msgspec import to_builtins
 from msgspec.structs import asdict
 
-from p2pnode.chain.contracts.jobs import JOBS, REQUESTS, Job
+from p2pnode.chain.contracts.jobs import JOBS, REQUESTS, JobState
 from p2pnode.chain.contracts.members import CHARTER, fingerprint
 from p2pnode.chain.signing import model_hash
 from p2pnode.errors import UserError
+from p2pnode.jobs.epoch import session_id
 from p2pnode.jobs.manager import Jobs
 from p2pnode.jobs.participation import Participation
 from p2pnode.jobs.planning import unseal
-from p2pnode.jobs.records import Outcome
-from p2pnode.jobs.turn import session_id
+from p2pnode.jobs.records import StoredOutcome
 from p2pnode.models.analyses import study
 from p2pnode.text import listed, printable
 
 _PHASES = {"consenting": "awaiting-approval"}
 
 
-def _state(jobs: Jobs, job: Job | None, part: Participation) -> tuple[str, str]:
-    context, turn = jobs.context, part.turn
+def _state(jobs: Jobs, job: JobState | None, part: Participation) -> tuple[str, str]:
+    context, epoch_run = jobs.context, part.epoch_run
     if part.record.local:
         return "running", ""
     if job is None:
@@ -30,17 +30,20 @@ def _state(jobs: Jobs, job: Job | None, part: Participation) -> tuple[str, str]:
         return "matching", f"Waiting for partners: {job.reason}."
     if part.questions:
         return "awaiting-approval", " ".join(part.questions)
-    holds = turn.watch.describe() if turn is not None else ""
+    holds = epoch_run.stalls.describe() if epoch_run is not None else ""
     if job.phase == "consenting":
         awaited = listed(context.name(member) for member in job.members if member not in job.consents)
         # Only a node that has nothing left to ask its own owner says that it waits for others.
-        state = "awaiting-approval" if turn is not None and turn.reviewed else "matching"
+        state = "awaiting-approval" if epoch_run is not None and epoch_run.reviewed else "matching"
         return state, f"Waiting for the consent of {awaited}" + (f" ({holds})." if holds else ".")
-    if turn is not None and holds:
+    if epoch_run is not None and holds:
         return "stalled", f"{holds}."
-    if turn is not None and turn.queued:
+    if epoch_run is not None and epoch_run.queued:
         return "running", f"Queued: this node computes {context.config.max_jobs} jobs at once."
-    return "running", "Recording the result on the chain." if turn is not None and turn.computed else ""
+    return (
+        "running",
+        "Recording the result on the chain." if epoch_run is not None and epoch_run.computed else "",
+    )
 
 
 def summary(jobs: Jobs, key: bytes) -> dict[str, Any]:
@@ -107,7 +110,7 @@ def details(jobs: Jobs, key: bytes) -> dict[str, Any]:
     }
 
 
-def outcome_of(jobs: Jobs, key: bytes) -> Outcome:
+def outcome_of(jobs: Jobs, key: bytes) -> StoredOutcome:
     """The outcome of a job that is done. Until every member has signed it, there is none."""
     view, outcome = summary(jobs, key), jobs.context.records.outcome(key)
     if view["state"] != "done":

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from p2pnode.common.database import open_database
 from p2pnode.net import wire
-from p2pnode.net.records import Record
+from p2pnode.net.records import AddressRecord
 from p2pnode.net.transport import NodeId
 
 log = logging.getLogger(__name__)
@@ -25,7 +25,8 @@ class Book:
         # Gossip repairs whatever a power cut takes from here, so the loop need not wait for the disk.
         self._db.execute("PRAGMA synchronous = NORMAL")
         self.records = {
-            node: wire.decode(record, Record) for node, record in self._db.execute("SELECT * FROM records")
+            node: wire.decode(record, AddressRecord)
+            for node, record in self._db.execute("SELECT * FROM records")
         }
         self.entry_points: dict[NodeId, tuple[str, ...]] = {
             node: wire.decode(addresses, tuple[str, ...])
@@ -41,7 +42,7 @@ class Book:
         self.entry_points[node] = addresses
         self._write("REPLACE INTO entry_points VALUES (?, ?)", node, wire.encode(addresses))
 
-    def put(self, record: Record) -> bool:
+    def put(self, record: AddressRecord) -> bool:
         """True if the node has restarted or moved. Only that is written: links come and go."""
         old = self.records.get(record.node)
         self.records[record.node] = record

@@ -6,9 +6,9 @@ from collections.abc import Callable, Coroutine
 from typing import Any, Protocol
 
 from p2pnode.net import limits
-from p2pnode.net.exchange import Exchange, Topics
+from p2pnode.net.exchange import Multiplexer, Topics
 from p2pnode.net.faults import Fault
-from p2pnode.net.frames import Kind, Piece, pieces_of
+from p2pnode.net.frames import FrameKind, Piece, pieces_of
 from p2pnode.net.limits import Bucket, Timings
 from p2pnode.net.link import Link
 from p2pnode.net.tasks import Tasks
@@ -17,7 +17,7 @@ from p2pnode.net.transport import Misbehaviour, NodeId, Unreachable
 MOVED = b""  # the last frame on a link that a channel leaves
 
 
-class Owner(Protocol):
+class ChannelHost(Protocol):
     topics: Topics
     tasks: Tasks
     timings: Timings
@@ -34,11 +34,11 @@ class Channel:
     Until then it carries requests only, so views of the membership may differ without a message being lost.
     """
 
-    def __init__(self, link: Link, owner: Owner) -> None:
+    def __init__(self, link: Link, owner: ChannelHost) -> None:
         self._loop = asyncio.get_running_loop()
         self.peer, self.name = link.session.peer, link.session.transcript
         self.link = link
-        self.exchange = Exchange(self.peer, owner.topics, owner.tasks, self.close)
+        self.exchange = Multiplexer(self.peer, owner.topics, owner.tasks, self.close)
         self.accepted = self.accepted_there = self.open = self.ended = False
         self.born = self._used = self._loop.time()
         self.confirmed = math.inf  # when its first frame showed that the peer has the channel too
@@ -49,7 +49,7 @@ class Channel:
         self._silent = self._stalled = 0
         self._timer = self._loop.call_later(owner.timings.heartbeat, self._beat)
         self._tasks = [owner.tasks.spawn(self._run(work)) for work in (self._read, self._write)]
-        self._signal(Kind.BEAT)
+        self._signal(FrameKind.BEAT)
 
     @property
     def direct(self) -> bool:
@@ -59,7 +59,7 @@ class Channel:
         if not self.accepted:
             self.accepted = True
             self._bucket = Bucket(limits.MEMBER_RATE, limits.MEMBER_BURST, self._loop.time())
-            self._signal(Kind.ACCEPT)
+            self._signal(FrameKind.ACCEPT)
             self._open_if_agreed()
 
     def move(self, link: Link) -> None:
@@ -149,14 +149,14 @@ class Channel:
 
     def _take(self, piece: Piece) -> None:
         kind = piece.kind
-        if kind <= Kind.REFUSAL:
-            if kind is Kind.MESSAGE and not self.open:
+        if kind <= FrameKind.REFUSAL:
+            if kind is FrameKind.MESSAGE and not self.open:
                 raise Misbehaviour("a message before the channel was open")
             self.exchange.receive(piece, member=self.accepted)
-        elif kind is Kind.ACCEPT:
+        elif kind is FrameKind.ACCEPT:
             self.accepted_there = True
             self._open_if_agreed()
-        elif kind is Kind.KEEP and self.accepted:
+        elif kind is FrameKind.KEEP and self.accepted:
             self._used = self._loop.time()
 
     def _open_if_agreed(self) -> None:
@@ -164,7 +164,7 @@ class Channel:
             self.open = True
             self._owner.opened(self)
 
-    def _signal(self, kind: Kind) -> None:
+    def _signal(self, kind: FrameKind) -> None:
         self.exchange.outbox.signal(kind)
         self.exchange.ready.set()
 
@@ -184,5 +184,5 @@ class Channel:
         elif now - self._used > timings.linger:
             self.close()
         else:
-            self._signal(Kind.KEEP if needed else Kind.BEAT)
+            self._signal(FrameKind.KEEP if needed else FrameKind.BEAT)
             self._timer = self._loop.call_later(timings.heartbeat, self._beat)

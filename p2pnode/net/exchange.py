@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 from p2pnode.net import limits
 from p2pnode.net.faults import Fault
-from p2pnode.net.frames import Inbox, Kind, Outbox, Outgoing, Piece
+from p2pnode.net.frames import FrameKind, FrameQueue, Inbox, Outgoing, Piece
 from p2pnode.net.tasks import Tasks
 from p2pnode.net.transport import Misbehaviour, NodeId, Refused, Unreachable
 from p2pnode.text import printable
@@ -36,9 +36,9 @@ class Topics:
     services: dict[bytes, Service] = field(default_factory=dict)
 
 
-class Exchange:
+class Multiplexer:
     def __init__(self, peer: NodeId, topics: Topics, tasks: Tasks, fail: Callable[[Exception], None]) -> None:
-        self.outbox = Outbox()
+        self.outbox = FrameQueue()
         self.ready = asyncio.Event()  # set when the outbox gains something
         self.used = False  # set by all but upkeep; the channel clears it at each heartbeat
         self._peer, self._topics, self._tasks, self._fail = peer, topics, tasks, fail
@@ -57,14 +57,14 @@ class Exchange:
 
     def post(self, topic: bytes, payload: bytes, lane: Hashable = None) -> bool:
         """A `lane` of its own lets a message overtake its topic. It must then fit in one chunk."""
-        return self._post(lane or topic, Outgoing(Kind.MESSAGE, next(self._numbers), topic, payload))
+        return self._post(lane or topic, Outgoing(FrameKind.MESSAGE, next(self._numbers), topic, payload))
 
     async def send(self, topic: bytes, payload: bytes) -> None:
-        await self._send(topic, Outgoing(Kind.MESSAGE, next(self._numbers), topic, payload))
+        await self._send(topic, Outgoing(FrameKind.MESSAGE, next(self._numbers), topic, payload))
 
     async def request(self, topic: bytes, payload: bytes, limit: int) -> bytes:
         number = next(self._numbers)
-        self._queue((Kind.REQUEST, topic), Outgoing(Kind.REQUEST, number, topic, payload))
+        self._queue((FrameKind.REQUEST, topic), Outgoing(FrameKind.REQUEST, number, topic, payload))
         answer: asyncio.Future[bytes] = asyncio.get_running_loop().create_future()
         self._asked[number] = (answer, limit)
         try:
@@ -74,21 +74,21 @@ class Exchange:
             self._inbox.abandon(number)
 
     def awaits(self, piece: Piece) -> bool:
-        return piece.kind is Kind.ANSWER and piece.number in self._asked
+        return piece.kind is FrameKind.ANSWER and piece.number in self._asked
 
     def receive(self, piece: Piece, *, member: bool) -> None:
         if member and not self.used:  # a guest cannot hold its place by dribbling; it must be answered
             self.used = not self._is_upkeep(piece.topic)
-        if piece.kind is Kind.MESSAGE:
+        if piece.kind is FrameKind.MESSAGE:
             self._take_message(piece)
-        elif piece.kind is Kind.REQUEST:
+        elif piece.kind is FrameKind.REQUEST:
             self._take_request(piece, member)
         else:
             self._take_answer(piece)
 
     def end(self, reason: str) -> None:
         self._ended = reason
-        self.outbox, self._inbox = Outbox(), Inbox()
+        self.outbox, self._inbox = FrameQueue(), Inbox()
         for waiter in (*self._senders, *(answer for answer, _ in self._asked.values())):
             if not waiter.done():
                 waiter.set_exception(Unreachable(reason))
@@ -172,7 +172,7 @@ class Exchange:
         try:
             answer = await service.handler(self._peer, payload)
             if self._ended is None:
-                await self._send((Kind.ANSWER, number), Outgoing(Kind.ANSWER, number, b"", answer))
+                await self._send((FrameKind.ANSWER, number), Outgoing(FrameKind.ANSWER, number, b"", answer))
         except (Refused, Unreachable) as refusal:
             self._refuse(number, str(refusal))
         except Misbehaviour as error:
@@ -183,18 +183,18 @@ class Exchange:
 
     def _refuse(self, number: int, reason: str) -> None:
         text = reason.encode(errors="replace")[: limits.MAX_REASON]
-        self._post(Kind.REFUSAL, Outgoing(Kind.REFUSAL, number, b"", text))
+        self._post(FrameKind.REFUSAL, Outgoing(FrameKind.REFUSAL, number, b"", text))
 
     def _take_answer(self, piece: Piece) -> None:
         if piece.number not in self._asked:
             return  # we gave up waiting
         answer, limit = self._asked[piece.number]
-        limit = limit if piece.kind is Kind.ANSWER else limits.MAX_REASON
+        limit = limit if piece.kind is FrameKind.ANSWER else limits.MAX_REASON
         if piece.size > limit:
             raise Misbehaviour(f"an answer of {piece.size} bytes, over the limit of {limit}")
         if (payload := self._inbox.add(piece)) is None or answer.done():
             return
-        if piece.kind is Kind.ANSWER:
+        if piece.kind is FrameKind.ANSWER:
             answer.set_result(payload)
         else:
             answer.set_exception(Refused(printable(payload.decode(errors="replace"))))

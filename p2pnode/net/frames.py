@@ -18,7 +18,7 @@ from p2pnode.net.transport import Misbehaviour
 HEADER = struct.Struct(">BQQQIB")
 
 
-class Kind(IntEnum):
+class FrameKind(IntEnum):
     MESSAGE = 0
     REQUEST = 1
     ANSWER = 2  # numbered as its request, as is a refusal
@@ -28,11 +28,11 @@ class Kind(IntEnum):
     KEEP = 6  # a heartbeat from an end that needs the channel
 
 
-_KINDS = tuple(Kind)
+_KINDS = tuple(FrameKind)
 
 
 class Piece(NamedTuple):
-    kind: Kind
+    kind: FrameKind
     number: int
     size: int
     offset: int
@@ -42,7 +42,7 @@ class Piece(NamedTuple):
 
 @dataclass(slots=True)
 class Outgoing:
-    kind: Kind
+    kind: FrameKind
     number: int
     topic: bytes
     payload: bytes
@@ -54,16 +54,16 @@ class Outgoing:
         return len(self.payload) + ITEM_OVERHEAD
 
 
-class Outbox:
+class FrameQueue:
     def __init__(self) -> None:
         self.queued = 0
-        self._signals: set[Kind] = set()
+        self._signals: set[FrameKind] = set()
         self._lanes: dict[Hashable, deque[Outgoing]] = {}
 
     def __bool__(self) -> bool:
         return bool(self._lanes or self._signals)
 
-    def signal(self, kind: Kind) -> None:
+    def signal(self, kind: FrameKind) -> None:
         self._signals.add(kind)
 
     def add(self, lane: Hashable, message: Outgoing) -> None:
@@ -124,11 +124,11 @@ class Inbox:
     """Joins pieces. It holds one unfinished message a lane, and only the bytes that have really come."""
 
     def __init__(self) -> None:
-        self._unfinished: dict[tuple[Kind, bytes | int], tuple[int, int, io.BytesIO]] = {}
+        self._unfinished: dict[tuple[FrameKind, bytes | int], tuple[int, int, io.BytesIO]] = {}
 
     def add(self, piece: Piece) -> bytes | None:
         """The whole message, once this piece ends it. The caller has checked its size."""
-        lane = (piece.kind, piece.topic if piece.kind <= Kind.REQUEST else piece.number)
+        lane = (piece.kind, piece.topic if piece.kind <= FrameKind.REQUEST else piece.number)
         if lane not in self._unfinished:
             if len(piece.body) == piece.size:
                 return bytes(piece.body)
@@ -143,5 +143,5 @@ class Inbox:
         return buffer.getvalue()  # hands the buffer over, where joining chunks would copy it all at once
 
     def abandon(self, request: int) -> None:
-        self._unfinished.pop((Kind.ANSWER, request), None)
-        self._unfinished.pop((Kind.REFUSAL, request), None)
+        self._unfinished.pop((FrameKind.ANSWER, request), None)
+        self._unfinished.pop((FrameKind.REFUSAL, request), None)

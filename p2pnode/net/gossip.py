@@ -20,7 +20,7 @@ from p2pnode.net.limits import (
     RECORDS_PER_MESSAGE,
     Bucket,
 )
-from p2pnode.net.records import Id, Record, Version, check_record, sign_record
+from p2pnode.net.records import AddressRecord, Id, Version, check_record, sign_record
 from p2pnode.net.switchboard import Switchboard
 from p2pnode.net.topology import ring
 from p2pnode.net.transport import NodeId
@@ -36,11 +36,11 @@ class Have(msgspec.Struct, frozen=True, array_like=True, tag=0):
     versions: dict[Id, Version]
 
 
-class News(msgspec.Struct, frozen=True, array_like=True, tag=1):
-    records: Annotated[tuple[Record, ...], msgspec.Meta(max_length=RECORDS_PER_MESSAGE)]
+class NewRecords(msgspec.Struct, frozen=True, array_like=True, tag=1):
+    records: Annotated[tuple[AddressRecord, ...], msgspec.Meta(max_length=RECORDS_PER_MESSAGE)]
 
 
-class Gossip:
+class AddressGossip:
     def __init__(
         self,
         board: Switchboard,
@@ -102,7 +102,7 @@ class Gossip:
         for peer, nodes in owed.items():
             news = tuple(records[node] for node in nodes if node in records)
             for start in range(0, len(news), RECORDS_PER_MESSAGE):
-                self._post(peer, wire.encode(News(news[start : start + RECORDS_PER_MESSAGE])))
+                self._post(peer, wire.encode(NewRecords(news[start : start + RECORDS_PER_MESSAGE])))
 
     def _post(self, peer: NodeId, message: bytes) -> None:
         if channel := self._board.open_channel(peer):
@@ -133,8 +133,8 @@ class Gossip:
         self._due.set()
 
     def _receive(self, peer: NodeId, payload: bytes) -> None:
-        message: Have | News = wire.decode(payload, Have | News)  # type: ignore[arg-type]
-        if isinstance(message, News):
+        message: Have | NewRecords = wire.decode(payload, Have | NewRecords)  # type: ignore[arg-type]
+        if isinstance(message, NewRecords):
             for record in message.records:
                 self._consider(record, peer)
             return
@@ -142,7 +142,7 @@ class Gossip:
             if record.version > message.versions.get(node, record.version):
                 self._owe(peer, node)
 
-    def _consider(self, record: Record, source: NodeId) -> None:
+    def _consider(self, record: AddressRecord, source: NodeId) -> None:
         known = self._book.records.get(record.node)
         if known and record.node == self._board.me:
             if record.version >= known.version and record != known:

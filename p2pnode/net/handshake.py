@@ -28,7 +28,7 @@ _AGREED, _OTHER_VERSION, _WRONG_NETWORK = b"\0", b"\1", b"\2"
 _KEY, _PROOF = 32, 32 + 64 + 16
 
 
-class Rejected(Unreachable):
+class GreetingRefused(Unreachable):
     """A greeting that cannot be taken up. `reply` tells the dialler why."""
 
     def __init__(self, fault: Fault, reply: bytes) -> None:
@@ -61,7 +61,7 @@ class Cipher:
 
 
 @dataclass(frozen=True)
-class Session:
+class ChannelKeys:
     peer: NodeId
     cipher: Cipher
     transcript: bytes  # the same at both ends, and for no other session
@@ -93,7 +93,7 @@ class _Side:
         me = bytes(self._key.verify_key)
         return bytes(self._cipher.seal(me + self._key.sign(self._claim(role, me)).signature))
 
-    def _check(self, role: bytes, proof: bytes) -> Session:
+    def _check(self, role: bytes, proof: bytes) -> ChannelKeys:
         if len(proof) != _PROOF:
             raise Unreachable(Fault.NOT_A_NODE)
         plain = bytes(self._cipher.open(proof))
@@ -102,14 +102,14 @@ class _Side:
             VerifyKey(peer).verify(self._claim(role, peer), signature)
         except CryptoError:
             raise Unreachable("the other end could not prove its identity") from None
-        return Session(peer, self._cipher, self._transcript)
+        return ChannelKeys(peer, self._cipher, self._transcript)
 
 
-class Dialler(_Side):
+class Initiator(_Side):
     def greet(self) -> bytes:
         return self._greeting(self._public)
 
-    def finish(self, reply: bytes, expected: NodeId | None) -> tuple[Session, bytes]:
+    def finish(self, reply: bytes, expected: NodeId | None) -> tuple[ChannelKeys, bytes]:
         """The session and the last message. A node other than the expected one never learns who dialled."""
         status, rest = reply[:1], reply[1:]
         if status == _OTHER_VERSION and len(rest) == 2:
@@ -134,12 +134,12 @@ class Listener(_Side):
         if len(greeting) < _PREFIX.size or not greeting.startswith(MAGIC):
             raise Unreachable(Fault.NOT_A_NODE)
         if _PREFIX.unpack_from(greeting)[1] != PROTOCOL_VERSION:
-            raise Rejected(Fault.OTHER_VERSION, _OTHER_VERSION + PROTOCOL_VERSION.to_bytes(2))
+            raise GreetingRefused(Fault.OTHER_VERSION, _OTHER_VERSION + PROTOCOL_VERSION.to_bytes(2))
         theirs = greeting[_PREFIX.size : _PREFIX.size + _KEY]
         if greeting != self._greeting(theirs):
-            raise Rejected(Fault.WRONG_NETWORK, _WRONG_NETWORK)
+            raise GreetingRefused(Fault.WRONG_NETWORK, _WRONG_NETWORK)
         self._agree(theirs, dialler=False)
         return _AGREED + self._public + self._prove(b"listener")
 
-    def finish(self, proof: bytes) -> Session:
+    def finish(self, proof: bytes) -> ChannelKeys:
         return self._check(b"dialler", proof)

@@ -8,7 +8,7 @@ from typing import Protocol
 from nacl.signing import SigningKey
 
 from p2pnode.net.faults import Fault
-from p2pnode.net.handshake import Dialler, Listener, Rejected, Session
+from p2pnode.net.handshake import ChannelKeys, GreetingRefused, Initiator, Listener
 from p2pnode.net.transport import NodeId, Unreachable
 
 
@@ -40,7 +40,7 @@ class Verdict(Enum):
 @dataclass(frozen=True)
 class Link:
     pipe: Pipe
-    session: Session
+    session: ChannelKeys
 
     async def send(self, plain: bytes) -> None:
         await self.pipe.send(self.session.cipher.seal(plain))
@@ -58,7 +58,7 @@ async def call(
     pipe: Pipe, key: SigningKey, network_id: bytes, expected: NodeId | None, intent: Callable[[], bytes]
 ) -> tuple[Link, bool]:
     """The dialler's side: the link, and whether we are a member there."""
-    handshake = Dialler(key, network_id)
+    handshake = Initiator(key, network_id)
     await pipe.send(handshake.greet())
     session, proof = handshake.finish(await pipe.receive(), expected)
     await pipe.send(proof)
@@ -75,7 +75,7 @@ async def pick_up(pipe: Pipe, key: SigningKey, network_id: bytes) -> tuple[Link,
     handshake = Listener(key, network_id)
     try:
         await pipe.send(handshake.reply(await pipe.receive()))
-    except Rejected as rejection:
+    except GreetingRefused as rejection:
         await pipe.send(rejection.reply)
         raise
     link = Link(pipe, handshake.finish(await pipe.receive()))

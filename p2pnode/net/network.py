@@ -16,7 +16,7 @@ from p2pnode.net.book import Book
 from p2pnode.net.channel import Channel
 from p2pnode.net.dialler import Dialler
 from p2pnode.net.exchange import Service, Subscription
-from p2pnode.net.gossip import Gossip
+from p2pnode.net.gossip import AddressGossip
 from p2pnode.net.limits import MAX_ADDRESSES, MAX_ENTRY_POINTS, MAX_TOPIC, Timings
 from p2pnode.net.overlay import Overlay
 from p2pnode.net.sockets import Meter, Port
@@ -54,7 +54,7 @@ class Network:
         self._meter, self._book = Meter(), Book(book_path)
         self._board = Switchboard(key, network_id, timings)
         self._overlay = Overlay(self._board, self._book, Dialler(self._board, self._meter))
-        self._gossip = Gossip(self._board, self._book, key, network_id, self._overlay.learnt)
+        self._gossip = AddressGossip(self._board, self._book, key, network_id, self._overlay.learnt)
         self._listener: Port | None = None
         self._running = False
         self._watchers: list[Callable[[NodeId, bool], None]] = []

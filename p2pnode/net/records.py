@@ -17,7 +17,7 @@ Count = Annotated[int, msgspec.Meta(ge=0, lt=1 << 62)]
 Version = tuple[Count, Count]  # the node's starts, and its changes since; no clock has a say
 
 
-class Record(msgspec.Struct, frozen=True, array_like=True):
+class AddressRecord(msgspec.Struct, frozen=True, array_like=True):
     node: Id
     version: Version
     addresses: Annotated[
@@ -34,12 +34,12 @@ def sign_record(
     version: Version,
     addresses: tuple[str, ...],
     links: tuple[NodeId, ...],
-) -> Record:
-    record = Record(bytes(key.verify_key), version, addresses, links, b"")
+) -> AddressRecord:
+    record = AddressRecord(bytes(key.verify_key), version, addresses, links, b"")
     return msgspec.structs.replace(record, signature=key.sign(_signed(record, network_id)).signature)
 
 
-def check_record(record: Record, network_id: bytes) -> None:
+def check_record(record: AddressRecord, network_id: bytes) -> None:
     try:
         VerifyKey(record.node).verify(_signed(record, network_id), record.signature)
         if any(check_address(address) != address for address in record.addresses):
@@ -50,7 +50,7 @@ def check_record(record: Record, network_id: bytes) -> None:
         raise Misbehaviour("an address record with an address that may not be dialled") from None
 
 
-def _signed(record: Record, network_id: bytes) -> bytes:
+def _signed(record: AddressRecord, network_id: bytes) -> bytes:
     fields = (
         network_id,
         record.node,

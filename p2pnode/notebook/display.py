@@ -17,7 +17,7 @@ def cell_html(*content: Content) -> str:
 
 
 @dataclass(frozen=True, repr=False)
-class Table:
+class SummaryTable:
     """Rows with the same keys, at full precision. The first key names a row."""
 
     rows: Sequence[dict[str, Any]]

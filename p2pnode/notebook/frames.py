@@ -20,7 +20,7 @@ from p2pnode.errors import UserError
 from p2pnode.models.preprocessing.frames import to_column
 
 
-class Frame(Protocol):
+class DataFrame(Protocol):
     """A pandas or Polars data frame, or anything else that gives its columns by name."""
 
     @property
@@ -29,7 +29,7 @@ class Frame(Protocol):
     def __getitem__(self, name: Any, /) -> Any: ...
 
 
-Data: TypeAlias = Frame | Mapping[str, Any] | str | os.PathLike[str]
+Data: TypeAlias = DataFrame | Mapping[str, Any] | str | os.PathLike[str]
 
 
 @contextmanager
@@ -66,7 +66,7 @@ def _absolute(path: str | os.PathLike[str]) -> str:
     return os.path.abspath(os.path.expanduser(path))
 
 
-def _columns(frame: Frame | Mapping[str, Any]) -> dict[str, Any]:
+def _columns(frame: DataFrame | Mapping[str, Any]) -> dict[str, Any]:
     if not isinstance(frame, Mapping) and not hasattr(frame, "columns"):
         raise UserError(
             f"A {type(frame).__name__} has no named columns. Give a data frame, a dictionary or a path."
@@ -101,7 +101,7 @@ def _cells(values: Any) -> NDArray[Any]:
     )
 
 
-def _write(frame: Frame | Mapping[str, Any], path: Path) -> list[str]:
+def _write(frame: DataFrame | Mapping[str, Any], path: Path) -> list[str]:
     """Gives the columns whose numbers the frame marks as the codes of a category."""
     columns = _columns(frame)
     cells = {f"c{at}": _cells(values) for at, values in enumerate(columns.values())}

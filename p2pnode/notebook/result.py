@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from p2pnode.files import check_replaceable, write_whole
-from p2pnode.notebook.display import Table, cell_html
+from p2pnode.notebook.display import SummaryTable, cell_html
 from p2pnode.report import terms
 from p2pnode.report.markup import h
 from p2pnode.report.parts import counted, figure
@@ -68,15 +68,17 @@ class Result:
         check_replaceable(file, "model file", b"{")
         write_whole(file, self.document)
 
-    def summary(self) -> Table:
+    def summary(self) -> SummaryTable:
         """The coefficients, clusters or importances; for `stats`, the columns and levels; else the scores."""
         if self["model"] == "stats":
             numbers, levels = terms.numeric_columns(self.values), terms.levels(self.values)
             keys = dict.fromkeys(key for row in levels[:1] + numbers[:1] for key in row)
-            return Table([keys | row for row in numbers + levels])
+            return SummaryTable([keys | row for row in numbers + levels])
         rows = [{key: row[key] for key in row if key != "std"} for row in terms.terms(self.values)]
         rows += terms.clusters(self.values) + terms.importances(self.values)
-        return Table(rows or [{"metric": key, "value": value} for key, value in scores(self.metrics).items()])
+        return SummaryTable(
+            rows or [{"metric": key, "value": value} for key, value in scores(self.metrics).items()]
+        )
 
     def __repr__(self) -> str:
         size = f"{self['rows']:,} rows at {counted(len(self.members), 'site')}"

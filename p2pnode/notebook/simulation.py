@@ -10,8 +10,8 @@ from typing import Unpack
 import msgspec
 from nacl.hashlib import blake2b
 
-from p2pnode.chain.contracts.matching import MAX_COHORT, Request, misfits
-from p2pnode.chain.contracts.offers import Column, Offer
+from p2pnode.chain.contracts.matching import MAX_COHORT, JobRequest, misfits
+from p2pnode.chain.contracts.offers import Offer, OfferedColumn
 from p2pnode.chain.signing import model_hash
 from p2pnode.cohort.errors import CohortError, Unencodable
 from p2pnode.cohort.inprocess import run_together
@@ -141,11 +141,11 @@ def _at(site: str) -> Iterator[None]:
 
 def _check_fit(plan: Plan, offer: Summary) -> None:
     """By the matching contract's own rule, which reads only the columns and the model."""
-    offered = tuple(Column(fold_name(name), kind) for name, kind in offer.columns.items())
+    offered = tuple(OfferedColumn(fold_name(name), kind) for name, kind in offer.columns.items())
     features, targets = (
-        tuple(Column(fold_name(each.name), each.kind) for each in part)
+        tuple(OfferedColumn(fold_name(each.name), each.kind) for each in part)
         for part in (plan.features, plan.targets)
     )
-    request = Request(_TABLE, plan.model, features, targets, b"", (), True, 2, 2, False)
+    request = JobRequest(_TABLE, plan.model, features, targets, b"", (), True, 2, 2, False)
     if faults := misfits(Offer(_TABLE, offered, 0, (plan.model,), 0, 0), request):
         raise UserError(f"Matching would leave this site out, since it {', '.join(faults)}.")

@@ -5,13 +5,13 @@ import os
 from nacl.signing import SigningKey
 
 from p2pnode.chain.contracts import jobs, members
-from p2pnode.chain.contracts.matching import Request
-from p2pnode.chain.contracts.offers import Column, Offer
+from p2pnode.chain.contracts.matching import JobRequest
+from p2pnode.chain.contracts.offers import Offer, OfferedColumn
 from p2pnode.chain.signing import digest, node_id
 from p2pnode.chain.state import Draft
 from p2pnode.chain.transactions import execute, make_transaction
 
-X, Y = Column("x", "numeric"), Column("y", "category")
+X, Y = OfferedColumn("x", "numeric"), OfferedColumn("y", "category")
 NETWORK = bytes(32)
 
 
@@ -39,7 +39,9 @@ class Market:
 
     def request(self, name, parties=64, minimum=3, partners="", others=True, wait=False):
         named = tuple(self.ids[partner] for partner in partners)
-        request = Request("t", "logistic", (X,), (Y,), os.urandom(32), named, others, parties, minimum, wait)
+        request = JobRequest(
+            "t", "logistic", (X,), (Y,), os.urandom(32), named, others, parties, minimum, wait
+        )
         self.send(name, request)
         return jobs.job_id(self.ids[name], request)
 
@@ -56,4 +58,4 @@ class Market:
 
     def finish(self, key):
         for name in self.cohort(self.consent(key)):
-            self.send(name, jobs.Result(key, self.job(key).epoch, bytes(32)))
+            self.send(name, jobs.SignResult(key, self.job(key).epoch, bytes(32)))

@@ -7,11 +7,11 @@ from p2pnode.chain.contracts.jobs import (
     Consent,
     Leave,
     Rematch,
-    Result,
+    SignResult,
     Skip,
     Standardised,
 )
-from p2pnode.chain.contracts.offers import Column
+from p2pnode.chain.contracts.offers import OfferedColumn
 from p2pnode.chain.contracts.standing import RECENT_BLOCKS, activity, credibility, standing_of
 from p2pnode.chain.errors import Rejected
 from tests.chain.market import Market, X, Y
@@ -25,9 +25,9 @@ def test_too_few_fit_and_the_refusal_says_who_missed_on_what():
     market = Market("abcdef", offering=False)
     market.offer("a")
     market.offer("b", columns=(Y,))
-    market.offer("c", columns=(Column("x", "category"), Y))
+    market.offer("c", columns=(OfferedColumn("x", "category"), Y))
     market.offer("d", models=("linear",))
-    market.offer("e", columns=(X, Column("y", "empty")))
+    market.offer("e", columns=(X, OfferedColumn("y", "empty")))
     with pytest.raises(Rejected) as refusal:
         market.request("a")
     for words in (
@@ -43,9 +43,9 @@ def test_too_few_fit_and_the_refusal_says_who_missed_on_what():
 def test_tables_match_by_columns_whatever_their_name_order_or_extras():
     market = Market("abc", offering=False)
     market.offer("a")
-    market.offer("b", table="other", columns=(Y, Column("z", "numeric"), X))
+    market.offer("b", table="other", columns=(Y, OfferedColumn("z", "numeric"), X))
     market.offer("b", table="t", columns=(X,))
-    market.offer("c", table="gaps", columns=(Column("x", "empty"), Y))
+    market.offer("c", table="gaps", columns=(OfferedColumn("x", "empty"), Y))
     assert {seat.table for seat in market.job(market.request("a")).cohort} == {"t", "other", "gaps"}
 
 
@@ -137,19 +137,19 @@ def test_a_request_can_wait_for_partners():
 def test_a_job_is_done_only_when_all_have_consented_and_signed_one_model():
     market = Market("abc")
     key = market.request("a")
-    for early in (Result(key, 1, bytes(32)), Standardised(key, 1)):
+    for early in (SignResult(key, 1, bytes(32)), Standardised(key, 1)):
         with pytest.raises(Rejected):
             market.send("a", early)
     market.consent(key)
     market.send("a", Standardised(key, 1))
     ((_, cohort),) = COHORTS.items(market.state)
     assert (cohort.columns, cohort.standardised_by, len(cohort.seats)) == (("x", "y"), key, 3)
-    market.send("a", Result(key, 1, bytes(32)))
+    market.send("a", SignResult(key, 1, bytes(32)))
     with pytest.raises(Rejected):
-        market.send("a", Result(key, 1, bytes(32)))
-    market.send("b", Result(key, 1, bytes(32)))
+        market.send("a", SignResult(key, 1, bytes(32)))
+    market.send("b", SignResult(key, 1, bytes(32)))
     assert market.job(key).phase == "running"
-    market.send("c", Result(key, 1, b"\1" * 32))
+    market.send("c", SignResult(key, 1, b"\1" * 32))
     assert (market.job(key).phase, market.job(key).reason) == ("failed", "a and c signed different models")
 
 
@@ -164,12 +164,12 @@ def test_open_requests_are_bounded():
 
 def test_a_wide_request_is_not_gone_through_for_every_offer(monkeypatch):
     market = Market("ab", offering=False)
-    wide = tuple(Column(str(number), "numeric") for number in range(1000))
+    wide = tuple(OfferedColumn(str(number), "numeric") for number in range(1000))
     for table in range(50):
         market.offer("b", wide[: 1 + (table == 7)], str(table))
     looks, misfit = [], matching._misfit
     monkeypatch.setattr(matching, "_misfit", lambda *given: looks.append(given) or misfit(*given))
-    request = matching.Request("t", "logistic", wide, (), bytes(32), (), True, 2, 2, False)
+    request = matching.JobRequest("t", "logistic", wide, (), bytes(32), (), True, 2, 2, False)
     (candidate,) = matching.match(market.state, request, market.ids["a"], 1)
     assert candidate.table == "7"
     assert candidate.left_out == "has no column '2', has no column '3', has no column '4' (and 995 more)"

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from p2pnode.chain.codec import decode, encode
 from p2pnode.chain.contracts.members import strike_off
-from p2pnode.chain.contracts.offers import MAX_OFFERS, Column, Offer, Withdraw
+from p2pnode.chain.contracts.offers import MAX_OFFERS, Offer, OfferedColumn, Withdraw
 from p2pnode.chain.errors import Invalid, Rejected
 from p2pnode.chain.transactions import LIFETIME, Transaction, authenticate, execute
 from tests.chain.market import NETWORK, Market, X
@@ -47,7 +47,7 @@ def test_a_rejected_transaction_leaves_no_trace():
 def test_offers_are_bounded():
     market = Market("a", offering=False)
     with pytest.raises(Invalid, match="limit"):
-        market.offer("a", columns=tuple(Column(f"{n:0200}", "numeric") for n in range(2000)))
+        market.offer("a", columns=tuple(OfferedColumn(f"{n:0200}", "numeric") for n in range(2000)))
     for number in range(MAX_OFFERS):
         market.offer("a", table=str(number))
     market.offer("a", table="0", size=5)
@@ -57,7 +57,7 @@ def test_offers_are_bounded():
 
 def test_a_members_offers_are_bounded_in_all():
     market = Market("ab", offering=False)
-    wide = tuple(Column(f"{n:050}", "numeric") for n in range(4000))
+    wide = tuple(OfferedColumn(f"{n:050}", "numeric") for n in range(4000))
     for table in "tut":  # one that is offered again does not count twice
         market.offer("a", wide, table)
     with pytest.raises(Rejected, match="512 KiB"):

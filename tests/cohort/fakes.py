@@ -6,9 +6,9 @@ import threading
 from collections import Counter, deque
 from contextlib import asynccontextmanager, contextmanager
 
-from p2pnode.cohort.courier import Frame
-from p2pnode.cohort.hub import Hub
 from p2pnode.cohort.journal import Journal
+from p2pnode.cohort.send_queue import CohortFrame
+from p2pnode.cohort.sessions import SessionManager
 from p2pnode.net import wire
 from p2pnode.net.transport import Unreachable
 
@@ -38,7 +38,7 @@ class FakeTransport:
             return False
         assert len(payload) <= self.limit
         queue.append(payload)
-        self.world.sent.append((self.me, peer, wire.decode(payload, Frame).message))
+        self.world.sent.append((self.me, peer, wire.decode(payload, CohortFrame).message))
         self.world.work.set()
         return True
 
@@ -59,10 +59,10 @@ class Node:
     def boot(self):
         self.journal = Journal(self.path)
         self.transport = FakeTransport(self.world, self.id)
-        self.hub = Hub(self.transport, self.journal)
+        self.sessions = SessionManager(self.transport, self.journal)
 
     def open(self, algorithm, binding=b"plan", members=None):
-        session = self.session = self.hub.open(JOB, members or self.world.ids, binding)
+        session = self.session = self.sessions.open(JOB, members or self.world.ids, binding)
         loop = asyncio.get_running_loop()
         self.outcome = None
 
@@ -131,9 +131,9 @@ class World:
         if not busy:
             return False
         sender, peer = self.rng.choice(busy)
-        frame = wire.decode(self.links[sender, peer].popleft(), Frame)
+        frame = wire.decode(self.links[sender, peer].popleft(), CohortFrame)
         if message := self.tamper(sender, peer, frame.message):
-            self.nodes[peer].transport.handler(sender, wire.encode(Frame(frame.job, message)))
+            self.nodes[peer].transport.handler(sender, wire.encode(CohortFrame(frame.job, message)))
         return True
 
     async def until(self, condition, after_each=lambda: None):

@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 from msgspec.structs import replace
 
-from p2pnode.cohort.courier import MAX_QUESTIONS, Frame
 from p2pnode.cohort.errors import CohortError
+from p2pnode.cohort.send_queue import MAX_QUESTIONS, CohortFrame
 from p2pnode.mpc.encoding import Encoding
 from p2pnode.mpc.exchange import MAX_EARLY_BYTES, Exchange
 from p2pnode.mpc.messages import PIECE_BYTES, Kind, Message
@@ -180,12 +180,12 @@ async def test_only_the_cohort_is_heard_or_served(tmp_path):
         def pester():
             for kind in Kind:
                 message = Message(kind, 0, b"x", b"x", b"x", b"x", data=b"x")
-                cohort[0].transport.handler(outsider.id, wire.encode(Frame(JOB, message)))
+                cohort[0].transport.handler(outsider.id, wire.encode(CohortFrame(JOB, message)))
 
         with outsider.transport.hold([cohort[0].id]):
             await world.until(lambda: all(node.outcome is not None for node in cohort), pester)
             pester()
-            await world.until(lambda: not cohort[0].hub._courier._queues)
+            await world.until(lambda: not cohort[0].sessions._send_queue._queues)
         assert all(isinstance(node.outcome, np.ndarray) for node in cohort)
         assert not [message for _, peer, message in world.sent if peer == outsider.id]
 
@@ -195,11 +195,11 @@ async def test_a_flood_of_questions_is_refused(tmp_path):
     async with cohort_world(tmp_path, 2) as world:
         handler, peer = world.all[0].transport.handler, world.ids[1]
         for step in range(1000):  # one job's questions replace each other
-            handler(peer, wire.encode(Frame(JOB, Message(Kind.FETCH, step))))
+            handler(peer, wire.encode(CohortFrame(JOB, Message(Kind.FETCH, step))))
         with pytest.raises(Misbehaviour):
             for job in range(MAX_QUESTIONS + 1):
-                handler(peer, wire.encode(Frame(b"%d" % job, Message(Kind.HELLO, 0))))
-        await world.until(lambda: not world.all[0].hub._courier._queues)
+                handler(peer, wire.encode(CohortFrame(b"%d" % job, Message(Kind.HELLO, 0))))
+        await world.until(lambda: not world.all[0].sessions._send_queue._queues)
 
 
 def test_early_messages_are_bounded():
@@ -229,7 +229,7 @@ async def test_fuzzed_frames_are_refused_or_end_in_a_cohort_error(tmp_path, seed
         if sender == world.ids[0] and message.step == seed % 4:
             for _ in range(50):
                 twisted = replace(message, kind=rng.choice(list(Kind)[1:-1]), step=rng.randrange(5))
-                frame = wire.encode(Frame(JOB, rng.choice([message, twisted])))
+                frame = wire.encode(CohortFrame(JOB, rng.choice([message, twisted])))
                 try:
                     world.nodes[peer].transport.handler(sender, bytes(mutate(rng, frame)))
                 except Misbehaviour:

@@ -4,13 +4,13 @@ import asyncio
 
 import numpy as np
 
-from p2pnode.cohort.hub import Hub
 from p2pnode.cohort.journal import Journal
+from p2pnode.cohort.sessions import SessionManager
 from tests.net.helpers import Cluster, in_loop
 
 
-async def run(nodes, hubs, algorithm):
-    sessions = [hub.open(b"job", [node.me for node in nodes], b"plan") for hub in hubs]
+async def run(nodes, managers, algorithm):
+    sessions = [manager.open(b"job", [node.me for node in nodes], b"plan") for manager in managers]
 
     def work(index):
         result = algorithm(index, sessions[index])
@@ -25,7 +25,7 @@ async def run(nodes, hubs, algorithm):
 
 
 def hubs_for(tmp_path, nodes):
-    return [Hub(node, Journal(tmp_path / f"{index}.db")) for index, node in enumerate(nodes)]
+    return [SessionManager(node, Journal(tmp_path / f"{index}.db")) for index, node in enumerate(nodes)]
 
 
 @in_loop
@@ -33,9 +33,11 @@ async def test_a_long_vector_costs_each_member_under_two_copies(tmp_path):
     values = np.arange(200_000.0)
     async with Cluster(tmp_path) as cluster:
         nodes = cluster.add(5)
-        hubs = hubs_for(tmp_path, nodes)
+        managers = hubs_for(tmp_path, nodes)
         await cluster.start()
-        totals = await run(nodes, hubs, lambda _, cohort: cohort.sum("x", values, magnitude=18, precision=30))
+        totals = await run(
+            nodes, managers, lambda _, cohort: cohort.sum("x", values, magnitude=18, precision=30)
+        )
         assert all(np.array_equal(total, 5 * values) for total in totals)
         assert all(1.6 < node.bytes_sent / values.nbytes < 2 for node in nodes)
 
@@ -45,7 +47,7 @@ async def test_links_that_keep_breaking_lose_nothing(tmp_path):
     loop, values = asyncio.get_running_loop(), np.arange(50_000.0)
     async with Cluster(tmp_path) as cluster:
         nodes = cluster.add(3)
-        hubs = hubs_for(tmp_path, nodes)
+        managers = hubs_for(tmp_path, nodes)
         proxy = await cluster.launch_behind_proxy(nodes[0])
         await cluster.start(hidden=nodes[1:])  # so that the first one relays for the others
 
@@ -59,6 +61,6 @@ async def test_links_that_keep_breaking_lose_nothing(tmp_path):
                 totals.append(cohort.sum("x", values + step, magnitude=18, precision=60))
             return totals
 
-        for totals in await run(nodes, hubs, algorithm):
+        for totals in await run(nodes, managers, algorithm):
             assert np.array_equal(totals, [3 * (values + step) for step in range(6)])
         assert proxy.accepted > 2

@@ -11,9 +11,9 @@ import numpy as np
 import pytest
 
 from p2pnode.cohort import journal
-from p2pnode.cohort.courier import Frame
 from p2pnode.cohort.errors import CohortError, Stopped
 from p2pnode.cohort.journal import Released
+from p2pnode.cohort.send_queue import CohortFrame
 from p2pnode.mpc import exchange, messages, operations
 from p2pnode.mpc.messages import Kind
 from p2pnode.net import wire
@@ -248,7 +248,7 @@ def test_nothing_leaves_before_it_and_all_earlier_totals_are_on_disk(tmp_path, m
 
     def look(node, post):
         def checked_post(peer, topic, payload):
-            message = wire.decode(payload, Frame).message
+            message = wire.decode(payload, CohortFrame).message
             if message.kind is Kind.PART and message.step != 3:  # `agree` releases nothing
                 with closing(sqlite3.connect(node.path)) as db:
                     steps = {step for (step,) in db.execute("SELECT step FROM steps")}

@@ -7,12 +7,12 @@ from benchmarks.chain_forge import KEY_OF, NETWORK
 from p2pnode.chain.blocks import block_hash
 from p2pnode.chain.codec import encode
 from p2pnode.chain.contracts.governance import NOMINEES, AcceptOffice
-from p2pnode.chain.gossip import Message
+from p2pnode.chain.gossip import GossipMessage
 from p2pnode.chain.proposals import Proposal, proposer_of, sign_proposal
 from p2pnode.chain.replica import Replica
 from p2pnode.chain.votes import sign_vote
 
-read_message = msgspec.msgpack.Decoder(Message).decode
+read_message = msgspec.msgpack.Decoder(GossipMessage).decode
 read_proposal = msgspec.msgpack.Decoder(Proposal).decode
 
 

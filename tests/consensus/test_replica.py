@@ -14,7 +14,7 @@ from p2pnode.chain.contracts.evidence import DoubleSigned
 from p2pnode.chain.contracts.motions import Motion
 from p2pnode.chain.contracts.offers import Withdraw
 from p2pnode.chain.errors import Invalid, Rejected
-from p2pnode.chain.gossip import BATCH_BYTES, FETCH_SECONDS, Message
+from p2pnode.chain.gossip import BATCH_BYTES, FETCH_SECONDS, GossipMessage
 from p2pnode.chain.pool import MAX_MEMBER_TRANSACTIONS
 from p2pnode.chain.replica import MAX_REFUSED, Replica
 from p2pnode.chain.votes import PREVOTE, Vote, sign_vote
@@ -25,7 +25,7 @@ DAY = 86_400
 
 
 def message(height, **fields):
-    return encode(replace(Message(height, True, False, 0, (), (), (), ()), **fields))
+    return encode(replace(GossipMessage(height, True, False, 0, (), (), (), ()), **fields))
 
 
 def is_final(world, node, seconds=5):

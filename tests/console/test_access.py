@@ -53,8 +53,8 @@ def test_only_the_owners_link_and_the_consoles_own_pages_get_in(sites):
     # A session is not the owner's token.
     assert send("/api/invite", session).status == 401
     assert send("/console/invite", session).status == 400
-    for deed, body in [("page", "["), ("page", '{"path": 1}'), ("approve", "{}"), ("start", "{}")]:
-        assert send(f"/console/{deed}", session, body=body).status == 400
+    for action, body in [("page", "["), ("page", '{"path": 1}'), ("approve", "{}"), ("start", "{}")]:
+        assert send(f"/console/{action}", session, body=body).status == 400
     assert b"No such page" in send("/console/page", session, body='{"path": "history/x"}').body
     send("/console/sign-out", session)
     assert send("/console/status", session).status == 401

@@ -14,7 +14,7 @@ from sklearn.metrics import roc_auc_score
 
 from p2pnode.cohort.inprocess import run_together
 from p2pnode.identity import derive, read_key
-from p2pnode.jobs.turn import session_id
+from p2pnode.jobs.epoch import session_id
 from p2pnode.models.analyses import study
 from p2pnode.models.export.estimator import load_estimator
 from p2pnode.models.plan import Plan

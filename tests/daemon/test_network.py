@@ -17,10 +17,10 @@ from nacl.signing import SigningKey
 from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.preprocessing import scale
 
-from p2pnode.cohort.courier import TOPIC as COHORT
+from p2pnode.cohort.send_queue import TOPIC as COHORT
 from p2pnode.identity import read_key
 from p2pnode.ledger.ledger import TOPIC as CHAIN
-from p2pnode.net.frames import Kind
+from p2pnode.net.frames import FrameKind
 from p2pnode.net.limits import MAX_HANDSHAKES
 from p2pnode.net.probe import probe
 from p2pnode.net.transport import Unreachable
@@ -248,12 +248,12 @@ async def harass(port, network, member, rounds):
             shout(b"\0" + os.urandom(1 << 20)),
             say(stranger(), bytes(1 << 20)),
             say(stranger(), os.urandom(100)),
-            say(stranger(), piece(Kind.MESSAGE, chain, b"early")),
-            say(stranger(), *[piece(Kind.REQUEST, b"join.genesis") * 64] * 50),
-            say(member, piece(Kind.ACCEPT), piece(Kind.MESSAGE, chain, b"x", size=1 << 40)),
+            say(stranger(), piece(FrameKind.MESSAGE, chain, b"early")),
+            say(stranger(), *[piece(FrameKind.REQUEST, b"join.genesis") * 64] * 50),
+            say(member, piece(FrameKind.ACCEPT), piece(FrameKind.MESSAGE, chain, b"x", size=1 << 40)),
         )
-        flood = [piece(Kind.KEEP) * 64] * 100
-        await say(member, piece(Kind.ACCEPT), *flood, piece(Kind.MESSAGE, chain, b"\xc1 malformed"))
+        flood = [piece(FrameKind.KEEP) * 64] * 100
+        await say(member, piece(FrameKind.ACCEPT), *flood, piece(FrameKind.MESSAGE, chain, b"\xc1 malformed"))
         assert "wrong network" in await probe(address, member, b"another network", timeout=60)
     await idlers
 

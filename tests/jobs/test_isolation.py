@@ -2,17 +2,17 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from p2pnode.chain.contracts.cohorts import Cohort, Seat
+from p2pnode.chain.contracts.cohorts import CohortRecord, Participant
 from p2pnode.jobs.isolation import isolated, newly_isolated
 
 
 def cohort(members, columns="xy", table="t"):
-    return Cohort(tuple(Seat(member.encode(), table) for member in members), tuple(columns))
+    return CohortRecord(tuple(Participant(member.encode(), table) for member in members), tuple(columns))
 
 
 def exposes(new, *known, pending=()):
     """Pairs as text: 'AD' means that A can solve for D."""
-    cohorts = [each if isinstance(each, Cohort) else cohort(each) for each in (new, *known)]
+    cohorts = [each if isinstance(each, CohortRecord) else cohort(each) for each in (new, *known)]
     pairs = newly_isolated(cohorts[0], cohorts[1:], [cohort(each) for each in pending])
     return {(curious + site).decode() for curious, site in pairs}
 

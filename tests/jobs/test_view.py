@@ -1,13 +1,13 @@
 from types import SimpleNamespace
 
-from p2pnode.chain.contracts.jobs import Job
+from p2pnode.chain.contracts.jobs import JobState
 from p2pnode.chain.contracts.matching import Candidate
 from p2pnode.jobs import view
 
 
 def test_a_peers_words_stay_on_one_line(monkeypatch):
     forged = "x\nSaved model.json"
-    job = Job(b"a", 1, "failed", candidates=(Candidate(b"b", left_out=forged),), reason=forged)
+    job = JobState(b"a", 1, "failed", candidates=(Candidate(b"b", left_out=forged),), reason=forged)
     monkeypatch.setattr(view, "JOBS", SimpleNamespace(get=lambda *_: job))
     monkeypatch.setattr(view, "REQUESTS", SimpleNamespace(get=lambda *_: SimpleNamespace(model=forged)))
     context = SimpleNamespace(ledger=SimpleNamespace(state=None), name=bytes.decode)

@@ -7,7 +7,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from p2pnode.models.errors import ModelError
-from p2pnode.models.neural.perceptron import ACTIVATIONS, Network
+from p2pnode.models.neural.perceptron import ACTIVATIONS, Perceptron
 from tests.learners.datasets import FEATURES, cut, digits, mixed, split_sites
 from tests.models.helpers import make_plan, run_plan, train
 
@@ -51,7 +51,7 @@ def test_regression_on_sites_cut_by_the_label():
 @pytest.mark.parametrize("activation", ACTIVATIONS)
 @pytest.mark.parametrize(("outputs", "classes"), [(1, 0), (1, 2), (3, 3)])
 def test_the_gradient_is_the_slope_of_the_loss(activation, outputs, classes):
-    random, network = np.random.default_rng(0), Network((3, 4, 5, outputs), activation, bool(classes))
+    random, network = np.random.default_rng(0), Perceptron((3, 4, 5, outputs), activation, bool(classes))
     x, y = random.normal(size=(300, 3)), random.integers(0, classes or 9, 300).astype(float)
     theta = network.start(1)
     steps = 1e-7 * np.eye(network.size)
@@ -60,7 +60,7 @@ def test_the_gradient_is_the_slope_of_the_loss(activation, outputs, classes):
 
 
 def test_a_unit_that_one_row_moves_does_not_give_that_row_away():
-    random, network = np.random.default_rng(0), Network((3, 2, 1), "relu", False)
+    random, network = np.random.default_rng(0), Perceptron((3, 2, 1), "relu", False)
     x, y, theta = random.normal(size=(50, 3)), random.normal(size=50), np.ones(network.size)
     network.layers(theta)[0][1][0] = -np.sort(x.sum(axis=1))[-2:].mean()
     weights, biases = network.layers(network.totals(theta, x, y)[1:])[0]

@@ -6,7 +6,7 @@ from sklearn.metrics import log_loss, r2_score, roc_auc_score
 
 from p2pnode.models import modelfile, rows
 from p2pnode.models.errors import ModelError
-from p2pnode.models.trees.forest import LEAF, Forest
+from p2pnode.models.trees.ensemble import LEAF, TreeEnsemble
 from tests.learners.datasets import FEATURES, adult, cut, mixed, pooled_trees, split_sites
 from tests.models.helpers import make_plan, run_plan, to_batch, train
 
@@ -14,7 +14,10 @@ from tests.models.helpers import make_plan, run_plan, to_batch, train
 def leaf_sizes(run, frames):
     """The joint rows in each leaf."""
     file = modelfile.load(run.document)
-    forest, x = Forest.stored(file.parameters), file.preprocessing.transform(to_batch(pd.concat(frames))).x
+    forest, x = (
+        TreeEnsemble.stored(file.parameters),
+        file.preprocessing.transform(to_batch(pd.concat(frames))).x,
+    )
     held = dict.fromkeys(forest.roots.ravel(), x)
     for node in np.flatnonzero(forest.feature != LEAF):
         here = held.pop(node)
@@ -65,7 +68,7 @@ def test_no_leaf_is_under_the_floor_and_no_threshold_is_extreme(sites):
     sizes = leaf_sizes(run, frames)
     assert len(sizes) > 30
     assert min(sizes) >= 5
-    forest = Forest.stored(modelfile.load(run.document).parameters)
+    forest = TreeEnsemble.stored(modelfile.load(run.document).parameters)
     assert not ((forest.threshold > whole["a"].nlargest(5).min()) & (forest.threshold < 1e3)).any()
 
 

@@ -14,10 +14,10 @@ from p2pnode.chain.contracts.governance import (
     RetractVote,
     apply_to_join,
 )
-from p2pnode.chain.contracts.matching import Request
+from p2pnode.chain.contracts.matching import JobRequest
 from p2pnode.chain.contracts.members import Genesis, authorities_of, found, name_of
 from p2pnode.chain.contracts.motions import Motion
-from p2pnode.chain.contracts.offers import Column, Offer, Withdraw
+from p2pnode.chain.contracts.offers import Offer, OfferedColumn, Withdraw
 from p2pnode.chain.contracts.restores import Restored
 from p2pnode.chain.execution import build_block, follow
 from p2pnode.chain.export import Chain, Preface, write_export
@@ -28,7 +28,7 @@ from p2pnode.chain.votes import PRECOMMIT, PREVOTE, Vote, certify, sign_vote
 from tests.membership.council import key, node
 
 MODEL = b'{"stands for": "a model file"}\n'
-AGE, DISEASE = Column("age", "numeric"), Column("disease", "category")
+AGE, DISEASE = OfferedColumn("age", "numeric"), OfferedColumn("disease", "category")
 OFFER = Offer("heart", (AGE, DISEASE), 3, ("logistic",), 1, 1)
 
 
@@ -40,18 +40,18 @@ class Story:
         self.blocks = []
         found(self.state, self.genesis)
 
-    def block(self, *deeds):
+    def block(self, *steps):
         """One block of (sender, body) pairs."""
         network, height = self.tip.network, self.tip.height
         transactions = [
             make_transaction(key(sender), network, body, height, digest("nonce", (height, sender))[:16])
-            for sender, body in deeds
+            for sender, body in steps
         ]
         authorities = authorities_of(self.state)
         block = build_block(
             self.state, self.tip, authorities[0], 1_800_000_000_000 + height * 1000, transactions
         )
-        assert len(block.transactions) == len(deeds)
+        assert len(block.transactions) == len(steps)
         vote = Vote(height + 1, 0, PRECOMMIT, block_hash(block.header))
         votes = [sign_vote(key(name_of(self.state, signer)), network, vote) for signer in authorities]
         self.blocks.append(encode(FinalBlock(block, certify(0, votes))))
@@ -61,7 +61,7 @@ class Story:
         self.block(*(("north", Admit(apply_to_join(key(name), self.tip.network, name))) for name in names))
 
     def ask(self, plan, parties, wait=False):
-        request = Request(
+        request = JobRequest(
             "heart", "logistic", (AGE,), (DISEASE,), digest("plan", plan), (), True, parties, parties, wait
         )
         self.block(("north", request))
@@ -77,7 +77,9 @@ class Story:
         self.block(*((name, jobs.Consent(job, self.job(job).epoch)) for name in self.cohort(job)))
 
     def sign(self, job, names, document=MODEL):
-        self.block(*((name, jobs.Result(job, self.job(job).epoch, model_hash(document))) for name in names))
+        self.block(
+            *((name, jobs.SignResult(job, self.job(job).epoch, model_hash(document))) for name in names)
+        )
 
     def chain(self):
         return Chain(Preface(self.genesis, self.tip.height, self.tip.head), self.blocks)

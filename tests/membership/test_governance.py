@@ -5,7 +5,7 @@ from p2pnode.chain.contracts import governance
 from p2pnode.chain.contracts.governance import AcceptOffice, Admit, CastVote, RetractVote, apply_to_join
 from p2pnode.chain.contracts.members import CHARTER, member_named
 from p2pnode.chain.contracts.motions import MAX_OPEN_VOTES, TALLIES, VOTE_LIFETIME, Motion
-from p2pnode.chain.contracts.offers import OFFERS, Column, Offer
+from p2pnode.chain.contracts.offers import OFFERS, Offer, OfferedColumn
 from p2pnode.chain.errors import Rejected
 from tests.membership.council import Council, key, node
 
@@ -97,7 +97,7 @@ def test_undoing_a_removal_takes_as_many_votes_as_the_removal(open):
 
 def test_removal_takes_offers_office_and_voice():
     council = Council("abcd")
-    offer = Offer("t", (Column("age", "numeric"),), 3, ("linear",), 1, 1)
+    offer = Offer("t", (OfferedColumn("age", "numeric"),), 3, ("linear",), 1, 1)
     council.run("c", offer)
     council.run("d", offer)
     council.vote("abc", "remove-member", "d")

@@ -88,7 +88,8 @@ def test_an_owner_is_told_of_the_totals_that_the_solver_shows():
 
 def test_the_linear_models_import_no_heavy_library():
     code = (
-        "import sys; from p2pnode.models.analyses import study, registry; registry.find('logistic');"
+        "import sys; from p2pnode.models.analyses import study; from p2pnode.models import registry;"
+        "registry.find('logistic');"
         "print({'scipy', 'sklearn', 'pandas'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"

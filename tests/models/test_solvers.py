@@ -8,7 +8,7 @@ import sys
 import numpy as np
 import pytest
 
-from p2pnode.models import exact
+from p2pnode.models import reproducible
 from p2pnode.models.errors import ModelError
 from p2pnode.models.linear.losses import Binomial, Counts, Multinomial, Squared
 from p2pnode.models.preprocessing import Table
@@ -45,9 +45,9 @@ def test_derivatives_match_finite_differences(loss, outputs, values):
 
 def test_the_repeatable_cholesky_solves_and_skips_dependent_columns():
     x = np.random.default_rng(0).normal(size=(30, 6))
-    assert exact.Cholesky.of(x.T @ x).inverse() == pytest.approx(np.linalg.inv(x.T @ x), abs=1e-14)
+    assert reproducible.Cholesky.of(x.T @ x).inverse() == pytest.approx(np.linalg.inv(x.T @ x), abs=1e-14)
     x[:, 3] = x[:, 0] - x[:, 2]
-    factor = exact.Cholesky.of(x.T @ x, 1e-12)
+    factor = reproducible.Cholesky.of(x.T @ x, 1e-12)
     assert factor.solve(x.T @ x[:, 3]) == pytest.approx([1, 0, -1, 0, 0, 0], abs=1e-12)
 
 

@@ -7,26 +7,27 @@ import pytest
 from nacl.signing import SigningKey
 
 from p2pnode.net import gossip, limits, lobby, sockets, switchboard, wire
-from p2pnode.net.frames import Kind, pieces_of
+from p2pnode.net.frames import FrameKind, pieces_of
 from p2pnode.net.probe import probe
 from p2pnode.net.records import sign_record
 from p2pnode.net.transport import Unreachable
 from tests.net.helpers import NETWORK_ID, QUICK, Cluster, Ear, bare_link, echo, hung_up, in_loop, piece, until
 
-ACCEPT = piece(Kind.ACCEPT)
-FORGED = wire.encode(gossip.News((sign_record(SigningKey(bytes(32)), b"other", (9, 9), (), ()),)))
+ACCEPT = piece(FrameKind.ACCEPT)
+FORGED = wire.encode(gossip.NewRecords((sign_record(SigningKey(bytes(32)), b"other", (9, 9), (), ()),)))
 
 BREACHES = {
-    "early": piece(Kind.MESSAGE, b"t", b"x"),
-    "oversized": ACCEPT + piece(Kind.MESSAGE, b"t", b"x", size=1 << 40),
-    "unknown topic": ACCEPT + piece(Kind.MESSAGE, b"nothing", b"x"),
+    "early": piece(FrameKind.MESSAGE, b"t", b"x"),
+    "oversized": ACCEPT + piece(FrameKind.MESSAGE, b"t", b"x", size=1 << 40),
+    "unknown topic": ACCEPT + piece(FrameKind.MESSAGE, b"nothing", b"x"),
     "unknown kind": ACCEPT + piece(200),
-    "cut short": ACCEPT + piece(Kind.MESSAGE, b"t", b"xyz")[:-1],
-    "out of order": ACCEPT + piece(Kind.MESSAGE, b"t", b"x", size=9, offset=5),
-    "two unfinished": ACCEPT + b"".join(piece(Kind.MESSAGE, b"t", b"x", size=9, number=n) for n in (1, 2)),
+    "cut short": ACCEPT + piece(FrameKind.MESSAGE, b"t", b"xyz")[:-1],
+    "out of order": ACCEPT + piece(FrameKind.MESSAGE, b"t", b"x", size=9, offset=5),
+    "two unfinished": ACCEPT
+    + b"".join(piece(FrameKind.MESSAGE, b"t", b"x", size=9, number=n) for n in (1, 2)),
     "too many pieces": ACCEPT * 100,
-    "malformed gossip": ACCEPT + piece(Kind.MESSAGE, gossip.TOPIC, b"\xc1"),
-    "forged record": ACCEPT + piece(Kind.MESSAGE, gossip.TOPIC, FORGED),
+    "malformed gossip": ACCEPT + piece(FrameKind.MESSAGE, gossip.TOPIC, b"\xc1"),
+    "forged record": ACCEPT + piece(FrameKind.MESSAGE, gossip.TOPIC, FORGED),
     "false move": b"",
 }
 
@@ -65,7 +66,7 @@ async def test_an_oversized_frame_is_refused(tmp_path):
         ear = Ear(node)
         async with bare_link(address, key) as link:
             with suppress(Unreachable):
-                await link.send(ACCEPT + piece(Kind.MESSAGE, b"t", bytes(sockets.MAX_FRAME)))
+                await link.send(ACCEPT + piece(FrameKind.MESSAGE, b"t", bytes(sockets.MAX_FRAME)))
             await hung_up(link)
         assert ear.messages == []
 
@@ -79,13 +80,13 @@ async def test_a_flooding_guest_is_cut_off_and_a_flooding_member_is_slowed(tmp_p
         ear = Ear(node)
         async with bare_link(address, SigningKey.generate()) as link:
             for _ in range(10):
-                await link.send(piece(Kind.BEAT) * 64)
+                await link.send(piece(FrameKind.BEAT) * 64)
             await hung_up(link)
         async with bare_link(address, key) as link:
             started = time.monotonic()
             await link.send(ACCEPT)
             for _ in range(20):
-                await link.send(piece(Kind.MESSAGE, b"t") * 50)
+                await link.send(piece(FrameKind.MESSAGE, b"t") * 50)
             await until(lambda: len(ear.messages) == 1000)
             assert time.monotonic() - started > 0.4
 
@@ -99,8 +100,8 @@ async def test_a_flood_of_address_records_is_ignored(tmp_path, monkeypatch):
         ear = Ear(node)
         records = tuple(sign_record(key, NETWORK_ID, (start, 0), (), ()) for start in range(1, 30))
         async with bare_link(address, key) as link:
-            news = piece(Kind.MESSAGE, gossip.TOPIC, wire.encode(gossip.News(records)))
-            await link.send(ACCEPT + news + piece(Kind.MESSAGE, b"t"))
+            news = piece(FrameKind.MESSAGE, gossip.TOPIC, wire.encode(gossip.NewRecords(records)))
+            await link.send(ACCEPT + news + piece(FrameKind.MESSAGE, b"t"))
             await until(lambda: ear.messages)
         assert node._book.records[bytes(key.verify_key)].version == (5, 0)
 
@@ -111,11 +112,11 @@ async def test_a_guest_has_few_requests_served_at_once(tmp_path):
         node, address, _ = await host(cluster)
         node.serve("wait", lambda *_: asyncio.sleep(600), limit=1, guests=True)
         async with bare_link(address, SigningKey.generate()) as link:
-            await link.send(b"".join(piece(Kind.REQUEST, b"wait", number=n) for n in range(20)))
+            await link.send(b"".join(piece(FrameKind.REQUEST, b"wait", number=n) for n in range(20)))
             refused = []
             while 19 not in refused:
                 refused += [
-                    each.number for each in pieces_of(await link.receive()) if each.kind is Kind.REFUSAL
+                    each.number for each in pieces_of(await link.receive()) if each.kind is FrameKind.REFUSAL
                 ]
             assert refused == list(range(limits.GUEST_REQUESTS, 20))
 
@@ -145,7 +146,8 @@ async def test_a_guest_that_dribbles_is_shown_out(tmp_path):
             with pytest.raises(Unreachable):
                 for offset in range(99):
                     await link.send(
-                        piece(Kind.KEEP) + piece(Kind.REQUEST, b"echo", b"x", size=100, offset=offset)
+                        piece(FrameKind.KEEP)
+                        + piece(FrameKind.REQUEST, b"echo", b"x", size=100, offset=offset)
                     )
                     await asyncio.sleep(0.05)
 
@@ -161,7 +163,7 @@ async def test_a_member_that_stops_reading_is_dropped(tmp_path):
             sending = asyncio.create_task(node.send(peer, "t", bytes(64 << 20)))
             with suppress(Unreachable):
                 while not sending.done():
-                    await link.send(piece(Kind.KEEP))
+                    await link.send(piece(FrameKind.KEEP))
                     await asyncio.sleep(0.01)
             with pytest.raises(Unreachable, match="stopped reading"):
                 await sending

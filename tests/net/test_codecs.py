@@ -15,8 +15,8 @@ from nacl.signing import SigningKey
 from p2pnode.errors import UserError
 from p2pnode.net import wire
 from p2pnode.net.address import check_address, own_address, parse_address, parse_listen
-from p2pnode.net.frames import Inbox, Kind, Outbox, Outgoing, pieces_of
-from p2pnode.net.gossip import Have, News
+from p2pnode.net.frames import FrameKind, FrameQueue, Inbox, Outgoing, pieces_of
+from p2pnode.net.gossip import Have, NewRecords
 from p2pnode.net.limits import Bucket, frame_limit
 from p2pnode.net.records import check_record, sign_record
 from p2pnode.net.transport import Misbehaviour
@@ -136,9 +136,9 @@ def test_text_does_not_pass_for_bytes():
 
 def test_fuzzed_gossip_is_refused_or_is_what_was_signed():
     refused = 0
-    for data in mutations(wire.encode(News((RECORD,))), 3000):
+    for data in mutations(wire.encode(NewRecords((RECORD,))), 3000):
         try:
-            message = wire.decode(data, Have | News)
+            message = wire.decode(data, Have | NewRecords)
             for record in getattr(message, "records", ()):
                 check_record(record, b"net")
                 assert record == RECORD
@@ -172,9 +172,9 @@ def drain(outbox, chunk):
     st.integers(1, 9000),
 )
 def test_messages_arrive_whole_and_in_order_by_topic(messages, chunk):
-    outbox = Outbox()
+    outbox = FrameQueue()
     for number, (topic, payload) in enumerate(messages):
-        outbox.add(topic, Outgoing(Kind.MESSAGE, number, topic, payload))
+        outbox.add(topic, Outgoing(FrameKind.MESSAGE, number, topic, payload))
     assert sorted(drain(outbox, chunk), key=lambda each: each[0]) == sorted(
         messages, key=lambda each: each[0]
     )
@@ -182,22 +182,22 @@ def test_messages_arrive_whole_and_in_order_by_topic(messages, chunk):
 
 
 def test_a_vote_waits_for_one_chunk_of_bulk_and_a_heartbeat_for_none():
-    outbox = Outbox()
-    outbox.add(b"bulk", Outgoing(Kind.MESSAGE, 0, b"bulk", bytes(100_000)))
-    outbox.add(b"vote", Outgoing(Kind.MESSAGE, 1, b"vote", b"yes"))
-    outbox.signal(Kind.BEAT)
+    outbox = FrameQueue()
+    outbox.add(b"bulk", Outgoing(FrameKind.MESSAGE, 0, b"bulk", bytes(100_000)))
+    outbox.add(b"vote", Outgoing(FrameKind.MESSAGE, 1, b"vote", b"yes"))
+    outbox.signal(FrameKind.BEAT)
     pieces = [piece for _ in range(2) for piece in pieces_of(outbox.frame(1000))]
     assert [(piece.kind, piece.topic) for piece in pieces] == [
-        (Kind.BEAT, b""),
-        (Kind.MESSAGE, b"bulk"),
-        (Kind.MESSAGE, b"vote"),
+        (FrameKind.BEAT, b""),
+        (FrameKind.MESSAGE, b"bulk"),
+        (FrameKind.MESSAGE, b"vote"),
     ]
 
 
 def test_fuzzed_frames_raise_only_misbehaviour():
-    outbox = Outbox()
-    outbox.add(1, Outgoing(Kind.MESSAGE, 1, b"a", b"short"))
-    outbox.add(2, Outgoing(Kind.ANSWER, 2, b"", b"answer"))
+    outbox = FrameQueue()
+    outbox.add(1, Outgoing(FrameKind.MESSAGE, 1, b"a", b"short"))
+    outbox.add(2, Outgoing(FrameKind.ANSWER, 2, b"", b"answer"))
     refused = 0
     for frame in mutations(outbox.frame(1000), 5000):
         inbox = Inbox()

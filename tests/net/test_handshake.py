@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 from nacl.signing import SigningKey
 
 from p2pnode.net import handshake
-from p2pnode.net.handshake import Dialler, Listener, Rejected
+from p2pnode.net.handshake import GreetingRefused, Initiator, Listener
 from p2pnode.net.transport import Unreachable
 
 ALICE, BOB, EVE = (SigningKey(bytes([seed]) * 32) for seed in (1, 2, 3))
@@ -15,7 +15,7 @@ def identity(key):
 
 
 def shake(change=lambda step, message: message):
-    dialler, listener = Dialler(ALICE, b"net"), Listener(BOB, b"net")
+    dialler, listener = Initiator(ALICE, b"net"), Listener(BOB, b"net")
     reply = listener.reply(change(0, dialler.greet()))
     at_alice, proof = dialler.finish(change(1, reply), identity(BOB))
     return at_alice, listener.finish(change(2, proof))
@@ -71,40 +71,40 @@ def test_garbage_is_refused(step, keep, garbage):
 
 
 def test_a_key_of_small_order_is_refused():
-    dialler = Dialler(ALICE, b"net")
+    dialler = Initiator(ALICE, b"net")
     with pytest.raises(Unreachable):
         Listener(BOB, b"net").reply(dialler._greeting(bytes(32)))
 
 
 def test_a_proof_cannot_be_passed_on_by_a_node_in_the_middle():
-    alice, eve_listens = Dialler(ALICE, b"net"), Listener(EVE, b"net")
+    alice, eve_listens = Initiator(ALICE, b"net"), Listener(EVE, b"net")
     _, proof = alice.finish(eve_listens.reply(alice.greet()), identity(EVE))
     stolen = eve_listens._cipher.open(proof)
 
-    eve_dials, bob = Dialler(EVE, b"net"), Listener(BOB, b"net")
+    eve_dials, bob = Initiator(EVE, b"net"), Listener(BOB, b"net")
     eve_dials._agree(bob.reply(eve_dials.greet())[1:33], dialler=True)
     with pytest.raises(Unreachable, match="prove its identity"):
         bob.finish(eve_dials._cipher.seal(stolen))
 
 
 def test_another_key_is_named():
-    dialler = Dialler(ALICE, b"net")
+    dialler = Initiator(ALICE, b"net")
     with pytest.raises(Unreachable, match="another key"):
         dialler.finish(Listener(EVE, b"net").reply(dialler.greet()), identity(BOB))
 
 
 def test_another_network_is_named_at_both_ends():
-    dialler = Dialler(ALICE, b"net")
-    with pytest.raises(Rejected, match="wrong network") as rejection:
+    dialler = Initiator(ALICE, b"net")
+    with pytest.raises(GreetingRefused, match="wrong network") as rejection:
         Listener(BOB, b"other").reply(dialler.greet())
     with pytest.raises(Unreachable, match="wrong network"):
         dialler.finish(rejection.value.reply, None)
 
 
 def test_another_version_says_who_must_upgrade(monkeypatch):
-    dialler = Dialler(ALICE, b"net")
+    dialler = Initiator(ALICE, b"net")
     greeting = dialler.greet()
-    with monkeypatch.context() as newer, pytest.raises(Rejected) as rejection:
+    with monkeypatch.context() as newer, pytest.raises(GreetingRefused) as rejection:
         newer.setattr(handshake, "PROTOCOL_VERSION", 2)
         Listener(BOB, b"net").reply(greeting)
     with pytest.raises(Unreachable, match="2 there, 1 here; upgrade p2pnode on this node"):

@@ -9,7 +9,7 @@ import pytest
 
 from p2pnode.net import limits, relay
 from p2pnode.net.exchange import Subscription
-from p2pnode.net.frames import Kind, pieces_of
+from p2pnode.net.frames import FrameKind, pieces_of
 from p2pnode.net.transport import Unreachable
 from tests.net.helpers import QUICK, Cluster, Ear, bare_link, echo, hung_up, in_loop, link_to, piece, until
 
@@ -160,11 +160,13 @@ async def test_a_sender_that_ignores_its_window_loses_the_circuit(tmp_path):
             bare_link(address, cluster.keys[greedy.me]) as sender,
             bare_link(address, cluster.keys[deaf.me]) as receiver,
         ):
-            await receiver.send(piece(Kind.ACCEPT))
+            await receiver.send(piece(FrameKind.ACCEPT))
             await until(lambda: hub.connected(deaf.me))
-            await sender.send(piece(Kind.ACCEPT) + piece(Kind.MESSAGE, relay.TOPIC, b"o12345678" + deaf.me))
+            await sender.send(
+                piece(FrameKind.ACCEPT) + piece(FrameKind.MESSAGE, relay.TOPIC, b"o12345678" + deaf.me)
+            )
             for _ in range(100):
-                await sender.send(piece(Kind.MESSAGE, relay.TOPIC, b"d12345678" + bytes(30_000)))
+                await sender.send(piece(FrameKind.MESSAGE, relay.TOPIC, b"d12345678" + bytes(30_000)))
             carried = 0
             async for message in relayed_to(receiver):
                 if message == b"x12345678":
@@ -180,9 +182,9 @@ async def test_silent_circuits_cannot_lock_a_hidden_member_away(tmp_path):
         await cluster.start(hidden=[target])
         rogue, honest = cluster.add(2)
         async with bare_link(f"127.0.0.1:{hub.port}", cluster.keys[rogue.me]) as link:
-            await link.send(piece(Kind.ACCEPT))
+            await link.send(piece(FrameKind.ACCEPT))
             for name in range(limits.MAX_HANDSHAKES + 1):
-                await link.send(piece(Kind.MESSAGE, relay.TOPIC, b"o%8d" % name + target.me))
+                await link.send(piece(FrameKind.MESSAGE, relay.TOPIC, b"o%8d" % name + target.me))
             assert await anext(relayed_to(link)) == b"x%8d" % 0
             await cluster.launch(honest, hub, listen=None)
             await until(lambda: honest.connected(target.me))
@@ -196,7 +198,9 @@ async def test_a_relay_serves_members_only(tmp_path):
         await cluster.start(hidden=[target])
         stranger = cluster.node(member=False)
         async with bare_link(f"127.0.0.1:{hub.port}", cluster.keys[stranger.me]) as link:
-            await link.send(piece(Kind.ACCEPT) + piece(Kind.MESSAGE, relay.TOPIC, b"o12345678" + target.me))
+            await link.send(
+                piece(FrameKind.ACCEPT) + piece(FrameKind.MESSAGE, relay.TOPIC, b"o12345678" + target.me)
+            )
             await hung_up(link)
         assert not any(b"12345678" in message for message in seen)
 
@@ -210,7 +214,7 @@ async def test_fuzzed_relay_messages_break_nothing(tmp_path):
         rogue, chance = cluster.node(), random.Random(1)
         for _ in range(20):
             async with bare_link(f"127.0.0.1:{hub.port}", cluster.keys[rogue.me]) as link:
-                await link.send(piece(Kind.ACCEPT))
+                await link.send(piece(FrameKind.ACCEPT))
                 with pytest.raises(Unreachable):
                     for _ in range(50):
                         operation, name = (
@@ -219,8 +223,10 @@ async def test_fuzzed_relay_messages_break_nothing(tmp_path):
                         )
                         hops = chance.choices([hub.me, target.me, rogue.me], k=chance.randrange(4))
                         body = b"".join(hops) if operation == b"o" else chance.randbytes(4)
-                        await link.send(piece(Kind.MESSAGE, relay.TOPIC, operation + name + body))
-                    await link.send(piece(Kind.MESSAGE, relay.TOPIC, chance.randbytes(chance.randrange(9))))
+                        await link.send(piece(FrameKind.MESSAGE, relay.TOPIC, operation + name + body))
+                    await link.send(
+                        piece(FrameKind.MESSAGE, relay.TOPIC, chance.randbytes(chance.randrange(9)))
+                    )
                     while True:
                         await link.receive()
         assert await target.request(hub.me, "echo", b"fine", limit=10, timeout=60) == b"fine"

@@ -5,8 +5,8 @@ const SESSION = "session";
 
 export class SignedOut extends Error {}
 
-async function post(deed, secret, values = {}, seen = "") {
-  const response = await fetch(`/console/${deed}`, {
+async function post(action, secret, values = {}, seen = "") {
+  const response = await fetch(`/console/${action}`, {
     method: "POST",
     headers: { Authorization: `Bearer ${secret ?? ""}`, "X-Seen": seen },
     body: JSON.stringify(values),
@@ -19,8 +19,8 @@ async function post(deed, secret, values = {}, seen = "") {
 }
 
 /** The answer's `value` is null if its `version` is the one `seen`. */
-export function call(deed, values, seen) {
-  return post(deed, localStorage.getItem(SESSION), values, seen);
+export function call(action, values, seen) {
+  return post(action, localStorage.getItem(SESSION), values, seen);
 }
 
 export async function signIn(code) {

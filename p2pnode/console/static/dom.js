@@ -11,8 +11,8 @@ function create(parent, tree) {
 
 function serves(node, tree) {
   if (typeof tree === "string") return node.nodeType === Node.TEXT_NODE;
-  const [tag, { id = "", "data-deed": deed }] = tree;
-  return node.localName === tag && node.id === id && node.dataset.deed === deed;
+  const [tag, { id = "", "data-action": action }] = tree;
+  return node.localName === tag && node.id === id && node.dataset.action === action;
 }
 
 function update(node, tree) {

@@ -1,4 +1,4 @@
-// What a form does when it is sent: its deed, then whatever the answer says.
+// What a form does when it is sent: its action, then whatever the answer says.
 
 import { call } from "./daemon.js";
 import { refresh } from "./page.js";
@@ -25,13 +25,13 @@ function save(name, text) {
 export async function submit(event) {
   event.preventDefault();
   const form = event.target;
-  const { deed, confirm: question } = form.dataset;
+  const { action, confirm: question } = form.dataset;
   if (sending.has(form) || (question && !confirm(question))) return;
   sending.add(form);
   form.ariaBusy = "true";
   say("");
   try {
-    const { value } = await call(deed, Object.fromEntries(new FormData(form)));
+    const { value } = await call(action, Object.fromEntries(new FormData(form)));
     if (value.said) say(value.said);
     if (value.file) save(value.file, value.text);
     if (value.go) location.hash = `#/${value.go}`;

@@ -54,7 +54,7 @@ export async function refresh(force = true) {
   const turn = ++asked;
   const path = location.hash.replace(/^#\/?/, "");
   const same = path === shown.path;
-  const form = same && main.querySelector("form[data-deed=start]");
+  const form = same && main.querySelector("form[data-action=start]");
   const values = { ...(form && Object.fromEntries(new FormData(form))), path };
   try {
     const [status, page] = await Promise.all([

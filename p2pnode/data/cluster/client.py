@@ -13,8 +13,8 @@ from msgspec import structs
 from p2pnode.data.cluster import tasks
 from p2pnode.data.cluster.tasks import Opaque
 from p2pnode.data.limits import MAX_ROWS, batch_rows
-from p2pnode.data.reading.table import Recipe, Survey
-from p2pnode.data.snapshots.snapshot import Block, Part, Span, Stamp
+from p2pnode.data.reading.table import Recipe, TableProfile
+from p2pnode.data.snapshots.snapshot import Part, RowBlock, Span, Stamp
 from p2pnode.errors import UserError
 from p2pnode.models.seam import Batch, Floats, Rows
 
@@ -90,7 +90,7 @@ class Cluster:
         while waiting:
             yield self.result(waiting.popleft())
 
-    def survey(self, pattern: str, recipe: Recipe) -> Survey:
+    def survey(self, pattern: str, recipe: Recipe) -> TableProfile:
         files: list[Stamp] = self.result(self.submit(tasks.find, pattern))
         ranges = self.results(tasks.ranges, [(file, files[0]) for file in files])
         spans = [Span(number, *rows) for number, found in enumerate(ranges) for rows in found]
@@ -99,7 +99,7 @@ class Cluster:
                 f"{pattern} has {rows:,} rows, and a table needs 1 to {MAX_ROWS:,}. Check the pattern."
             )
         # The first rows settle which columns identify a row.
-        survey: Survey = self.result(self.submit(tasks.survey, files[spans[0].file], spans[0], recipe))
+        survey: TableProfile = self.result(self.submit(tasks.survey, files[spans[0].file], spans[0], recipe))
         recipe = structs.replace(recipe, scheme=survey.scheme)
         for more in self.results(tasks.survey, [(files[span.file], span, recipe) for span in spans[1:]]):
             survey.add(more.rows, more.tallies)
@@ -171,11 +171,11 @@ class ClusterRows(Rows[B]):
 
 
 class ClusterBlocks:
-    def __init__(self, blocks: ClusterRows[Block]) -> None:
+    def __init__(self, blocks: ClusterRows[RowBlock]) -> None:
         self._blocks = blocks
 
-    def each(self, function: Callable[[Block], T]) -> Iterator[T]:
+    def each(self, function: Callable[[RowBlock], T]) -> Iterator[T]:
         return self._blocks.each(function)
 
-    def rows(self, batch: Callable[[Block], Batch]) -> Rows[Batch]:
+    def rows(self, batch: Callable[[RowBlock], Batch]) -> Rows[Batch]:
         return self._blocks.map(batch)

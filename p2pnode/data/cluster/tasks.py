@@ -15,8 +15,8 @@ from p2pnode.data.cells import Column, Mask, join, take
 from p2pnode.data.identity import Hashes, Places, held_out, repeats
 from p2pnode.data.reading import parquet
 from p2pnode.data.reading.source import first_bytes
-from p2pnode.data.reading.table import Clean, Recipe, Survey, Table
-from p2pnode.data.snapshots.snapshot import Block, Span, Stamp
+from p2pnode.data.reading.table import Clean, Recipe, TableProfile, TableReader
+from p2pnode.data.snapshots.snapshot import RowBlock, Span, Stamp
 from p2pnode.errors import UserError
 
 B = TypeVar("B")
@@ -80,9 +80,9 @@ def ranges(file: Stamp, first: Stamp) -> list[tuple[int, int]]:
     return parquet.ranges(rows, len(types))
 
 
-def _read(file: Stamp, span: Span, recipe: Recipe) -> tuple[Table, Clean]:
+def _read(file: Stamp, span: Span, recipe: Recipe) -> tuple[TableReader, Clean]:
     try:
-        table = Table(
+        table = TableReader(
             parquet.open_parquet(file.path, recipe.options.decimal, (span.start, span.stop)), recipe
         )
         [chunk] = table.chunks(glance=recipe.kinds is None)
@@ -91,7 +91,7 @@ def _read(file: Stamp, span: Span, recipe: Recipe) -> tuple[Table, Clean]:
     return table, chunk
 
 
-def survey(file: Stamp, span: Span, recipe: Recipe) -> Survey:
+def survey(file: Stamp, span: Span, recipe: Recipe) -> TableProfile:
     table, chunk = _read(file, span, recipe)
     found = table.survey()
     found.add(chunk.raw.size, chunk.tallies)
@@ -130,7 +130,7 @@ def some(run: Run, start: int, stop: int) -> Run:
     )
 
 
-def cut(run: Run, start: int, step: int, following: Sequence[Run]) -> list[Block]:
+def cut(run: Run, start: int, step: int, following: Sequence[Run]) -> list[RowBlock]:
     """The blocks that begin in this run, which starts at the row `start`. `following` ends the last."""
     offsets = range(-start % step, len(run.ids), step)
     runs = [some(run, offset, offset + step) for offset in offsets]
@@ -142,7 +142,7 @@ def cut(run: Run, start: int, step: int, following: Sequence[Run]) -> list[Block
         )
     )
     return [
-        Block((start + offset) // step, start + offset, rows.ids, rows.held, rows.columns.__getitem__)
+        RowBlock((start + offset) // step, start + offset, rows.ids, rows.held, rows.columns.__getitem__)
         for offset, rows in zip(offsets, runs, strict=True)
     ]
 

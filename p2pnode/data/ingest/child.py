@@ -12,7 +12,7 @@ from p2pnode.data.reading.table import Recipe
 from p2pnode.errors import UserError
 
 
-class Request(Struct, frozen=True):
+class ReadRequest(Struct, frozen=True):
     name: str
     path: str
     folder: str
@@ -24,7 +24,7 @@ class Children:
     def __init__(self) -> None:
         self._running: set[subprocess.Popen[bytes]] = set()
 
-    def take(self, request: Request) -> None:
+    def take(self, request: ReadRequest) -> None:
         """Return once the request's folder holds a snapshot."""
         command = [sys.executable, "-P", "-m", __name__]
         with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, umask=0o077) as child:
@@ -54,7 +54,7 @@ def _leave_with_parent() -> None:
 def _main() -> None:
     from p2pnode.data.ingest.take import take
 
-    request = msgspec.json.decode(sys.stdin.buffer.readline(), type=Request)
+    request = msgspec.json.decode(sys.stdin.buffer.readline(), type=ReadRequest)
     threading.Thread(target=_leave_with_parent, daemon=True).start()
     try:
         take(request)

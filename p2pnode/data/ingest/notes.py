@@ -5,12 +5,14 @@ from collections.abc import Iterator
 
 from p2pnode.data.options import Offered, ReadOptions
 from p2pnode.data.reading.hints import twin_levels
-from p2pnode.data.reading.rules import Rule
-from p2pnode.data.reading.table import Survey
-from p2pnode.data.reading.tally import Tally
+from p2pnode.data.reading.rules import ColumnRule
+from p2pnode.data.reading.table import TableProfile
+from p2pnode.data.reading.tally import ColumnTally
 
 
-def notes_on(survey: Survey, offered: dict[str, Offered], options: ReadOptions, held: int) -> Iterator[str]:
+def notes_on(
+    survey: TableProfile, offered: dict[str, Offered], options: ReadOptions, held: int
+) -> Iterator[str]:
     yield from survey.notes
     # A change to every column is expected to miss most of them.
     wildcard = any(text.startswith(("*=", "*:")) for text in (options.na or ()) + (options.recode or ()))
@@ -30,7 +32,7 @@ def notes_on(survey: Survey, offered: dict[str, Offered], options: ReadOptions, 
         yield f"{options.holdout_by} has so few groups that none is held out."
 
 
-def _on_column(rule: Rule, tally: Tally, kind: Offered) -> Iterator[str]:
+def _on_column(rule: ColumnRule, tally: ColumnTally, kind: Offered) -> Iterator[str]:
     if tally.glance and tally.glance.note and kind == "numeric":
         yield tally.glance.note
     if tally.stray and tally.numbers > tally.filled / 5 and not rule.kept:

@@ -10,11 +10,11 @@ from msgspec import structs
 
 from p2pnode.common.names import fold_name
 from p2pnode.data.cluster.client import Cluster
-from p2pnode.data.ingest.child import Request
+from p2pnode.data.ingest.child import ReadRequest
 from p2pnode.data.ingest.notes import notes_on
 from p2pnode.data.ingest.writer import write_rows
 from p2pnode.data.options import EXCLUDED, Summary
-from p2pnode.data.reading.table import Recipe, Survey
+from p2pnode.data.reading.table import Recipe, TableProfile
 from p2pnode.data.reading.tally import check_numeric, kind_of, why_left_out
 from p2pnode.data.served.sketch import encode
 from p2pnode.data.snapshots import snapshot as snapshots
@@ -24,13 +24,13 @@ from p2pnode.errors import UserError
 
 
 class _Read(NamedTuple):
-    survey: Survey
+    survey: TableProfile
     part: Part
     left_out: dict[str, str]
     held: int
 
 
-def take(request: Request) -> None:
+def take(request: ReadRequest) -> None:
     """Fill the request's folder with a snapshot."""
     folder, recipe, options = Path(request.folder), request.recipe, request.recipe.options
     if sum(map(bool, (options.test, options.holdout == "last", options.holdout_by))) > 1:
@@ -92,7 +92,7 @@ def _read(path: str, recipe: Recipe, folder: Path, cluster: Cluster | None, whol
     return _Read(survey, part, left_out, held)
 
 
-def _survey(read: Callable[[Recipe], Survey], recipe: Recipe) -> Survey:
+def _survey(read: Callable[[Recipe], TableProfile], recipe: Recipe) -> TableProfile:
     """A category whose first chunks held only numbers lost their spelling, so it is read again as text."""
     survey = read(recipe)
     tallied = [(rule, survey.tallies[rule.position]) for rule in survey.rules]
@@ -104,7 +104,7 @@ def _survey(read: Callable[[Recipe], Survey], recipe: Recipe) -> Survey:
     return read(structs.replace(recipe, texts=tuple(texts))) if texts else survey
 
 
-def _decide(survey: Survey, recipe: Recipe, folder: Path) -> tuple[Part, dict[str, str]]:
+def _decide(survey: TableProfile, recipe: Recipe, folder: Path) -> tuple[Part, dict[str, str]]:
     folder.mkdir(mode=0o700, exist_ok=True)
     columns = []
     row_id = fold_name(recipe.options.id or "")

@@ -14,7 +14,7 @@ from p2pnode.data.identity import Hashes, held_out, repeats
 from p2pnode.data.limits import MAX_ROWS, MAX_SPELLINGS
 from p2pnode.data.reading.formats import open_source
 from p2pnode.data.reading.hints import is_total_row
-from p2pnode.data.reading.table import Clean, Recipe, Survey, Table
+from p2pnode.data.reading.table import Clean, Recipe, TableProfile, TableReader
 from p2pnode.data.snapshots.snapshot import Stamp, read
 from p2pnode.errors import UserError
 from p2pnode.models.seam import Categories, Floats
@@ -22,7 +22,7 @@ from p2pnode.models.seam import Categories, Floats
 _BLOCK_ROWS = 1_000_000
 
 
-def write_rows(path: str, recipe: Recipe, folder: Path, whole_lines: bool) -> Survey:
+def write_rows(path: str, recipe: Recipe, folder: Path, whole_lines: bool) -> TableProfile:
     shutil.rmtree(folder, ignore_errors=True)
     folder.mkdir(mode=0o700)
     stamp = Stamp.of(path)
@@ -30,7 +30,7 @@ def write_rows(path: str, recipe: Recipe, folder: Path, whole_lines: bool) -> Su
     totals = _Totals()
     with TemporaryDirectory(dir=folder) as scratch:
         source = open_source(path, recipe.options, Path(scratch), whole_lines)
-        table = Table(source, recipe)
+        table = TableReader(source, recipe)
         survey = table.survey()
         for chunk in table.chunks(glance=recipe.kinds is None):
             survey.add(chunk.raw.size, chunk.tallies)

@@ -9,12 +9,12 @@ from pathlib import Path
 
 import duckdb
 
-from p2pnode.data.cells import Column, gaps
+from p2pnode.data.cells import Column, is_missing
 from p2pnode.data.limits import MAX_ROW_CHARACTERS
 from p2pnode.data.options import ReadOptions
 from p2pnode.data.reading.layout import SEPARATORS, Layout, decimal_marks, find_layout, ragged
 from p2pnode.data.reading.source import Chunk, Source, database, fetch, file_literal, literal, plain_text
-from p2pnode.data.reading.text import Piece, detect_encoding, pieces
+from p2pnode.data.reading.text import TextPiece, detect_encoding, pieces
 from p2pnode.errors import UserError
 
 _QUOTED = re.compile(r'"[^"]*"')
@@ -25,7 +25,7 @@ def open_delimited(
 ) -> Source:
     """With `whole_lines`, a last line with no line end is taken to be still in writing."""
     encoding = options.encoding or detect_encoding(path)
-    layout = find_layout(next(pieces(path, encoding), Piece("", 1)), options)
+    layout = find_layout(next(pieces(path, encoding), TextPiece("", 1)), options)
     marks, doubts = decimal_marks(layout, options.decimal)
 
     def chunks(wanted: dict[int, bool]) -> Iterator[Chunk]:
@@ -38,7 +38,7 @@ def open_delimited(
             for whole in pieces(path, encoding, scale=min(4, 1 + len(layout.names) // 250)):
                 piece = whole.from_line(layout.first_line) if whole.line < layout.first_line else whole
                 if whole_lines:
-                    piece = Piece(piece.text[: max(map(piece.text.rfind, "\r\n")) + 1], piece.line)
+                    piece = TextPiece(piece.text[: max(map(piece.text.rfind, "\r\n")) + 1], piece.line)
                 size, columns = _parse(db, piece, layout, scratch / "piece", numbers, wanted)
                 if size:
                     yield Chunk(columns, size, partial(_where, piece, layout.separator, sheet))
@@ -53,7 +53,7 @@ def open_delimited(
 
 def _parse(
     db: duckdb.DuckDBPyConnection,
-    piece: Piece,
+    piece: TextPiece,
     layout: Layout,
     file: Path,
     numbers: Mapping[int, str],
@@ -69,7 +69,7 @@ def _parse(
 
     def read() -> tuple[int, dict[int, Column]]:
         columns = fetch(db, rows, numbers, as_text)
-        return len(gaps(next(iter(columns.values())))), columns
+        return len(is_missing(next(iter(columns.values())))), columns
 
     blank_row = rf'\n(?!\Z)[\s\0"{re.escape(layout.separator)}]*?(?:[\r\n]|\Z)'
     if "\n" in piece.text and not re.search(blank_row, "\n" + piece.text):
@@ -85,7 +85,7 @@ def _parse(
     return read()
 
 
-def _write_tidy(piece: Piece, layout: Layout, file: Path) -> None:
+def _write_tidy(piece: TextPiece, layout: Layout, file: Path) -> None:
     """Write the piece with one kind of line end and no blank rows, or name the line that does not fit."""
     with file.open("w", encoding="utf-8", newline="") as out:
         writer = csv.writer(out, delimiter=layout.separator, lineterminator="\n", quoting=csv.QUOTE_ALL)
@@ -95,5 +95,5 @@ def _write_tidy(piece: Piece, layout: Layout, file: Path) -> None:
             writer.writerow(row.cells)
 
 
-def _where(piece: Piece, separator: str, sheet: bool, row: int) -> str:
+def _where(piece: TextPiece, separator: str, sheet: bool, row: int) -> str:
     return f"{'row' if sheet else 'line'} {next(islice(piece.rows(separator), row, None)).line}"

@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import islice
 
-from p2pnode.common.names import GAPS, fold_name
+from p2pnode.common.names import MISSING_CELLS, fold_name
 from p2pnode.data.cells import number, strip
 from p2pnode.data.limits import MAX_COLUMNS
 from p2pnode.data.options import ReadOptions
-from p2pnode.data.reading.text import Piece, Row
+from p2pnode.data.reading.text import Row, TextPiece
 from p2pnode.errors import UserError
 
 # On a tie the earlier wins: decimal commas make a file of semicolons look regular under commas too.
@@ -29,7 +29,7 @@ class Layout:
     notes: list[str]
 
 
-def find_layout(piece: Piece, options: ReadOptions) -> Layout:
+def find_layout(piece: TextPiece, options: ReadOptions) -> Layout:
     hint = _EXCEL_HINT.match(piece.text)
     piece = piece.from_line(1 + max(options.skip_rows or 0, bool(hint)))
     separator = _given(options.separator) or (hint[1] if hint else _separator(piece, options.columns))
@@ -74,7 +74,7 @@ def _usual_width(rows: Sequence[Row]) -> tuple[int, float]:
     return width, count / len(rows)
 
 
-def _separator(piece: Piece, columns: Sequence[str] | None) -> str:
+def _separator(piece: TextPiece, columns: Sequence[str] | None) -> str:
     """The one that gives most rows one width. Titles and decimal commas mislead DuckDB's sniffer."""
 
     def fit(separator: str) -> tuple[bool, float]:
@@ -120,7 +120,7 @@ def _check_header(names: list[str], line: int, body: Sequence[Row]) -> None:
     values = sum(
         _is_number(name) or cells.count(name) > 1 for name, cells in zip(names, below, strict=True) if name
     )
-    mostly = values > 0 and 2 * values >= sum(name not in GAPS for name in names) - (len(names) > 3)
+    mostly = values > 0 and 2 * values >= sum(name not in MISSING_CELLS for name in names) - (len(names) > 3)
     if mostly or any(map(_is_among, names, below)):
         raise UserError(
             f"Line {line} looks like data, so the table seems to have no header. Name its columns with "
@@ -165,7 +165,7 @@ def decimal_marks(layout: Layout, given: str | None) -> tuple[list[str], dict[in
                 continue
             point, comma = number(cell, "."), number(cell, ",")
             if point == comma:
-                shown[i]["word" if point is None and cell not in GAPS else ""] += 1
+                shown[i]["word" if point is None and cell not in MISSING_CELLS else ""] += 1
             elif point is None or comma is None:
                 shown[i]["," if point is None else "."] += 1
             else:

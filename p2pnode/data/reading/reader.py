@@ -8,7 +8,7 @@ from p2pnode.data.cells import take
 from p2pnode.data.limits import batch_rows
 from p2pnode.data.options import ReadOptions
 from p2pnode.data.reading.formats import open_source
-from p2pnode.data.reading.table import Recipe, Table
+from p2pnode.data.reading.table import Recipe, TableReader
 from p2pnode.data.reading.tally import check_numeric
 from p2pnode.models.plan import Kind
 from p2pnode.models.seam import Batch
@@ -18,7 +18,9 @@ def read_batches(path: str, options: ReadOptions, kinds: Mapping[str, Kind]) -> 
     """A row for each row of the file that is not blank, in order. The columns carry the names in `kinds`."""
     with TemporaryDirectory(prefix="p2pnode-") as scratch:
         source = open_source(path, options, Path(scratch))
-        table = Table(source, Recipe(options=options, scheme=(), kinds=dict(kinds)), "which the model needs")
+        table = TableReader(
+            source, Recipe(options=options, scheme=(), kinds=dict(kinds)), "which the model needs"
+        )
         named = dict(zip(kinds, table.read, strict=True))
         step, index = batch_rows(len(kinds)), 0
         for chunk in table.chunks():

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from p2pnode.common.names import GAPS, fold_level, fold_name, suggestion
+from p2pnode.common.names import MISSING_CELLS, fold_level, fold_name, suggestion
 from p2pnode.data.cells import Column, as_text, number, respell, spell, strip
 from p2pnode.data.limits import MAX_COLUMNS, MAX_NAME_LENGTH
 from p2pnode.data.options import ReadOptions
@@ -18,7 +18,7 @@ _ASSIGNS = re.compile(r"(?<![<>])=")  # not the sign in <=50K
 
 
 @dataclass
-class Rule:
+class ColumnRule:
     """How one column of the file is read."""
 
     position: int
@@ -69,7 +69,7 @@ class Rule:
         return respell(text.codes, [self.changes.get(*pair) for pair in zip(keys, text.names, strict=True)])
 
 
-class Rules:
+class ColumnRules:
     """With `lenient`, an option may name a column that this file lacks, as a test file may."""
 
     def __init__(
@@ -83,7 +83,9 @@ class Rules:
         self.all = []
         for i, (given, mark) in enumerate(zip(names, marks, strict=True)):
             name = _printable(given)
-            self.all.append(Rule(i, name or f"column {i + 1}", name or f"column {i + 1}", mark, bool(name)))
+            self.all.append(
+                ColumnRule(i, name or f"column {i + 1}", name or f"column {i + 1}", mark, bool(name))
+            )
         self._index = {f"column {rule.position + 1}": rule for rule in self.all}
         self._in_file = {fold_name(rule.source): rule for rule in self.all}
         self._index |= self._in_file
@@ -95,29 +97,31 @@ class Rules:
         self._check_names()
         for text in options.recode or ():
             for rule, change in self._split("--recode", "COL:OLD=NEW", text, ":"):
-                if len(sides := _ASSIGNS.split(change, maxsplit=1)) != 2 or strip(sides[0]) in GAPS:
+                if len(sides := _ASSIGNS.split(change, maxsplit=1)) != 2 or strip(sides[0]) in MISSING_CELLS:
                     raise UserError(f"--recode takes COL:OLD=NEW, where OLD is not a gap, and not {text!r}.")
-                rule.changes[rule.key(sides[0])] = None if strip(sides[1]) in GAPS else strip(sides[1])
+                rule.changes[rule.key(sides[0])] = (
+                    None if strip(sides[1]) in MISSING_CELLS else strip(sides[1])
+                )
         for text in options.na or ():
             for rule, value in self._split("--na", "COL=VALUE", text, "="):
-                if strip(value) not in GAPS:
+                if strip(value) not in MISSING_CELLS:
                     rule.changes[rule.key(value)] = None
 
-    def get(self, name: str) -> Rule | None:
+    def get(self, name: str) -> ColumnRule | None:
         """A column by its new name, else by its name in the file."""
         return self._index.get(fold_name(name))
 
-    def in_file(self, name: str) -> Rule | None:
+    def in_file(self, name: str) -> ColumnRule | None:
         return self._in_file.get(fold_name(name))
 
-    def need(self, name: str, why: str) -> Rule:
+    def need(self, name: str, why: str) -> ColumnRule:
         if rule := self.get(name):
             return rule
         raise UserError(
             f"The file has no column {name}, {why}. {suggestion(name, (r.name for r in self.all))}"
         )
 
-    def _named(self, option: str, names: Iterable[str | None] | None) -> list[Rule]:
+    def _named(self, option: str, names: Iterable[str | None] | None) -> list[ColumnRule]:
         present = [name for name in names or () if name and (self.get(name) or not self._lenient)]
         return [self.need(name, f"which {option} names") for name in present]
 
@@ -132,7 +136,7 @@ class Rules:
             rule.text = rule.kept = True
         self._named("--holdout-by", [options.holdout_by])
 
-    def _split(self, option: str, form: str, text: str, sign: str) -> list[tuple[Rule, str]]:
+    def _split(self, option: str, form: str, text: str, sign: str) -> list[tuple[ColumnRule, str]]:
         """The column before the sign, and the rest. Either may hold the sign itself."""
         cuts = [(text[:i], text[i + 1 :]) for i, character in enumerate(text) if character == sign]
         if not cuts:
@@ -142,7 +146,7 @@ class Rules:
         return [(rule, rest) for rule in (self.all if every else self._named(option, [name]))]
 
     def _check_names(self) -> None:
-        seen: dict[str, Rule] = {}
+        seen: dict[str, ColumnRule] = {}
         for rule in self.all:
             if rule.excluded:
                 continue

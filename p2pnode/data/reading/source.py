@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from p2pnode.common.names import GAPS
+from p2pnode.common.names import MISSING_CELLS
 from p2pnode.data.cells import EXACT_INTEGERS, Column, factorise
 from p2pnode.errors import UserError
 
@@ -80,7 +80,7 @@ def literal(text: str) -> str:
     return "'" + text.replace("'", "''") + "'"
 
 
-_GAP_PATTERN = literal("|".join(map(re.escape, sorted(GAPS))))  # far quicker to plan than a list
+_GAP_PATTERN = literal("|".join(map(re.escape, sorted(MISSING_CELLS))))  # far quicker to plan than a list
 
 
 def file_literal(path: str | Path) -> str:

@@ -6,14 +6,14 @@ from dataclasses import dataclass, field
 from msgspec import Struct
 
 from p2pnode.common.names import fold_name
-from p2pnode.data.cells import Column, gaps
+from p2pnode.data.cells import Column, is_missing
 from p2pnode.data.identity import Hashes, cell_words, row_hashes
 from p2pnode.data.limits import MAX_SPELLINGS
 from p2pnode.data.options import Offered, ReadOptions
 from p2pnode.data.reading import tally as tallies
-from p2pnode.data.reading.rules import Rule, Rules
+from p2pnode.data.reading.rules import ColumnRule, ColumnRules
 from p2pnode.data.reading.source import Chunk, Source
-from p2pnode.data.reading.tally import Tally
+from p2pnode.data.reading.tally import ColumnTally
 from p2pnode.data.snapshots.snapshot import Scheme, Span, Stamp
 from p2pnode.errors import UserError
 
@@ -31,37 +31,39 @@ class Recipe(Struct, frozen=True, kw_only=True):
 class Clean:
     raw: Chunk
     columns: dict[int, Column]
-    tallies: dict[int, Tally]
+    tallies: dict[int, ColumnTally]
 
 
 @dataclass
-class Survey:
+class TableProfile:
     """What one pass over a table found."""
 
-    rules: list[Rule]  # of the columns that were read
-    excluded: list[Rule]
+    rules: list[ColumnRule]  # of the columns that were read
+    excluded: list[ColumnRule]
     read_as: str
     notes: list[str]
     scheme: Scheme = ()
     rows: int = 0
-    tallies: dict[int, Tally] = field(default_factory=dict)
+    tallies: dict[int, ColumnTally] = field(default_factory=dict)
     levels: dict[int, list[str]] = field(default_factory=dict)
     files: list[Stamp] = field(default_factory=list)
     spans: list[Span] = field(default_factory=list)
 
-    def add(self, rows: int, found: dict[int, Tally]) -> None:
+    def add(self, rows: int, found: dict[int, ColumnTally]) -> None:
         self.rows += rows
         for position, tally in found.items():
-            self.tallies.setdefault(position, Tally()).add(tally)
+            self.tallies.setdefault(position, ColumnTally()).add(tally)
 
 
-class Table:
+class TableReader:
     def __init__(
         self, source: Source, recipe: Recipe, why_needed: str = "which the shared table has"
     ) -> None:
         self._source, self._recipe = source, recipe
         options = recipe.options
-        rules = self._rules = Rules(source.names, source.marks, options, lenient=recipe.kinds is not None)
+        rules = self._rules = ColumnRules(
+            source.names, source.marks, options, lenient=recipe.kinds is not None
+        )
         if recipe.kinds is None:
             self.read = [rule for rule in rules.all if not rule.excluded]
         else:
@@ -83,13 +85,13 @@ class Table:
             return self._recipe.scheme
         return next((old for old in self._recipe.earlier if old and all(map(self._identifier, old))), None)
 
-    def _identifier(self, name: str) -> Rule | None:
+    def _identifier(self, name: str) -> ColumnRule | None:
         """By its name in the file first, so that --rename changes no identity."""
         return self._rules.in_file(name) or self._rules.get(name)
 
-    def survey(self) -> Survey:
+    def survey(self) -> TableProfile:
         excluded = [rule for rule in self._rules.all if rule.excluded]
-        return Survey(self.read, excluded, self._source.read_as, list(self._source.notes))
+        return TableProfile(self.read, excluded, self._source.read_as, list(self._source.notes))
 
     def chunks(self, glance: bool = False) -> Iterator[Clean]:
         keys = [self._id, self._group, *map(self._identifier, self.scheme or ())]
@@ -110,7 +112,7 @@ class Table:
             # Ids and free text are slow to read, and one chunk of them settles that they are left out.
             needed = [self._id, self._group, *map(self._identifier, self.scheme)]
             for rule in self.read:
-                found = clean.tallies.get(rule.position, Tally())
+                found = clean.tallies.get(rule.position, ColumnTally())
                 beyond = len(found.levels) > MAX_SPELLINGS and tallies.kind_of(rule, found) == "category"
                 if beyond and not rule.kept and rule not in needed and len(wanted) > 1:
                     del wanted[rule.position]
@@ -123,12 +125,12 @@ class Table:
     def hashes(self, chunk: Chunk) -> tuple[Hashes, Hashes | None]:
         """Each row's hash, and that of its group if rows are held out by groups. Options change neither."""
 
-        def of(rules: dict[str, Rule | None]) -> Hashes:
+        def of(rules: dict[str, ColumnRule | None]) -> Hashes:
             words = ((name, cell_words(chunk.columns[r.position], r.mark)) for name, r in rules.items() if r)
             return row_hashes(self._recipe.key, chunk.size, words)
 
         for option, rule in (("--id", self._id), ("--holdout-by", self._group)):
-            if rule and (missing := gaps(chunk.columns[rule.position])).any():
+            if rule and (missing := is_missing(chunk.columns[rule.position])).any():
                 raise UserError(
                     f"Column {rule.name} is empty in {chunk.where(int(missing.argmax()))}, but {option} "
                     "needs "

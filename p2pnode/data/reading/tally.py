@@ -9,11 +9,11 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from p2pnode.data.cells import Column, gaps, number
+from p2pnode.data.cells import Column, is_missing, number
 from p2pnode.data.limits import MAX_SPELLINGS
 from p2pnode.data.options import Offered
 from p2pnode.data.reading import hints
-from p2pnode.data.reading.rules import Rule
+from p2pnode.data.reading.rules import ColumnRule
 from p2pnode.errors import UserError
 from p2pnode.models.seam import Categories
 
@@ -30,7 +30,7 @@ class Word:
 
 
 @dataclass
-class Tally:
+class ColumnTally:
     filled: int = 0
     numbers: int = 0  # of the filled cells
     plain: bool = False  # some chunk held numbers alone, so their spelling is gone
@@ -39,7 +39,7 @@ class Tally:
     met: set[str] = field(default_factory=set)
     glance: hints.Glance | None = None  # at the first chunk with values
 
-    def add(self, other: "Tally") -> None:
+    def add(self, other: "ColumnTally") -> None:
         self.filled += other.filled
         self.numbers += other.numbers
         self.plain |= other.plain
@@ -50,8 +50,8 @@ class Tally:
         self.glance = self.glance or other.glance
 
 
-def count(rule: Rule, column: Column, where: Callable[[int], str], glance: bool) -> Tally:
-    tally = Tally(filled=int(np.count_nonzero(~gaps(column))))
+def count(rule: ColumnRule, column: Column, where: Callable[[int], str], glance: bool) -> ColumnTally:
+    tally = ColumnTally(filled=int(np.count_nonzero(~is_missing(column))))
     if glance and tally.filled:
         tally.glance = hints.glance(rule.name, column)
     if not isinstance(column, Categories):
@@ -71,7 +71,7 @@ def _finite(text: str, mark: str) -> bool:
     return (value := number(text, mark)) is not None and math.isfinite(value)
 
 
-def kind_of(rule: Rule, tally: Tally) -> Offered:
+def kind_of(rule: ColumnRule, tally: ColumnTally) -> Offered:
     """A column that is "numeric" may still have a stray word, which `check_numeric` reports."""
     if not tally.filled:
         return "empty"
@@ -96,7 +96,7 @@ def _infinite(words: list[str]) -> bool:
     return all(number(word, "") is not None for word in words)
 
 
-def check_numeric(rule: Rule, tally: Tally, sharing: bool = True) -> None:
+def check_numeric(rule: ColumnRule, tally: ColumnTally, sharing: bool = True) -> None:
     if tally.stray is None:
         return
     where, word = tally.stray.where(tally.stray.row), tally.stray.text
@@ -117,7 +117,7 @@ def check_numeric(rule: Rule, tally: Tally, sharing: bool = True) -> None:
     raise UserError(f"{place} is not a number{also}, in a column of numbers. {', or '.join([fix, *others])}.")
 
 
-def why_left_out(rule: Rule, tally: Tally) -> str | None:
+def why_left_out(rule: ColumnRule, tally: ColumnTally) -> str | None:
     kind = kind_of(rule, tally)
     if kind == "category" and len(tally.levels) > MAX_SPELLINGS and rule.kept:
         raise UserError(

@@ -26,7 +26,7 @@ class Row:
 
 
 @dataclass(frozen=True)
-class Piece:
+class TextPiece:
     text: str
     line: int
 
@@ -46,11 +46,11 @@ class Piece:
                 f"The quotes in line {line} do not pair up. Close the quote, or double a quote inside a cell."
             ) from None
 
-    def from_line(self, line: int) -> "Piece":
+    def from_line(self, line: int) -> "TextPiece":
         lines = io.StringIO(self.text, newline="")
         for _ in range(line - self.line):
             lines.readline()
-        return Piece(lines.read(), max(line, self.line))
+        return TextPiece(lines.read(), max(line, self.line))
 
 
 def _open(path: str) -> BinaryIO:
@@ -75,14 +75,14 @@ def detect_encoding(path: str) -> str:
     raise UserError(f"{path} is not text in UTF-8, UTF-16 or cp1252. Name its encoding with --encoding.")
 
 
-def pieces(path: str, encoding: str, scale: int = 1) -> Iterator[Piece]:
+def pieces(path: str, encoding: str, scale: int = 1) -> Iterator[TextPiece]:
     line = 1
     try:
         with io.TextIOWrapper(_open(path), encoding, errors="surrogateescape", newline="") as file:
             while text := file.read(scale * limits.CHUNK_CHARACTERS):
                 text += _rest_of_row(file, quoted=text.count('"') % 2 == 1)
                 _check_decoded(text, line, encoding)
-                yield Piece(text.lstrip("\ufeff") if line == 1 else text, line)
+                yield TextPiece(text.lstrip("\ufeff") if line == 1 else text, line)
                 line += _line_ends(text)
     except LookupError:
         raise UserError(f"There is no text encoding {encoding!r}. Try utf-8, cp1251 or shift-jis.") from None

@@ -10,13 +10,13 @@ import numpy as np
 from nacl.hashlib import blake2b
 
 from p2pnode.common.names import fold_name, suggestion
-from p2pnode.data.cells import Column, Mask, as_text, gaps, take
+from p2pnode.data.cells import Column, Mask, as_text, is_missing, take
 from p2pnode.data.identity import cell_words
 from p2pnode.data.limits import HELD_OUT_ONE_IN
 from p2pnode.data.options import ReadOptions
 from p2pnode.data.served.record import HELD_OUT, RowSet
 from p2pnode.data.served.sketch import SHAPE, Sketch, Sketcher
-from p2pnode.data.snapshots.snapshot import Block, Blocks, Part, Snapshot, read_sketch
+from p2pnode.data.snapshots.snapshot import Part, RowBlock, RowBlocks, Snapshot, read_sketch
 from p2pnode.errors import UserError
 from p2pnode.models.plan import Plan
 from p2pnode.models.seam import Batch, Rows
@@ -35,13 +35,13 @@ class Selection:
     close: Callable[[], None]
 
 
-def held_rows(block: Block, options: ReadOptions, length: int) -> Mask:
+def held_rows(block: RowBlock, options: ReadOptions, length: int) -> Mask:
     if options.holdout == "last":
         return block.start + np.arange(len(block.ids)) >= length - length // HELD_OUT_ONE_IN
     return block.held
 
 
-def sketch_block(columns: int, options: ReadOptions, length: int, block: Block) -> tuple[Sketch, int]:
+def sketch_block(columns: int, options: ReadOptions, length: int, block: RowBlock) -> tuple[Sketch, int]:
     """The sketches of all rows and of each column, and how many rows are held out."""
     sketcher = Sketcher(block.ids)
     cells = (sketcher.cells(cell_words(block.column(place))) for place in range(columns))
@@ -87,15 +87,15 @@ class Choice:
     options: ReadOptions
     length: int  # later rows are held back
 
-    def _complete(self, block: Block) -> Mask:
+    def _complete(self, block: RowBlock) -> Mask:
         usable = block.start + np.arange(len(block.ids)) < self.length
         required = set(self.plan.required)
         for column, place in zip(self.plan.columns, self.places, strict=True):
             if column.name in required:
-                usable &= ~gaps(block.column(place))
+                usable &= ~is_missing(block.column(place))
         return usable
 
-    def count(self, block: Block) -> Counted:
+    def count(self, block: RowBlock) -> Counted:
         usable = complete = self._complete(block)
         for column, place in zip(self.plan.columns, self.places, strict=True):
             if column.name == self.plan.exposure:  # the model counts rows of no exposure, and leaves them out
@@ -111,7 +111,7 @@ class Choice:
             ]
         return Counted(int(usable.sum()), int(complete.sum()), sketches)
 
-    def batch(self, side: Side, block: Block) -> Batch:
+    def batch(self, side: Side, block: RowBlock) -> Batch:
         chosen = np.zeros(len(block.ids), bool) if side == "none" else self._complete(block)
         if side in ("train", "test"):
             chosen &= held_rows(block, self.options, self.length) == (side == "test")
@@ -131,7 +131,7 @@ class View:
     folder: Path
     snapshot: Snapshot
     part: Part
-    blocks: Blocks
+    blocks: RowBlocks
     choice: Choice
     split: bool
 

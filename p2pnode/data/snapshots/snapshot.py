@@ -145,7 +145,7 @@ def _damaged(folder: Path) -> UserError:
 
 
 @dataclass(frozen=True)
-class Block:
+class RowBlock:
     """Consecutive rows of a part."""
 
     index: int
@@ -155,26 +155,26 @@ class Block:
     column: Callable[[int], Column]  # by its place in `Part.columns`
 
 
-class Blocks(Protocol):
+class RowBlocks(Protocol):
     """A part's rows, on this disk or on a cluster."""
 
-    def each(self, function: Callable[[Block], T]) -> Iterator[T]: ...
+    def each(self, function: Callable[[RowBlock], T]) -> Iterator[T]: ...
 
-    def rows(self, batch: Callable[[Block], Batch]) -> Rows[Batch]: ...
+    def rows(self, batch: Callable[[RowBlock], Batch]) -> Rows[Batch]: ...
 
 
 class DiskBlocks:
     def __init__(self, folder: Path, part: Part, wanted: Sequence[int]) -> None:
         self._folder, self._part, self._step = folder / part.folder, part, batch_rows(len(wanted))
 
-    def each(self, function: Callable[[Block], T]) -> Iterator[T]:
+    def each(self, function: Callable[[RowBlock], T]) -> Iterator[T]:
         for index, start in enumerate(range(0, self._part.rows, self._step)):
             size = min(self._step, self._part.rows - start)
             ids = read(self._folder / "ids", "<u8", start, size)
             held = read(self._folder / "held", "?", start, size)
-            yield function(Block(index, start, ids, held, cache(partial(self._column, start, size))))
+            yield function(RowBlock(index, start, ids, held, cache(partial(self._column, start, size))))
 
-    def rows(self, batch: Callable[[Block], Batch]) -> Rows[Batch]:
+    def rows(self, batch: Callable[[RowBlock], Batch]) -> Rows[Batch]:
         return cast(Rows[Batch], LocalRows(lambda: without_empty(self.each(batch))))
 
     def _column(self, start: int, size: int, place: int) -> Column:

@@ -5,10 +5,10 @@ import os
 import sys
 
 if "start" in sys.orig_argv:
-    from p2pnode.cohort.hub import Session
-    from p2pnode.net.frames import Outbox
+    from p2pnode.cohort.sessions import Session
+    from p2pnode.net.frames import FrameQueue
 
-    plain_frame, plain_sum = Outbox.frame, Session.sum
+    plain_frame, plain_sum = FrameQueue.frame, Session.sum
 
     def frame(self, chunk):
         data = plain_frame(self, chunk)
@@ -24,4 +24,4 @@ if "start" in sys.orig_argv:
             )
         return total
 
-    Outbox.frame, Session.sum = frame, secure_sum
+    FrameQueue.frame, Session.sum = frame, secure_sum

@@ -22,12 +22,12 @@ Answer = Callable[[], Sequence[Message]]  # reads the disk, so it runs on a thre
 _Key = tuple[bytes, Kind, int, int]
 
 
-class Frame(Struct, frozen=True, array_like=True, forbid_unknown_fields=True):
+class CohortFrame(Struct, frozen=True, array_like=True, forbid_unknown_fields=True):
     job: Token
     message: Message
 
 
-class Courier:
+class SendQueue:
     """A message replaces an earlier copy that still waits, so repeats cannot grow a queue.
 
     What has no channel is dropped: the peer asks again when the next one opens.
@@ -40,7 +40,7 @@ class Courier:
 
     def send(self, peer: NodeId, job: bytes, message: Message) -> None:
         if peer not in self._queues and len(message.data) <= _POST_BYTES:
-            self._transport.post(peer, TOPIC, wire.encode(Frame(job, message)))
+            self._transport.post(peer, TOPIC, wire.encode(CohortFrame(job, message)))
         else:
             # Only the latest greeting or position is of use, whatever its step.
             step = 0 if message.kind in (Kind.HELLO, Kind.HERE) else message.step
@@ -69,7 +69,7 @@ class Courier:
                 messages = [item] if isinstance(item, Message) else await _consult(item)
                 with suppress(Unreachable):
                     for message in messages:
-                        await self._transport.send(peer, TOPIC, wire.encode(Frame(key[0], message)))
+                        await self._transport.send(peer, TOPIC, wire.encode(CohortFrame(key[0], message)))
         finally:
             del self._queues[peer]
 

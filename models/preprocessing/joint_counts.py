@@ -12,12 +12,12 @@ from p2pnode.common.names import fold_level, level_order
 from p2pnode.models.limits import COUNT_BITS, FLOOR, MAX_LEVELS
 from p2pnode.models.plan import Column
 from p2pnode.models.preprocessing import MISSING, OTHER, numbers
-from p2pnode.models.preprocessing.survey import Summary, Survey
+from p2pnode.models.preprocessing.local_summary import ColumnSummary, LocalSummary
 from p2pnode.models.seam import Batch, Cohort, Floats, Rows
 
 
 @dataclass(frozen=True)
-class Count:
+class JointCount:
     """A column's rows under each named level, then under no named level, then with a gap."""
 
     spellings: dict[str, str]  # by folded level, in order
@@ -61,13 +61,13 @@ class Count:
 
 def count_levels(
     rows: Rows[Batch],
-    own: Survey,
+    own: LocalSummary,
     columns: Sequence[Column],
     given: Mapping[str, Sequence[str]],
     extras: Sequence[int],
     secret: bytes,
     cohort: Cohort,
-) -> tuple[dict[str, Count], list[int]]:
+) -> tuple[dict[str, JointCount], list[int]]:
     """Count every column, under the levels that the sites and the job (`given`) name; and add up `extras`."""
     named = cohort.union(
         "levels that at least 5 rows have here",
@@ -91,21 +91,21 @@ def count_levels(
     counts, start = {}, 0
     for (name, levels), stray in zip(spellings.items(), rest, strict=False):
         end = start + len(levels) + 2
-        counts[name] = Count(levels, stray, *(tuple(part[start:end].tolist()) for part in parts))
+        counts[name] = JointCount(levels, stray, *(tuple(part[start:end].tolist()) for part in parts))
         start = end
     return counts, rest[len(columns) :]
 
 
-def telling_columns(
-    counts: Mapping[str, Count], columns: Sequence[Column], cohort: Cohort
+def identifying_columns(
+    counts: Mapping[str, JointCount], columns: Sequence[Column], cohort: Cohort
 ) -> tuple[list[str], list[str]]:
     """The columns that set some site's rows apart, and those of them that set apart this site's."""
     # In a cohort of two, to which the owners consent by hand, subtraction exposes every column alike.
     few = min(2, cohort.size - 1)
-    suspects = [column for column in columns if few and _may_tell(column, counts[column.name], few)]
+    suspects = [column for column in columns if few and _may_identify(column, counts[column.name], few)]
     if not suspects:
         return [], []
-    mine = [_tells(column, counts[column.name], few) for column in suspects]
+    mine = [_identifies(column, counts[column.name], few) for column in suspects]
     joint = cohort.sum(
         "whether a column sets a site apart", np.array(mine, dtype=np.float64), magnitude=1, precision=0
     )
@@ -123,18 +123,18 @@ def _marks(column: Column, tally: Sequence[int], secret: bytes) -> NDArray[np.in
     return np.sign(tally, dtype=np.int64) * (int.from_bytes(digest) | 1)
 
 
-def _may_tell(column: Column, count: Count, few: int) -> bool:
+def _may_identify(column: Column, count: JointCount, few: int) -> bool:
     """Decided from joint counts alone, so that most tables need no further round."""
     if column.kind == "numeric" and count.sites_with_numbers <= few:
         return True
     return _has_levels(column, count) and any(0 < sites <= few for sites in count.holders)
 
 
-def _has_levels(column: Column, count: Count) -> bool:
+def _has_levels(column: Column, count: JointCount) -> bool:
     return column.kind == "category" or count.mostly_named
 
 
-def _tells(column: Column, count: Count, few: int) -> bool:
+def _identifies(column: Column, count: JointCount, few: int) -> bool:
     if column.kind == "numeric" and count.sites_with_numbers <= few:
         return any(count.own[:-1])  # a total over it would be this site's own, or that and one partner's
     if not _has_levels(column, count):
@@ -149,7 +149,7 @@ def _tells(column: Column, count: Count, few: int) -> bool:
     return bool(held) and all(count.holders[at] <= few for at in held) and len(partners) <= 1
 
 
-def _folded(summary: Summary) -> dict[str, Counter[str]]:
+def _folded(summary: ColumnSummary) -> dict[str, Counter[str]]:
     """The spellings of each level."""
     levels: dict[str, Counter[str]] = {}
     for spelling, rows in sorted((summary.tally or {}).items()):
@@ -157,12 +157,12 @@ def _folded(summary: Summary) -> dict[str, Counter[str]]:
     return levels
 
 
-def _common_levels(summary: Summary) -> list[str]:
+def _common_levels(summary: ColumnSummary) -> list[str]:
     levels = sorted(_folded(summary).values(), key=Counter.total, reverse=True)[:MAX_LEVELS]
     return [spellings.most_common(1)[0][0] for spellings in levels if spellings.total() >= FLOOR]
 
 
-def _strays(summary: Summary) -> int:
+def _strays(summary: ColumnSummary) -> int:
     """A column can be all but constant although no site has enough of its usual value to name it."""
     if summary.tally is None:
         return FLOOR
@@ -183,7 +183,7 @@ def _vocabulary(
 
 
 def _tallies(
-    rows: Rows[Batch], own: Survey, spellings: Mapping[str, Mapping[str, str]]
+    rows: Rows[Batch], own: LocalSummary, spellings: Mapping[str, Mapping[str, str]]
 ) -> dict[str, list[int]]:
     # The survey does not tally a column of many numbers; a second pass does, if another site named a value.
     wanted = [

@@ -14,11 +14,11 @@ from p2pnode.report.card import model_card
 from p2pnode.report.markup import h
 
 
-def perform(client: Client, deed: str, given: Mapping[str, str]) -> Any:
+def perform(client: Client, action: str, given: Mapping[str, str]) -> Any:
     """`given` holds the fields of a form. The answer may name a page to `go` to, or a `file` to save."""
     values = defaultdict(str, given)
     job = values["job"]
-    match deed:
+    match action:
         case "status":
             status = client.call("status")
             return {"name": h("span", status["name"]), "waiting": len(status["awaiting_approval"])}
@@ -31,12 +31,12 @@ def perform(client: Client, deed: str, given: Mapping[str, str]) -> Any:
             client.call("approve", job=job, epoch=epoch, questions=questions)
             return {"said": "Approved."}
         case "reject" | "cancel":
-            return {"said": client.call(deed, job=job)["reason"]}
+            return {"said": client.call(action, job=job)["reason"]}
         case "model":
             return {"file": f"model-{job}.json", "text": client.call("model", job=job)}
         case "card":
             return {"file": f"report-{job}.html", "text": model_card(client, job)}
-    raise UserError(f"The console cannot '{deed}'. Reload the page.")
+    raise UserError(f"The console cannot '{action}'. Reload the page.")
 
 
 def _page(client: Client, values: defaultdict[str, str]) -> Page:

@@ -7,7 +7,7 @@ import numpy as np
 from p2pnode.models.seam import Floats
 
 
-class Alone:
+class LocalCohort:
     size = 1
 
     def sum(self, what: str, values: Floats, *, magnitude: int, precision: int) -> Floats:

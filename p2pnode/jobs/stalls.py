@@ -5,11 +5,11 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 
-from p2pnode.chain.contracts.jobs import JOBS, Absence, Body, Job, Rematch, Skip, Step, next_candidates
-from p2pnode.chain.contracts.matching import Candidate, Request, chosen, shortfall
+from p2pnode.chain.contracts.jobs import JOBS, Absence, Body, JobState, Rematch, Skip, Step, next_candidates
+from p2pnode.chain.contracts.matching import Candidate, JobRequest, chosen, shortfall
 from p2pnode.chain.errors import Rejected
 from p2pnode.jobs.context import Context
-from p2pnode.jobs.messages import ask_news
+from p2pnode.jobs.messages import ask_status
 from p2pnode.jobs.records import JobRecord
 
 TICK_SECONDS = 0.5
@@ -37,11 +37,11 @@ async def submit_in_time(context: Context, record: JobRecord, body: Body) -> Non
         raise DeadlinePassed("The deadline passed with too few authorities up. Run: p2pnode doctor") from None
 
 
-class Watch:
+class StallMonitor:
     """For one epoch of a job."""
 
     def __init__(
-        self, context: Context, record: JobRecord, request: Request, awaited: Callable[[], Sequence[bytes]]
+        self, context: Context, record: JobRecord, request: JobRequest, awaited: Callable[[], Sequence[bytes]]
     ) -> None:
         self.holds: dict[bytes, str] = {}  # what each member that holds the job up is doing
         self._context, self._record, self._request, self._awaited = context, record, request, awaited
@@ -65,11 +65,11 @@ class Watch:
                     await submit_in_time(context, self._record, step)
             await asyncio.sleep(TICK_SECONDS)
 
-    async def _look(self, job: Job) -> None:
+    async def _look(self, job: JobState) -> None:
         context = self._context
         if job.phase == "running" and time.monotonic() >= self._next_news:
             asked = [member for member in self._awaited() if context.transport.connected(member)]
-            news = await asyncio.gather(*(ask_news(context.transport, m, self._record.id) for m in asked))
+            news = await asyncio.gather(*(ask_status(context.transport, m, self._record.id) for m in asked))
             self._news = {
                 m: _HOLDS[n.doing] for m, n in zip(asked, news, strict=True) if n and n.doing in _HOLDS
             }
@@ -90,14 +90,14 @@ class Watch:
     def _absent_for(self, member: bytes) -> float:
         return time.monotonic() - self._absent_since[member] if member in self._absent_since else 0.0
 
-    def _candidates_without(self, job: Job, members: Sequence[bytes]) -> Sequence[Candidate]:
+    def _candidates_without(self, job: JobState, members: Sequence[bytes]) -> Sequence[Candidate]:
         ledger = self._context.ledger
         return next_candidates(ledger.state, self._request, job, ledger.height + 1, tuple(members))
 
-    def shortfall_without(self, job: Job, members: Sequence[bytes]) -> str:
+    def shortfall_without(self, job: JobState, members: Sequence[bytes]) -> str:
         return shortfall(self._context.ledger.state, self._request, self._candidates_without(job, members))
 
-    def _decide(self, job: Job) -> Step | None:
+    def _decide(self, job: JobState) -> Step | None:
         config, deadline = self._context.config, self._record.deadline
         waited = time.monotonic() - self._began
         overdue = deadline is not None and waited >= deadline
@@ -131,7 +131,7 @@ class Watch:
             return self._skip(job, long_gone, must=False)
         return None
 
-    def _skip(self, job: Job, members: list[bytes], *, must: bool) -> Skip | None:
+    def _skip(self, job: JobState, members: list[bytes], *, must: bool) -> Skip | None:
         if not members:
             return None
         lack = self.shortfall_without(job, members)

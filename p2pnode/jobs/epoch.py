@@ -5,19 +5,19 @@ import logging
 from collections.abc import Sequence
 from contextlib import ExitStack, closing, suppress
 
-from p2pnode.chain.contracts.jobs import JOBS, Consent, Job, Result, Standardised, Step
-from p2pnode.chain.contracts.matching import Request
+from p2pnode.chain.contracts.jobs import JOBS, Consent, JobState, SignResult, Standardised, Step
+from p2pnode.chain.contracts.matching import JobRequest
 from p2pnode.chain.errors import Rejected
 from p2pnode.chain.signing import digest, model_hash
-from p2pnode.cohort.hub import Session
+from p2pnode.cohort.sessions import Session
 from p2pnode.data.snapshots.selection import Selection
 from p2pnode.identity import derive
-from p2pnode.jobs.consent import Gate
+from p2pnode.jobs.consent import ConsentGate
 from p2pnode.jobs.context import Context
 from p2pnode.jobs.messages import ANSWER_SECONDS, PLAN_TOPIC
 from p2pnode.jobs.planning import MAX_PLAN_BYTES, checked_plan
-from p2pnode.jobs.records import JobRecord, Outcome
-from p2pnode.jobs.watch import Watch
+from p2pnode.jobs.records import JobRecord, StoredOutcome
+from p2pnode.jobs.stalls import StallMonitor
 from p2pnode.jobs.worker import MIN_ROWS, Worker, check_floor
 from p2pnode.models.analyses import study
 from p2pnode.models.errors import ModelError
@@ -38,20 +38,20 @@ def session_id(job: bytes, epoch: int) -> bytes:
     return job + epoch.to_bytes(4)
 
 
-class Turn:
+class EpochRun:
     """Every step can be repeated, so a restarted node just plays its turn again."""
 
-    def __init__(self, context: Context, record: JobRecord, request: Request, job: Job) -> None:
+    def __init__(self, context: Context, record: JobRecord, request: JobRequest, job: JobState) -> None:
         self.epoch = job.epoch
-        self.gate = Gate(context, record, request, job)
+        self.gate = ConsentGate(context, record, request, job)
         self.worker = Worker(context.changes, self.gate.confirm)
-        self.watch = Watch(context, record, request, self._awaited)
+        self.stalls = StallMonitor(context, record, request, self._awaited)
         self.reviewed = False  # the plan is known, and so is what to ask the owner about it
         self.queued = self.computed = False
         self._context, self._record, self._request, self._members = context, record, request, job.members
         self._session: Session | None = None
 
-    def _job(self) -> Job:
+    def _job(self) -> JobState:
         return JOBS.require(self._context.ledger.state, self._record.id)
 
     def _awaited(self) -> Sequence[bytes]:
@@ -61,7 +61,7 @@ class Turn:
         """Until cancelled, which the end of the epoch brings about."""
         with self._context.transport.hold(set(self._members) - {self._context.me}), ExitStack() as session:
             async with asyncio.TaskGroup() as tasks:
-                tasks.create_task(self.watch.run())
+                tasks.create_task(self.stalls.run())
                 if self._job().phase != "matching":
                     await self._take_part(tasks, session)
 
@@ -91,7 +91,7 @@ class Turn:
         context.changes.notify()
         await recording
         if context.me not in self._job().signed:
-            await self._submit(Result(record.id, self.epoch, model_hash(outcome.document)))
+            await self._submit(SignResult(record.id, self.epoch, model_hash(outcome.document)))
 
     async def _submit(self, step: Step) -> None:
         try:
@@ -116,7 +116,7 @@ class Turn:
         record.sealed_plan = sealed
         return plan
 
-    async def _compute(self, plan: Plan, rows: Selection, stack: ExitStack) -> Outcome:
+    async def _compute(self, plan: Plan, rows: Selection, stack: ExitStack) -> StoredOutcome:
         context, record, started = self._context, self._record, self._job().started
         # The last consent can come before a requester has passed over a member that it has blocked.
         await context.changes.until(lambda: context.blocked().isdisjoint(self._members))
@@ -133,13 +133,13 @@ class Turn:
             name = session_id(record.id, self.epoch)
             binding = digest("session", (context.ledger.network, self._request.plan))
             session = self._session = stack.enter_context(
-                closing(context.hub.open(name, self._members, binding))
+                closing(context.sessions.open(name, self._members, binding))
             )
 
-            def algorithm(site: Site) -> Outcome:
+            def algorithm(site: Site) -> StoredOutcome:
                 outcome = study.run(plan, site, session)
                 session.finish()
-                return Outcome(self.epoch, outcome.document, outcome.report, outcome.private)
+                return StoredOutcome(self.epoch, outcome.document, outcome.report, outcome.private)
 
             return await self.worker.run(algorithm, rows, derive(context.secret, "job", name))
         finally:

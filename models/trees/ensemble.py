@@ -19,7 +19,7 @@ _SPAN = 2 * MAX_LEVELS  # more than any category's levels
 
 
 @dataclass(frozen=True)
-class Forest:
+class TreeEnsemble:
     """The nodes of all trees, end to end. A node's right child follows its left one."""
 
     baseline: Floats  # by output
@@ -32,7 +32,9 @@ class Forest:
     left_levels: Places  # pairs of a node that splits a category, and a level that goes left
 
     @classmethod
-    def of(cls, rounds: Sequence[Sequence[Tree]], bins: Bins, baseline: Floats, scale: float) -> "Forest":
+    def of(
+        cls, rounds: Sequence[Sequence[Tree]], bins: Bins, baseline: Floats, scale: float
+    ) -> "TreeEnsemble":
         trees = [tree for each in rounds for tree in each]
         *roots, size = np.cumsum([0, *(len(tree.steps) for tree in trees)]).tolist()
         feature, left, gap_left = np.full(size, LEAF), np.zeros(size, np.intp), np.zeros(size, np.intp)
@@ -55,7 +57,7 @@ class Forest:
         )
 
     @classmethod
-    def stored(cls, parameters: Parameters) -> "Forest":
+    def stored(cls, parameters: Parameters) -> "TreeEnsemble":
         def places(name: str) -> Places:
             return parameters[name].clip(-2, 2**31).astype(np.intp)
 

@@ -6,17 +6,17 @@ from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from functools import partial
 
-from p2pnode.cohort.courier import MAX_FRAME_BYTES, TOPIC, Courier, Frame
 from p2pnode.cohort.errors import CohortError
 from p2pnode.cohort.journal import Journal
-from p2pnode.cohort.member import Member
+from p2pnode.cohort.member import CohortMember
+from p2pnode.cohort.send_queue import MAX_FRAME_BYTES, TOPIC, CohortFrame, SendQueue
 from p2pnode.mpc.messages import Kind, Message, cut
 from p2pnode.mpc.operations import Finish, Operation, Seat
 from p2pnode.net import wire
 from p2pnode.net.transport import NodeId, Transport
 
 
-class Session(Member):
+class Session(CohortMember):
     """`sum`, `agree`, `union` and `finish` block the job's worker thread. The rest is called on the loop."""
 
     def __init__(
@@ -98,13 +98,13 @@ class Session(Member):
         return entry.result, entry.digest
 
 
-class Hub:
+class SessionManager:
     """Made and used on the loop."""
 
     def __init__(self, transport: Transport, journal: Journal) -> None:
         self._transport = transport
         self._journal = journal
-        self._courier = Courier(transport)
+        self._send_queue = SendQueue(transport)
         self._sessions: dict[bytes, Session] = {}
         transport.subscribe(TOPIC, self._receive, limit=MAX_FRAME_BYTES)
         transport.watch(self._channel_changed)
@@ -116,7 +116,7 @@ class Hub:
         seat = Seat.of(self._transport.me, members)
         cleanup = ExitStack()
         session = self._sessions[job] = Session(
-            job, seat, binding, self._journal, self._courier.send, cleanup
+            job, seat, binding, self._journal, self._send_queue.send, cleanup
         )
         cleanup.callback(self._sessions.pop, job)
         cleanup.enter_context(self._transport.hold(seat.peers))
@@ -131,13 +131,13 @@ class Hub:
 
     def _receive(self, peer: NodeId, payload: bytes) -> None:
         """A message for a job that is not open is dropped: opening it asks for everything again."""
-        frame = wire.decode_flat(payload, Frame)
+        frame = wire.decode_flat(payload, CohortFrame)
         job, message = frame.job, frame.message
         session = self._sessions.get(job)
         if session and peer in session.peers:
             session.receive(peer, message)
         if message.kind is Kind.FETCH or (message.kind is Kind.HELLO and not session):
-            self._courier.answer(peer, job, message, partial(self._look_up, peer, job, message))
+            self._send_queue.answer(peer, job, message, partial(self._look_up, peer, job, message))
 
     def _look_up(self, peer: NodeId, job: bytes, question: Message) -> list[Message]:
         if not self._journal.has_member(job, peer):

@@ -17,7 +17,7 @@ FEW_VALUES = 10  # a numeric column with no more distinct values at a site is al
 
 
 @dataclass(frozen=True)
-class Summary:
+class ColumnSummary:
     """A column at one site. Its mean is `anchor + offset`, which keeps the digits of 1e9 plus noise."""
 
     present: int = 0
@@ -37,15 +37,15 @@ class Summary:
 
 
 @dataclass(frozen=True)
-class Survey:
+class LocalSummary:
     rows: int
-    columns: Mapping[str, Summary]
+    columns: Mapping[str, ColumnSummary]
 
 
-def survey(rows: Rows[Batch], columns: tuple[Column, ...], most_values: Mapping[str, int]) -> Survey:
+def summarise(rows: Rows[Batch], columns: tuple[Column, ...], most_values: Mapping[str, int]) -> LocalSummary:
     """`most_values` overrides FEW_VALUES for some columns."""
 
-    def step(before: Survey, batch: Batch) -> Survey:
+    def step(before: LocalSummary, batch: Batch) -> LocalSummary:
         after = {}
         for column in columns:
             name, summary = column.name, before.columns[column.name]
@@ -55,10 +55,12 @@ def survey(rows: Rows[Batch], columns: tuple[Column, ...], most_values: Mapping[
                 )
             else:
                 tally = _tally(batch.columns[name])
-                after[name] = Summary(summary.present + tally.total(), tally + (summary.tally or Counter()))
-        return Survey(before.rows + batch.size, after)
+                after[name] = ColumnSummary(
+                    summary.present + tally.total(), tally + (summary.tally or Counter())
+                )
+        return LocalSummary(before.rows + batch.size, after)
 
-    return rows.fold(step, Survey(0, {column.name: Summary() for column in columns}))
+    return rows.fold(step, LocalSummary(0, {column.name: ColumnSummary() for column in columns}))
 
 
 def _tally(column: Floats | Categories) -> Counter[str]:
@@ -71,7 +73,7 @@ def _tally(column: Floats | Categories) -> Counter[str]:
 
 
 @np.errstate(over="ignore", invalid="ignore")
-def _add_numbers(name: str, before: Summary, values: Floats, most_values: int) -> Summary:
+def _add_numbers(name: str, before: ColumnSummary, values: Floats, most_values: int) -> ColumnSummary:
     if math.isnan(values @ values):  # the quickest way to look for a gap
         values = values[~np.isnan(values)]
     if not len(values):
@@ -92,7 +94,7 @@ def _add_numbers(name: str, before: Summary, values: Floats, most_values: int) -
     # Chan's update, for the union of two sets of rows.
     present, move = before.present + len(values), offset - before.offset
     share = len(values) / present
-    return Summary(
+    return ColumnSummary(
         present,
         tally if tally is not None and len(tally) <= most_values else None,
         anchor,
