@@ -1,6 +1,7 @@
 """The floors that no job can lower, and the limits past which a job is refused."""
 
-FLOOR = 5  # rows behind any level, leaf, cluster or published bin
+FLOOR = 5  # rows behind any level, leaf, cluster or published bin, and between two row sets
+MIN_ROWS = 2 * FLOOR  # usable rows at a site
 ROWS_PER_PARAMETER = 3  # joint rows for each parameter of a linear model
 
 MAX_FEATURES = 5_000  # columns in a plan

@@ -11,7 +11,7 @@ import numpy as np
 from msgspec import Struct
 from nacl.hashlib import blake2b
 
-from p2pnode.common.names import listed
+from p2pnode.common.names import quoted
 from p2pnode.models import registry
 from p2pnode.models.errors import ModelError
 from p2pnode.models.model import Fit, Model, Parameters, Training
@@ -69,7 +69,7 @@ class ModelFile:
         """The output columns: "prediction", then any probabilities."""
         needed = self.kinds
         if absent := [name for name in needed if name not in batch.columns]:
-            raise ModelError(f"The model needs columns that these rows lack: {listed(absent)}.")
+            raise ModelError(f"The model needs columns that these rows lack: {quoted(absent)}.")
         features = Batch({name: batch.columns[name] for name in needed}, batch.size, batch.index)
         outputs = self.model.outputs(
             self.preprocessing, self.parameters, self.preprocessing.transform(features)

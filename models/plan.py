@@ -19,6 +19,21 @@ class Column(Struct, frozen=True, forbid_unknown_fields=True):
     kind: Kind
 
 
+class Condition(Struct, frozen=True):
+    """What a row needs in one column, to be used."""
+
+    column: str
+    test: Literal["present", "nonzero"] = "present"
+
+
+class RowQuery(Struct, frozen=True):
+    """All that a site's data layer is told of a job."""
+
+    columns: tuple[Column, ...]
+    filter: tuple[Condition, ...] = ()  # a row must meet all of them
+    split: bool = False  # into training and test rows
+
+
 class Plan(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     model: str
     features: tuple[Column, ...]
@@ -45,7 +60,9 @@ class Plan(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
         return self.features + self.targets
 
     @property
-    def required(self) -> tuple[str, ...]:
-        """A row is usable if it has no gap in these columns."""
-        complete = self.missing == "drop" or self.inference
-        return tuple(column.name for column in (self.columns if complete else self.targets))
+    def query(self) -> RowQuery:
+        needed = self.targets + self.features if self.missing == "drop" else self.targets
+        conditions = [Condition(column.name) for column in needed]
+        if self.exposure is not None:
+            conditions.append(Condition(self.exposure, "nonzero"))
+        return RowQuery(self.columns, tuple(conditions), self.holdout)

@@ -88,11 +88,22 @@ class Owner(Protocol):
 
 
 @dataclass(frozen=True)
-class Site:
-    """One member's side of a job. Columns carry the plan's names."""
+class SiteRows:
+    """A site's rows as a query divides them. Columns carry the query's names."""
 
     train: Rows[Batch]
-    test: Rows[Batch]  # empty when the plan holds nothing out
+    test: Rows[Batch]  # empty when nothing is held out
+    excluded: Sequence[Rows[Batch]] = ()  # those that fail the filter, from each file
+    unused: int = 0  # the rows of a test file, when nothing is held out
+
+    def left_out(self) -> int:
+        return sum(int(rows.add_up(lambda batch: np.array([batch.size]))[0]) for rows in self.excluded)
+
+
+@dataclass(frozen=True)
+class Site:
+    """One member's side of a job."""
+
+    rows: SiteRows
     secret: bytes  # keys the algorithm's own randomness; fixed by the job and the node's secret
     owner: Owner
-    left_out: int = 0  # rows that were not passed on because of a gap in a required column

@@ -17,6 +17,7 @@ from p2pnode.chain.store import Store
 from p2pnode.chain.votes import quorum
 from p2pnode.client import Client, NotRunning
 from p2pnode.common.database import StorageError
+from p2pnode.common.names import listed
 from p2pnode.config import read_config
 from p2pnode.errors import UserError
 from p2pnode.home import Home
@@ -26,7 +27,6 @@ from p2pnode.ledger.invite import Invite, parse_invite
 from p2pnode.net.book import Book
 from p2pnode.net.faults import Fault
 from p2pnode.net.probe import probe
-from p2pnode.text import listed
 
 PROBE_SECONDS = 5.0
 MAX_PROBED = 16  # members, besides the authorities

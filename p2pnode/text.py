@@ -7,11 +7,6 @@ from collections.abc import Iterable, Sequence
 _DIRECTION_OVERRIDES = frozenset("\u202a\u202b\u202c\u202d\u202e\u2066\u2067\u2068\u2069")
 
 
-def listed(names: Iterable[str], most: int = 20) -> str:
-    names = list(names)
-    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")
-
-
 def printable(text: str, keep: str = "") -> str:
     """`text` with its control characters spelt out, but for those in `keep`."""
     return "".join(

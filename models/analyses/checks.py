@@ -4,7 +4,7 @@ from collections import Counter
 
 from msgspec.structs import replace
 
-from p2pnode.common.names import fold_level, fold_name, listed, suggestion
+from p2pnode.common.names import fold_level, fold_name, quoted, suggestion
 from p2pnode.models import registry
 from p2pnode.models.errors import ModelError
 from p2pnode.models.limits import MAX_CLASSES, MAX_FEATURES, MAX_LEVELS
@@ -60,7 +60,7 @@ def _check_columns(plan: Plan) -> None:
     uses = Counter(fold_name(column.name) for column in plan.columns)
     if twice := {column.name: None for column in plan.columns if uses[fold_name(column.name)] > 1}:
         raise ModelError(
-            f"{listed(twice)} is named twice. A column is a feature, the label, the exposure or the time."
+            f"{quoted(twice)} is named twice. A column is a feature, the label, the exposure or the time."
         )
 
 

@@ -24,7 +24,7 @@ DISCLOSURES = [
 
 def describe(plan: Plan, site: Site, cohort: Cohort) -> tuple[dict[str, Any], list[str]]:
     """The joint table, and notes for this site alone."""
-    prepared = prepare(plan, site, cohort, "none", "raw", [site.left_out])
+    prepared = prepare(plan, site, cohort, "none", "raw", [site.rows.left_out()])
     site.owner.standardised()
     columns: dict[str, dict[str, Any]] = {}
     numeric = []
@@ -40,7 +40,7 @@ def describe(plan: Plan, site: Site, cohort: Cohort) -> tuple[dict[str, Any], li
             numeric.append(Number(feature.name, feature.mean, std))
     enough = [column for column in numeric if columns[column.name]["count"] >= 4 * FLOOR]
     sizes = [columns[column.name]["count"] for column in enough]
-    for column, quartiles in zip(enough, _quartiles(site.train, enough, sizes, cohort), strict=True):
+    for column, quartiles in zip(enough, _quartiles(site.rows.train, enough, sizes, cohort), strict=True):
         columns[column.name]["quartiles"] = quartiles
     varying = [column for column in numeric if column.std]
     if len(varying) > MAX_CORRELATED:
@@ -54,7 +54,7 @@ def describe(plan: Plan, site: Site, cohort: Cohort) -> tuple[dict[str, Any], li
         "mean": {column.name: column.mean for column in numeric},
         "std": {column.name: column.std for column in numeric},
         "columns": columns,
-        "correlations": _correlations(site.train, varying, everywhere, cohort),
+        "correlations": _correlations(site.rows.train, varying, everywhere, cohort),
         "dropped": prepared.dropped,
         "warnings": prepared.warnings,
     }

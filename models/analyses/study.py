@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from p2pnode.common.names import fold_level, listed
+from p2pnode.common.names import fold_level, quoted
 from p2pnode.models import modelfile, registry
 from p2pnode.models.analyses import stats
 from p2pnode.models.analyses.checks import check_plan, label_use
@@ -59,14 +59,14 @@ def run(plan: Plan, site: Site, cohort: Cohort) -> Outcome:
         return Outcome(modelfile.encode(header | table), table, {"notes": notes})
 
     model = registry.find(plan.model)
-    site, unexposed = _exposed_rows(plan, site)
-    held_out = summarise(site.test, plan.targets, {column.name: MAX_CLASSES for column in plan.targets})
+    _check_exposure(plan, site)
+    held_out = summarise(site.rows.test, plan.targets, {column.name: MAX_CLASSES for column in plan.targets})
     own_tests = held_out.rows
     prepared = prepare(
-        plan, site, cohort, label_use(plan, model), model.encoding, [own_tests, site.left_out, unexposed]
+        plan, site, cohort, label_use(plan, model), model.encoding, [own_tests, site.rows.left_out()]
     )
     site.owner.standardised()
-    tests, left_out, unexposed = prepared.extras
+    tests, left_out = prepared.extras
     preprocessing = prepared.preprocessing
     training = _training(plan, model, prepared, site, cohort)
     fit = model.fit(training)
@@ -76,10 +76,10 @@ def run(plan: Plan, site: Site, cohort: Cohort) -> Outcome:
         warnings.append(
             f"The fit has not converged after {fit.rounds} rounds. Do not rely on its parameters."
         )
-    if unexposed:
-        warnings.append(f"{unexposed} rows with no exposure were left out, whatever they counted.")
+    if plan.exposure is not None and left_out:
+        warnings.append(f"{left_out} rows with no exposure were left out, whatever they counted.")
     if plan.holdout:
-        scored = _score(model, preprocessing, fit, site.test)
+        scored = _score(model, preprocessing, fit, site.rows.test)
     else:
         scored = training.rows.map(lambda table: model.score(preprocessing, fit.parameters, table))
     if plan.holdout and tests < FLOOR:
@@ -102,7 +102,7 @@ def run(plan: Plan, site: Site, cohort: Cohort) -> Outcome:
         "metrics_on": "test" if plan.holdout else "training",
         "curves": evaluation.curves,
         "history": list(fit.history),
-        "left_out": left_out + unexposed,
+        "left_out": left_out,
         **prepared.report(),
         "warnings": warnings,
     }
@@ -121,7 +121,7 @@ def _training(plan: Plan, model: Model, prepared: Prepared, site: Site, cohort: 
         plan,
         {name: setting.default for name, setting in model.settings.items()} | plan.params,
         prepared.preprocessing,
-        site.train.map(prepared.preprocessing.transform),
+        site.rows.train.map(prepared.preprocessing.transform),
         prepared.rows,
         prepared.own_rows,
         cohort,
@@ -144,7 +144,7 @@ def _unknown_labels(plan: Plan, preprocessing: Preprocessing, held_out: LocalSum
     if not unknown:
         return []
     return [
-        f"Held-out rows here with {label.name!r} = {listed(unknown)} count as {label.levels[label.other]!r}."
+        f"Held-out rows here with {label.name!r} = {quoted(unknown)} count as {label.levels[label.other]!r}."
     ]
 
 
@@ -165,29 +165,13 @@ def _describe(preprocessing: Preprocessing) -> dict[str, Any]:
     return described
 
 
-def _exposed_rows(plan: Plan, site: Site) -> tuple[Site, int]:
-    """Leave out the rows with no exposure, which can say nothing of a rate, and count them."""
-    name = plan.exposure
-    if name is None:
-        return site, 0
-
-    def signs(batch: Batch) -> Floats:
-        exposure = numbers(batch, name)
-        return np.array([(exposure < 0).sum(), (exposure == 0).sum(), (exposure > 0).sum()], dtype=np.float64)
-
-    def exposed(batch: Batch) -> Batch:
-        return take(batch, np.flatnonzero(numbers(batch, name) > 0))
-
-    negative, zero, positive = site.train.add_up(signs) + site.test.add_up(signs)
-    if negative:
-        raise SiteError(
-            f"The exposure {name!r} is negative in {negative:.0f} rows. Correct them and share again."
-        )
-    if not zero:
-        return site, 0
-    if positive < 2 * FLOOR:
-        raise SiteError(f"Fewer than {2 * FLOOR} rows here have an exposure {name!r} above zero.")
-    return replace(site, train=site.train.map(exposed), test=site.test.map(exposed)), int(zero)
+def _check_exposure(plan: Plan, site: Site) -> None:
+    if (name := plan.exposure) is not None:
+        for rows in (site.rows.train, site.rows.test):
+            if negative := rows.add_up(lambda batch: np.array([(numbers(batch, name) < 0).sum()]))[0]:
+                raise SiteError(
+                    f"The exposure {name!r} is negative in {negative:.0f} rows. Correct them and share again."
+                )
 
 
 def _score_alone(
@@ -196,7 +180,8 @@ def _score_alone(
     """Was it worth joining? How a model of this site's rows alone scores on its held-out rows."""
     every = math.ceil(joint.own_rows / MAX_LOCAL_ROWS)
     if every > 1:
-        site = replace(site, train=site.train.map(lambda batch: take(batch, np.arange(0, batch.size, every))))
+        sample = site.rows.train.map(lambda batch: take(batch, np.arange(0, batch.size, every)))
+        site = replace(site, rows=replace(site.rows, train=sample))
         notes.append(f"This site's own model was fitted on one in {every} of its training rows.")
     plan = msgspec.structs.replace(plan, solver="auto" if "auto" in model.solvers else plan.solver)
     label = joint.preprocessing.label
@@ -206,7 +191,7 @@ def _score_alone(
             levels = {name: named for name, named in plan.levels.items() if name != label.name}
             unlabelled = msgspec.structs.replace(plan, label=None, levels=levels)
             own = prepare(unlabelled, site, LocalCohort(), "none", model.encoding)
-            sizes = site.train.add_up(lambda batch: _class_sizes(label, batch))
+            sizes = site.rows.train.add_up(lambda batch: _class_sizes(label, batch))
             own_label = msgspec.structs.replace(label, counts=tuple(map(int, sizes)))
             own = replace(own, preprocessing=msgspec.structs.replace(own.preprocessing, label=own_label))
         elif label is None:
@@ -215,7 +200,7 @@ def _score_alone(
             own = prepare(plan, site, LocalCohort(), "number", model.encoding)
         training = _training(plan, model, own, site, LocalCohort())
         fit = model.fit(replace(training, progress=lambda *_: None, private=True))
-        scored = _score(model, own.preprocessing, fit, site.test)
+        scored = _score(model, own.preprocessing, fit, site.rows.test)
         return model.evaluate(own.preprocessing, scored, LocalCohort()).metrics
     except ModelError as error:
         notes.append(f"This site's rows alone give no model. {error}")

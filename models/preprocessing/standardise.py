@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from p2pnode.common.names import fold_level, listed
+from p2pnode.common.names import fold_level, quoted
 from p2pnode.models.errors import ModelError
 from p2pnode.models.limits import FLOOR, MAX_CLASSES, MAX_WIDTH, RAW_SQUARES, RAW_SUMS
 from p2pnode.models.plan import Column, LabelUse, Plan
@@ -55,9 +55,9 @@ def prepare(
         usual = ("0", "1") if plan.label.kind == "numeric" else ()
         given.setdefault(plan.label.name, []).extend([*plan.positive, *usual])
         most_values[plan.label.name] = FEW_VALUES if use == "either" else MAX_CLASSES
-    own = summarise(site.train, plan.columns, most_values)
+    own = summarise(site.rows.train, plan.columns, most_values)
     counts, totals = count_levels(
-        site.train, own, plan.columns, given, [own.rows, *extras], site.secret, cohort
+        site.rows.train, own, plan.columns, given, [own.rows, *extras], site.secret, cohort
     )
     rows = totals[0]
     if rows < FLOOR:
@@ -118,7 +118,7 @@ def _classes(
     label = vocabulary.classes(name, count, plan.positive, plan.levels.get(name, ()), use == "event")
     if rare := [level for level in plan.positive if fold_level(level) not in label.codes]:
         warnings.append(
-            f"Fewer than {FLOOR} joint training rows have {name!r} = {listed(rare)}, "
+            f"Fewer than {FLOOR} joint training rows have {name!r} = {quoted(rare)}, "
             "so any that do count as negative."
         )
     elif vocabulary.folded_rows(count) and not plan.positive:
@@ -150,7 +150,7 @@ def _screen(
     optional = set() if plan.features_named else {column.name for column in plan.features}
     if exposing := [name for name in mine if name not in optional]:
         site.owner.confirm(
-            f"The values or gaps of {listed(exposing)} set this site's rows apart, "
+            f"The values or gaps of {quoted(exposing)} set this site's rows apart, "
             "so another member could work out this site's own totals."
         )
     reason = "its values or gaps tell the sites apart (name it with --features to ask their owners)"
@@ -195,7 +195,7 @@ def _warnings(plan: Plan, kept: Sequence[Column], counts: Mapping[str, JointCoun
         common = vocabulary.common_levels(counts[name])
         if rare := [level for level in levels if fold_level(level) not in common]:
             warnings.append(
-                f"--levels names {listed(rare)} for {name!r}, which fewer than {FLOOR} joint rows have."
+                f"--levels names {quoted(rare)} for {name!r}, which fewer than {FLOOR} joint rows have."
             )
     return warnings
 
@@ -203,13 +203,13 @@ def _warnings(plan: Plan, kept: Sequence[Column], counts: Mapping[str, JointCoun
 def _notes(kept: Sequence[Column], label: Category | None, counts: Mapping[str, JointCount]) -> list[str]:
     notes = []
     if empty := [column.name for column in kept if not any(counts[column.name].own[:-1])]:
-        notes.append(f"This site has no values in {listed(empty)}.")
+        notes.append(f"This site has no values in {quoted(empty)}.")
     if label is not None:
         count = counts[label.name]
         held = dict(zip(count.spellings, count.own, strict=False))
         if lacking := [count.spellings[key] for key in label.codes if not held[key]]:
             notes.append(
-                f"This site has no training rows with {label.name!r} = {listed(lacking)}, "
+                f"This site has no training rows with {label.name!r} = {quoted(lacking)}, "
                 "which other sites have. Check that all sites code the label alike."
             )
     return notes

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from p2pnode.common.names import fold_level, listed, suggestion
+from p2pnode.common.names import fold_level, quoted, suggestion
 from p2pnode.models.errors import ModelError
 from p2pnode.models.limits import FLOOR, MAX_CLASSES, MAX_LEVELS
 from p2pnode.models.preprocessing import MISSING, OTHER, Category
@@ -58,14 +58,14 @@ def classes(
     if len(common) < 2:
         raise ModelError(
             f"The label {name!r} has one class across the cohort: only "
-            f"{listed(count.spellings[key] for key in common)} has {FLOOR} training rows at a site. Choose "
+            f"{quoted(count.spellings[key] for key in common)} has {FLOOR} training rows at a site. Choose "
             "another label or other partners; if a second class is spread thinly, name it with --positive."
         )
     label = category(name, count, first)
     if event and len(label.levels) > 2:
         raise ModelError(
             f"The label {name!r} must say whether the event happened, but has the values "
-            f"{listed(label.levels)}. Name those that are events with --positive."
+            f"{quoted(label.levels)}. Name those that are events with --positive."
         )
     return label
 
@@ -79,7 +79,7 @@ def _two_classes(name: str, count: JointCount, positive: Sequence[str], event: b
     negatives = count.present - positives
     if not yes:
         raise ModelError(
-            f"The label {name!r} has fewer than {FLOOR} joint training rows of {listed(positive)}. "
+            f"The label {name!r} has fewer than {FLOOR} joint training rows of {quoted(positive)}. "
             + suggestion(positive[0], [count.spellings[key] for key in no][:MAX_CLASSES])
         )
     if negatives < FLOOR and not (event and negatives == 0):

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from p2pnode.common.names import listed
+from p2pnode.common.names import quoted
 from p2pnode.models import reproducible
 from p2pnode.models.errors import ModelError
 from p2pnode.models.reproducible import Cholesky
@@ -51,14 +51,14 @@ def without_collinear(objective: Objective, first: Point) -> tuple[Objective, Po
     inflation = factor.inverse().diagonal() * first.hessian.diagonal()
     if inflation.max() > MAX_INFLATION:
         raise ModelError(
-            f"The columns {listed(objective.columns(inflation, 1e-6), 12)} are so nearly collinear that "
+            f"The columns {quoted(objective.columns(inflation, 1e-6), 12)} are so nearly collinear that "
             "their coefficients cannot be told apart. Leave some out with --features, centre a column before "
             "taking its powers, or use a penalty."
         )
     warnings = {}
     for at in np.flatnonzero(objective.free & ~factor.kept).tolist():
         others = objective.columns(factor.solve(first.hessian[at]), 1e-4)
-        name, cause = objective.names[at], f"collinear with {listed(others)}" if others else "constant"
+        name, cause = objective.names[at], f"collinear with {quoted(others)}" if others else "constant"
         warnings[name] = f"The column {name!r} is {cause}, so its coefficient is held at zero."
     free = factor.kept
     first = replace(
@@ -81,7 +81,7 @@ def remaining(objective: Objective, theta: Floats) -> float:
 
 def separation(objective: Objective, step: Floats) -> ModelError:
     return ModelError(
-        f"The outcome is perfectly separated by {listed(objective.columns(step, 0.1))}, in all rows or in "
+        f"The outcome is perfectly separated by {quoted(objective.columns(step, 0.1))}, in all rows or in "
         "some, so with no penalty the coefficients grow without bound. Leave out such a column with "
         "--features, merge its levels with `share --recode`, or use a penalty (not with --inference)."
     )

@@ -24,10 +24,9 @@ from p2pnode.chain.contracts.motions import Action, Motion, MotionTally, open_ta
 from p2pnode.chain.errors import Rejected
 from p2pnode.chain.history import describe_motion
 from p2pnode.chain.state import State
-from p2pnode.common.names import suggestion
+from p2pnode.common.names import listed, suggestion
 from p2pnode.errors import UserError
 from p2pnode.ledger.ledger import Ledger
-from p2pnode.text import listed
 
 actions = Actions()
 

@@ -13,7 +13,7 @@ from p2pnode.chain.contracts.names import EVERYONE
 from p2pnode.chain.contracts.offers import OFFERS
 from p2pnode.common.names import fold_name
 from p2pnode.data.options import ReadOptions
-from p2pnode.jobs.worker import MIN_ROWS
+from p2pnode.models.limits import MIN_ROWS
 
 actions = Actions()
 

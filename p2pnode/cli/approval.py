@@ -2,8 +2,9 @@
 
 from typing import Any
 
+from p2pnode.common.names import listed
 from p2pnode.report import request
-from p2pnode.text import listed, printable, table
+from p2pnode.text import printable, table
 
 
 def _section(title: str, lines: list[str]) -> list[str]:

@@ -10,9 +10,10 @@ import click
 import msgspec
 
 from p2pnode.cli.common import home, json_option, report
+from p2pnode.common.names import listed
 from p2pnode.errors import UserError
 from p2pnode.files import check_replaceable, write_whole
-from p2pnode.text import listed, printable, table
+from p2pnode.text import printable, table
 
 if TYPE_CHECKING:
     from p2pnode.chain.export import Chain

@@ -11,8 +11,8 @@ from p2pnode.cli.approval import describe_request
 from p2pnode.cli.common import interactive, report, tell
 from p2pnode.cli.results import render_result
 from p2pnode.client import Client
+from p2pnode.common.names import listed
 from p2pnode.files import check_replaceable, write_whole
-from p2pnode.text import listed
 
 ROUND_SECONDS = 0.5  # between lines, once the first rounds have been shown
 FIRST_ROUNDS = 12

@@ -8,7 +8,8 @@ from typing import Any
 import click
 
 from p2pnode.cli.common import call, interactive, json_option, report, tell
-from p2pnode.text import listed, table
+from p2pnode.common.names import listed
+from p2pnode.text import table
 
 SLOW_SECONDS = 8
 _SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}

@@ -7,8 +7,9 @@ from typing import Any
 import click
 
 from p2pnode.cli.common import call, home, json_option, report
+from p2pnode.common.names import listed
 from p2pnode.config import DEFAULT_LISTEN, read_config
-from p2pnode.text import listed, printable, table
+from p2pnode.text import printable, table
 
 
 class _LogFormat(logging.Formatter):

@@ -4,8 +4,9 @@ from collections.abc import Iterator, Mapping
 from itertools import groupby
 from typing import Any
 
+from p2pnode.common.names import listed
 from p2pnode.report import terms
-from p2pnode.text import listed, printable, table
+from p2pnode.text import printable, table
 
 Result = Mapping[str, Any]
 

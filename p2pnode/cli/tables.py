@@ -9,8 +9,9 @@ import msgspec
 from p2pnode.cli.common import call, home, json_option, list_option, report, tell
 from p2pnode.cli.reading import describe_share, reading_options
 from p2pnode.client import Client
+from p2pnode.common.names import listed
 from p2pnode.data.options import ReadOptions, Summary
-from p2pnode.text import listed, table
+from p2pnode.text import table
 
 _columns_option = list_option("--columns", help="Only those with these columns.")
 

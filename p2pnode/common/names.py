@@ -1,4 +1,4 @@
-"""When two spellings are one name."""
+"""Names: when two spellings are one, and how a message lists them."""
 
 import re
 import unicodedata
@@ -46,8 +46,15 @@ def suggestion(name: str, known: Iterable[str]) -> str:
     )
 
 
-def listed(names: Iterable[str], most: int = 8) -> str:
+def listed(names: Iterable[str], most: int = 20) -> str:
+    names = list(names)
+    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def quoted(names: Iterable[str], most: int = 8) -> str:
     """Quoted names for a message, cut short if there are many."""
-    quoted = [repr(name) for name in names]
-    rest = f" and {len(quoted) - most} more" if len(quoted) > most else ""
-    return ", ".join(quoted[:most]) + rest
+    return listed(map(repr, names), most)

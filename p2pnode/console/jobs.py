@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from nacl.hashlib import blake2b
 
 from p2pnode.client import Client
+from p2pnode.common.names import listed
 from p2pnode.console.widgets import CALM_SECONDS, LIVE_SECONDS, Page, Tone, badge, button, empty, link, moment
 from p2pnode.report import plots, request
 from p2pnode.report.markup import Content, Element, h
@@ -13,7 +14,6 @@ from p2pnode.report.parts import aside, bullets, facts, section, table, tiles
 from p2pnode.report.private import own_view
 from p2pnode.report.request import Job
 from p2pnode.report.results import data_facts, findings, heading
-from p2pnode.text import listed
 
 _TONES: dict[str, Tone] = {"done": "good", "failed": "bad", "stalled": "attention", "cancelled": "plain"}
 _ENDED = ("done", "failed", "cancelled")

@@ -3,11 +3,11 @@
 from typing import Any
 
 from p2pnode.client import Client
+from p2pnode.common.names import counted, listed
 from p2pnode.console import jobs
 from p2pnode.console.widgets import CALM_SECONDS, Page, badge, empty, link, moment
 from p2pnode.report.markup import Content, Element, h
-from p2pnode.report.parts import aside, bullets, counted, facts, section, table, tiles, warnings
-from p2pnode.text import listed
+from p2pnode.report.parts import aside, bullets, facts, section, table, tiles, warnings
 
 RECENT_JOBS = 5
 HISTORY_BLOCKS = 50

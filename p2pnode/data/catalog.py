@@ -5,28 +5,28 @@ import secrets
 import shutil
 import threading
 from collections.abc import Callable, Iterator, Set
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 
 import msgspec
 from msgspec import structs
 
 from p2pnode.common.database import open_database
-from p2pnode.common.names import suggestion
-from p2pnode.data.cluster.client import Cluster
+from p2pnode.common.names import listed, suggestion
 from p2pnode.data.identity import derive
 from p2pnode.data.ingest.child import Children, ReadRequest
-from p2pnode.data.limits import FEW_ROWS, MAX_TABLE_NAME_LENGTH
+from p2pnode.data.limits import MAX_TABLE_NAME_LENGTH
 from p2pnode.data.options import EXCLUDED, ReadOptions, Summary
 from p2pnode.data.reading.table import Recipe
 from p2pnode.data.served import record as served
 from p2pnode.data.served.sketch import changed
 from p2pnode.data.snapshots import snapshot as snapshots
-from p2pnode.data.snapshots.selection import Choice, Selection, View, places_of
-from p2pnode.data.snapshots.snapshot import DiskBlocks, Part, Scheme, Snapshot, Stamp, read_sketch
+from p2pnode.data.snapshots.selection import RowSource, Selection
+from p2pnode.data.snapshots.snapshot import Part, Scheme, Snapshot, Stamp, read_sketch
 from p2pnode.errors import UserError
-from p2pnode.models.plan import Plan
-from p2pnode.text import listed
+from p2pnode.models.limits import FLOOR
+from p2pnode.models.plan import RowQuery
 
 _MIGRATIONS = [
     f"""
@@ -36,7 +36,8 @@ _MIGRATIONS = [
         snapshot TEXT, required TEXT, length INTEGER NOT NULL, PRIMARY KEY (snapshot, required)
     );
     {served.SCHEMA}
-    """
+    """,
+    served.WITH_JOBS,
 ]
 
 
@@ -53,7 +54,7 @@ class Catalog:
             path.mkdir(mode=0o700, parents=True, exist_ok=True)
         self._key = derive(secret, "row identity")
         self._db = open_database(folder / "tables.sqlite", _MIGRATIONS)
-        self._served = served.Served(self._db)
+        self._served = served.ServedRows(self._db)
         self._lock = threading.RLock()
         self._children = Children()
         self._take = take or self._children.take
@@ -117,50 +118,25 @@ class Catalog:
                 self._adopt(folder, structs.replace(fresh, summary=summary))
             return self._current(name)
 
-    def select(self, snapshot: str, plan: Plan) -> Selection:
-        """The same rows every time, after a restart too."""
-        stored = snapshots.load(self._snapshots / snapshot)
-        options, testing = stored.options, plan.holdout and not plan.inference
-        with ExitStack() as stack:
-            cluster = stack.enter_context(Cluster(options.dask)) if options.dask else None
+    def select(self, snapshot: str, query: RowQuery, measure: Callable[[RowSource], Selection]) -> Selection:
+        """The same rows every time, after a restart too. `measure` makes each pass over them."""
+        folder = self._snapshots / snapshot
+        stored = snapshots.load(folder)
+        whole = measure(RowSource(str(folder), self._key, query, stored.main.rows))
+        return self._hold_back(snapshot, whole, measure) if stored.options.follow else whole
 
-            def view(part: Part) -> View:
-                places = places_of(part, plan)
-                recipe = Recipe(options=options, key=self._key, scheme=stored.scheme)
-                folder = self._snapshots / snapshot
-                blocks = cluster.blocks(part, recipe, places) if cluster else DiskBlocks(folder, part, places)
-                split = testing and stored.test is None
-                return View(folder, stored, part, blocks, Choice(plan, places, options, part.rows), split)
-
-            main = view(stored.main)
-            if options.follow:
-                main = self._hold_back(snapshot, main)
-            views = [main, view(stored.test)] if testing and stored.test else [main]
-            train = main.rows("train" if main.split else "all")
-            test = views[1].rows("all") if len(views) > 1 else main.rows("test" if testing else "none")
-            usable, length = main.row_set.rows, main.choice.length
-            row_sets = tuple(view.row_set for view in views if view.row_set.rows)
-            held_back = stored.main.rows - length
-            return Selection(
-                train,
-                test,
-                usable,
-                length - main.counted.complete,
-                held_back,
-                row_sets,
-                stack.pop_all().close,
-            )
-
-    def exposure(self, selection: Selection) -> str | None:
-        """Why serving these rows would newly expose a few rows, in words for the owner alone."""
+    def differencing_risk(self, selection: Selection) -> str | None:
+        """Why serving these rows would newly reveal a few of them, in words for the owner alone."""
         with self._lock:
-            return next(filter(None, map(self._served.exposure, selection.row_sets)), None)
+            risks = (self._served.risk(row_set) for row_set in selection.row_sets if row_set.rows)
+            return next(filter(None, risks), None)
 
-    def record(self, selection: Selection, waived: bool = False) -> None:
-        """If the rule was `waived`, as among one owner's devices, what these rows expose stays new."""
+    def record(self, selection: Selection, job: str, waived: bool = False) -> None:
+        """If the rule was `waived`, as among one owner's devices, what these rows reveal stays new."""
         with self._lock, self._db:
             for row_set in selection.row_sets:
-                self._served.record(row_set, waived)
+                if row_set.rows:
+                    self._served.record(row_set, job, waived)
 
     def sweep(self, keep: Set[str]) -> None:
         """Delete the snapshots that are neither current nor in `keep`."""
@@ -202,36 +178,36 @@ class Catalog:
         row = (fresh.summary.name, folder.name, msgspec.json.encode(fresh.summary))
         self._db.execute("INSERT OR REPLACE INTO shares VALUES (?, ?, ?)", row)
 
-    def _hold_back(self, snapshot: str, view: View) -> View:
-        """Stop where a served set ended, if the plan can use only a few of the rows appended since."""
-        plan = view.choice.plan
-        key = (snapshot, json.dumps([sorted(plan.required), plan.exposure]))
+    def _hold_back(
+        self, snapshot: str, whole: Selection, measure: Callable[[RowSource], Selection]
+    ) -> Selection:
+        """Stop where a served set ended, if the query can use only a few of the rows appended since."""
+
+        @cache
+        def first(length: int) -> Selection:
+            same = length == whole.source.length
+            return whole if same else measure(structs.replace(whole.source, length=length))
+
+        key = (snapshot, json.dumps(sorted(map(structs.astuple, whole.source.query.filter))))
         query = "SELECT length FROM lengths WHERE snapshot = ? AND required = ?"
         with self._lock:
             row = self._db.execute(query, key).fetchone()
+            earlier = [] if row else self._served.forerunners(whole.row_sets[0])
         if row is None:
-            whole = view.row_set
-            with self._lock:
-                earlier = self._served.forerunners(whole)
             matches = (
-                old.length
-                for old in earlier
-                if not changed(view.first(old.length).row_set.sketch, old.sketch)
+                old.length for old in earlier if not changed(first(old.length).row_sets[0].sketch, old.sketch)
             )
-            length = next(matches, whole.length)
+            length = next(matches, whole.source.length)
             with self._lock, self._db:
                 self._db.execute("INSERT OR IGNORE INTO lengths VALUES (?, ?, ?)", (*key, length))
                 row = self._db.execute(query, key).fetchone()
-        return view.first(row[0])
+        return first(row[0])
 
 
 def _few_inserted(folder: Path, old: Part, fresh_folder: Path, fresh: Part) -> bool:
     """Whether a few rows are new, and not at the end, where `_hold_back` counts those that a plan can use."""
     added = fresh.rows - old.rows
-    if (
-        not 0 < added <= FEW_ROWS
-        or changed(read_sketch(folder, old), read_sketch(fresh_folder, fresh)) > added
-    ):
+    if not 0 < added < FLOOR or changed(read_sketch(folder, old), read_sketch(fresh_folder, fresh)) > added:
         return False
     if old.spans:  # the identities are on the cluster
         return True
@@ -251,6 +227,5 @@ def _check_name(name: str) -> None:
     if not plain or not 0 < len(name) <= MAX_TABLE_NAME_LENGTH:
         raise UserError(
             f"{name!r} cannot name a table. Use 1 to {MAX_TABLE_NAME_LENGTH} characters, with no slash and "
-            "no "
-            "leading dash or space."
+            "no leading dash or space."
         )

@@ -8,7 +8,6 @@ MAX_TABLE_NAME_LENGTH = 64
 MAX_ROW_CHARACTERS = 2_000_000
 MAX_WORKBOOK_BYTES = 50_000_000  # a workbook is read whole
 
-FEW_ROWS = 4  # row sets that differ by 1 to this many rows give those rows away
 HELD_OUT_ONE_IN = 5
 
 CHUNK_CELLS = 2_000_000  # read from a file at once

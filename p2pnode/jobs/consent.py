@@ -8,11 +8,11 @@ from p2pnode.chain.contracts.cohorts import COHORTS, cohort_of
 from p2pnode.chain.contracts.jobs import JobState
 from p2pnode.chain.contracts.matching import JobRequest
 from p2pnode.chain.contracts.members import CHARTER
+from p2pnode.common.names import listed
 from p2pnode.data.snapshots.selection import Selection
 from p2pnode.jobs.context import Context
 from p2pnode.jobs.isolation import newly_isolated
 from p2pnode.jobs.records import JobRecord, Trust
-from p2pnode.text import listed
 
 log = logging.getLogger(__name__)
 
@@ -47,7 +47,9 @@ class ConsentGate:
             async with context.serving:
                 questions = await self._ask(selection, started)
                 if not questions:
-                    await asyncio.to_thread(context.shares.catalog.record, selection, self._one_owner())
+                    await asyncio.to_thread(
+                        context.shares.catalog.record, selection, record.id.hex(), self._one_owner()
+                    )
                     context.records.serve_cohort(self._cohort.key)
                     record.served_epoch = self._job.epoch
                     context.records.save(record)
@@ -97,7 +99,7 @@ class ConsentGate:
     async def _ask(self, selection: Selection, started: int | None = None) -> tuple[str, ...]:
         questions = self._strangers() + await self._isolation(started)
         if not self._one_owner():
-            rows = await asyncio.to_thread(self._context.shares.catalog.exposure, selection)
+            rows = await asyncio.to_thread(self._context.shares.catalog.differencing_risk, selection)
             questions += [rows] if rows else []
         return self._unanswered(questions)
 

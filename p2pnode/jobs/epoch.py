@@ -10,6 +10,7 @@ from p2pnode.chain.contracts.matching import JobRequest
 from p2pnode.chain.errors import Rejected
 from p2pnode.chain.signing import digest, model_hash
 from p2pnode.cohort.sessions import Session
+from p2pnode.data.access import measure
 from p2pnode.data.snapshots.selection import Selection
 from p2pnode.identity import derive
 from p2pnode.jobs.consent import ConsentGate
@@ -18,9 +19,10 @@ from p2pnode.jobs.messages import ANSWER_SECONDS, PLAN_TOPIC
 from p2pnode.jobs.planning import MAX_PLAN_BYTES, checked_plan
 from p2pnode.jobs.records import JobRecord, StoredOutcome
 from p2pnode.jobs.stalls import StallMonitor
-from p2pnode.jobs.worker import MIN_ROWS, Worker, check_floor
+from p2pnode.jobs.worker import Worker, check_floor
 from p2pnode.models.analyses import study
 from p2pnode.models.errors import ModelError
+from p2pnode.models.limits import MIN_ROWS
 from p2pnode.models.plan import Plan
 from p2pnode.models.seam import Site
 from p2pnode.net.transport import Refused, Unreachable
@@ -72,20 +74,20 @@ class EpochRun:
         if outcome is None or outcome.epoch != self.epoch:
             plan = await self._plan()
             await context.shares.pin_snapshot(record)
-            with closing(
-                await asyncio.to_thread(context.shares.catalog.select, record.snapshot, plan)
-            ) as rows:
-                record.held_back = rows.held_back
-                consented = context.me in self._job().consents
-                # The offer's size class shows a tiny table. What gaps leave of it is told only by consent.
-                if not consented and rows.usable + rows.left_out >= MIN_ROWS:
-                    await self.gate.consent(rows)
-                check_floor(rows, record.table)
-                self.reviewed = True
-                if not consented:
-                    await self._submit(Consent(record.id, self.epoch))
-                await context.ledger.until(lambda: self._job().phase == "running")
-                outcome = await self._compute(plan, rows, stack)
+            rows = await asyncio.to_thread(
+                context.shares.catalog.select, record.snapshot, plan.query, measure
+            )
+            record.held_back = rows.held_back
+            consented = context.me in self._job().consents
+            # The offer's size class shows a tiny table. What gaps leave of it is told only by consent.
+            if not consented and rows.usable + rows.left_out >= MIN_ROWS:
+                await self.gate.consent(rows)
+            check_floor(rows, record.table)
+            self.reviewed = True
+            if not consented:
+                await self._submit(Consent(record.id, self.epoch))
+            await context.ledger.until(lambda: self._job().phase == "running")
+            outcome = await self._compute(plan, rows, stack)
             context.records.set_outcome(record.id, outcome)
         self.reviewed = self.computed = True
         context.changes.notify()

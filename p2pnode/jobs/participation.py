@@ -5,7 +5,7 @@ import errno
 import logging
 import sqlite3
 from collections.abc import Callable, Coroutine
-from contextlib import closing, suppress
+from contextlib import suppress
 from typing import Any, cast
 
 from p2pnode.chain.codec import decode
@@ -16,6 +16,7 @@ from p2pnode.chain.errors import Rejected
 from p2pnode.chain.signing import model_hash
 from p2pnode.cohort.errors import CohortError, Unencodable
 from p2pnode.cohort.inprocess import run_together
+from p2pnode.data.access import measure
 from p2pnode.errors import UserError, first_cause
 from p2pnode.identity import derive
 from p2pnode.jobs.context import Context
@@ -167,13 +168,13 @@ class Participation:
 
         self.worker = Worker(context.changes, no_one_to_expose_to)
         await context.shares.pin_snapshot(record)
-        with closing(await asyncio.to_thread(context.shares.catalog.select, record.snapshot, plan)) as rows:
-            check_floor(rows, record.table)
-            (fit,) = await self.worker.run(
-                lambda site: run_together(1, lambda _, cohort: study.run(plan, site, cohort)),
-                rows,
-                derive(context.secret, "job", record.id),
-            )
+        rows = await asyncio.to_thread(context.shares.catalog.select, record.snapshot, plan.query, measure)
+        check_floor(rows, record.table)
+        (fit,) = await self.worker.run(
+            lambda site: run_together(1, lambda _, cohort: study.run(plan, site, cohort)),
+            rows,
+            derive(context.secret, "job", record.id),
+        )
         context.records.set_outcome(record.id, StoredOutcome(0, fit.document, fit.report, fit.private))
         self.leave(Ending("done"))
 

@@ -8,6 +8,7 @@ from msgspec.structs import asdict
 from p2pnode.chain.contracts.jobs import JOBS, REQUESTS, JobState
 from p2pnode.chain.contracts.members import CHARTER, fingerprint
 from p2pnode.chain.signing import model_hash
+from p2pnode.common.names import listed
 from p2pnode.errors import UserError
 from p2pnode.jobs.epoch import session_id
 from p2pnode.jobs.manager import Jobs
@@ -15,7 +16,7 @@ from p2pnode.jobs.participation import Participation
 from p2pnode.jobs.planning import unseal
 from p2pnode.jobs.records import StoredOutcome
 from p2pnode.models.analyses import study
-from p2pnode.text import listed, printable
+from p2pnode.text import printable
 
 _PHASES = {"consenting": "awaiting-approval"}
 

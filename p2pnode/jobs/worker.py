@@ -4,17 +4,18 @@ import asyncio
 import threading
 from collections.abc import Callable, Coroutine
 from concurrent.futures import Future
+from contextlib import closing
 from typing import Any, TypeVar
 
 from p2pnode.cohort.errors import Stopped
+from p2pnode.data.access import OpenTable
 from p2pnode.data.snapshots.selection import Selection
 from p2pnode.errors import UserError
 from p2pnode.jobs.changes import Changes
+from p2pnode.models.limits import MIN_ROWS
 from p2pnode.models.seam import Site
 
 T = TypeVar("T")
-
-MIN_ROWS = 10
 
 
 class TooFewRows(UserError):
@@ -41,13 +42,13 @@ class Worker:
         self._question: Future[None] | None = None
 
     async def run(self, algorithm: Callable[[Site], T], selection: Selection, secret: bytes) -> T:
-        site = Site(selection.train, selection.test, secret, self, left_out=selection.left_out)
         result: Future[T] = Future()
         result.set_running_or_notify_cancel()
 
         def work() -> None:
             try:
-                result.set_result(algorithm(site))
+                with closing(OpenTable(selection.source)) as table:
+                    result.set_result(algorithm(Site(table.rows(selection.source), secret, self)))
             except Exception as error:
                 result.set_exception(error)
 

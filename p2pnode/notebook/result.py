@@ -6,11 +6,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from p2pnode.common.names import counted
 from p2pnode.files import check_replaceable, write_whole
 from p2pnode.notebook.display import SummaryTable, cell_html
 from p2pnode.report import terms
 from p2pnode.report.markup import h
-from p2pnode.report.parts import counted, figure
+from p2pnode.report.parts import figure
 from p2pnode.report.private import own_view
 from p2pnode.report.results import data_facts, findings, heading, scores
 from p2pnode.text import printable

@@ -16,6 +16,7 @@ from p2pnode.chain.signing import model_hash
 from p2pnode.cohort.errors import CohortError, Unencodable
 from p2pnode.cohort.inprocess import run_together
 from p2pnode.common.names import fold_name
+from p2pnode.data.access import OpenTable, measure
 from p2pnode.data.catalog import Catalog
 from p2pnode.data.ingest import take as ingest
 from p2pnode.data.options import Summary
@@ -87,9 +88,10 @@ def simulate(
         for name, catalog, offer, secret, owner in zip(names, catalogs, offers, secrets, owners, strict=True):
             with _at(name):
                 _check_fit(plan, offer)
-                rows = stack.enter_context(closing(catalog.select(catalog.snapshot(_TABLE), plan)))
-                check_floor(rows, "It")
-            members.append(Site(rows.train, rows.test, secret, owner, rows.left_out))
+                selection = catalog.select(catalog.snapshot(_TABLE), plan.query, measure)
+                check_floor(selection, "It")
+            table = stack.enter_context(closing(OpenTable(selection.source)))
+            members.append(Site(table.rows(selection.source), secret, owner))
 
         def run(at: int, cohort: Cohort) -> study.Outcome:
             with _at(names[at]):

@@ -7,13 +7,14 @@ from pathlib import Path
 from p2pnode.chain.audit import Provenance, Unsigned, audit
 from p2pnode.chain.contracts.members import fingerprint
 from p2pnode.client import Client
+from p2pnode.common.names import counted
 from p2pnode.errors import UserError
 from p2pnode.files import write_whole
 from p2pnode.home import Home
 from p2pnode.ledger.reading import own_chain
 from p2pnode.report import request
 from p2pnode.report.markup import Content, Element, h, html
-from p2pnode.report.parts import Cell, aside, bullets, counted, facts, section, styles, table, warnings
+from p2pnode.report.parts import Cell, aside, bullets, facts, section, styles, table, warnings
 from p2pnode.report.private import own_view
 from p2pnode.report.request import Job
 from p2pnode.report.results import data_facts, findings, heading

@@ -24,10 +24,6 @@ def figure(value: object) -> str:
     return "–" if value is None else str(value)
 
 
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
 def table(header: Sequence[str], rows: Sequence[Sequence[Cell]]) -> Element:
     """The first cell names its row. Columns of numbers are aligned to the right."""
     shown = rows[:MAX_ROWS]

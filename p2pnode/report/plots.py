@@ -4,8 +4,8 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from p2pnode.common.names import counted
 from p2pnode.report.markup import Content, Element, h
-from p2pnode.report.parts import counted
 
 MAX_POINTS = 400  # of one curve
 MAX_DOTS = 40

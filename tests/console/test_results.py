@@ -14,7 +14,7 @@ from p2pnode.models import registry
 from p2pnode.models.analyses import study
 from p2pnode.models.preprocessing.frames import to_batch
 from p2pnode.models.rows import LocalRows
-from p2pnode.models.seam import Site
+from p2pnode.models.seam import Site, SiteRows
 from p2pnode.notebook.result import Result
 from p2pnode.report import plots
 from p2pnode.report.markup import h, html
@@ -48,7 +48,9 @@ def result_of(model, **options):
     def member(at, cohort):
         train, test = to_batch(rows(at), kinds), to_batch(rows(at + 9, 40 * plan.holdout), kinds)
         site = Site(
-            LocalRows(lambda: iter([train])), LocalRows(lambda: iter([test])), bytes([at]) * 32, owner
+            SiteRows(LocalRows(lambda: iter([train])), LocalRows(lambda: iter([test]))),
+            bytes([at]) * 32,
+            owner,
         )
         return study.run(plan, site, cohort)
 

@@ -18,7 +18,7 @@ from p2pnode.jobs.epoch import session_id
 from p2pnode.models.analyses import study
 from p2pnode.models.export.estimator import load_estimator
 from p2pnode.models.plan import Plan
-from p2pnode.models.seam import Site
+from p2pnode.models.seam import Site, SiteRows
 from tests.daemon.tables import save
 from tests.daemons import eventually
 from tests.learners.datasets import adult, mixed, pooled_trees
@@ -54,7 +54,7 @@ def replayed(nodes, frames, job):
     def member(index, cohort):
         secret = derive(bytes(read_key(nodes[index].home)), "job", session)
         frame = frames[index].dropna(subset=list(plan.required))
-        site = Site(to_rows(frame, kinds), to_rows(frame[:0], kinds), secret, RecordingOwner([]))
+        site = Site(SiteRows(to_rows(frame, kinds), to_rows(frame[:0], kinds)), secret, RecordingOwner([]))
         return study.run(plan, site, cohort).document
 
     return run_together(len(nodes), member)[0]

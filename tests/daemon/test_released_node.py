@@ -6,6 +6,7 @@ from contextlib import closing
 
 import pytest
 
+from p2pnode.data.access import measure
 from p2pnode.data.catalog import Catalog
 from p2pnode.identity import derive, read_key
 from p2pnode.models.plan import Column, Plan
@@ -41,4 +42,5 @@ def test_a_released_node_keeps_its_identity_jobs_tables_and_promises(sites, tmp_
     a.stop()
     plan = Plan(model="logistic", features=(Column("u", "numeric"),), label=Column("y", "numeric"))
     with closing(Catalog(a.home.tables, derive(bytes(read_key(a.home)), "rows"))) as catalog:
-        assert "differ by 1 row" in catalog.exposure(catalog.select(catalog.snapshot("t"), plan))
+        selection = catalog.select(catalog.snapshot("t"), plan.query, measure)
+        assert "differ by 1 row" in catalog.differencing_risk(selection)

@@ -10,4 +10,5 @@ def site(tmp_path):
     """A catalog that reads in this process, which spares each share a child's start."""
     site = Site(tmp_path, Catalog(tmp_path / "catalog", SECRET, take))
     yield site
+    site.opened.close()
     site.catalog.close()

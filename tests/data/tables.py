@@ -2,11 +2,13 @@
 
 import csv
 import io
-from dataclasses import dataclass
+from contextlib import ExitStack, closing
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
 
+from p2pnode.data.access import OpenTable, measure
 from p2pnode.data.catalog import Catalog
 from p2pnode.data.ingest.take import take
 from p2pnode.data.options import ReadOptions
@@ -56,6 +58,7 @@ def collect(rows):
 class Site:
     folder: Path
     catalog: Catalog
+    opened: ExitStack = field(default_factory=ExitStack)
 
     def write(self, content, file="table.csv"):
         path = self.folder / file
@@ -73,17 +76,27 @@ class Site:
         return Plan(model="logistic", features=features, label=target, **settings)
 
     def select(self, name="t", **settings):
-        return self.catalog.select(self.catalog.snapshot(name), self.plan(name, **settings))
+        return self.select_from(self.catalog.snapshot(name), self.plan(name, **settings))
+
+    def select_from(self, snapshot, plan):
+        return self.catalog.select(snapshot, plan.query, measure)
+
+    def open(self, selection):
+        return self.opened.enter_context(closing(OpenTable(selection.source))).rows(selection.source)
+
+    def split(self, name="t", **settings):
+        """The rows as a job gets them."""
+        return self.open(self.select(name, **settings))
 
     def rows(self, name="t"):
-        return collect(self.select(name, holdout=False).train)
+        return collect(self.split(name, holdout=False).train)
 
-    def exposure(self, name="t", **settings):
-        return self.catalog.exposure(self.select(name, **settings))
+    def risk(self, name="t", **settings):
+        return self.catalog.differencing_risk(self.select(name, **settings))
 
     def serve(self, name="t", **settings):
         selection = self.select(name, **settings)
-        self.catalog.record(selection)
+        self.catalog.record(selection, "7f3a")
         return selection
 
     def restart(self):

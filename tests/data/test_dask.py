@@ -3,7 +3,6 @@
 import os
 import subprocess
 import sys
-from contextlib import closing
 from pathlib import Path
 
 import duckdb
@@ -89,17 +88,18 @@ def test_the_same_rows_under_the_same_rules(both):
     kept = both.folder / "catalog" / "snapshots" / both.catalog.snapshot("far")
     assert {path.name for path in kept.rglob("*")} == {"manifest.json", "rows", "sketches"}
     near, selection = both.serve("local", label="y"), both.select("far", label="y")
-    assert (collect(selection.train), collect(selection.test)) == (collect(near.train), collect(near.test))
-    assert both.catalog.exposure(selection) is None
+    assert (collect(both.open(selection).train), collect(both.open(selection).test)) == (
+        collect(both.open(near).train),
+        collect(both.open(near).test),
+    )
+    assert both.catalog.differencing_risk(selection) is None
 
     duckdb.sql(TABLE.format(1500, 2002)).to_parquet(str(both.folder / "11.parquet"))
     with pytest.raises(UserError, match=r"11\.parquet has changed"):
-        selection.train.add_up(lambda batch: np.ones(1))
-    selection.close()
+        both.open(selection).train.add_up(lambda batch: np.ones(1))
     both.catalog.share("far", far.path, ReadOptions())
     selection = both.select("far", label="y")
-    assert "1 row " in both.catalog.exposure(selection)
-    selection.close()
+    assert "1 row " in both.catalog.differencing_risk(selection)
 
 
 def test_what_the_workers_cannot_read_is_explained(site, cluster):
@@ -129,9 +129,10 @@ def test_every_kind_of_model_comes_out_bit_for_bit_the_same(both, monkeypatch, m
     )
 
     def train(table):
-        with closing(both.catalog.select(both.catalog.snapshot(table), plan)) as rows:
-            site = Site(rows.train, rows.test, SECRET, RecordingOwner([]), rows.left_out)
-            [outcome] = together(1, lambda _, cohort: study.run(plan, site, cohort))
+        site = Site(
+            both.open(both.select_from(both.catalog.snapshot(table), plan)), SECRET, RecordingOwner([])
+        )
+        [outcome] = together(1, lambda _, cohort: study.run(plan, site, cohort))
         return outcome.document, outcome.report
 
     assert train("far") == train("local")
@@ -171,10 +172,9 @@ def test_a_worker_killed_midway_changes_nothing(both, cluster):
         return np.array([values.sum(), len(values)])
 
     selection = both.select("far", label="y")
-    squares = selection.train.map(square)
+    squares = both.open(selection).train.map(square)
     before = squares.add_up(lambda values: np.array([values.sum(), len(values)]))
     assert (squares.add_up(total_or_die) == before).all()
     assert sorted(worker.poll() or 0 for worker in cluster[1]) == [-9, 0]
-    x = np.array([row[0] for row in collect(both.select("local", label="y").train)])
+    x = np.array([row[0] for row in collect(both.split("local", label="y").train)])
     np.testing.assert_allclose(before, [x @ x, len(x)], rtol=1e-13)
-    selection.close()

@@ -117,16 +117,16 @@ def test_a_plan_gets_its_own_names_and_kinds(site):
     site.share("A,b,c,d\n1,,x,\n2.5,,y,\n,,x,\n")
     columns = (Column("a", "category"), Column("B", "category"), Column("d", "numeric"))
     snapshot = site.catalog.snapshot("t")
-    selection = site.catalog.select(
+    selection = site.select_from(
         snapshot, Plan(model="m", features=columns[1:], label=columns[0], holdout=False)
     )
-    assert collect(selection.train) == [[None, None, "1"], [None, None, "2.5"]]
+    assert collect(site.open(selection).train) == [[None, None, "1"], [None, None, "2.5"]]
     assert (selection.usable, selection.left_out) == (2, 1)
-    assert selection.test.fold(lambda seen, batch: [*seen, (batch.size, list(batch.columns))], []) == [
-        (0, ["B", "d", "a"])
-    ]
+    assert site.open(selection).test.fold(
+        lambda seen, batch: [*seen, (batch.size, list(batch.columns))], []
+    ) == [(0, ["B", "d", "a"])]
     with pytest.raises(UserError, match="takes c as numbers"):
-        site.catalog.select(snapshot, Plan(model="m", features=(Column("c", "numeric"),)))
+        site.select_from(snapshot, Plan(model="m", features=(Column("c", "numeric"),)))
 
 
 @pytest.mark.parametrize("name", ["", "../x", "-x", "a\nb", "x" * 65])

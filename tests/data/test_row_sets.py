@@ -29,18 +29,18 @@ def edited(rows, count, column=1, value=None):
 
 
 def held(site, name="t", **settings):
-    return sorted(collect(site.select(name, **settings).test))
+    return sorted(collect(site.split(name, **settings).test))
 
 
 def test_the_fifth_is_fixed_by_the_rows_themselves(site):
     summary = site.share(text(ROWS))
     first = held(site)
     assert 25 < len(first) == summary.test_rows < 55
-    assert sorted(first + collect(site.select().train)) == sorted(ROWS)
+    assert sorted(first + collect(site.split().train)) == sorted(ROWS)
     site.restart()
     site.share(text([[*row, 7] for row in (MORE + ROWS)[::-1]], [*HEADER, "new"]), "other")
     assert [row[:5] for row in held(site, "other") if row[:5] in ROWS] == first
-    assert held(site, inference=True) == held(site, holdout=False) == []
+    assert held(site, holdout=False) == []
 
 
 def test_equal_rows_fall_on_both_sides(site):
@@ -71,14 +71,16 @@ def test_sketches_give_the_difference_that_sets_do(added, removed, seed):
 
 def test_the_other_ways_to_choose_test_rows(site):
     site.share(text(ROWS), holdout="last")
-    assert collect(site.select().test) == ROWS[160:]
+    assert collect(site.split().test) == ROWS[160:]
     site.share(text(ROWS), holdout_by="age")
     selection = site.select()
-    tested, trained = ({row[0] for row in collect(rows)} for rows in (selection.test, selection.train))
+    tested, trained = (
+        {row[0] for row in collect(rows)} for rows in (site.open(selection).test, site.open(selection).train)
+    )
     assert tested and trained and not tested & trained
     test = site.write(text([row[::-1] for row in MORE], HEADER[::-1], delimiter=";"), "test.csv")
     assert site.share(text(ROWS), test=test).test_rows == 60
-    assert (collect(site.select().train), collect(site.select().test)) == (ROWS, MORE)
+    assert (collect(site.split().train), collect(site.split().test)) == (ROWS, MORE)
     with pytest.raises(UserError, match=r"In the test file .* no column sick"):
         site.share(text(ROWS), test=site.write(text([row[:4] for row in MORE], HEADER[:4]), "test.csv"))
     with pytest.raises(UserError, match="Give one of them"):
@@ -103,10 +105,10 @@ def test_the_other_ways_to_choose_test_rows(site):
 )
 def test_a_few_rows_of_difference_are_exposure(site, rows, exposed):
     site.share(numbered(ROWS))
-    assert site.exposure() is None
+    assert site.risk() is None
     site.serve()
     site.share(numbered(rows))
-    assert exposed in site.exposure() if exposed else site.exposure() is None
+    assert exposed in site.risk() if exposed else site.risk() is None
 
 
 PLUS_ONE = ROWS + MORE[:1]
@@ -129,7 +131,7 @@ def test_the_record_outlives_the_share(site, disguise):
     site.restart()
     content, options = DISGUISES[disguise]
     site.share(content, "other", **options)
-    assert "1 row " in site.exposure("other")
+    assert "1 row " in site.risk("other")
 
 
 def test_what_was_approved_is_not_asked_again(site):
@@ -137,24 +139,24 @@ def test_what_was_approved_is_not_asked_again(site):
     site.serve()
     site.share(text(PLUS_ONE))
     site.serve()
-    assert site.exposure(label="sick", holdout=False) is None
+    assert site.risk(label="sick", holdout=False) is None
     site.share(text(ROWS))
-    assert site.exposure() is None
+    assert site.risk() is None
     site.share(text(ROWS + MORE[:2]))
-    assert site.exposure()
+    assert site.risk()
 
 
 def test_edits_show_under_an_id_or_an_option(site):
     site.share(numbered(ROWS), id="rownames")
     site.serve()
-    first = [row[0] for row in collect(site.select().test)]
+    first = [row[0] for row in collect(site.split().test)]
     site.share(numbered(edited(ROWS, 1)))
-    assert "column income differs in 1 row" in site.exposure()
+    assert "column 'income' differs in 1 row" in site.risk()
     site.share(numbered(edited(ROWS, 50)))
-    assert site.exposure() is None
-    assert [row[0] for row in collect(site.select().test)] == first
+    assert site.risk() is None
+    assert [row[0] for row in collect(site.split().test)] == first
     site.share(numbered(ROWS), na=(f"income={ROWS[3][1]}",))
-    assert "column income differs in 1 row" in site.exposure()
+    assert "column 'income' differs in 1 row" in site.risk()
     with pytest.raises(UserError, match="empty in line 2, but --id"):
         site.share(numbered(ROWS).replace("\n0,", "\n,"))
 
@@ -162,38 +164,38 @@ def test_edits_show_under_an_id_or_an_option(site):
 def test_complete_cases_are_another_row_set(site):
     site.share(text(edited(ROWS, 2, value="")))
     site.serve(label="sick")
-    assert "2 rows" in site.exposure(label="sick", missing="drop")
+    assert "2 rows" in site.risk(label="sick", missing="drop")
 
 
 def test_rows_of_no_exposure_are_not_in_the_row_set(site):
     site.share(text(edited(ROWS, 2, value=0)))
     site.serve()
     plan = Plan(model="poisson", features=(Column("age", "numeric"),), exposure="income", holdout=False)
-    selection = site.catalog.select(site.catalog.snapshot("t"), plan)
-    assert (selection.usable, selection.left_out, len(collect(selection.train))) == (198, 0, 200)
-    assert "2 rows" in site.catalog.exposure(selection)
+    selection = site.select_from(site.catalog.snapshot("t"), plan)
+    assert (selection.usable, selection.left_out, len(collect(site.open(selection).train))) == (198, 2, 198)
+    assert "2 rows" in site.catalog.differencing_risk(selection)
 
 
 def test_what_own_devices_saw_is_still_new_to_others(site):
     site.share(text(ROWS))
     site.serve()
     site.share(text(PLUS_ONE))
-    site.catalog.record(site.select(), waived=True)
-    assert "1 row " in site.exposure()
+    site.catalog.record(site.select(), "7f3a", waived=True)
+    assert "1 row " in site.risk()
 
 
 def test_rows_that_no_job_uses_do_not_count(site):
     site.share(text(ROWS))
     site.serve(label="sick")
     site.share(text(ROWS + edited(MORE[:2], 2, column=4, value="")))
-    assert site.exposure(label="sick") is None
+    assert site.risk(label="sick") is None
 
 
 def test_moving_a_few_rows_across_the_split(site):
     site.share(text(ROWS), holdout="last")
     site.serve()
     site.share(text([ROWS[-1], *ROWS[1:-1], ROWS[0]]))
-    assert "held-out rows differ by 2 rows" in site.exposure()
+    assert "held-out rows differ by 2 rows" in site.risk()
 
 
 def test_a_test_file_is_a_row_set_too(site):
@@ -201,8 +203,8 @@ def test_a_test_file_is_a_row_set_too(site):
     site.serve()
     site.write(text(MORE[1:]), "test.csv")
     site.share(text(ROWS))
-    assert "1 row " in site.exposure()
-    assert site.exposure(holdout=False) is None
+    assert "1 row " in site.risk()
+    assert site.risk(holdout=False) is None
 
 
 @pytest.mark.parametrize("holdout", ["fifth", "last"])
@@ -215,12 +217,14 @@ def test_nightly_jobs_on_a_followed_file_need_no_person(site, holdout):
         rows += [next(new) for _ in range(labelled)] + [[*next(new)[:4], ""] for _ in range(unlabelled)]
         site.write(text(rows))
         snapshot, plan = site.catalog.snapshot("t"), site.plan(label="sick")
-        selection = site.catalog.select(snapshot, plan)
-        assert site.catalog.exposure(selection) is None
-        site.catalog.record(selection)
+        selection = site.select_from(snapshot, plan)
+        assert site.catalog.differencing_risk(selection) is None
+        site.catalog.record(selection, "7f3a")
         served.append(selection.usable)
         site.restart()
-        assert collect(site.catalog.select(snapshot, plan).train) == collect(selection.train)
+        assert collect(site.open(site.select_from(snapshot, plan)).train) == collect(
+            site.open(selection).train
+        )
     assert served == [200, 200, 200, 205, 205, 205, 210, 210, 219]
 
 

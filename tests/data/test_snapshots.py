@@ -51,11 +51,11 @@ def test_a_job_keeps_its_rows_until_they_are_swept(site):
     assert site.catalog.snapshot("t") == first
     site.share(text(ROWS[:20]))
     site.catalog.sweep({first})
-    assert collect(site.catalog.select(first, plan).train) == ROWS
+    assert collect(site.open(site.select_from(first, plan)).train) == ROWS
     site.catalog.sweep(set())
     assert site.rows() == ROWS[:20]
     with pytest.raises(UserError, match="Share the table again"):
-        site.catalog.select(first, plan)
+        site.select_from(first, plan)
     site.catalog.unshare("t")
     assert site.catalog.names() == []
     with pytest.raises(UserError, match="shares no table t"):
@@ -80,12 +80,12 @@ def test_the_first_released_format_still_opens(site):
         archive.extractall(site.folder, filter="data")
     site.restart()
     held = [[2.5, "y"], [None, "x"], [0.0, "x"]]
-    assert collect(site.select().test) == held
+    assert collect(site.split().test) == held
     content = "a,b\n" + "".join(f"{i % 9 / 2},{'xy'[i % 2]}\n" for i in range(20))
     site.share(content)
-    assert (collect(site.select().test), site.exposure()) == (held, None)
+    assert (collect(site.split().test), site.risk()) == (held, None)
     site.share(content + "1,x\n")
-    assert "differ by 1 row" in site.exposure()
+    assert "differ by 1 row" in site.risk()
 
 
 def test_a_pass_holds_a_batch_and_not_the_table(site):
@@ -97,7 +97,8 @@ def test_a_pass_holds_a_batch_and_not_the_table(site):
     tracemalloc.start()
     selection = site.select(label="c")
     total = sum(
-        rows.add_up(lambda batch: batch.columns["b"].sum()) for rows in (selection.train, selection.test)
+        rows.add_up(lambda batch: batch.columns["b"].sum())
+        for rows in (site.open(selection).train, site.open(selection).test)
     )
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()

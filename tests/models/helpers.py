@@ -11,7 +11,7 @@ from p2pnode.models import modelfile
 from p2pnode.models.analyses import study
 from p2pnode.models.plan import Column, Plan
 from p2pnode.models.rows import LocalRows
-from p2pnode.models.seam import Batch, Categories, Site
+from p2pnode.models.seam import Batch, Categories, Site, SiteRows
 
 
 @dataclass
@@ -174,6 +174,12 @@ class Run:
         return pd.DataFrame(loaded.predict(to_batch(frame, loaded.kinds)))
 
 
+def passes(frame, plan):
+    """The plan's filter, by pandas."""
+    kept = frame[[each.column for each in plan.query.filter]].notna().all(axis=1)
+    return kept & (frame[plan.exposure] != 0) if plan.exposure else kept
+
+
 def run_plan(plan, frames, tests=None, *, jitter=False, batch_rows=4096, meeting=None, seed=0):
     """Run a plan with one frame for each site, and check that all end with the same file and report."""
     plan = study.check_plan(plan)
@@ -183,10 +189,9 @@ def run_plan(plan, frames, tests=None, *, jitter=False, batch_rows=4096, meeting
     sites = []
     for index, frame in enumerate(frames):
         given = [frame, tests[index] if tests and plan.holdout else frame.iloc[:0]]
-        usable = [each.dropna(subset=list(plan.required)) for each in given]
-        train, test = (to_rows(each, kinds, batch_rows) for each in usable)
-        left_out = sum(map(len, given)) - sum(map(len, usable))
-        sites.append(Site(train, test, bytes([index, seed]) * 16, owners[index], left_out))
+        train, test = (to_rows(each[passes(each, plan)], kinds, batch_rows) for each in given)
+        excluded = [to_rows(each[~passes(each, plan)], kinds, batch_rows) for each in given]
+        sites.append(Site(SiteRows(train, test, excluded), bytes([index, seed]) * 16, owners[index]))
     outcomes = together(
         len(frames), lambda index, cohort: study.run(plan, sites[index], cohort), jitter, meeting
     )

@@ -10,7 +10,7 @@ from p2pnode.cohort.inprocess import run_together
 from p2pnode.common.names import fold_level, level_order
 from p2pnode.models.analyses import study
 from p2pnode.models.errors import ModelError, SiteError
-from p2pnode.models.seam import Site
+from p2pnode.models.seam import Site, SiteRows
 from tests.models.frames import amounts, hold_out, pooled, standardised, unlike_sites, yes_no
 from tests.models.helpers import RecordingOwner, make_plan, run_plan, to_rows, train
 
@@ -38,7 +38,7 @@ def test_the_joint_scaler_is_standard_scaler_through_the_real_secure_sum():
 
     def member(index, cohort):
         rows = to_rows(frames[index], batch_rows=32), to_rows(frames[index][:0])
-        return study.run(plan, Site(*rows, bytes([index]), RecordingOwner([])), cohort)
+        return study.run(plan, Site(SiteRows(*rows), bytes([index]), RecordingOwner([])), cohort)
 
     outcomes = run_together(3, member)
     assert {outcome.document for outcome in outcomes} == {run_plan(plan, frames, batch_rows=32).document}

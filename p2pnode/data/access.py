@@ -1,0 +1,103 @@
+"""Reading a job's rows, from this disk or from a cluster. It needs no database, so any process can."""
+
+from contextlib import ExitStack, closing
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+from nacl.hashlib import blake2b
+
+from p2pnode.common.names import fold_name
+from p2pnode.data.served.record import HELD_OUT, RowSet
+from p2pnode.data.snapshots import snapshot as snapshots
+from p2pnode.data.snapshots.selection import RowSource, Selection, Selector, Side, places_of
+from p2pnode.data.snapshots.snapshot import DiskBlocks, Part, RowBlocks, read_sketch
+from p2pnode.models.seam import Batch, Rows, SiteRows
+
+
+class _OpenPart(NamedTuple):
+    part: Part
+    places: dict[str, int]
+    blocks: RowBlocks
+
+
+def measure(source: RowSource) -> Selection:
+    with closing(OpenTable(source)) as table:
+        return table.measure(source)
+
+
+class OpenTable:
+    """The columns of one snapshot that one query needs. A cluster holds them until `close`."""
+
+    def __init__(self, source: RowSource) -> None:
+        self._folder, self._query = Path(source.folder), source.query
+        snapshot = self._snapshot = snapshots.load(self._folder)
+        parts = snapshot.parts if source.query.split else [snapshot.main]
+        self._splits_main = source.query.split and snapshot.test is None
+        with ExitStack() as stack:
+            if snapshot.options.dask:
+                # Here, since the reader's modules would slow the start of every other job.
+                from p2pnode.data.cluster.client import Cluster
+                from p2pnode.data.reading.table import Recipe
+
+                cluster = stack.enter_context(Cluster(snapshot.options.dask))
+                recipe = Recipe(options=snapshot.options, key=source.key, scheme=snapshot.scheme)
+            self._parts = []
+            for part in parts:
+                places = places_of(part, source.query)
+                wanted = list(places.values())
+                blocks: RowBlocks = (
+                    cluster.blocks(part, recipe, wanted)
+                    if snapshot.options.dask
+                    else DiskBlocks(self._folder, part, wanted)
+                )
+                self._parts.append(_OpenPart(part, places, blocks))
+            self.close = stack.pop_all().close
+
+    def serves(self, source: RowSource) -> bool:
+        return (Path(source.folder), source.query) == (self._folder, self._query)
+
+    def measure(self, source: RowSource) -> Selection:
+        main, *tests = (self._row_set(each, source) for each in self._parts)
+        return Selection(
+            source=source,
+            usable=main.rows,
+            left_out=source.length - main.rows,
+            held_back=self._snapshot.main.rows - source.length,
+            row_sets=(main, *tests),
+        )
+
+    def rows(self, source: RowSource) -> SiteRows:
+        def side(opened: _OpenPart, name: Side) -> Rows[Batch]:
+            return opened.blocks.rows(partial(self._selector(opened, source).batch, name))
+
+        main, *tests = self._parts
+        unused = None if tests else self._snapshot.test
+        return SiteRows(
+            train=side(main, "train" if self._splits_main else "all"),
+            test=side(tests[0], "all") if tests else side(main, "test" if self._splits_main else "none"),
+            excluded=[side(each, "excluded") for each in self._parts if source.query.filter],
+            unused=unused.rows if unused else 0,
+        )
+
+    def _selector(self, opened: _OpenPart, source: RowSource) -> Selector:
+        length = source.length if opened.part is self._snapshot.main else opened.part.rows
+        return Selector(self._query, opened.places, self._snapshot.options, length)
+
+    def _row_set(self, opened: _OpenPart, source: RowSource) -> RowSet:
+        part, selector = opened.part, self._selector(opened, source)
+        counts = opened.blocks.each(selector.count)
+        counted = sum(counts, next(counts))
+        held, unused, *unused_cells = counted.sketches
+        aspects = {HELD_OUT: held} if self._splits_main else {}
+        for place, cells in zip(opened.places.values(), unused_cells, strict=True):
+            aspects[part.columns[place].source] = read_sketch(self._folder, part, place) - cells
+        return RowSet(
+            scheme=blake2b("\0".join(self._snapshot.scheme).encode(), digest_size=16).hexdigest(),
+            offered=frozenset(fold_name(name) for c in part.columns for name in (c.name, c.source)),
+            rows=counted.rows,
+            length=selector.length,
+            sketch=read_sketch(self._folder, part) - unused,
+            aspects=aspects,
+            filtered_by=frozenset(map(fold_name, counted.filtered_by)),
+        )
