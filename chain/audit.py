@@ -9,6 +9,7 @@ from p2pnode.chain.contracts import jobs
 from p2pnode.chain.contracts.evidence import OFFENCES
 from p2pnode.chain.contracts.matching import JobRequest
 from p2pnode.chain.contracts.members import name_of, network_id
+from p2pnode.chain.contracts.offers import analysis_of
 from p2pnode.chain.export import Chain, Replay
 from p2pnode.chain.history import time_of
 from p2pnode.chain.signing import model_hash
@@ -82,7 +83,7 @@ def audit(chain: Chain, document: bytes, head: str | None = None) -> Provenance:
             signed.append(
                 SignedJob(
                     job=key.hex(),
-                    model=request.model,
+                    model=analysis_of(request.model),
                     targets=[column.name for column in request.targets],
                     features=[column.name for column in request.features],
                     asked=acts[key, JobRequest][job.requester],

@@ -21,6 +21,7 @@ from p2pnode.chain.contracts.motions import TALLIES, Motion, votes_needed
 from p2pnode.chain.contracts.restores import Restored
 from p2pnode.chain.export import Chain, Replay
 from p2pnode.chain.state import Draft, State, StateTable
+from p2pnode.common.names import listed
 
 V = TypeVar("V")
 
@@ -86,8 +87,7 @@ def _names(state: State, nodes: Iterable[bytes]) -> str:
 
 
 def _columns(columns: tuple[offers.OfferedColumn, ...]) -> str:
-    more = len(columns) - LISTED_COLUMNS
-    return ", ".join(column.name for column in columns[:LISTED_COLUMNS]) + f" and {more} more" * (more > 0)
+    return listed((column.name for column in columns), LISTED_COLUMNS)
 
 
 def _motion(state: State, motion: Motion) -> str:
@@ -114,7 +114,7 @@ def _action(state: State, body: dispatch.Body, job: str) -> str:
             return f"withdrew the table {body.table}"
         case JobRequest():
             target = f" of {_columns(body.targets)}" if body.targets else ""
-            return f"asked for {job}: {body.model}{target} on {_columns(body.features)}"
+            return f"asked for {job}: {offers.analysis_of(body.model)}{target} on {_columns(body.features)}"
         case jobs.Consent():
             return f"consented to {job}"
         case jobs.Leave():

@@ -1,7 +1,7 @@
 """Joint evaluation: metrics and curves from secure sums over the held-out rows."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from itertools import pairwise
 from statistics import NormalDist
@@ -12,7 +12,8 @@ import numpy as np
 from p2pnode.models.groups import merge_bins
 from p2pnode.models.limits import COUNT_BITS, FLOOR, RAW_SQUARES
 from p2pnode.models.preprocessing import Number, Preprocessing
-from p2pnode.models.seam import Cohort, Floats, Rows
+from p2pnode.models.results.performance import Calibration, Roc, ScoreCurves
+from p2pnode.models.seam import Cohort, Floats, Release, Rows
 
 MAX_BANDS = 64  # of scores; narrower ones would place the lowest and the highest score
 MAX_OWN_BANDS = 2_048
@@ -21,18 +22,36 @@ CALIBRATION_POINTS = 10
 _TINY = float(np.finfo(np.float64).eps)  # where scikit-learn's log loss clips a probability
 _BOUNDED = {"magnitude": 64, "precision": 48}  # for totals of terms that lie below 2**20
 
+ERRORS = Release(
+    "errors and variance of the label",
+    "To score a number: joint sums of its values, their squares, and the model's errors and deviance.",
+)
+CONFUSION = Release(
+    "confusion counts, log loss and variance of scores",
+    "To score classes: the joint confusion counts and log loss, and the mean and variance of the scores.",
+)
+BANDS = Release(
+    "rows in each band of scores",
+    f"For an AUC: joint counts of rows, with no labels, in up to {MAX_BANDS} bands of scores.",
+)
+BAND_LABELS = Release(
+    f"positives and scores in bands of at least {FLOOR} rows",
+    f"For an AUC and calibration: the positives, scores and ranks in bands of at least {FLOOR} joint rows.",
+)
+CLASSIFICATION = [CONFUSION, BANDS, BAND_LABELS]
+
 
 @dataclass(frozen=True)
 class Scored:
     predicted: Floats
     y: Floats
-    time: Floats
+    roles: Mapping[str, Floats]
 
 
 @dataclass(frozen=True)
 class Evaluation:
     metrics: dict[str, Any]  # None where a metric is undefined
-    curves: dict[str, Any] = field(default_factory=dict)
+    curves: ScoreCurves = field(default_factory=ScoreCurves)
 
 
 def ratio(part: float, whole: float) -> float | None:
@@ -57,7 +76,7 @@ def regression(
         )
 
     count, rss, absolute, shift, squares, total_deviance = cohort.sum(
-        "errors and spread of the label over the test rows", rows.add_up(totals), **RAW_SQUARES
+        ERRORS, rows.add_up(totals), **RAW_SQUARES
     ).tolist()
     tss = squares - shift * shift / count  # about the joint mean of these rows
     metrics = {
@@ -78,7 +97,7 @@ def classification(rows: Rows[Scored], classes: int, cohort: Cohort) -> Evaluati
         odds = _log_odds(batch) if classes == 2 else np.empty(0)
         return np.array([loss, odds.sum(), odds @ odds, *cells])
 
-    joint = cohort.sum("confusion counts, log loss and spread of scores", rows.add_up(totals), **_BOUNDED)
+    joint = cohort.sum(CONFUSION, rows.add_up(totals), **_BOUNDED)
     loss, first, second = joint[:3].tolist()
     confusion = joint[3:].reshape(classes, classes).astype(np.int64)
     count = int(confusion.sum())
@@ -112,20 +131,20 @@ def _log_odds(batch: Scored) -> Floats:
 
 
 def _ranking(
-    rows: Rows[Scored], count: int, mean: float, spread: float, cohort: Cohort
-) -> tuple[float, dict[str, Any]]:
+    rows: Rows[Scored], count: int, mean: float, std: float, cohort: Cohort
+) -> tuple[float, ScoreCurves]:
     """AUC and curves. Rows are counted first, without labels; labels only in bins merged to the floor."""
-    spread = spread or 1.0
+    std = std or 1.0
     alone = cohort.size == 1  # then nobody else sees the bands, which can be as narrow as a row
     bins = min(20 * count, MAX_OWN_BANDS) if alone else min(count // FLOOR, MAX_BANDS)
     quantiles = [round(NormalDist().inv_cdf(at / bins), 6) for at in range(1, bins)]
-    edges = np.unique([0.0, *(mean + spread * quantile for quantile in quantiles)])
+    edges = np.unique([0.0, *(mean + std * quantile for quantile in quantiles)])
 
     def place(batch: Scored) -> Any:
         return np.searchsorted(edges, _log_odds(batch))
 
     own = rows.add_up(lambda batch: np.bincount(place(batch), minlength=len(edges) + 1).astype(np.float64))
-    counts = cohort.sum("test rows in each band of scores", own, magnitude=COUNT_BITS, precision=0)
+    counts = cohort.sum(BANDS, own, magnitude=COUNT_BITS, precision=0)
 
     # No bin spans the decision threshold, or the confusion counts would split it.
     cut = int(np.searchsorted(edges, 0.0)) + 1
@@ -133,7 +152,7 @@ def _ranking(
         starts = merge_bins(counts[:cut], FLOOR) + [cut + at for at in merge_bins(counts[cut:], FLOOR)]
     else:
         starts = merge_bins(counts, FLOOR)
-    knots = np.concatenate([[edges[0] - 3 * spread], edges, [edges[-1] + 3 * spread]])
+    knots = np.concatenate([[edges[0] - 3 * std], edges, [edges[-1] + 3 * std]])
     share_below = np.concatenate([[0.0], np.cumsum(counts)]) / count
     midranks = share_below[1:] - counts / count / 2
 
@@ -143,7 +162,7 @@ def _ranking(
         by_bin = [np.bincount(merged, each, len(starts)) for each in (batch.y, batch.predicted[:, 1], rank)]
         return np.concatenate([*by_bin, [rank @ batch.y]])
 
-    joint = cohort.sum("positives and scores in bands of at least 5 rows", rows.add_up(totals), **_BOUNDED)
+    joint = cohort.sum(BAND_LABELS, rows.add_up(totals), **_BOUNDED)
     positives, predicted, ranks = joint[:-1].reshape(3, -1)
     sizes = np.add.reduceat(counts, starts)
     # Mann-Whitney, on interpolated ranks that are shifted to have the true mean in each bin.
@@ -154,7 +173,7 @@ def _ranking(
     return min(max(auc, 0.0), 1.0), _curves(sizes, positives, predicted)
 
 
-def _curves(sizes: Floats, positives: Floats, predicted: Floats) -> dict[str, Any]:
+def _curves(sizes: Floats, positives: Floats, predicted: Floats) -> ScoreCurves:
     def grouped(points: int) -> list[Floats]:
         starts = [*merge_bins(sizes, sizes.sum() // points), len(sizes)]
         return [
@@ -166,11 +185,7 @@ def _curves(sizes: Floats, positives: Floats, predicted: Floats) -> dict[str, An
         return [0.0, *(np.cumsum(counts[::-1]) / counts.sum()).tolist()]
 
     rows, hits, _ = grouped(ROC_POINTS)
-    roc = {"fpr": rate(rows - hits), "tpr": rate(hits)}
+    roc = Roc(rate(rows - hits), rate(hits))
     rows, hits, expected = grouped(CALIBRATION_POINTS)
-    calibration = {
-        "predicted": (expected / rows).tolist(),
-        "observed": (hits / rows).tolist(),
-        "rows": rows.astype(int).tolist(),
-    }
-    return {"roc": roc, "calibration": calibration}
+    calibration = Calibration((expected / rows).tolist(), (hits / rows).tolist(), rows.astype(int).tolist())
+    return ScoreCurves(roc, calibration)

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from p2pnode.models.limits import FLOOR
-from p2pnode.models.seam import Cohort, Floats
+from p2pnode.models.seam import Cohort, Floats, Release
 
 Mask = NDArray[np.bool_]
 
@@ -20,13 +20,13 @@ _WORD = 52  # bits of a float that hold a whole number exactly
 
 @dataclass(frozen=True)
 class Headcount:
-    """Each site counts no further than FLOOR, so the cohort does not learn how large a large group is."""
+    """Each site reports min(rows, FLOOR), so the cohort does not learn how large a large group is."""
 
     capped: NDArray[np.int64]
     whole: Mask  # some site has FLOOR rows
 
     @classmethod
-    def of(cls, what: str, own: Floats, cohort: Cohort) -> "Headcount":
+    def of(cls, what: Release | str, own: Floats, cohort: Cohort) -> "Headcount":
         whole = FLOOR * cohort.size + 1  # marks a site that has FLOOR rows; above any capped count
         bits = ((FLOOR + whole) * cohort.size).bit_length()
         # Several counts travel in one value, which keeps most of a tree's sums to one hop.

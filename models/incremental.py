@@ -1,7 +1,7 @@
 """The base of a plug-in that wraps a scikit-learn estimator with `partial_fit` and array parameters."""
 
 import copy
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any, ClassVar
 
@@ -14,7 +14,7 @@ from p2pnode.models.limits import FLOOR, MAX_ROUNDS, MEANS
 from p2pnode.models.model import Fit, Model, Parameters, Training
 from p2pnode.models.plan import Plan
 from p2pnode.models.preprocessing import Number, Preprocessing, Table
-from p2pnode.models.seam import Floats
+from p2pnode.models.seam import Floats, Release
 from p2pnode.models.settings import Setting
 from p2pnode.models.stopping import is_flat
 
@@ -24,6 +24,13 @@ _ROUNDS = {
     "n_iter_no_change": Setting(int, 10, low=1, high=MAX_ROUNDS),
 }
 _RUNAWAY = 2.0**40
+
+START = Release("the start", "The starting parameters, which rest on no row.", "agree")
+CHANGES = Release(
+    "parameter changes",
+    "In each round, the mean of the sites' parameter changes (a cell can rest on one row), and whether any "
+    "site's steps diverged.",
+)
 
 
 class Incremental(Model):
@@ -40,15 +47,15 @@ class Incremental(Model):
         cls.label = "classes" if is_classifier(cls.estimator) else "number"
         cls.settings = {**_ROUNDS, **cls.settings}
 
-    def disclosures(self, plan: Plan) -> list[str]:
-        return ["In each round, the mean of the sites' parameter changes (a cell can rest on one row)."]
+    def disclosures(self, plan: Plan) -> Sequence[Release | str]:
+        return [START, CHANGES]
 
     def fit(self, training: Training) -> Fit:
         settings, cohort = training.settings, training.cohort
         own = self._blank(training.preprocessing, {k: v for k, v in settings.items() if k not in _ROUNDS})
         start = self._vector(own)
         training.check_size(len(start))
-        theta = cohort.agree("the start", start, lambda theirs: bool(np.allclose(theirs, start)))
+        theta = cohort.agree(START, start, lambda theirs: bool(np.allclose(theirs, start)))
         history: list[float] = []
         for number in range(1, settings["max_iter"] + 1):
             self._assign(own, theta)
@@ -56,7 +63,7 @@ class Incremental(Model):
             move = self._vector(own) - theta
             ran_away = not reproducible.largest(move) < _RUNAWAY
             mine = np.append(np.zeros_like(move) if ran_away else move, ran_away)
-            joint = cohort.sum("parameter changes", mine * (training.own_count / training.count), **MEANS)
+            joint = cohort.sum(CHANGES, mine * (training.own_count / training.count), **MEANS)
             if joint[-1]:
                 raise ModelError(f"The fit diverged in round {number}. Try a smaller learning rate.")
             theta = theta + joint[:-1]

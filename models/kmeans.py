@@ -14,9 +14,12 @@ from p2pnode.models.evaluation import Evaluation, Scored
 from p2pnode.models.groups import Headcount, may_add
 from p2pnode.models.limits import COUNT_BITS, FLOOR, MAX_ROUNDS, RAW_SQUARES
 from p2pnode.models.model import Fit, Model, Parameters, Training
-from p2pnode.models.plan import Plan
+from p2pnode.models.plan import LabelUse, Plan
+from p2pnode.models.predictor import Predictor
 from p2pnode.models.preprocessing import Number, Preprocessing, Table
-from p2pnode.models.seam import Cohort, Floats, Rows
+from p2pnode.models.results.finding import values_of
+from p2pnode.models.results.structure import Clusters
+from p2pnode.models.seam import Cohort, Floats, Release, Rows
 from p2pnode.models.settings import Setting
 
 MAX_CLUSTERS = 100
@@ -32,6 +35,28 @@ MOST_TURNS = 20  # whatever the tolerance: many more rounds would average the we
 
 _TOTALS = {"magnitude": 72, "precision": 40}
 
+TRIAL_COUNTS = Release(
+    "rows nearest each centre",
+    f"In each round, joint counts of rows nearest each trial centre. Each site reports min(rows, {FLOOR}).",
+)
+TRIAL_TOTALS = Release(
+    f"secretly weighted totals of clusters of at least {FLOOR} rows",
+    f"In each round, the size, mean and inertia of each trial cluster of at least {FLOOR} rows, under secret "
+    "weights that change every time.",
+)
+START_INERTIA = Release("the inertia of each start", "The joint inertia of each start, rounded.")
+FINAL_COUNTS = Release("rows in each final cluster", "The same counts for the centres of the best start.")
+FINAL_SIZES = Release("cluster sizes and inertia", "The exact size of each final cluster, and the inertia.")
+TEST_INERTIA = Release(
+    "inertia of the scored rows",
+    "To score the model: the joint inertia about its centres, and about the mean.",
+)
+
+
+@dataclass(frozen=True)
+class Centroids:
+    centres: Floats  # clusters by standardised columns
+
 
 class KMeans(Model):
     label = "none"
@@ -44,13 +69,11 @@ class KMeans(Model):
         "random_state": draws.RANDOM_STATE,
     }
 
-    def disclosures(self, plan: Plan) -> list[str]:
-        return [
-            f"In each round, how many rows are nearest each trial centre, counted up to {FLOOR} a site.",
-            f"In each round, the mean and spread of each trial cluster of at least {FLOOR} rows, "
-            "under secret weights that change every time.",
-            "The inertia of each start, and the size of each final cluster.",
-        ]
+    def disclosures(self, plan: Plan) -> list[Release]:
+        return [TRIAL_COUNTS, TRIAL_TOTALS, START_INERTIA, FINAL_COUNTS, FINAL_SIZES]
+
+    def evaluation_releases(self, use: LabelUse) -> list[Release]:
+        return [TEST_INERTIA]
 
     def fit(self, training: Training) -> Fit:
         wanted, columns = training.settings["n_clusters"], training.preprocessing.columns()
@@ -63,19 +86,20 @@ class KMeans(Model):
         starts, converged = search.refine(search.start())
         centres = search.best(starts)
         own = training.rows.add_up(partial(_tally, centres))
-        sizes, inertia = np.split(training.cohort.sum("cluster sizes and inertia", own, **_TOTALS), [-1])
+        sizes, inertia = np.split(training.cohort.sum(FINAL_SIZES, own, **_TOTALS), [-1])
         order = np.argsort(-sizes, kind="stable")
         centres = centres[order]
-        report = {
-            "params": dict(training.plan.params),
-            "inertia": float(inertia[0]),
-            "cluster_sizes": sizes[order].astype(int).tolist(),
-            "centres": [_own_units(columns, centre) for centre in centres],
-        }
-        fewer = (
-            f"Only {len(centres)} of the {wanted} clusters were found: the others would have too few rows."
+        clusters = Clusters(
+            inertia=float(inertia[0]),
+            cluster_sizes=sizes[order].astype(int).tolist(),
+            centres=[_own_units(columns, centre) for centre in centres],
         )
-        warnings = [fewer] * (len(centres) < wanted)
+        report = {"params": dict(training.plan.params)} | values_of(clusters)
+        warnings = []
+        if len(centres) < wanted:
+            warnings.append(
+                f"Only {len(centres)} of the {wanted} clusters were found: others would have too few rows."
+            )
         return Fit({"centres": centres}, len(search.history), converged, search.history, report, warnings)
 
     def predict(self, preprocessing: Preprocessing, parameters: Parameters, table: Table) -> Floats:
@@ -84,6 +108,9 @@ class KMeans(Model):
     def outputs(self, preprocessing: Preprocessing, parameters: Parameters, table: Table) -> dict[str, Any]:
         return {"prediction": self.predict(preprocessing, parameters, table).astype(np.int64)}
 
+    def predictor(self, preprocessing: Preprocessing, parameters: Parameters) -> Predictor:
+        return Predictor(Centroids(parameters["centres"]), None)
+
     def validate(self, preprocessing: Preprocessing, parameters: Parameters) -> None:
         centres = parameters["centres"]
         if centres.shape[1:] != (preprocessing.width,) or not len(centres) or preprocessing.label is not None:
@@ -91,12 +118,12 @@ class KMeans(Model):
 
     def score(self, preprocessing: Preprocessing, parameters: Parameters, table: Table) -> Scored:
         """The squared distances to the nearest centre, and to the joint mean."""
-        return Scored(_nearest(parameters["centres"], table.x)[1], np.square(table.x).sum(axis=1), table.time)
+        return Scored(_nearest(parameters["centres"], table.x)[1], np.square(table.x).sum(axis=1), {})
 
     def evaluate(self, preprocessing: Preprocessing, rows: Rows[Scored], cohort: Cohort) -> Evaluation:
         own = rows.add_up(lambda batch: np.array([batch.predicted.sum(), batch.y.sum()]))
-        inertia, spread = cohort.sum("inertia and spread of the test rows", own, **RAW_SQUARES).tolist()
-        return Evaluation({"inertia": inertia, "explained": 1 - inertia / spread if spread else None})
+        inertia, total = cohort.sum(TEST_INERTIA, own, **RAW_SQUARES).tolist()
+        return Evaluation({"inertia": inertia, "explained": 1 - inertia / total if total else None})
 
 
 @dataclass(frozen=True)
@@ -105,7 +132,7 @@ class _Clusters:
 
     centres: Floats
     weights: Floats  # about the number of rows
-    spreads: Floats  # about the inertia
+    inertias: Floats
 
 
 @dataclass(frozen=True)
@@ -165,29 +192,25 @@ class _Search:
         tallies = np.split(own, np.cumsum([len(each) + 1 for each in starts])[:-1])
         # Coarse, since exact differences between starts would be linear in the unweighted cluster totals.
         shares = np.array([each[-1] for each in tallies]) / (training.count * training.preprocessing.width)
-        inertias = training.cohort.sum(
-            "the inertia of each start", shares, magnitude=COUNT_BITS, precision=16
-        )
+        inertias = training.cohort.sum(START_INERTIA, shares, magnitude=COUNT_BITS, precision=16)
         best = int(inertias.argmin())
-        counted = Headcount.of(
-            "rows in each final cluster, up to 5 a site", tallies[best][:-1], training.cohort
-        )
+        counted = Headcount.of(FINAL_COUNTS, tallies[best][:-1], training.cohort)
         kept = counted.capped >= FLOOR
         return starts[best][kept] if kept.any() else np.zeros_like(starts[best][:1])
 
     def _round(self, starts: list[Floats]) -> list[_Clusters]:
         cohort = self.training.cohort
         own = self.training.rows.add_up(partial(_totals, starts, self.training.secret, len(self.history)))
-        counted = Headcount.of("rows nearest each centre, up to 5 a site", own[:, 0], cohort)
+        counted = Headcount.of(TRIAL_COUNTS, own[:, 0], cohort)
         added = np.where(may_add(own[:, 0], counted.shared)[:, None], own[:, 1:], 0.0)
-        joint = cohort.sum("secretly weighted totals of clusters of at least 5 rows", added, **_TOTALS)
-        weights, spreads = joint[:, 0], joint[:, 1]
+        joint = cohort.sum(TRIAL_TOTALS, added, **_TOTALS)
+        weights, inertias = joint[:, 0], joint[:, 1]
         known = weights[:, None] > 0
         centres = np.where(
             known, joint[:, 2:] / np.where(known, weights[:, None], 1.0), np.concatenate(starts)
         )
         ends = np.cumsum([len(each) for each in starts])[:-1]
-        return list(map(_Clusters, *(np.split(each, ends) for each in (centres, weights, spreads))))
+        return list(map(_Clusters, *(np.split(each, ends) for each in (centres, weights, inertias))))
 
     def _record(self, before: list[Floats], after: list[Floats]) -> list[float]:
         """Each start's mean squared shift of a centre. The largest is the joint change."""
@@ -232,11 +255,11 @@ def _totals(starts: list[Floats], secret: bytes, round_number: int, table: Table
 
 
 def _split(clusters: _Clusters, most: int, *purpose: int | None) -> Floats:
-    """Halve the most spread clusters, by a plane through the centre that is drawn in public."""
+    """Halve the clusters with the most inertia, by a plane through the centre that is drawn in public."""
     kept = _alive(clusters)
     room = most - len(kept.centres)
     large = np.flatnonzero(kept.weights >= 2 * FLOOR)
-    chosen = large[np.argsort(-kept.spreads[large], kind="stable")[:room]]
+    chosen = large[np.argsort(-kept.inertias[large], kind="stable")[:room]]
     nudges = np.zeros_like(kept.centres)
     nudges[chosen] = (draws.public(nudges[chosen].size, "kmeans", *purpose) - 0.5).reshape(
         -1, nudges.shape[1]
@@ -248,7 +271,7 @@ def _alive(clusters: _Clusters) -> _Clusters:
     kept = clusters.weights > 0
     if not kept.any():  # the joint mean is always a cluster
         return _Clusters(np.zeros_like(clusters.centres[:1]), np.array([2.0 * FLOOR]), np.ones(1))
-    return _Clusters(clusters.centres[kept], clusters.weights[kept], clusters.spreads[kept])
+    return _Clusters(clusters.centres[kept], clusters.weights[kept], clusters.inertias[kept])
 
 
 def _merge(clusters: _Clusters, wanted: int) -> Floats:

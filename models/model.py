@@ -11,9 +11,11 @@ from p2pnode.models import evaluation
 from p2pnode.models.errors import ModelError
 from p2pnode.models.evaluation import Evaluation, Scored
 from p2pnode.models.limits import ROWS_PER_PARAMETER
+from p2pnode.models.options import ROLES, Sign
 from p2pnode.models.plan import LabelUse, Plan
+from p2pnode.models.predictor import Predictor
 from p2pnode.models.preprocessing import Encoding, Preprocessing, Table
-from p2pnode.models.seam import Cohort, Floats, Rows
+from p2pnode.models.seam import Cohort, Floats, Release, Rows
 from p2pnode.models.settings import Setting
 
 Parameters = Mapping[str, Floats]
@@ -21,7 +23,7 @@ Parameters = Mapping[str, Floats]
 TASK = Setting(str, "auto", choices=("auto", "classification", "regression"))
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Training:
     """All that a fit sees."""
 
@@ -61,20 +63,26 @@ class Model(ABC):
     """Holds no state. Functions that it gives to `Rows` must be pure and must not capture the `Training`."""
 
     label: ClassVar[LabelUse]
+    label_sign: ClassVar[Sign] = "any"
     encoding: ClassVar[Encoding] = "standardised"
     settings: ClassVar[Mapping[str, Setting]] = {}
     solvers: ClassVar[tuple[str, ...]] = ("auto",)
-    takes_exposure: ClassVar[bool] = False
-    needs_time: ClassVar[bool] = False
-    has_inference: ClassVar[bool] = False
+    # Options of `train` that not every model has, such as a column role or "inference".
+    takes: ClassVar[tuple[str, ...]] = ()
+    needs: ClassVar[tuple[str, ...]] = ()
 
     def check(self, plan: Plan) -> Plan:
         """Refuse or normalise what the checks common to all models cannot. Must be idempotent."""
         return plan
 
     @abstractmethod
-    def disclosures(self, plan: Plan) -> list[str]:
-        """The joint totals that training shows the cohort, as sentences for an owner."""
+    def disclosures(self, plan: Plan) -> Sequence[Release | str]:
+        """All that `fit` releases. A bare sentence names none, so owners are told that any can follow."""
+
+    def evaluation_releases(self, use: LabelUse) -> list[Release]:
+        """All that `evaluate` releases."""
+        classes = evaluation.CLASSIFICATION if use in ("classes", "either") else []
+        return classes if use == "classes" else [*classes, evaluation.ERRORS]
 
     @abstractmethod
     def fit(self, training: Training) -> Fit: ...
@@ -83,10 +91,13 @@ class Model(ABC):
     def predict(self, preprocessing: Preprocessing, parameters: Parameters, table: Table) -> Floats:
         """Rows by classes of probabilities if the model classifies, else a value for each row."""
 
+    def predictor(self, preprocessing: Preprocessing, parameters: Parameters) -> Predictor | None:
+        """What `predict` computes, as data for the exporters; None if it cannot be put so."""
+        return None
+
     def validate(self, preprocessing: Preprocessing, parameters: Parameters) -> None:
         """Raise ValueError, KeyError or IndexError if parameters read from a file cannot be this model's."""
-        one = np.ones(1)
-        table = Table(np.zeros((1, preprocessing.width)), np.empty(0), one, one, 0)
+        table = Table(np.zeros((1, preprocessing.width)), np.empty(0), dict.fromkeys(ROLES, np.ones(1)), 0)
         predicted = self.predict(preprocessing, parameters, table)
         if preprocessing.classes and self.label != "event":
             predicted.reshape(1, len(preprocessing.classes))
@@ -108,4 +119,4 @@ class Model(ABC):
 
     def score(self, preprocessing: Preprocessing, parameters: Parameters, table: Table) -> Scored:
         """What `evaluate` needs of a batch. Small, so that it stays in memory between passes."""
-        return Scored(self.predict(preprocessing, parameters, table), table.y, table.time)
+        return Scored(self.predict(preprocessing, parameters, table), table.y, table.roles)

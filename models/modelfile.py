@@ -15,7 +15,8 @@ from p2pnode.common.names import quoted
 from p2pnode.models import registry
 from p2pnode.models.errors import ModelError
 from p2pnode.models.model import Fit, Model, Parameters, Training
-from p2pnode.models.plan import Kind, Parameter
+from p2pnode.models.options import Kind
+from p2pnode.models.plan import Parameter
 from p2pnode.models.preprocessing import Number, Preprocessing
 from p2pnode.models.seam import Batch
 
@@ -89,14 +90,14 @@ def dump(training: Training, fit: Fit) -> bytes:
     settings = dict(sorted(training.settings.items()))
     return encode(
         Document(
-            FORMAT,
-            VERSION,
-            training.plan.model,
-            settings,
-            training.count,
-            fit.converged,
-            training.preprocessing,
-            arrays,
+            format=FORMAT,
+            version=VERSION,
+            model=training.plan.model,
+            settings=settings,
+            rows=training.count,
+            converged=fit.converged,
+            preprocessing=training.preprocessing,
+            parameters=arrays,
         )
     )
 

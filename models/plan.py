@@ -1,17 +1,16 @@
-"""What a job computes. A plan names an installed model; it holds no code, filter, weight or start."""
+"""What a job computes. A plan names an installed analysis; it holds no code, weight or start."""
 
 from typing import Literal
 
 from msgspec import Struct
 
-Kind = Literal["numeric", "category"]
-Solver = Literal["auto", "newton", "lbfgs", "local-gd", "average"]
+from p2pnode.models.options import ROLES, Kind, Solver
+
 Parameter = None | bool | int | float | str | tuple[int, ...]
-# How the label is read. "either" follows the parameter `task` (see TASK), and else the label itself.
+
+# How the label is read. "either" follows the parameter `task`, and else the label itself.
 # An "event" has two classes, of which the last is the event; it may be the only one that occurs.
 LabelUse = Literal["classes", "number", "either", "event", "none"]
-
-STATS = "stats"  # the model name of a job that describes the table and fits nothing
 
 
 class Column(Struct, frozen=True, forbid_unknown_fields=True):
@@ -35,7 +34,9 @@ class RowQuery(Struct, frozen=True):
 
 
 class Plan(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
-    model: str
+    """A field for each option, with its default. A role that must be numeric holds just the column's name."""
+
+    model: str  # the analysis: a model, or a command such as stats
     features: tuple[Column, ...]
     features_named: bool = False  # by --features, rather than taken by default
     label: Column | None = None
@@ -50,10 +51,16 @@ class Plan(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     inference: bool = False
 
     @property
+    def roles(self) -> dict[str, Column]:
+        """The columns that are not features, by role."""
+        named = {role: column for role in ROLES if (column := getattr(self, role)) is not None}
+        return {
+            role: Column(each, "numeric") if isinstance(each, str) else each for role, each in named.items()
+        }
+
+    @property
     def targets(self) -> tuple[Column, ...]:
-        """The columns that are not features."""
-        numbers = tuple(Column(name, "numeric") for name in (self.exposure, self.time) if name is not None)
-        return numbers if self.label is None else (self.label, *numbers)
+        return tuple(self.roles.values())
 
     @property
     def columns(self) -> tuple[Column, ...]:
@@ -61,8 +68,11 @@ class Plan(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
 
     @property
     def query(self) -> RowQuery:
-        needed = self.targets + self.features if self.missing == "drop" else self.targets
-        conditions = [Condition(column.name) for column in needed]
-        if self.exposure is not None:
-            conditions.append(Condition(self.exposure, "nonzero"))
+        conditions = []
+        for role, column in self.roles.items():
+            conditions.append(Condition(column.name))
+            if ROLES[role].skips_zero:
+                conditions.append(Condition(column.name, "nonzero"))
+        if self.missing == "drop":
+            conditions += [Condition(column.name) for column in self.features]
         return RowQuery(self.columns, tuple(conditions), self.holdout)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from p2pnode.common.names import suggestion
 from p2pnode.models.errors import ModelError
-from p2pnode.models.plan import STATS
+from p2pnode.models.options import COMMANDS, TRAIN
 
 if TYPE_CHECKING:
     from p2pnode.models.model import Model
@@ -16,12 +16,12 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 BUILT_IN = {
-    "linear": "p2pnode.models.linear.glm:Linear",
-    "ridge": "p2pnode.models.linear.glm:Ridge",
-    "lasso": "p2pnode.models.linear.glm:Lasso",
-    "elastic-net": "p2pnode.models.linear.glm:ElasticNet",
-    "logistic": "p2pnode.models.linear.glm:Logistic",
-    "poisson": "p2pnode.models.linear.glm:Poisson",
+    "linear": "p2pnode.models.linear.gaussian:Linear",
+    "ridge": "p2pnode.models.linear.gaussian:Ridge",
+    "lasso": "p2pnode.models.linear.gaussian:Lasso",
+    "elastic-net": "p2pnode.models.linear.gaussian:ElasticNet",
+    "logistic": "p2pnode.models.linear.binomial:Logistic",
+    "poisson": "p2pnode.models.linear.poisson:Poisson",
     "cox": "p2pnode.models.survival.cox:Cox",
     "mlp": "p2pnode.models.neural.mlp:MLP",
     "boosted-trees": "p2pnode.models.trees.boosting:BoostedTrees",
@@ -36,6 +36,15 @@ _NAME = re.compile(r"[a-z0-9][a-z0-9._-]{0,63}")
 
 def installed() -> list[str]:
     return sorted(BUILT_IN | _plugins())
+
+
+def analyses() -> list[str]:
+    """All that a job can name."""
+    return sorted({*installed(), *COMMANDS} - {TRAIN})
+
+
+def is_built_in(analysis: str) -> bool:
+    return analysis in BUILT_IN or analysis in COMMANDS
 
 
 def find(name: str) -> "Model":
@@ -73,11 +82,7 @@ def _plugins() -> dict[str, str]:
             log.warning("The entry points of %s cannot be read: %s", package.name, error)
             continue
         for point in points:
-            if (
-                point.name in (*BUILT_IN, STATS)
-                or not _NAME.fullmatch(point.name)
-                or len(found) == MAX_PLUGINS
-            ):
+            if is_built_in(point.name) or not _NAME.fullmatch(point.name) or len(found) == MAX_PLUGINS:
                 log.warning(
                     "The plug-in %r is ignored: its name is taken or invalid, or too many", point.name
                 )

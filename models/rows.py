@@ -8,13 +8,13 @@ from typing import Any, Generic, TypeVar
 
 import numpy as np
 
-from p2pnode.models.seam import Floats
+from p2pnode.models.seam import Batch, Floats, Rows
 
 B = TypeVar("B")
 C = TypeVar("C")
 S = TypeVar("S")
 
-MEMORY_BUDGET = 512 * 2**20  # for all the batches that this process keeps
+MEMORY_BUDGET = 512 * 2**20  # for all the batches that a job's process keeps
 STREAMING_BUDGET = 160 * 2**20  # the same, as seen by a table that is itself larger than MEMORY_BUDGET
 
 
@@ -110,6 +110,10 @@ class _Mapped(LocalRows[B]):
                 claimed = 0
         finally:
             _budget.release(claimed)
+
+
+def count_rows(rows: Rows[Batch]) -> int:
+    return int(rows.add_up(lambda batch: np.array([batch.size], np.float64))[0])
 
 
 def _size(value: object) -> int:

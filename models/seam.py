@@ -2,12 +2,13 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Protocol, TypeVar
+from typing import Literal, Protocol, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 Floats = NDArray[np.float64]
+Operation = Literal["sum", "agree", "union"]
 
 B = TypeVar("B", covariant=True)
 C = TypeVar("C")
@@ -50,16 +51,28 @@ class Rows(Protocol[B]):
         """One batch made from all, which is held whole where the rows are: in memory, or on one worker."""
 
 
+@dataclass(frozen=True)
+class Release:
+    """Something that the cohort gets to see. An analysis declares each one before any owner is asked."""
+
+    name: str  # a few words with no data in them, which the owner reads in `jobs JOB`
+    text: str  # for the approval: all that it holds, and how often it is released
+    operation: Operation = "sum"
+
+    def __str__(self) -> str:
+        return self.name
+
+
 class Cohort(Protocol):
     """Every member makes the same calls in the same order and gets the same bits back.
 
-    `what` says in a few words, with no data in them, what is released. The owner reads it in `jobs JOB`.
+    `what` is a release that the analysis has declared, or its name.
     """
 
     @property
     def size(self) -> int: ...
 
-    def sum(self, what: str, values: Floats, *, magnitude: int, precision: int) -> Floats:
+    def sum(self, what: Release | str, values: Floats, *, magnitude: int, precision: int) -> Floats:
         """The secure sum, in the shape of `values`.
 
         Each member's values lie below 2**magnitude and are rounded to multiples of 2**-precision; the
@@ -67,10 +80,10 @@ class Cohort(Protocol):
         magnitude + precision + log2(size), in steps of about 60 bits.
         """
 
-    def agree(self, what: str, own: Floats, accept: Callable[[Floats], bool]) -> Floats:
+    def agree(self, what: Release | str, own: Floats, accept: Callable[[Floats], bool]) -> Floats:
         """One member's value, once each has checked it with `accept`. `own` must derive from joint totals."""
 
-    def union(self, what: str, names: Mapping[str, Sequence[str]]) -> dict[str, list[str]]:
+    def union(self, what: Release | str, names: Mapping[str, Sequence[str]]) -> dict[str, list[str]]:
         """For each key, the sorted names that any member gave."""
 
 
@@ -83,8 +96,8 @@ class Owner(Protocol):
     def progress(self, round_number: int, change: float) -> None:
         """A training round ended with this joint change."""
 
-    def confirm(self, exposure: str) -> None:
-        """Return once the owner accepts this exposure of their site, which may take a person."""
+    def confirm(self, risk: str) -> None:
+        """Return once the owner accepts this risk to their site, which may take a person."""
 
 
 @dataclass(frozen=True)
@@ -95,9 +108,6 @@ class SiteRows:
     test: Rows[Batch]  # empty when nothing is held out
     excluded: Sequence[Rows[Batch]] = ()  # those that fail the filter, from each file
     unused: int = 0  # the rows of a test file, when nothing is held out
-
-    def left_out(self) -> int:
-        return sum(int(rows.add_up(lambda batch: np.array([batch.size]))[0]) for rows in self.excluded)
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""Keeping an idle daemon small. glibc would hold on to the hundreds of MB that a large job has freed."""
+"""Keeping an idle daemon small. glibc would hold on to all that a job's long sums have freed."""
 
 import ctypes
 import gc
@@ -12,13 +12,17 @@ _glibc = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
 
 
 def prepare() -> None:
-    """Call before any thread starts, and before aiohttp is imported."""
+    """For a daemon. Call before any thread starts, and before aiohttp is imported."""
+    tune_allocator()
+    _import_aiohttp_without_certificates()
+
+
+def tune_allocator() -> None:
     if _glibc:
         _glibc.mallopt(_M_ARENA_MAX, 1)  # the end of a thread's own heap could not be given back
-        # While a job runs, one batch takes the pages of the last and does not fault in fresh ones.
+        # While a job runs, one batch or sum takes the pages of the last and does not fault in fresh ones.
         _glibc.mallopt(_M_MMAP_THRESHOLD, 32 * 2**20)
         _glibc.mallopt(_M_TRIM_THRESHOLD, 64 * 2**20)
-    _import_aiohttp_without_certificates()
 
 
 def give_back() -> None:

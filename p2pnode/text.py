@@ -1,8 +1,12 @@
-"""Words for people: lists, tables, and text that cannot command a terminal."""
+"""Words for people: tables, and text that cannot command a terminal."""
 
+import csv
 import re
 import unicodedata
 from collections.abc import Iterable, Sequence
+from itertools import starmap, zip_longest
+
+from rich.cells import cell_len
 
 _DIRECTION_OVERRIDES = frozenset("\u202a\u202b\u202c\u202d\u202e\u2066\u2067\u2068\u2069")
 
@@ -17,15 +21,27 @@ def printable(text: str, keep: str = "") -> str:
     )
 
 
+def split_names(text: str) -> tuple[str, ...]:
+    """A list with commas between its items. An item that holds a comma goes in double quotes."""
+    items = next(csv.reader([" ".join(text.splitlines())], skipinitialspace=True))
+    return tuple(filter(None, map(str.strip, items)))
+
+
 def spreadsheet_text(text: str) -> str:
     """A cell that a spreadsheet never runs as a formula. Numbers and a lone sign stay as they are."""
     risky = text.lstrip().startswith(("=", "+", "-", "@")) and not re.fullmatch(
         r"[-+]?([\d.]+([eE][-+]?\d+)?)?", text
     )
-    return "'" * risky + printable(text)
+    return f"'{printable(text)}" if risky else printable(text)
 
 
-def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+def table(header: Sequence[str], rows: Iterable[Sequence[object]], right: Sequence[bool] = ()) -> str:
+    """Aligned in any script. `right` says which columns are aligned to the right."""
     lines = [[printable(str(cell)) for cell in row] for row in (header, *rows)]
-    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    return "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)
+    widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
+
+    def padded(cell: str, width: int, to_right: bool | None) -> str:
+        padding = " " * (width - cell_len(cell))
+        return padding + cell if to_right else cell + padding
+
+    return "\n".join("  ".join(starmap(padded, zip_longest(line, widths, right))).rstrip() for line in lines)

@@ -44,6 +44,11 @@ Body = Offer | Withdraw
 OFFERS = StateTable("offer", Offer)  # by member, then table
 
 
+def analysis_of(word: str) -> str:
+    """Offers and requests follow the name of an analysis with the job protocol, as in "logistic@2"."""
+    return word.partition("@")[0]
+
+
 def offer_key(member: bytes, table: str) -> bytes:
     return member + table.encode()
 

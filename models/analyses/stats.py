@@ -1,64 +1,102 @@
-"""The joint table that a study opens with: counts, means, spreads, quartiles, levels and correlations."""
+"""The analysis that `stats` runs: counts, means, standard deviations, quartiles, levels and correlations."""
 
 import math
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from msgspec.structs import replace
 
+from p2pnode.models import modelfile
+from p2pnode.models.analyses.analysis import Analysis, Outcome
 from p2pnode.models.limits import COUNT_BITS, FLOOR
-from p2pnode.models.plan import STATS, Plan
-from p2pnode.models.preprocessing import Category, Number, numbers
-from p2pnode.models.preprocessing.standardise import prepare
-from p2pnode.models.seam import Batch, Cohort, Floats, Rows, Site
+from p2pnode.models.plan import Plan
+from p2pnode.models.preprocessing import Category, Number, numbers, standardise
+from p2pnode.models.preprocessing.joint_counts import JointCount
+from p2pnode.models.results.description import CategoryColumn, Description, NumericColumn
+from p2pnode.models.results.finding import values_of
+from p2pnode.models.rows import count_rows
+from p2pnode.models.seam import Batch, Cohort, Floats, Release, Rows, Site
 
 MAX_CORRELATED = 200  # numeric columns
 HALVINGS = 12
 REACH = 1.75  # by Cantelli's inequality, every quartile is within sqrt(3) standard deviations of the mean
 
-DISCLOSURES = [
-    "Joint counts of rows below trial values near each quartile, and no minimum or maximum.",
-    "Joint sums of products of each pair of numeric columns, which give their correlations.",
-]
+QUARTILES = Release(
+    "rows below trial quartiles",
+    "Joint counts of rows below trial values near each quartile. No extreme is sought.",
+)
+PAIRS = Release(
+    "rows that have each pair of columns", "Joint counts of the rows that have each pair of numbers."
+)
+PRODUCTS = Release(
+    "sums of products of each pair of columns",
+    "For correlations, joint sums of products of each pair of numeric columns, and their means and variances "
+    "over the rows that have both. A cell can rest on one row.",
+)
 
 
-def describe(plan: Plan, site: Site, cohort: Cohort) -> tuple[dict[str, Any], list[str]]:
-    """The joint table, and notes for this site alone."""
-    prepared = prepare(plan, site, cohort, "none", "raw", [site.rows.left_out()])
-    site.owner.standardised()
-    columns: dict[str, dict[str, Any]] = {}
-    numeric = []
-    for feature in prepared.preprocessing.features:
-        count = prepared.counts[feature.name]
-        entry = columns[feature.name] = {"count": count.present, "missing": count.gaps}
-        if isinstance(feature, Category):
-            named = {feature.levels[at]: count.levels[key] for key, at in feature.codes.items()}
-            entry |= {"kind": "category", "levels": named, "other": count.present - sum(named.values())}
-        else:
-            std = feature.std * math.sqrt(prepared.rows / count.present)  # of the values, with no gap filled
-            entry |= {"kind": "numeric", "mean": feature.mean, "std": std, "quartiles": None}
-            numeric.append(Number(feature.name, feature.mean, std))
-    enough = [column for column in numeric if columns[column.name]["count"] >= 4 * FLOOR]
-    sizes = [columns[column.name]["count"] for column in enough]
-    for column, quartiles in zip(enough, _quartiles(site.rows.train, enough, sizes, cohort), strict=True):
-        columns[column.name]["quartiles"] = quartiles
-    varying = [column for column in numeric if column.std]
-    if len(varying) > MAX_CORRELATED:
-        prepared.warnings.append(f"Correlations are given for the first {MAX_CORRELATED} numeric columns.")
-    varying = varying[:MAX_CORRELATED]
-    everywhere = [prepared.counts[column.name].sites_with_numbers == cohort.size for column in varying]
-    table = {
-        "model": STATS,
-        "rows": prepared.rows,
-        "left_out": prepared.extras[0],
-        "mean": {column.name: column.mean for column in numeric},
-        "std": {column.name: column.std for column in numeric},
-        "columns": columns,
-        "correlations": _correlations(site.rows.train, varying, everywhere, cohort),
-        "dropped": prepared.dropped,
-        "warnings": prepared.warnings,
-    }
-    return table, prepared.notes
+class JointStatistics(Analysis):
+    def check(self, plan: Plan) -> Plan:
+        return replace(plan, holdout=False)
+
+    def releases(self, plan: Plan) -> list[Release]:
+        return [*standardise.RELEASES, QUARTILES, PAIRS, PRODUCTS]
+
+    def run(self, plan: Plan, site: Site, cohort: Cohort) -> Outcome:
+        left_out = sum(map(count_rows, site.rows.excluded))
+        prepared = standardise.prepare(plan, site, cohort, "none", "raw", [left_out])
+        site.owner.standardised()
+        counts, features = prepared.counts, prepared.preprocessing.features
+        numeric = [  # of the values, with no missing one filled in
+            Number(each.name, each.mean, each.std * math.sqrt(prepared.rows / counts[each.name].present))
+            for each in features
+            if isinstance(each, Number)
+        ]
+        enough = [column for column in numeric if counts[column.name].present >= 4 * FLOOR]
+        sizes = [counts[column.name].present for column in enough]
+        quartiles = dict(zip(enough, _quartiles(site.rows.train, enough, sizes, cohort), strict=True))
+        varying = [column for column in numeric if column.std]
+        if len(varying) > MAX_CORRELATED:
+            prepared.warnings.append(
+                f"Correlations are given for the first {MAX_CORRELATED} numeric columns."
+            )
+        varying = varying[:MAX_CORRELATED]
+        everywhere = [counts[column.name].sites_with_numbers == cohort.size for column in varying]
+        numbers = {each.name: _numeric(each, counts[each.name], quartiles.get(each)) for each in numeric}
+        description = Description(
+            columns={
+                each.name: _category(each, counts[each.name])
+                if isinstance(each, Category)
+                else numbers[each.name]
+                for each in features
+            },
+            correlations=_correlations(site.rows.train, varying, everywhere, cohort),
+        )
+        report = {
+            "model": plan.model,
+            "rows": prepared.rows,
+            "left_out": prepared.extras[0],
+            "mean": {column.name: column.mean for column in numeric},
+            "std": {column.name: column.std for column in numeric},
+            **values_of(description),
+            "dropped": prepared.dropped,
+            "warnings": prepared.warnings,
+        }
+        header = {"format": modelfile.STATS_FORMAT, "version": 1}
+        return Outcome(modelfile.encode(header | report), report, {"notes": prepared.notes})
+
+
+def _numeric(column: Number, count: JointCount, quartiles: list[float] | None) -> NumericColumn:
+    return NumericColumn(
+        count=count.present, missing=count.missing, mean=column.mean, std=column.std, quartiles=quartiles
+    )
+
+
+def _category(column: Category, count: JointCount) -> CategoryColumn:
+    levels = {column.levels[at]: count.levels[key] for key, at in column.codes.items()}
+    other = count.present - sum(levels.values())
+    return CategoryColumn(count=count.present, missing=count.missing, levels=levels, other=other)
 
 
 def _standardised(batch: Batch, column: Number) -> Floats:
@@ -91,7 +129,7 @@ def _quartiles(
     for _ in range(HALVINGS):
         middle = (low + high) // 2
         own = np.take_along_axis(own_below, middle, axis=1) * searching
-        below = cohort.sum("rows below trial quartiles", own, magnitude=COUNT_BITS, precision=0)
+        below = cohort.sum(QUARTILES, own, magnitude=COUNT_BITS, precision=0)
         upper = below < wanted
         # The bracket, from which the quartile is interpolated, never holds fewer rows than the floor.
         searching &= np.where(upper, below_high - below, below - below_low) >= FLOOR
@@ -133,11 +171,11 @@ def _correlations(
         return np.array([present @ present.T, z @ z.T, z @ present.T, (z * z) @ present.T])
 
     own = rows.add_up(products)
-    pairs = cohort.sum("rows that have each pair of columns", own[0], magnitude=COUNT_BITS, precision=0)
+    pairs = cohort.sum(PAIRS, own[0], magnitude=COUNT_BITS, precision=0)
     shown, subsets = pairs >= FLOOR, _distinct_subsets(pairs) & np.array(everywhere)
     subsets &= subsets.T | (pairs == pairs.diagonal())
     cross, sums, squares = cohort.sum(
-        "sums of products of each pair of columns",
+        PRODUCTS,
         own[1:] * np.array([shown, subsets, subsets]),
         magnitude=COUNT_BITS,
         precision=60,
@@ -157,7 +195,7 @@ def _distinct_subsets(pairs: Floats) -> Any:
     """For which pairs a column may be summed over just the rows that also have the other.
 
     Two such sums must not differ by a few rows, nor by a site that lacks the other column. Where they might,
-    the column's overall mean and spread serve.
+    the column's overall mean and variance serve.
     """
     allowed = np.zeros(pairs.shape, bool)
     for column, counts in enumerate(pairs.tolist()):

@@ -1,5 +1,6 @@
 """A model file in another project's format, preprocessing included."""
 
+import sys
 from importlib import import_module
 from importlib.util import find_spec
 
@@ -9,6 +10,16 @@ from p2pnode.models.errors import ModelError
 _PACKAGES = {"onnx": "onnx", "sklearn": "skops"}  # by format, which also names the extra and the converter
 
 
+class Unexportable(ModelError):
+    """An exporter never guesses at a part of a model that it does not know."""
+
+    def __init__(self, file: modelfile.ModelFile, part: str) -> None:
+        super().__init__(
+            f"The model {file.document.model} cannot be exported: this format does not know {part}. "
+            "Use `p2pnode predict` or p2pnode.load."
+        )
+
+
 def export(data: bytes, to: str) -> bytes:
     file = modelfile.load(data)
     if file.document.model not in registry.BUILT_IN:
@@ -16,7 +27,11 @@ def export(data: bytes, to: str) -> bytes:
             f"The model {file.document.model} comes from a plug-in, whose code an exported file cannot hold. "
             "Use `p2pnode predict` or p2pnode.load where the plug-in is installed."
         )
+    if (predictor := file.model.predictor(file.preprocessing, file.parameters)) is None:
+        raise Unexportable(file, "its predictions")
     if find_spec(_PACKAGES[to]) is None:
-        raise ModelError(f"--to {to} needs an extra. Install it with: pip install 'p2pnode[{to}]'")
-    converted: bytes = import_module(f"p2pnode.models.export.to_{to}").convert(file)
+        raise ModelError(
+            f"--to {to} needs an extra. In a clone of p2pnode, run: {sys.executable} -m pip install '.[{to}]'"
+        )
+    converted: bytes = import_module(f"p2pnode.models.export.to_{to}").convert(file, predictor)
     return converted

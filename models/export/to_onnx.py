@@ -9,14 +9,14 @@ import onnx
 from onnx import TensorProto, helper, numpy_helper
 
 from p2pnode.common.names import MISSING_CELLS, level_order
-from p2pnode.models.kmeans import KMeans
+from p2pnode.models.export import Unexportable
+from p2pnode.models.kmeans import Centroids
 from p2pnode.models.limits import MAX_EXPONENT
-from p2pnode.models.linear.glm import Poisson
+from p2pnode.models.links import IDENTITY, LOG, LOGIT
 from p2pnode.models.modelfile import ModelFile
-from p2pnode.models.neural import mlp
+from p2pnode.models.neural.perceptron import Layers
+from p2pnode.models.predictor import LinearScores, Predictor
 from p2pnode.models.preprocessing import Category, Number, Preprocessing
-from p2pnode.models.survival.cox import Cox
-from p2pnode.models.trees.boosting import BoostedTrees
 from p2pnode.models.trees.ensemble import LEAF, TreeEnsemble
 
 IR_VERSION = 10
@@ -60,29 +60,31 @@ class _Graph:
         return name
 
 
-def convert(file: ModelFile) -> bytes:
+def convert(file: ModelFile, predictor: Predictor) -> bytes:
     graph, classes = _Graph(list(file.kinds)), file.preprocessing.classes
     x = _design(graph, file.preprocessing)
-    if isinstance(file.model, KMeans):
-        centres = file.parameters["centres"]
+    if isinstance(predictor.scores, Centroids):
+        centres = predictor.scores.centres
         far = graph.op("Add", graph.op("MatMul", x, -2 * centres.T), np.square(centres).sum(axis=1))
         graph.output("prediction", graph.op("ArgMin", far, axis=1, keepdims=0), TensorProto.INT64)
-    elif isinstance(file.model, Poisson | Cox):
-        expected = rate = graph.op("Exp", graph.op("Min", _scores(graph, file, x), MAX_EXPONENT))
+    elif predictor.link is LOG:
+        expected = rate = graph.op("Exp", graph.op("Min", _scores(graph, file, predictor, x), MAX_EXPONENT))
         if file.preprocessing.exposure is not None:
             expected = graph.op("Mul", rate, file.preprocessing.exposure)
         graph.output("prediction", graph.vector(expected), TensorProto.DOUBLE)
         if expected != rate:
             graph.output("rate", graph.vector(rate), TensorProto.DOUBLE)
-    elif classes:
-        scores = _scores(graph, file, x)
+    elif predictor.link is LOGIT and classes:
+        scores = _scores(graph, file, predictor, x)
         if len(classes) == 2:
             scores = graph.op("Mul", scores, [0.0, 1.0])
         best = graph.op("ArgMax", scores, axis=1, keepdims=0)
         graph.output("prediction", graph.op("Gather", np.array(classes, object), best), TensorProto.STRING)
         graph.output("probabilities", graph.op("Softmax", scores, axis=1), TensorProto.DOUBLE, len(classes))
+    elif predictor.link is IDENTITY:
+        graph.output("prediction", graph.vector(_scores(graph, file, predictor, x)), TensorProto.DOUBLE)
     else:
-        graph.output("prediction", graph.vector(_scores(graph, file, x)), TensorProto.DOUBLE)
+        raise Unexportable(file, "its link")
 
     types = {"numeric": TensorProto.DOUBLE, "category": TensorProto.STRING}
     inputs = [
@@ -122,7 +124,7 @@ def _design(graph: _Graph, preprocessing: Preprocessing) -> str:
 def _levels(graph: _Graph, category: Category) -> str:
     """By patterns, since ONNX's own lower-casing needs a locale that many machines lack."""
     cases = [(_spellings(key, category.levels[code]), code) for key, code in category.codes.items()]
-    cases.append(("|".join(map(re.escape, sorted(MISSING_CELLS))), category.gap))
+    cases.append(("|".join(map(re.escape, sorted(MISSING_CELLS))), category.missing))
     found: Any = category.other
     for pattern, code in cases:
         matches = graph.op("RegexFullMatch", category.name, pattern=f"{_SPACE}*(?:{pattern}){_SPACE}*")
@@ -142,19 +144,19 @@ def _spellings(key: str, level: str) -> str:
     return f"{sign}0*{whole.lstrip('0')}{tail}"
 
 
-def _scores(graph: _Graph, file: ModelFile, x: str) -> str:
+def _scores(graph: _Graph, file: ModelFile, predictor: Predictor, x: str) -> str:
     """Rows by outputs."""
-    parameters = file.parameters
-    if isinstance(file.model, BoostedTrees):
-        return _trees(graph, TreeEnsemble.stored(parameters), x)
-    if isinstance(file.model, mlp.MLP):
-        layers, activation = mlp.stored(parameters)
-        for at, (weights, biases) in enumerate(layers):
-            x = graph.op(_ACTIVATIONS[activation], x) if at else x
-            x = graph.op("Add", graph.op("MatMul", x, weights), biases)
-        return x
-    scores = graph.op("MatMul", x, np.atleast_2d(parameters["coef"]).T)
-    return graph.op("Add", scores, parameters.get("intercept", 0.0))
+    match predictor.scores:
+        case LinearScores(coef, intercept):
+            return graph.op("Add", graph.op("MatMul", x, coef.T), intercept)
+        case TreeEnsemble() as trees:
+            return _trees(graph, trees, x)
+        case Layers(layers, activation) if activation in _ACTIVATIONS:
+            for at, (weights, biases) in enumerate(layers):
+                x = graph.op(_ACTIVATIONS[activation], x) if at else x
+                x = graph.op("Add", graph.op("MatMul", x, weights), biases)
+            return x
+    raise Unexportable(file, "its scores")
 
 
 def _trees(graph: _Graph, trees: TreeEnsemble, x: str) -> str:

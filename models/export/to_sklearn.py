@@ -18,32 +18,37 @@ from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardSc
 
 from p2pnode.common.names import MISSING_CELLS, fold_level
 from p2pnode.models.errors import ModelError
+from p2pnode.models.export import Unexportable
 from p2pnode.models.export.estimator import class_values
-from p2pnode.models.kmeans import KMeans
-from p2pnode.models.linear.glm import Poisson
+from p2pnode.models.kmeans import Centroids
+from p2pnode.models.links import IDENTITY, LOG, LOGIT
 from p2pnode.models.modelfile import ModelFile
-from p2pnode.models.neural import mlp
+from p2pnode.models.neural.perceptron import Layers
+from p2pnode.models.predictor import LinearScores, Predictor
 from p2pnode.models.preprocessing import Category, Number, Preprocessing
 from p2pnode.models.seam import Floats
-from p2pnode.models.survival.cox import Cox
-from p2pnode.models.trees.boosting import BoostedTrees
 from p2pnode.models.trees.ensemble import LEAF, TreeEnsemble
 
 MAX_TREE_LEVELS = 255  # of a category in scikit-learn's trees
 
 
-def convert(file: ModelFile) -> bytes:
-    preprocessing = file.preprocessing
-    if isinstance(file.model, BoostedTrees):
-        model = _trees(preprocessing, TreeEnsemble.stored(file.parameters))
-    elif isinstance(file.model, mlp.MLP):
-        model = _network(preprocessing, *mlp.stored(file.parameters))
-    elif isinstance(file.model, KMeans):
-        centres = file.parameters["centres"]
-        model = cluster.KMeans(len(centres), init=centres, n_init=1).fit(centres)
-        model.cluster_centers_ = centres
-    else:
-        model = _linear(file)
+def convert(file: ModelFile, predictor: Predictor) -> bytes:
+    preprocessing, link = file.preprocessing, predictor.link
+    usual = link is (LOGIT if preprocessing.classes else IDENTITY)  # the one that scikit-learn's models apply
+    match predictor.scores:
+        case LinearScores() as scores if link is LOG:
+            model = _log_linear(preprocessing, scores)
+        case LinearScores() as scores if usual:
+            model = _linear(preprocessing, scores)
+        case TreeEnsemble() as trees if usual:
+            model = _trees(preprocessing, trees)
+        case Layers(layers, activation) if usual:
+            model = _network(preprocessing, layers, activation)
+        case Centroids(centres):
+            model = cluster.KMeans(len(centres), init=centres, n_init=1).fit(centres)
+            model.cluster_centers_ = centres
+        case _:
+            raise Unexportable(file, "its scores under its link")
     return bytes(skops.io.dumps(Pipeline([("columns", _columns(file)), ("model", model)])))
 
 
@@ -87,13 +92,13 @@ def _steps(feature: Number | Category, preprocessing: Preprocessing) -> list[Any
     raw = preprocessing.encoding == "raw"
     if isinstance(feature, Number):
         filler = SimpleImputer(strategy="constant", fill_value=feature.mean)
-        return [_cast("float64")] + [filler, StandardScaler()] * (not raw)
+        return [_cast("float64")] if raw else [_cast("float64"), filler, StandardScaler()]
     tidy = [_cast("object"), _cast("str"), *map(FunctionTransformer, (np.strings.strip, np.strings.lower))]
     # A target encoder is a table from text to a number, with a default: here, to the level's index.
     table = TargetEncoder(categories=[sorted(_spellings(feature))], target_type="continuous")
     levels = np.arange(preprocessing.first_level, len(feature.levels), dtype=np.float64)
     indicators = OneHotEncoder(categories=[levels], handle_unknown="ignore", sparse_output=False)
-    return [*tidy, table] + [indicators, StandardScaler()] * (not raw)
+    return [*tidy, table] if raw else [*tidy, table, indicators, StandardScaler()]
 
 
 def _restore(step: Any, feature: Number | Category, preprocessing: Preprocessing) -> None:
@@ -112,7 +117,7 @@ def _spellings(category: Category) -> dict[str, int]:
     forms = [form for key in category.codes for form in (key, f"{key}.0")]
     forms += [level.lower() for level in category.levels]
     known = {form: category.codes[key] for form in forms if (key := fold_level(form)) in category.codes}
-    return dict.fromkeys(["none", *map(str.lower, MISSING_CELLS)], category.gap) | known
+    return dict.fromkeys(["none", *map(str.lower, MISSING_CELLS)], category.missing) | known
 
 
 def _sorted_classes(preprocessing: Preprocessing, by_output: NDArray[Any]) -> NDArray[Any]:
@@ -129,14 +134,17 @@ def _made_up(preprocessing: Preprocessing, width: int) -> tuple[Floats, Any]:
     return np.zeros((MAX_TREE_LEVELS, width)), np.resize(y, MAX_TREE_LEVELS)
 
 
-def _linear(file: ModelFile) -> Any:
-    preprocessing, coef = file.preprocessing, np.atleast_2d(file.parameters["coef"])
-    intercept = file.parameters.get("intercept", np.zeros(1))
-    if isinstance(file.model, Poisson | Cox):  # a relative hazard is an exponential too
-        coef = np.append(coef, [1.0] * (preprocessing.exposure is not None))
-        model = linear_model.PoissonRegressor().fit(np.zeros((2, len(coef))), np.ones(2))
-        model.coef_, model.intercept_ = coef, intercept[0]
-    elif preprocessing.classes:
+def _log_linear(preprocessing: Preprocessing, scores: LinearScores) -> Any:
+    """Whatever the family, PoissonRegressor serves for its exponential."""
+    coef = scores.coef[0] if preprocessing.exposure is None else np.append(scores.coef, 1.0)
+    model = linear_model.PoissonRegressor().fit(np.zeros((2, len(coef))), np.ones(2))
+    model.coef_, model.intercept_ = coef, scores.intercept[0]
+    return model
+
+
+def _linear(preprocessing: Preprocessing, scores: LinearScores) -> Any:
+    coef, intercept = scores.coef, scores.intercept
+    if preprocessing.classes:
         model = linear_model.LogisticRegression()
         model.coef_ = _sorted_classes(preprocessing, coef.T).T.copy()
         model.intercept_ = _sorted_classes(preprocessing, intercept)

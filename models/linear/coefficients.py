@@ -3,34 +3,36 @@
 from typing import Any
 
 import numpy as np
+from msgspec import UNSET
 
 from p2pnode.models import reproducible
-from p2pnode.models.linear.inference import INTERCEPT, wald
+from p2pnode.models.linear.family import Goodness
+from p2pnode.models.linear.inference import wald
 from p2pnode.models.model import Training
 from p2pnode.models.preprocessing import Preprocessing
 from p2pnode.models.reproducible import Cholesky
+from p2pnode.models.results.estimates import INTERCEPT, Coefficients, Inference, Inferred
 from p2pnode.models.seam import Floats
 
 
-def report(preprocessing: Preprocessing, weights: Floats) -> dict[str, Any]:
+def estimates(preprocessing: Preprocessing, weights: Floats) -> Coefficients:
     """`weights` has a row for each output: the intercept, then the standardised coefficients."""
     intercept, coef = _by_name(preprocessing, _own_units(preprocessing, weights))
-    return {"intercept": intercept, "coef": coef}
+    return Coefficients(intercept=intercept, coef=coef)
 
 
 def inference(
     training: Training,
     weights: Floats,
-    information: Floats,
-    deviance: float,
-    log_likelihood: float,
+    information: Cholesky,
+    goodness: Goodness,
+    *,
     ratio: str | None,
-) -> dict[str, Any]:
-    """With no `ratio` the model is linear, and its variance is estimated from the residuals."""
-    preprocessing, factor = training.preprocessing, Cholesky.of(information)
-    rank = int(factor.kept.sum())
+    student: bool,
+) -> Inferred:
+    preprocessing, rank = training.preprocessing, int(information.kept.sum())
     degrees = training.count - rank
-    covariance = factor.inverse() * (1.0 if ratio else deviance / degrees)
+    covariance = information.inverse() * (goodness.dispersion or 1.0)
     origin, scales = _origin(preprocessing)
     variances = covariance.diagonal().reshape(weights.shape) / (scales * scales)
     for at in range(len(weights)):
@@ -48,21 +50,22 @@ def inference(
         errors[baseline:].ravel(),
         training.cohort,
         ratios=ratio is not None,
-        degrees=None if ratio else degrees,
+        degrees=degrees if student else None,
     )
     intercept_error, std_error = _by_name(preprocessing, np.where(errors > 0, errors, np.array(None)))
-    return {
-        "std_error": std_error,
-        "intercept_std_error": intercept_error,
-        "inference": {
-            "terms": rows,
-            "ratio": ratio,
-            "deviance": deviance,
-            "log_likelihood": log_likelihood,
-            "aic": 2 * (rank - log_likelihood),
-            "df_residual": degrees,
-        },
-    }
+    return Inferred(
+        std_error=std_error,
+        intercept_std_error=intercept_error,
+        inference=Inference(
+            terms=rows,
+            ratio=ratio,
+            deviance=goodness.deviance,
+            log_likelihood=goodness.log_likelihood,
+            aic=2 * (rank - goodness.log_likelihood),
+            df_residual=degrees,
+            dispersion=UNSET if goodness.dispersion is None else goodness.dispersion,
+        ),
+    )
 
 
 def _origin(preprocessing: Preprocessing) -> tuple[Floats, Floats]:

@@ -3,14 +3,14 @@
 import math
 from collections.abc import Sequence
 from statistics import NormalDist
-from typing import Any
 
 import numpy as np
 
-from p2pnode.models.seam import Cohort, Floats
+from p2pnode.models.results.estimates import Term
+from p2pnode.models.seam import Cohort, Floats, Release
 
-INTERCEPT = "(intercept)"
 LEVEL = 0.95
+WALD = Release("intervals and p-values", "The standard errors, intervals and p-values.", "agree")
 
 
 def wald(
@@ -21,7 +21,7 @@ def wald(
     *,
     ratios: bool,
     degrees: int | None = None,
-) -> list[dict[str, Any]]:
+) -> list[Term]:
     """A row for each term: by Student's t with `degrees`, else normal. A term with no error has only None."""
     known = errors > 0
     statistics = estimates / np.where(known, errors, 1.0)
@@ -40,12 +40,13 @@ def wald(
     # Libraries differ in the last bits of these functions.
     own = np.array(list(figures.values()))
     slack = 1e-9 * np.abs(own) + 1e-12 * errors + 1e-300
-    agreed = cohort.agree(
-        "intervals and p-values", own, lambda theirs: bool((abs(theirs - own) <= slack).all())
-    )
+    agreed = cohort.agree(WALD, own, lambda theirs: bool((abs(theirs - own) <= slack).all()))
     return [
-        {"term": term, "estimate": estimate}
-        | {key: value if has_error else None for key, value in zip(figures, row, strict=True)}
+        Term(
+            term=term,
+            estimate=estimate,
+            **{key: value if has_error else None for key, value in zip(figures, row, strict=True)},
+        )
         for term, estimate, has_error, row in zip(
             terms, estimates.tolist(), known, agreed.T.tolist(), strict=True
         )

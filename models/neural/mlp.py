@@ -15,12 +15,14 @@ import numpy as np
 from p2pnode.models import draws, reproducible
 from p2pnode.models.errors import ModelError
 from p2pnode.models.limits import FLOOR, MAX_ROUNDS
+from p2pnode.models.links import IDENTITY, LOGIT
 from p2pnode.models.model import TASK, Fit, Model, Parameters, Training
-from p2pnode.models.neural.perceptron import ACTIVATIONS, Layer, Perceptron, forward
+from p2pnode.models.neural.perceptron import ACTIVATIONS, Layers, Perceptron, forward
 from p2pnode.models.plan import Plan
+from p2pnode.models.predictor import Predictor
 from p2pnode.models.preprocessing import Number, Preprocessing, Table
 from p2pnode.models.probabilities import class_probabilities
-from p2pnode.models.seam import Floats
+from p2pnode.models.seam import Floats, Release
 from p2pnode.models.settings import Setting
 from p2pnode.models.stopping import is_flat
 
@@ -35,6 +37,12 @@ BLOCK_ROWS = 2_048  # that pass through the network at once
 _MEANS = {"magnitude": 24, "precision": 30}
 _LARGEST = 2.0**23
 _FLOOR = f"A step rests on at least {FLOOR} rows."
+
+GRADIENT = Release(
+    "loss and gradient",
+    "In each round, the joint loss and gradient of the network. A cell can rest on one row.",
+)
+CHANGES = Release("parameter changes", "In each round, the mean of the sites' parameter changes.")
 
 
 class MLP(Model):
@@ -57,11 +65,8 @@ class MLP(Model):
         "random_state": draws.RANDOM_STATE,
     }
 
-    def disclosures(self, plan: Plan) -> list[str]:
-        return [
-            "In each round, the joint loss and gradient of the network (a cell can rest on one row), "
-            "and the mean of the sites' parameter changes."
-        ]
+    def disclosures(self, plan: Plan) -> list[Release]:
+        return [GRADIENT, CHANGES]
 
     def fit(self, training: Training) -> Fit:
         settings, label = training.settings, training.preprocessing.label
@@ -88,17 +93,22 @@ class MLP(Model):
             "stopped_by": "flat" if converged else "limit",
             "loss_curve": losses,
         }
-        advice = ["The loss was still falling. Allow more rounds with --param max_iter=N."] * (not converged)
+        advice = (
+            [] if converged else ["The loss was still falling. Allow more rounds with --param max_iter=N."]
+        )
         return Fit(parameters, len(history), converged, history, report, advice)
 
     def predict(self, preprocessing: Preprocessing, parameters: Parameters, table: Table) -> Floats:
-        layers, activation = stored(parameters)
+        layers, activation = _stored(parameters)
         starts = range(0, len(table.x) or 1, BLOCK_ROWS)
         scores = np.concatenate([forward(layers, activation, table.x[at:][:BLOCK_ROWS])[-1] for at in starts])
         return class_probabilities(scores) if preprocessing.classes else scores[:, 0]
 
+    def predictor(self, preprocessing: Preprocessing, parameters: Parameters) -> Predictor:
+        return Predictor(_stored(parameters), LOGIT if preprocessing.classes else IDENTITY)
+
     def validate(self, preprocessing: Preprocessing, parameters: Parameters) -> None:
-        layers, width = stored(parameters)[0], preprocessing.width
+        layers, width = _stored(parameters)[0], preprocessing.width
         for weights, biases in layers:
             if biases.ndim != 1 or weights.shape != (width, len(biases)):
                 raise ValueError("its layers do not fit together")
@@ -107,10 +117,10 @@ class MLP(Model):
             raise ValueError("its layers do not fit its label")
 
 
-def stored(parameters: Parameters) -> tuple[list[Layer], str]:
+def _stored(parameters: Parameters) -> Layers:
     """The layers and the activation in a model file."""
     layers = [(parameters[f"weights_{at}"], parameters[f"biases_{at}"]) for at in range(len(parameters) // 2)]
-    return layers, dict(enumerate(ACTIVATIONS))[parameters["activation"].item()]  # type: ignore[index]
+    return Layers(layers, dict(enumerate(ACTIVATIONS))[parameters["activation"].item()])  # type: ignore[index]
 
 
 @dataclass(frozen=True)
@@ -131,15 +141,15 @@ class _Loss:
         return totals
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class _Round:
-    """One site's local steps, which are spread over its batches by their sizes."""
+    """One site's local steps, which are rms over its batches by their sizes."""
 
     loss: _Loss
     anchor: Floats  # where the round starts
     momentum: Floats  # the joint one, with the joint gradient at the anchor
     fresh: float  # the weight in it of that gradient
-    spread: Floats  # the root mean square of joint gradients
+    rms: Floats  # the root mean square of joint gradients
     decay: Floats
     rate: float
     batch_size: int
@@ -157,7 +167,7 @@ class _Round:
                 x, y = table.x[chosen], table.y[chosen]
                 now, then = (self.loss.of_rows(at, x, y)[1:] / len(y) for at in (theta, self.anchor))
                 change = now - then + self.decay * (theta - self.anchor)
-            theta = theta - self.rate * np.clip((self.momentum + self.fresh * change) / self.spread, -1, 1)
+            theta = theta - self.rate * np.clip((self.momentum + self.fresh * change) / self.rms, -1, 1)
         return theta, passed + size
 
 
@@ -177,7 +187,7 @@ def _train(training: Training, loss: _Loss) -> tuple[Floats, list[float], list[f
     losses: list[float] = []
     for number in range(1, settings["max_iter"] + 1):
         own = training.rows.add_up(partial(loss.of_batch, theta)) / count
-        joint = cohort.sum("loss and gradient", np.clip(own, -_LARGEST, _LARGEST), **_MEANS)
+        joint = cohort.sum(GRADIENT, np.clip(own, -_LARGEST, _LARGEST), **_MEANS)
         if joint[0] >= _LARGEST:
             raise ModelError(f"The fit diverged in round {number}. Lower --param learning_rate_init.")
         losses.append(float(joint[0]) + reproducible.dot(decay * theta, theta) / 2)
@@ -188,20 +198,20 @@ def _train(training: Training, loss: _Loss) -> tuple[Floats, list[float], list[f
         second = beta_2 * second + (1 - beta_2) * gradient * gradient
         offset = draws.secret(training.secret, "steps", number).random()
         local = _Round(
-            loss,
-            theta,
-            first / (1 - beta_1**number),
-            (1 - beta_1) / (1 - beta_1**number),
-            np.sqrt(second / (1 - beta_2**number)) + settings["epsilon"],
-            decay,
-            settings["learning_rate_init"],
-            batch_size,
-            (np.arange(steps) + offset) * (training.own_count / steps),
-            training.secret,
-            number,
+            loss=loss,
+            anchor=theta,
+            momentum=first / (1 - beta_1**number),
+            fresh=(1 - beta_1) / (1 - beta_1**number),
+            rms=np.sqrt(second / (1 - beta_2**number)) + settings["epsilon"],
+            decay=decay,
+            rate=settings["learning_rate_init"],
+            batch_size=batch_size,
+            due=(np.arange(steps) + offset) * (training.own_count / steps),
+            secret=training.secret,
+            number=number,
         )
         moved = training.rows.fold(local.step, (theta, 0))[0] - theta
-        move = cohort.sum("parameter changes", moved * (training.own_count / count), **_MEANS)
+        move = cohort.sum(CHANGES, moved * (training.own_count / count), **_MEANS)
         theta = theta + move
         history.append(reproducible.largest(move))
         training.progress(number, history[-1])

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 
@@ -21,6 +22,13 @@ ACTIVATIONS: dict[str, tuple[Callable[[Floats], Floats], Callable[[Floats], Floa
     "logistic": (lambda z: (1 + np.tanh(z / 2)) / 2, lambda a: a * (1 - a)),
     "identity": (lambda z: z, np.ones_like),
 }
+
+
+class Layers(NamedTuple):
+    """A fitted network."""
+
+    layers: list[Layer]
+    activation: str
 
 
 def forward(layers: list[Layer], activation: str, x: Floats) -> list[Floats]:

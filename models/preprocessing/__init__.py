@@ -1,15 +1,17 @@
 """The fitted preprocessing, as the model file holds it: from raw rows to what a model sees."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
 import numpy as np
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, field
 from numpy.typing import NDArray
 
 from p2pnode.common.names import fold_level
 from p2pnode.models.errors import SiteError
+from p2pnode.models.plan import Column
 from p2pnode.models.seam import Batch, Categories, Floats
 
 # standardised: gaps filled, a 0/1 column for each level but the first, all scaled to mean 0 and variance 1.
@@ -39,10 +41,10 @@ class Category(Struct, frozen=True, forbid_unknown_fields=True, tag="category", 
     counts: tuple[int, ...]  # joint training rows
     codes: dict[str, int]  # folded spelling to level
     other: int  # the level for any other spelling
-    gap: int  # the level for a gap
+    missing: int = field(name="gap")  # the level for a missing value
 
     def __post_init__(self) -> None:
-        places = (self.other, self.gap, *self.codes.values())
+        places = (self.other, self.missing, *self.codes.values())
         if len(self.counts) != len(self.levels) or not all(0 <= at < len(self.levels) for at in places):
             raise ValueError("the levels of a category do not fit together")
         if min(self.counts) < 0 or sum(self.counts) == 0:
@@ -52,7 +54,7 @@ class Category(Struct, frozen=True, forbid_unknown_fields=True, tag="category", 
         """The index of each row's level."""
         text = as_categories(column)
         places = [self.codes.get(fold_level(name), self.other) for name in text.names]
-        return np.array([*places, self.gap], dtype=np.intp)[text.codes]
+        return np.array([*places, self.missing], dtype=np.intp)[text.codes]
 
     def indicators(self) -> list[Number]:
         """The 0/1 column of each level."""
@@ -65,12 +67,11 @@ class Category(Struct, frozen=True, forbid_unknown_fields=True, tag="category", 
 
 @dataclass(frozen=True)
 class Table:
-    """A batch as a model sees it. A column that the plan or the batch lacks is empty."""
+    """A batch as a model sees it. With no label in the batch, `y` is empty."""
 
     x: Floats  # rows by columns, each column contiguous
     y: Floats  # in its own units, or the index of the class
-    exposure: Floats
-    time: Floats
+    roles: Mapping[str, Floats]  # the other columns that are no features, such as "time"
     index: int
 
 
@@ -110,15 +111,19 @@ class Preprocessing(Struct, frozen=True, forbid_unknown_fields=True):
     def width(self) -> int:
         return len(self.features if self.encoding == "raw" else self.columns())
 
-    def transform(self, batch: Batch) -> Table:
-        def optional(name: str | None) -> Floats:
-            return numbers(batch, name) if name is not None and name in batch.columns else np.empty(0)
-
-        if isinstance(self.label, Category) and self.label.name in batch.columns:
+    def transform(self, batch: Batch, roles: Mapping[str, Column] | None = None) -> Table:
+        """`roles` are those of the plan that is being trained. Prediction needs only the exposure."""
+        names = {"exposure": self.exposure} if roles is None else {r: c.name for r, c in roles.items()}
+        found = {
+            role: numbers(batch, name) for role, name in names.items() if role != "label" and name is not None
+        }
+        if self.label is None or self.label.name not in batch.columns:
+            y = np.empty(0)
+        elif isinstance(self.label, Category):
             y = self.label.encode(batch.columns[self.label.name]).astype(np.float64)
         else:
-            y = optional(None if self.label is None else self.label.name)
-        return Table(self._design(batch), y, optional(self.exposure), optional(self.time), batch.index)
+            y = numbers(batch, self.label.name)
+        return Table(self._design(batch), y, found, batch.index)
 
     def _design(self, batch: Batch) -> Floats:
         columns = np.empty((self.width, batch.size))

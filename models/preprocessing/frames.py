@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from p2pnode.common.names import MISSING_CELLS, fold_name, suggestion
 from p2pnode.models.errors import ModelError
-from p2pnode.models.plan import Kind
+from p2pnode.models.options import Kind
 from p2pnode.models.preprocessing import as_categories
 from p2pnode.models.seam import Batch, Categories, Floats
 

@@ -1,4 +1,4 @@
-"""The joint counts that come before any other total: rows, gaps and levels, and who is set apart by them."""
+"""The joint counts that come before any other total: rows, missing values and levels."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -13,12 +13,29 @@ from p2pnode.models.limits import COUNT_BITS, FLOOR, MAX_LEVELS
 from p2pnode.models.plan import Column
 from p2pnode.models.preprocessing import MISSING, OTHER, numbers
 from p2pnode.models.preprocessing.local_summary import ColumnSummary, LocalSummary
-from p2pnode.models.seam import Batch, Cohort, Floats, Rows
+from p2pnode.models.seam import Batch, Cohort, Floats, Release, Rows
+
+LEVELS = Release(
+    f"levels that at least {FLOOR} rows have here",
+    f"From each site, the levels of each category, and the values of a column with few, that {FLOOR} of its "
+    "rows have.",
+    "union",
+)
+COUNTS = Release(
+    "counts of rows, missing values and levels, with the sites' tags",
+    "Joint counts of rows, of missing values, of those levels and of any that the job names, and of the rows "
+    "that differ from a column's usual value; a count can be as low as 1. How many sites have each level, "
+    "and a sum of secret tags that shows which levels occur at the same sites.",
+)
+IDENTIFYING = Release(
+    "whether a column identifies a site",
+    "For a column that may identify a site, how many sites it identifies.",
+)
 
 
 @dataclass(frozen=True)
 class JointCount:
-    """A column's rows under each named level, then under no named level, then with a gap."""
+    """A column's rows under each named level, then under no named level, then with a missing value."""
 
     spellings: dict[str, str]  # by folded level, in order
     strays: int  # at least this many rows differ from any one value, among the sites that named none
@@ -37,7 +54,7 @@ class JointCount:
         return self.joint[-2]
 
     @property
-    def gaps(self) -> int:
+    def missing(self) -> int:
         return self.joint[-1]
 
     @property
@@ -70,7 +87,7 @@ def count_levels(
 ) -> tuple[dict[str, JointCount], list[int]]:
     """Count every column, under the levels that the sites and the job (`given`) name; and add up `extras`."""
     named = cohort.union(
-        "levels that at least 5 rows have here",
+        LEVELS,
         {column.name: _common_levels(own.columns[column.name]) for column in columns},
     )
     spellings = {column.name: _vocabulary(column, named, given) for column in columns}
@@ -80,7 +97,7 @@ def count_levels(
     marks = np.concatenate([_marks(column, tallies[column.name], secret) for column in columns])
     strays = [_strays(own.columns[column.name]) * (column.kind == "numeric") for column in columns]
     totals = cohort.sum(
-        "counts of rows, gaps and levels, and of the sites that have each level",
+        COUNTS,
         np.concatenate([mine, marks > 0, marks, strays, extras]),
         magnitude=COUNT_BITS,
         precision=0,
@@ -99,16 +116,14 @@ def count_levels(
 def identifying_columns(
     counts: Mapping[str, JointCount], columns: Sequence[Column], cohort: Cohort
 ) -> tuple[list[str], list[str]]:
-    """The columns that set some site's rows apart, and those of them that set apart this site's."""
+    """The columns that identify some site, and those of them that identify this one."""
     # In a cohort of two, to which the owners consent by hand, subtraction exposes every column alike.
     few = min(2, cohort.size - 1)
     suspects = [column for column in columns if few and _may_identify(column, counts[column.name], few)]
     if not suspects:
         return [], []
     mine = [_identifies(column, counts[column.name], few) for column in suspects]
-    joint = cohort.sum(
-        "whether a column sets a site apart", np.array(mine, dtype=np.float64), magnitude=1, precision=0
-    )
+    joint = cohort.sum(IDENTIFYING, np.array(mine, dtype=np.float64), magnitude=1, precision=0)
     return (
         [column.name for column, sites in zip(suspects, joint, strict=True) if sites],
         [column.name for column, exposed in zip(suspects, mine, strict=True) if exposed],
@@ -139,7 +154,7 @@ def _identifies(column: Column, count: JointCount, few: int) -> bool:
         return any(count.own[:-1])  # a total over it would be this site's own, or that and one partner's
     if not _has_levels(column, count):
         return False
-    # A few gaps or stray spellings do not hide a station's name.
+    # A few missing values or stray spellings do not hide a station's name.
     named = count.own[:-2]
     mostly = 2 * sum(named) >= sum(count.own)
     if column.kind == "numeric" and not mostly:
@@ -185,7 +200,7 @@ def _vocabulary(
 def _tallies(
     rows: Rows[Batch], own: LocalSummary, spellings: Mapping[str, Mapping[str, str]]
 ) -> dict[str, list[int]]:
-    # The survey does not tally a column of many numbers; a second pass does, if another site named a value.
+    # The summary does not tally a column of many numbers; a second pass does, if another site named a value.
     wanted = [
         (name, key) for name, keys in spellings.items() if own.columns[name].tally is None for key in keys
     ]

@@ -7,13 +7,17 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from p2pnode.common.names import counted
 from p2pnode.models.errors import SiteError
 from p2pnode.models.limits import MAX_VALUE
+from p2pnode.models.options import Sign
 from p2pnode.models.plan import Column
 from p2pnode.models.preprocessing import as_categories, numbers
 from p2pnode.models.seam import Batch, Categories, Floats, Rows
 
 FEW_VALUES = 10  # a numeric column with no more distinct values at a site is also counted like a category
+
+_WRONG = {"non-negative": (np.less, "negative"), "positive": (np.less_equal, "zero or negative")}
 
 
 @dataclass(frozen=True)
@@ -40,10 +44,14 @@ class ColumnSummary:
 class LocalSummary:
     rows: int
     columns: Mapping[str, ColumnSummary]
+    wrong_signs: Counter[str]
 
 
-def summarise(rows: Rows[Batch], columns: tuple[Column, ...], most_values: Mapping[str, int]) -> LocalSummary:
-    """`most_values` overrides FEW_VALUES for some columns."""
+def summarise(
+    rows: Rows[Batch], columns: tuple[Column, ...], most_values: Mapping[str, int], signs: Mapping[str, Sign]
+) -> LocalSummary:
+    """`most_values` overrides FEW_VALUES for some columns, and `signs` says what some may hold."""
+    limited = {name: sign for name, sign in signs.items() if sign != "any"}
 
     def step(before: LocalSummary, batch: Batch) -> LocalSummary:
         after = {}
@@ -58,9 +66,18 @@ def summarise(rows: Rows[Batch], columns: tuple[Column, ...], most_values: Mappi
                 after[name] = ColumnSummary(
                     summary.present + tally.total(), tally + (summary.tally or Counter())
                 )
-        return LocalSummary(before.rows + batch.size, after)
+        wrong = Counter(
+            {name: int(_WRONG[sign][0](numbers(batch, name), 0).sum()) for name, sign in limited.items()}
+        )
+        return LocalSummary(before.rows + batch.size, after, before.wrong_signs + wrong)
 
-    return rows.fold(step, LocalSummary(0, {column.name: ColumnSummary() for column in columns}))
+    found = rows.fold(step, LocalSummary(0, {column.name: ColumnSummary() for column in columns}, Counter()))
+    for name, count in found.wrong_signs.items():
+        raise SiteError(
+            f"The column {name!r} is {_WRONG[limited[name]][1]} in {counted(count, 'row')}, which this model "
+            "cannot take. Correct the file, or mark such values with `share --na`, and share it again."
+        )
+    return found
 
 
 def _tally(column: Floats | Categories) -> Counter[str]:

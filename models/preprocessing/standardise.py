@@ -1,4 +1,4 @@
-"""Joint preprocessing: counts first, then the floors, and only then the means and spreads of what is left."""
+"""Joint preprocessing: counts first, then the floors, and only then the mean and variance of what is left."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -9,14 +9,26 @@ import numpy as np
 from p2pnode.common.names import fold_level, quoted
 from p2pnode.models.errors import ModelError
 from p2pnode.models.limits import FLOOR, MAX_CLASSES, MAX_WIDTH, RAW_SQUARES, RAW_SUMS
+from p2pnode.models.options import Sign
 from p2pnode.models.plan import Column, LabelUse, Plan
 from p2pnode.models.preprocessing import OTHER, Category, Encoding, Number, Preprocessing, vocabulary
-from p2pnode.models.preprocessing.joint_counts import JointCount, count_levels, identifying_columns
+from p2pnode.models.preprocessing.joint_counts import (
+    COUNTS,
+    IDENTIFYING,
+    LEVELS,
+    JointCount,
+    count_levels,
+    identifying_columns,
+)
 from p2pnode.models.preprocessing.local_summary import FEW_VALUES, LocalSummary, summarise
-from p2pnode.models.seam import Cohort, Site
+from p2pnode.models.seam import Cohort, Release, Site
+
+SUMS = Release("the sum of each numeric column", "The joint mean of each numeric column.")
+SQUARES = Release("squared deviations from the joint means", "The joint standard deviation of each.")
+RELEASES = [LEVELS, COUNTS, IDENTIFYING, SUMS, SQUARES]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Prepared:
     preprocessing: Preprocessing
     rows: int
@@ -30,7 +42,7 @@ class Prepared:
     def report(self) -> dict[str, object]:
         """What was filled, folded and dropped."""
         features, label = self.preprocessing.features, self.preprocessing.label
-        filled = {feature.name: self.counts[feature.name].gaps for feature in features}
+        filled = {feature.name: self.counts[feature.name].missing for feature in features}
         folded = {
             column.name: vocabulary.folded_rows(self.counts[column.name])
             for column in (*features, label)
@@ -45,7 +57,13 @@ class Prepared:
 
 
 def prepare(
-    plan: Plan, site: Site, cohort: Cohort, use: LabelUse, encoding: Encoding, extras: Sequence[int] = ()
+    plan: Plan,
+    site: Site,
+    cohort: Cohort,
+    use: LabelUse,
+    encoding: Encoding,
+    extras: Sequence[int] = (),
+    signs: Mapping[str, Sign] | None = None,
 ) -> Prepared:
     """`extras` are further counts of this site, which are added up in the same round as the levels."""
     given = {name: list(levels) for name, levels in plan.levels.items()}
@@ -55,7 +73,7 @@ def prepare(
         usual = ("0", "1") if plan.label.kind == "numeric" else ()
         given.setdefault(plan.label.name, []).extend([*plan.positive, *usual])
         most_values[plan.label.name] = FEW_VALUES if use == "either" else MAX_CLASSES
-    own = summarise(site.rows.train, plan.columns, most_values)
+    own = summarise(site.rows.train, plan.columns, most_values, signs or {})
     counts, totals = count_levels(
         site.rows.train, own, plan.columns, given, [own.rows, *extras], site.secret, cohort
     )
@@ -96,7 +114,16 @@ def prepare(
     warnings += [f"The column {name!r} was left out: {reason}." for name, reason in dropped.items()]
     warnings += _warnings(plan, kept, counts, rows)
     notes = _notes(kept, label, counts) if cohort.size > 1 else []
-    return Prepared(preprocessing, rows, own.rows, counts, totals[1:], dropped, warnings, notes)
+    return Prepared(
+        preprocessing=preprocessing,
+        rows=rows,
+        own_rows=own.rows,
+        counts=counts,
+        extras=totals[1:],
+        dropped=dropped,
+        warnings=warnings,
+        notes=notes,
+    )
 
 
 def _classes(
@@ -144,17 +171,17 @@ def _below_floor(column: Column, count: JointCount) -> str:
 def _screen(
     plan: Plan, counts: Mapping[str, JointCount], dropped: Mapping[str, str], site: Site, cohort: Cohort
 ) -> dict[str, str]:
-    """Drop the default features that tell the sites apart. For any other such column, ask who is exposed."""
+    """Drop the default features that identify a site. For any other such column, its owner is asked."""
     columns = [column for column in plan.columns if column.name not in dropped]
-    telling, mine = identifying_columns(counts, columns, cohort)
+    identifying, mine = identifying_columns(counts, columns, cohort)
     optional = set() if plan.features_named else {column.name for column in plan.features}
-    if exposing := [name for name in mine if name not in optional]:
-        site.owner.confirm(
-            f"The values or gaps of {quoted(exposing)} set this site's rows apart, "
-            "so another member could work out this site's own totals."
+    if named := [name for name in mine if name not in optional]:
+        subject = (
+            f"column {named[0]!r} identifies" if len(named) == 1 else f"columns {quoted(named)} identify"
         )
-    reason = "its values or gaps tell the sites apart (name it with --features to ask their owners)"
-    return {name: reason for name in telling if name in optional}
+        site.owner.confirm(f"The {subject} your site, so another member could work out its own totals.")
+    reason = "it identifies a site (name it with --features to ask that site's owner)"
+    return {name: reason for name in identifying if name in optional}
 
 
 def _scale(
@@ -166,11 +193,9 @@ def _scale(
     summaries = [own.columns[name] for name in names]
     present = np.array([counts[name].present for name in names], dtype=np.float64)
     sums = np.array([summary.total for summary in summaries])
-    means = cohort.sum("the sum of each numeric column", sums, **RAW_SUMS) / present
+    means = cohort.sum(SUMS, sums, **RAW_SUMS) / present
     deviations = [summary.deviations(mean) for summary, mean in zip(summaries, means.tolist(), strict=True)]
-    drift, squares = cohort.sum(
-        "squared deviations from the joint means", np.array(deviations).T.copy(), **RAW_SQUARES
-    )
+    drift, squares = cohort.sum(SQUARES, np.array(deviations).T.copy(), **RAW_SQUARES)
     # The deviations would add up to zero but for the rounding of the means, which this undoes.
     variances = (squares - drift * drift / present) / rows
     means = means + drift / present
@@ -185,9 +210,9 @@ def _warnings(plan: Plan, kept: Sequence[Column], counts: Mapping[str, JointCoun
     warnings = []
     for column in kept:
         name, count = column.name, counts[column.name]
-        if 2 * count.gaps > rows:
+        if 2 * count.missing > rows:
             warnings.append(
-                f"The column {name!r} is mostly filled in: {count.gaps} of {rows} rows have a gap."
+                f"The column {name!r} is mostly filled in: {count.missing} of {rows} rows have no value."
             )
         if column.kind == "category" and not count.mostly_named:
             warnings.append(f"Most values of {name!r} are rare, and were folded into {OTHER}.")

@@ -22,10 +22,10 @@ def folded_rows(count: JointCount) -> int:
 
 
 def category(name: str, count: JointCount, first: Sequence[str] = ()) -> Category:
-    """Rare levels form one level, and gaps another. Either joins the largest level if it is itself rare."""
+    """Rare levels form one level, and missing values another. Either, if rare, joins the largest."""
     common = common_levels(count, first)
     levels, counts = [count.spellings[key] for key in common], list(common.values())
-    rest = {OTHER: folded_rows(count), MISSING: count.gaps}
+    rest = {OTHER: folded_rows(count), MISSING: count.missing}
     for level, rows in rest.items():
         if rows >= FLOOR:
             levels.append(level)
@@ -34,9 +34,9 @@ def category(name: str, count: JointCount, first: Sequence[str] = ()) -> Categor
         levels, counts = [OTHER], [0]
     largest = counts.index(max(counts))
     counts[largest] += sum(rows for rows in rest.values() if rows < FLOOR)
-    other, gap = (levels.index(level) if rows >= FLOOR else largest for level, rows in rest.items())
+    other, missing = (levels.index(level) if rows >= FLOOR else largest for level, rows in rest.items())
     return Category(
-        name, tuple(levels), tuple(counts), {key: at for at, key in enumerate(common)}, other, gap
+        name, tuple(levels), tuple(counts), {key: at for at, key in enumerate(common)}, other, missing
     )
 
 

@@ -1,19 +1,19 @@
 """Which solver minimises a convex objective, and the checks around it."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from p2pnode.models.errors import ModelError
 from p2pnode.models.limits import MAX_NEWTON_PARAMETERS, MAX_ROUNDS
 from p2pnode.models.model import Fit, Parameters, Training
 from p2pnode.models.plan import Plan
-from p2pnode.models.seam import Floats
+from p2pnode.models.seam import Floats, Release
 from p2pnode.models.settings import Setting
-from p2pnode.models.solvers.descent import local_descent, safe_rate
+from p2pnode.models.solvers.descent import CHANGES, CURVATURE, local_descent, safe_rate
 from p2pnode.models.solvers.lbfgs import lbfgs
 from p2pnode.models.solvers.newton import newton, remaining, without_collinear
-from p2pnode.models.solvers.objective import Objective
+from p2pnode.models.solvers.objective import GRADIENT, HESSIAN, Objective
 from p2pnode.models.stopping import Stop
 
 NARROW = 400  # parameters, up to which `auto` picks Newton
@@ -37,7 +37,7 @@ _STOPS = {
 }
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Solution:
     theta: Floats
     objective: Objective  # with collinear columns no longer free
@@ -53,12 +53,24 @@ class Solution:
         )
 
 
-def disclosures(plan: Plan) -> list[str]:
-    hessian = "the joint Hessian (weighted sums of products of column pairs; a cell can rest on one row)"
+def releases(plan: Plan) -> list[Release]:
     if plan.solver in ("auto", "newton"):
-        return [f"In each round, the joint loss and gradient, and {hessian}."]
-    each = "gradient" if plan.solver == "lbfgs" else "mean of the sites' parameter changes"
-    return [f"In each round, the joint loss and {each}.", f"If there is no penalty, then twice {hessian}."]
+        return [GRADIENT, HESSIAN]
+    checks = replace(
+        HESSIAN,
+        text="If there is no penalty, up to three times the joint loss, gradient and Hessian: weighted "
+        "sums of products of each pair of columns. A cell of it can rest on one row.",
+    )
+    if plan.solver == "lbfgs":
+        return [GRADIENT, checks]
+    releases = [CHANGES, checks]
+    if plan.params.get("learning_rate", "auto") == "auto":
+        releases.append(CURVATURE)
+    if plan.solver == "local-gd":
+        releases.append(
+            replace(GRADIENT, text="Under an L1 penalty, the joint loss and gradient at the end.")
+        )
+    return releases
 
 
 def check_size(plan: Plan, size: int) -> None:
@@ -114,4 +126,6 @@ def solve(objective: Objective, training: Training, peak: float = 1.0) -> Soluti
     elif examined and solver != "newton" and (distance := remaining(objective, theta)) > 1e4 * threshold:
         warnings.append(f"The coefficients are about {distance:.2g} from the optimum. Use --solver newton.")
         converged = False
-    return Solution(theta, objective, solver, stop, converged, warnings)
+    return Solution(
+        theta=theta, objective=objective, solver=solver, stop=stop, converged=converged, warnings=warnings
+    )

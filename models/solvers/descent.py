@@ -7,12 +7,19 @@ import numpy as np
 from p2pnode.models import reproducible
 from p2pnode.models.errors import ModelError
 from p2pnode.models.limits import MEANS
-from p2pnode.models.seam import Floats
+from p2pnode.models.seam import Floats, Release
 from p2pnode.models.solvers.objective import Objective, shrink
 from p2pnode.models.stopping import Stop
 
 RUNAWAY = 1e6  # no standardised coefficient of a sound fit moves this far in a round
 POWER_STEPS = 8
+
+CURVATURE = Release("curvature", "To choose a learning rate, a joint total of each site's largest curvature.")
+CHANGES = Release(
+    "parameter changes and loss",
+    "In each round, the joint loss, the mean of the sites' parameter changes and of their sizes, and "
+    "whether any site's steps diverged. A cell can rest on one row.",
+)
 
 
 def safe_rate(objective: Objective, own_count: int, peak: float) -> float:
@@ -25,7 +32,7 @@ def safe_rate(objective: Objective, own_count: int, peak: float) -> float:
         direction = objective.totals(objective.start + direction, False)[1:] - base
         curvature = float(np.linalg.norm(direction)) / 1e-4 / max(own_count, 1)
     # The fourth powers add up to a little more than the largest.
-    (total,) = objective.cohort.sum("curvature", np.array([curvature**4]), magnitude=160, precision=100)
+    (total,) = objective.cohort.sum(CURVATURE, np.array([curvature**4]), magnitude=160, precision=100)
     return 1 / (peak * math.sqrt(math.sqrt(total)) + reproducible.largest(objective.l2))
 
 
@@ -43,7 +50,7 @@ def local_descent(
         own, own_loss, ran_away = _descend(objective, own_count, theta, drift, rate, steps)
         move = own - theta
         mine = np.array([own_loss, ran_away, np.abs(move).max(), *move])
-        joint = objective.cohort.sum("parameter changes and loss", share * mine, **MEANS)
+        joint = objective.cohort.sum(CHANGES, share * mine, **MEANS)
         loss = float(joint[0]) + objective.penalty(theta)
         first_loss = loss if first_loss is None else first_loss
         # Corrected sites all come to rest; drifting ones keep pulling apart, and only their average does.

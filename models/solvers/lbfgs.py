@@ -24,7 +24,7 @@ def lbfgs(objective: Objective, point: Point, stop: Stop) -> Floats:
             theta != 0, point.gradient + objective.l1 * np.sign(theta), shrink(point.gradient, objective.l1)
         )
         moving = (theta != 0) | (slope != 0) | ~sparse
-        step = -_apply_inverse([(move * moving, turn * moving) for move, turn in pairs], slope)
+        step = -_apply_inverse([(s * moving, y * moving) for s, y in pairs], slope)
         step[sparse & (theta == 0) & (step * slope >= 0)] = 0.0
         step *= MAX_STEP / max(reproducible.largest(step), MAX_STEP)
         orthant = np.where(theta != 0, np.sign(theta), -np.sign(slope))
@@ -42,16 +42,16 @@ def lbfgs(objective: Objective, point: Point, stop: Stop) -> Floats:
 
 
 def _apply_inverse(pairs: list[tuple[Floats, Floats]], slope: Floats) -> Floats:
-    """The two-loop recursion, over the pairs of a move and its change in gradient that show curvature."""
-    curved = [(move, turn, bend) for move, turn in pairs if (bend := reproducible.dot(move, turn)) > 1e-200]
+    """The two-loop recursion, over the pairs of a step s and its change in gradient y that show curvature."""
+    curved = [(s, y, sy) for s, y in pairs if (sy := reproducible.dot(s, y)) > 1e-200]
     if not curved:
         return slope / max(math.sqrt(reproducible.dot(slope, slope)), 1.0)
-    direction, shares = slope.copy(), []
-    for move, turn, bend in reversed(curved):
-        shares.append(reproducible.dot(move, direction) / bend)
-        direction -= shares[-1] * turn
-    _, turn, bend = curved[-1]
-    direction *= bend / reproducible.dot(turn, turn)
-    for (move, turn, bend), share in zip(curved, reversed(shares), strict=True):
-        direction += (share - reproducible.dot(turn, direction) / bend) * move
+    direction, alphas = slope.copy(), []
+    for s, y, sy in reversed(curved):
+        alphas.append(reproducible.dot(s, direction) / sy)
+        direction -= alphas[-1] * y
+    _, y, sy = curved[-1]
+    direction *= sy / reproducible.dot(y, y)
+    for (s, y, sy), alpha in zip(curved, reversed(alphas), strict=True):
+        direction += (alpha - reproducible.dot(y, direction) / sy) * s
     return direction

@@ -8,7 +8,16 @@ from numpy.typing import NDArray
 
 from p2pnode.models import reproducible
 from p2pnode.models.limits import MEANS
-from p2pnode.models.seam import Cohort, Floats
+from p2pnode.models.seam import Cohort, Floats, Release
+
+GRADIENT = Release("loss and gradient", "In each round, the joint loss and gradient.")
+HESSIAN = Release(
+    "loss, gradient and Hessian",
+    "In up to each round, the joint Hessian: weighted sums of products of each pair of columns. "
+    "A cell of it can rest on one row.",
+)
+
+_OVERFLOW = 2.0 ** (MEANS["magnitude"] - 1)
 
 
 @dataclass(frozen=True)
@@ -25,7 +34,7 @@ class Point:
         return self.value <= other.value - margin + 1e-13 * max(abs(other.value), 1.0)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Objective:
     """Arrays have an entry for each parameter."""
 
@@ -49,8 +58,10 @@ class Objective:
 
     def at(self, theta: Floats, with_hessian: bool = False) -> Point:
         """One secure sum."""
-        what = "loss, gradient and Hessian" if with_hessian else "loss and gradient"
-        joint = self.cohort.sum(what, self.totals(theta, with_hessian) / self.count, **MEANS)
+        own = self.totals(theta, with_hessian) / self.count
+        if not reproducible.largest(own) < _OVERFLOW:  # a wild trial step, which this loss has taken back
+            own = np.append(_OVERFLOW, np.zeros(len(own) - 1))
+        joint = self.cohort.sum(HESSIAN if with_hessian else GRADIENT, own, **MEANS)
         size, hessian = len(theta), None
         if with_hessian:
             hessian = np.zeros((size, size))

@@ -2,27 +2,36 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from p2pnode.models import solvers
-from p2pnode.models.errors import ModelError, SiteError
+from p2pnode.models.errors import ModelError
 from p2pnode.models.evaluation import Evaluation, Scored, ratio
 from p2pnode.models.limits import MAX_EXPONENT
-from p2pnode.models.linear.inference import wald
+from p2pnode.models.linear.inference import WALD, wald
+from p2pnode.models.links import LOG
 from p2pnode.models.model import Fit, Model, Parameters, Training
-from p2pnode.models.plan import Plan
+from p2pnode.models.plan import LabelUse, Plan
+from p2pnode.models.predictor import LinearScores, Predictor
 from p2pnode.models.preprocessing import Preprocessing, Table
 from p2pnode.models.reproducible import Cholesky
-from p2pnode.models.seam import Cohort, Floats, Rows
+from p2pnode.models.results.estimates import Coefficients, Inference, Inferred
+from p2pnode.models.results.finding import values_of
+from p2pnode.models.seam import Cohort, Floats, Release, Rows
 from p2pnode.models.settings import Setting
 from p2pnode.models.solvers import Solution
 from p2pnode.models.solvers.objective import Objective
 from p2pnode.models.survival import concordance
 
 _SPAN = 300.0  # between log risks in a fit, so that a wild trial step empties no risk set
+
+PAIRS = Release(
+    "pairs of rows within each site, and those in the right order",
+    "To score the model: the joint count of comparable pairs of rows, and of those in the right order.",
+)
 
 
 @dataclass(frozen=True)
@@ -68,50 +77,46 @@ class Stratum:
 
 
 class Cox(Model):
+    """Minimises the sites' negative log partial likelihoods, plus alpha |w|² / 2. `coef` is w: (columns,)."""
+
     label = "event"
     settings: ClassVar[Mapping[str, Setting]] = {"alpha": Setting(float, 0.0, high=1e100)} | solvers.SETTINGS
     solvers = ("auto", "newton", "lbfgs")
-    needs_time = True
-    has_inference = True
+    takes = ("inference",)
+    needs = ("time",)
 
     def check(self, plan: Plan) -> Plan:
         if plan.inference and plan.params.get("alpha"):
             raise ModelError("--inference fits with no penalty. Leave out alpha.")
         return plan
 
-    def disclosures(self, plan: Plan) -> list[str]:
-        return [
-            "No event time: each site's rows are compared only with each other.",
-            *solvers.disclosures(plan),
-        ]
+    def disclosures(self, plan: Plan) -> list[Release]:
+        return [*solvers.releases(plan), WALD] if plan.inference else solvers.releases(plan)
+
+    def evaluation_releases(self, use: LabelUse) -> list[Release]:
+        return [PAIRS]
 
     def fit(self, training: Training) -> Fit:
         columns = training.preprocessing.columns()
         size = len(columns)
         training.check_size(size)
-        (negative,) = training.rows.add_up(lambda table: (table.time < 0).sum(keepdims=True, dtype=float))
-        if negative:
-            raise SiteError(
-                f"The time {training.plan.time!r} is negative in {negative:.0f} rows. "
-                "Correct them and share again."
-            )
         stratum = training.rows.gather(_stratum)  # risk sets span the site's batches
         objective = Objective(
-            lambda theta, with_hessian: stratum.add_up(lambda site: site.totals(theta, with_hessian)),
-            training.cohort,
-            training.count,
-            [column.name for column in columns],
-            np.zeros(size),
-            np.full(size, training.settings["alpha"] / training.count),
-            np.zeros(size),
-            np.ones(size, bool),
+            totals=lambda theta, hessian: stratum.add_up(lambda site: site.totals(theta, hessian)),
+            cohort=training.cohort,
+            count=training.count,
+            names=[column.name for column in columns],
+            start=np.zeros(size),
+            l2=np.full(size, training.settings["alpha"] / training.count),
+            l1=np.zeros(size),
+            free=np.ones(size, bool),
         )
         solution = solvers.solve(objective, training)
         scales = np.array([column.scale for column in columns])
         coef = dict(zip(objective.names, (solution.theta / scales + 0.0).tolist(), strict=True))
-        report: dict[str, Any] = {"params": dict(training.plan.params), "coef": coef}
+        report = {"params": dict(training.plan.params)} | values_of(Coefficients(coef=coef))
         if training.plan.inference and solution.converged:
-            report |= _inference(solution, scales)
+            report |= values_of(_inference(solution, scales))
         return solution.as_fit({"coef": solution.theta}, report)
 
     def predict(self, preprocessing: Preprocessing, parameters: Parameters, table: Table) -> Floats:
@@ -120,6 +125,9 @@ class Cox(Model):
         scores: Floats = (table.x * parameters["coef"]).sum(axis=1)
         return np.exp(np.minimum(scores, MAX_EXPONENT))
 
+    def predictor(self, preprocessing: Preprocessing, parameters: Parameters) -> Predictor:
+        return Predictor(LinearScores(parameters["coef"][None], np.zeros(1)), LOG)
+
     def validate(self, preprocessing: Preprocessing, parameters: Parameters) -> None:
         fits = parameters["coef"].shape == (preprocessing.width,) and len(preprocessing.classes) == 2
         if not fits or preprocessing.time is None:
@@ -127,24 +135,22 @@ class Cox(Model):
 
     def evaluate(self, preprocessing: Preprocessing, rows: Rows[Scored], cohort: Cohort) -> Evaluation:
         own = rows.gather(_pairs).add_up(lambda pairs: pairs)
-        agreeing, comparable = cohort.sum(
-            "pairs of rows within each site, and those in the right order", own, magnitude=80, precision=1
-        )
+        agreeing, comparable = cohort.sum(PAIRS, own, magnitude=80, precision=1)
         return Evaluation({"concordance": ratio(agreeing, comparable), "pairs": int(comparable)})
 
 
 def _stratum(tables: Sequence[Table]) -> Stratum:
-    columns = zip(*((table.x, table.time, table.y) for table in tables), strict=True)
+    columns = zip(*((table.x, table.roles["time"], table.y) for table in tables), strict=True)
     return Stratum.of(*map(np.concatenate, columns))
 
 
 def _pairs(batches: Sequence[Scored]) -> Floats:
-    columns = zip(*((batch.predicted, batch.time, batch.y) for batch in batches), strict=True)
+    columns = zip(*((batch.predicted, batch.roles["time"], batch.y) for batch in batches), strict=True)
     risk, time, event = map(np.concatenate, columns)
     return concordance.pairs(risk, time, event > 0)
 
 
-def _inference(solution: Solution, scales: Floats) -> dict[str, Any]:
+def _inference(solution: Solution, scales: Floats) -> Inferred:
     objective = solution.objective
     optimum = objective.at(solution.theta, True)
     assert optimum.hessian is not None
@@ -152,13 +158,13 @@ def _inference(solution: Solution, scales: Floats) -> dict[str, Any]:
     errors = np.sqrt(np.maximum(factor.inverse().diagonal(), 0.0) / objective.count) / scales
     terms = wald(objective.names, solution.theta / scales + 0.0, errors, objective.cohort, ratios=True)
     log_likelihood = -optimum.value * objective.count
-    return {
-        "std_error": {term["term"]: term["std_error"] for term in terms},
-        "inference": {
-            "terms": terms,
-            "ratio": "hazard",
-            "deviance": -2 * log_likelihood,
-            "log_likelihood": log_likelihood,
-            "aic": 2 * (int(factor.kept.sum()) - log_likelihood),
-        },
-    }
+    return Inferred(
+        std_error={term.term: term.std_error for term in terms},
+        inference=Inference(
+            terms=terms,
+            ratio="hazard",
+            deviance=-2 * log_likelihood,
+            log_likelihood=log_likelihood,
+            aic=2 * (int(factor.kept.sum()) - log_likelihood),
+        ),
+    )

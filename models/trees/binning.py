@@ -14,10 +14,15 @@ from p2pnode.models.groups import merge_bins
 from p2pnode.models.limits import COUNT_BITS, FLOOR
 from p2pnode.models.model import Training
 from p2pnode.models.preprocessing import Number, Table
-from p2pnode.models.seam import Floats
+from p2pnode.models.seam import Floats, Release
 
 MAX_HALVINGS = 40  # enough to part ordinary values from a code such as 999999999
 RANGES_PER_BIN = 8
+
+BIN_COUNTS = Release(
+    "rows between trial bin edges",
+    "Joint counts of rows between trial bin edges of each numeric column. A count can be as low as 1.",
+)
 
 
 @dataclass(frozen=True)
@@ -64,7 +69,7 @@ def joint_edges(training: Training, most: int) -> dict[int, Floats]:
 
     def count(cuts: Mapping[int, Floats], wanted: Mapping[int, np.ndarray]) -> list[Floats]:
         own = training.rows.add_up(partial(_count, cuts, wanted))
-        joint = training.cohort.sum("rows between trial bin edges", own, magnitude=COUNT_BITS, precision=0)
+        joint = training.cohort.sum(BIN_COUNTS, own, magnitude=COUNT_BITS, precision=0)
         return np.split(joint, np.cumsum([len(each) for each in wanted.values()])[:-1])
 
     means = {at: np.array([column.mean]) for at, column in columns.items()}

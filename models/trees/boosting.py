@@ -11,17 +11,21 @@ import numpy as np
 from p2pnode.models import draws, reproducible
 from p2pnode.models.errors import ModelError
 from p2pnode.models.limits import COUNT_BITS, FLOOR
+from p2pnode.models.links import IDENTITY, LOGIT
 from p2pnode.models.model import TASK, Fit, Model, Parameters, Training
 from p2pnode.models.plan import Plan
+from p2pnode.models.predictor import Predictor
 from p2pnode.models.preprocessing import Category, Number, Preprocessing, Table
 from p2pnode.models.probabilities import class_probabilities
-from p2pnode.models.seam import Floats, Rows
+from p2pnode.models.results.finding import values_of
+from p2pnode.models.results.structure import Importances
+from p2pnode.models.seam import Floats, Release, Rows
 from p2pnode.models.settings import Setting
 from p2pnode.models.stopping import is_flat
-from p2pnode.models.trees.binning import joint_edges
+from p2pnode.models.trees.binning import BIN_COUNTS, joint_edges
 from p2pnode.models.trees.ensemble import TreeEnsemble
 from p2pnode.models.trees.growing import Binned, Routes, Tree, grow
-from p2pnode.models.trees.histograms import Bins
+from p2pnode.models.trees.histograms import CELL_GRADIENTS, RUN_COUNTS, Bins
 from p2pnode.models.trees.splits import SplitRules
 
 MAX_TREE_ROUNDS = 2_000
@@ -30,6 +34,9 @@ MAX_NODES = 1_000_000  # in all trees
 MAX_HISTOGRAM = 2**23  # bins of all features, times the leaves of one round's trees
 EARLY_STOPPING_ROWS = 10_000  # above which it is on by default, as in scikit-learn
 LONGEST_STEP = 4.0  # in log odds; a sample's tiny Hessians would else throw a leaf far out
+
+WATCHED_ROWS = Release("rows that the loss is watched on", "How many joint rows the loss is taken over.")
+LOSS = Release("loss", "The joint loss after each tree.")
 
 
 class BoostedTrees(Model):
@@ -51,13 +58,8 @@ class BoostedTrees(Model):
         "random_state": draws.RANDOM_STATE,
     }
 
-    def disclosures(self, plan: Plan) -> list[str]:
-        return [
-            "Joint counts of rows between trial bin edges of each numeric column, and no minimum or maximum.",
-            "For each node of each tree and each feature, over a fresh secret sample of rows: counts in runs "
-            f"of bins, then secretly weighted gradients in cells of at least {FLOOR} rows.",
-            "The joint loss after each tree.",
-        ]
+    def disclosures(self, plan: Plan) -> list[Release]:
+        return [BIN_COUNTS, WATCHED_ROWS, RUN_COUNTS, CELL_GRADIENTS, LOSS]
 
     def fit(self, training: Training) -> Fit:
         settings, loss = training.settings, _Loss.of(training.preprocessing)
@@ -80,7 +82,7 @@ class BoostedTrees(Model):
             "params": dict(training.plan.params),
             "stopped_by": "flat" if stopped else "limit",
             "loss_curve": losses,
-            "importances": importances,
+            **values_of(Importances(importances=importances)),
         }
         bare = (
             "No tree found a split, so every row gets the same prediction. "
@@ -93,6 +95,9 @@ class BoostedTrees(Model):
     def predict(self, preprocessing: Preprocessing, parameters: Parameters, table: Table) -> Floats:
         scores = TreeEnsemble.stored(parameters).scores(preprocessing, table.x)
         return class_probabilities(scores) if preprocessing.classes else scores[:, 0]
+
+    def predictor(self, preprocessing: Preprocessing, parameters: Parameters) -> Predictor:
+        return Predictor(TreeEnsemble.stored(parameters), LOGIT if preprocessing.classes else IDENTITY)
 
     def validate(self, preprocessing: Preprocessing, parameters: Parameters) -> None:
         if preprocessing.label is None:
@@ -123,7 +128,16 @@ class _Loss:
     def first(self, bins: Bins, secret: bytes, set_aside: float, table: Table) -> Binned:
         fitted = draws.secret(secret, "validation", table.index).random(len(table.y)) >= set_aside
         y, scores = (table.y - self.centre) / self.scale, self.start[:, None].repeat(len(table.y), axis=1)
-        return Binned(bins.codes(table.x), y, fitted, scores, *self._derivatives(scores, y), table.index)
+        gradients, hessians = self._derivatives(scores, y)
+        return Binned(
+            codes=bins.codes(table.x),
+            y=y,
+            fitted=fitted,
+            scores=scores,
+            gradients=gradients,
+            hessians=hessians,
+            index=table.index,
+        )
 
     def after(self, trees: Sequence[tuple[Routes, Floats]], batch: Binned) -> Binned:
         scores = batch.scores + np.array([values[routes.leaves(batch.codes)] for routes, values in trees])
@@ -155,7 +169,7 @@ def _boost(training: Training, bins: Bins, loss: _Loss) -> tuple[list[list[Tree]
     set_aside = settings["validation_fraction"] if stops else 0.0
     rows = training.rows.map(partial(loss.first, bins, training.secret, set_aside))
     own = rows.add_up(partial(loss.total, not stops))
-    (watched,) = cohort.sum("rows that the loss is watched on", own[:1], magnitude=COUNT_BITS, precision=0)
+    (watched,) = cohort.sum(WATCHED_ROWS, own[:1], magnitude=COUNT_BITS, precision=0)
     if watched < FLOOR:
         raise ModelError(
             f"Fewer than {FLOOR} rows are set aside for early stopping. "
@@ -164,7 +178,7 @@ def _boost(training: Training, bins: Bins, loss: _Loss) -> tuple[list[list[Tree]
 
     def joint_loss(rows: Rows[Binned]) -> float:
         own = rows.add_up(partial(loss.total, not stops))[1:] / watched
-        return float(cohort.sum("loss", own, magnitude=COUNT_BITS, precision=24)[0])
+        return float(cohort.sum(LOSS, own, magnitude=COUNT_BITS, precision=24)[0])
 
     longest = LONGEST_STEP if loss.classifies else math.inf
     rules = SplitRules(settings["min_samples_leaf"], settings["l2_regularization"], longest)

@@ -27,7 +27,7 @@ class TreeEnsemble:
     feature: Places  # or LEAF
     left: Places
     threshold: Floats  # a number goes left if it is no larger
-    gap_left: Places
+    gap_left: Places  # whether a missing value goes left
     value: Floats  # that a leaf adds to its output
     left_levels: Places  # pairs of a node that splits a category, and a level that goes left
 
@@ -53,7 +53,14 @@ class TreeEnsemble:
                     gap_left[at] = split.goes_left[-1]
         pairs = np.array(sorted(levels), np.intp).reshape(-1, 2)
         return cls(
-            baseline, np.reshape(roots, (len(rounds), -1)), feature, left, threshold, gap_left, value, pairs
+            baseline=baseline,
+            roots=np.reshape(roots, (len(rounds), -1)),
+            feature=feature,
+            left=left,
+            threshold=threshold,
+            gap_left=gap_left,
+            value=value,
+            left_levels=pairs,
         )
 
     @classmethod
@@ -62,14 +69,14 @@ class TreeEnsemble:
             return parameters[name].clip(-2, 2**31).astype(np.intp)
 
         return cls(
-            parameters["baseline"],
-            places("roots"),
-            places("feature"),
-            places("left"),
-            parameters["threshold"],
-            places("gap_left"),
-            parameters["value"],
-            places("left_levels"),
+            baseline=parameters["baseline"],
+            roots=places("roots"),
+            feature=places("feature"),
+            left=places("left"),
+            threshold=parameters["threshold"],
+            gap_left=places("gap_left"),
+            value=parameters["value"],
+            left_levels=places("left_levels"),
         )
 
     def parameters(self) -> Parameters:

@@ -15,8 +15,9 @@ from numpy.typing import NDArray
 
 from p2pnode.models import draws
 from p2pnode.models.groups import Headcount, Mask, may_add
+from p2pnode.models.limits import FLOOR
 from p2pnode.models.preprocessing import Category, Preprocessing
-from p2pnode.models.seam import Cohort, Floats
+from p2pnode.models.seam import Cohort, Floats, Release
 
 Places = NDArray[np.intp]
 Codes = NDArray[np.unsignedinteger]
@@ -27,6 +28,16 @@ FRESH = 29 / 32  # of those, drawn again for each histogram
 
 _LOTS = int(FRESH * 2**16)
 _GRADIENTS = {"magnitude": 36, "precision": 18}
+
+RUN_COUNTS = Release(
+    "secretly sampled rows in runs of bins",
+    "For each node of each tree and each feature, joint counts of a fresh secret sample of rows in runs of "
+    f"bins. Each site reports min(rows, {FLOOR}).",
+)
+CELL_GRADIENTS = Release(
+    f"secretly weighted gradients in cells of at least {FLOOR} rows",
+    f"For the same samples, secretly weighted gradients and Hessians in cells of at least {FLOOR} rows.",
+)
 
 
 @dataclass(frozen=True)
@@ -147,7 +158,7 @@ def joint_cells(own: Floats, runs: Runs, cohort: Cohort) -> Cells:
     below = np.zeros((nodes, width + 1))
     own[0].cumsum(axis=1, out=below[:, 1:])
     counted = Headcount.of(
-        "secretly sampled rows in runs of bins, up to 5 a site",
+        RUN_COUNTS,
         below[:, runs.high] - below[:, runs.low],
         cohort,
     )
@@ -169,6 +180,6 @@ def joint_cells(own: Floats, runs: Runs, cohort: Cohort) -> Cells:
     merged = np.add.reduceat(own.reshape(len(own), -1), starts, axis=1)
     totals = (merged[1:] * may_add(merged[0], shared))[:, live]
     if live.any():
-        totals = cohort.sum("secretly weighted gradients in cells of at least 5 rows", totals, **_GRADIENTS)
+        totals = cohort.sum(CELL_GRADIENTS, totals, **_GRADIENTS)
     node, low = np.divmod(starts[live], width)
     return Cells(node, low, low + np.diff(starts, append=cuts.size)[live], totals)

@@ -4,13 +4,14 @@ from typing import Any
 
 from p2pnode.api.action import Actions
 from p2pnode.api.node import RunningNode
-from p2pnode.chain.contracts.jobs import Skip
+from p2pnode.chain.contracts.jobs import JOBS, Skip
 from p2pnode.errors import UserError
 from p2pnode.jobs import view
-from p2pnode.jobs.options import Partners, Study
+from p2pnode.jobs.options import Partners
 from p2pnode.jobs.participation import Participation
 from p2pnode.jobs.planning import find_member
 from p2pnode.jobs.records import Ending
+from p2pnode.models.analyses.analysis import Declaration
 
 actions = Actions()
 
@@ -20,8 +21,14 @@ CHAIN_SECONDS = 5
 
 
 @actions.add
-async def train(node: RunningNode, table: str, study: Study, partners: Partners) -> dict[str, Any]:
+async def train(node: RunningNode, table: str, study: dict[str, Any], partners: Partners) -> dict[str, Any]:
+    """Ask for any analysis. `study` holds its options, and its name as `model`."""
     return view.summary(node.jobs, await node.jobs.start(table, study, partners))
+
+
+@actions.add
+async def declaration(node: RunningNode, analysis: str) -> Declaration:
+    return await node.jobs.context.processes.declaration(analysis)
 
 
 @actions.add
@@ -70,7 +77,7 @@ async def review(node: RunningNode, job: str) -> dict[str, Any]:
 
     def ready() -> object:
         part = node.jobs.active.get(key)
-        if part is None or part.record.ending or part.record.local:
+        if part is None or part.record.ending or part.record.local or part.comparing:
             return True
         return part.epoch_run and (part.epoch_run.reviewed or part.epoch_run.gate.questions)
 
@@ -85,7 +92,9 @@ async def review(node: RunningNode, job: str) -> dict[str, Any]:
 async def approve(node: RunningNode, job: str, epoch: int, questions: tuple[str, ...]) -> dict[str, Any]:
     """Approve the cohort and the questions that `review` showed."""
     key = await node.jobs.find(job)
-    if view.summary(node.jobs, key)["state"] != "done" or node.jobs.record(key) is None:
+    on_chain = JOBS.get(node.ledger.state, key)
+    done = view.summary(node.jobs, key)["state"] == "done" or (on_chain and on_chain.phase == "done")
+    if not done or node.jobs.record(key) is None:
         epoch_run = (await _taking_part(node, job)).epoch_run
         if epoch_run is None or epoch_run.epoch != epoch:
             raise UserError(f"The cohort has changed. Look again: p2pnode approve {key.hex()}")

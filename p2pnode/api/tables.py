@@ -10,7 +10,7 @@ from p2pnode.api.node import RunningNode
 from p2pnode.chain.contracts.cohorts import COHORTS
 from p2pnode.chain.contracts.members import MEMBERS, member_named, name_of
 from p2pnode.chain.contracts.names import EVERYONE
-from p2pnode.chain.contracts.offers import OFFERS
+from p2pnode.chain.contracts.offers import OFFERS, analysis_of
 from p2pnode.common.names import fold_name
 from p2pnode.data.options import ReadOptions
 from p2pnode.models.limits import MIN_ROWS
@@ -73,7 +73,7 @@ async def datasets(node: RunningNode, columns: tuple[str, ...] = ()) -> list[dic
             "own": key == node.network.me,
             "size": f"{10 ** (offer.size - 1):,} to {10**offer.size - 1:,} rows" if offer.size else "no rows",
             "columns": {column.name: column.kind for column in offer.columns},
-            "models": offer.models,
+            "models": list(map(analysis_of, offer.models)),
         }
         for key, member in MEMBERS.items(state)
         for _, offer in OFFERS.items(state, key)

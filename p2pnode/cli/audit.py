@@ -16,6 +16,7 @@ from p2pnode.files import check_replaceable, write_whole
 from p2pnode.text import printable, table
 
 if TYPE_CHECKING:
+    from p2pnode.chain.audit import Provenance
     from p2pnode.chain.export import Chain
 
 _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
@@ -89,48 +90,44 @@ def verify(model: Path, export: Path | None, genesis: str | None, head: str | No
         raise UserError(
             f"{model} is not verified: this is the chain of another network, {provenance.genesis}."
         )
-    report({"verified": True, **msgspec.to_builtins(provenance)}, as_json, _verdict)
+    report({"verified": True, **msgspec.to_builtins(provenance)}, as_json, lambda _: _verdict(provenance))
 
 
 def _story(entries: list[dict[str, Any]]) -> str:
     rows = [
-        (entry["height"], entry["time"] or "", "  -> " * (entry["kind"] == "outcome") + entry["text"])
+        (
+            entry["height"],
+            entry["time"] or "",
+            ("  -> " if entry["kind"] == "outcome" else "") + entry["text"],
+        )
         for entry in entries
     ]
     return table(("BLOCK", "TIME", "WHAT HAPPENED"), rows)
 
 
-def _verdict(provenance: dict[str, Any]) -> str:
-    from p2pnode.chain.contracts.members import fingerprint
+def _verdict(provenance: "Provenance") -> str:
+    from p2pnode.report.provenance import acts, cautions
+    from p2pnode.report.terminal import table_text
 
     lines = [
         "Verified: every member of its cohort signed this model.",
-        f"Model hash: {provenance['model_hash']}",
+        f"Model hash: {provenance.model_hash}",
     ]
-    for job in provenance["jobs"]:
-        acts = [("asked", job["asked"])] + [(did, act) for did in ("consented", "signed") for act in job[did]]
-        rows = [
-            (act["name"], fingerprint(bytes.fromhex(act["id"])), did, act["height"], act["time"])
-            for did, act in acts
-        ]
-        target = f" of {listed(job['targets'])}" if job["targets"] else ""
+    for job in provenance.jobs:
+        target = f" of {listed(job.targets)}" if job.targets else ""
         lines += [
             "",
-            printable(f"Job {job['job']}: {job['model']}{target} on {listed(job['features'])}"),
-            table(("MEMBER", "FINGERPRINT", "DID", "BLOCK", "TIME"), rows),
-            f"Made final by the authorities {listed(job['finalised_by'])}.",
+            printable(f"Job {job.job}: {job.model}{target} on {listed(job.features)}"),
+            table_text(acts(job)),
+            f"Made final by the authorities {listed(job.finalised_by)}.",
         ]
     lines += [
         "",
-        f"All {provenance['height']:,} blocks are sound. Genesis hash: {provenance['genesis']}",
+        f"All {provenance.height:,} blocks are sound. Genesis hash: {provenance.genesis}",
         "Anyone can make a chain with these names: compare that hash with one from a member that you trust.",
         "The founder could make one with that hash too. To rule it out, pass such a member's head as --head.",
     ]
-    if provenance["open"]:
-        lines.append("The network is open: several of these members may be one person.")
-    if provenance["signed_twice"]:
-        lines.append(f"The chain holds proof of double signing by {listed(provenance['signed_twice'])}.")
-    return "\n".join(lines)
+    return "\n".join([*lines, *cautions(provenance)])
 
 
 commands: list[click.Command] = [chain, verify]

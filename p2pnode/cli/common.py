@@ -1,6 +1,5 @@
 """What every command shares: the node's folder, --json, and output that is safe for a terminal."""
 
-import csv
 import json
 import sys
 from collections.abc import Callable, Sequence
@@ -10,7 +9,7 @@ import click
 
 from p2pnode.client import Client
 from p2pnode.home import Home
-from p2pnode.text import printable
+from p2pnode.text import printable, split_names
 
 Command = Callable[..., Any]
 
@@ -21,12 +20,6 @@ def with_options(command: Command, options: Sequence[Callable[[Command], Command
     for option in reversed(options):
         command = option(command)
     return command
-
-
-def split_names(text: str) -> tuple[str, ...]:
-    """A list with commas between its items. An item that holds a comma goes in double quotes."""
-    items = next(csv.reader([" ".join(text.splitlines())], skipinitialspace=True))
-    return tuple(filter(None, map(str.strip, items)))
 
 
 def _split(

@@ -14,9 +14,10 @@ from msgspec.structs import replace
 
 from p2pnode.cli.common import json_option, tell
 from p2pnode.cli.following import out_option, wait_for_result
-from p2pnode.cli.study import study_options
+from p2pnode.cli.options import analysis_options, model_option
 from p2pnode.data.options import ReadOptions
-from p2pnode.jobs.options import Partners, Study
+from p2pnode.jobs.options import Partners
+from p2pnode.models.options import TrainOptions
 
 if TYPE_CHECKING:
     from p2pnode.demo.consortium import Daemon
@@ -36,16 +37,16 @@ def _share(daemon: "Daemon", file: str) -> Any:
     return shared
 
 
-def _suitable_model(study: Study, file: str, kinds: dict[str, Any]) -> str:
+def _suitable_model(options: dict[str, Any], file: str, kinds: dict[str, Any]) -> str:
     from p2pnode.common.names import fold_name
     from p2pnode.demo.sites import read_columns
 
-    if study.label is None:
+    if "label" not in options:
         raise click.UsageError("Name the column to predict with --label.")
     numeric = [
-        name for name in kinds if fold_name(name) == fold_name(study.label) and kinds[name] == "numeric"
+        name for name in kinds if fold_name(name) == fold_name(options["label"]) and kinds[name] == "numeric"
     ]
-    if study.positive or not numeric:
+    if options.get("positive") or not numeric:
         return "logistic"
     (values,) = read_columns(file, {numeric[0]: "numeric"}).values()
     return "logistic" if len(set(values) - {None}) <= 2 else "linear"
@@ -53,10 +54,18 @@ def _suitable_model(study: Study, file: str, kinds: dict[str, Any]) -> str:
 
 @click.command()
 @click.argument("files", nargs=-1, type=click.Path(exists=True, dir_okay=False))
-@study_options(fit=True, default_model="")
+@model_option
+@analysis_options(TrainOptions)
 @out_option
 @json_option
-def demo(files: tuple[str, ...], study: Study, partners: Partners, out: Path | None, as_json: bool) -> None:
+def demo(
+    files: tuple[str, ...],
+    model: str | None,
+    options: dict[str, Any],
+    partners: Partners,
+    out: Path | None,
+    as_json: bool,
+) -> None:
     """Run one job on real daemons on this machine, one for each file, then clean up.
 
     One file is dealt out to three sites. With none, three sites hold scikit-learn's breast cancer data.
@@ -75,8 +84,8 @@ def demo(files: tuple[str, ...], study: Study, partners: Partners, out: Path | N
         daemons = network.add(*names)
         if not paths:
             paths = list(map(str, sites.breast_cancer(network.folder)))
-            if study.model != "kmeans":
-                study = replace(study, label=study.label or sites.CANCER_LABEL)
+            if model not in ("kmeans", "stats"):
+                options.setdefault("label", sites.CANCER_LABEL)
         elif len(paths) == 1:
             offered = _share(daemons[0], paths[0])["columns"]
             kinds: dict[str, Any] = {name: kind for name, kind in offered.items() if kind != "empty"}
@@ -85,11 +94,11 @@ def demo(files: tuple[str, ...], study: Study, partners: Partners, out: Path | N
             shared = list(pool.map(_share, daemons, paths))
         for daemon, table in zip(daemons, shared, strict=True):
             tell(f"{daemon.name} offers {table['rows']:,} rows, which stay with it")
-        study = replace(study, model=study.model or _suitable_model(study, paths[0], shared[0]["columns"]))
+        options["model"] = model or _suitable_model(options, paths[0], shared[0]["columns"])
         if not (partners.named or partners.parties or partners.min_parties or partners.local):
             partners = replace(partners, parties=len(daemons))
         client = daemons[0].client
-        job = client.call("train", table=TABLE, study=study, partners=partners)
+        job = client.call("train", table=TABLE, study=options, partners=partners)
         wait_for_result(client, job["job"], out, as_json)
 
 

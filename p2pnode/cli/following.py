@@ -9,10 +9,10 @@ import click
 
 from p2pnode.cli.approval import describe_request
 from p2pnode.cli.common import interactive, report, tell
-from p2pnode.cli.results import render_result
 from p2pnode.client import Client
 from p2pnode.common.names import listed
 from p2pnode.files import check_replaceable, write_whole
+from p2pnode.report.terminal import result_text
 
 ROUND_SECONDS = 0.5  # between lines, once the first rounds have been shown
 FIRST_ROUNDS = 12
@@ -88,5 +88,5 @@ def wait_for_result(client: Client, job: str, out: Path | None, as_json: bool) -
     if out is not None:
         write_whole(out, client.call("model", job=result["job"]).encode())
         tell(f"Saved {out}")
-    report(result, as_json, render_result)
+    report(result, as_json, result_text)
     return result

@@ -28,7 +28,7 @@ def _write_csv(rows: Iterator[dict[str, Any]], file: IO[str]) -> None:
 def _write_json(rows: Iterator[dict[str, Any]], file: IO[str]) -> None:
     file.write("[")
     for number, row in enumerate(rows):
-        file.write(", " * bool(number) + json.dumps(row))
+        file.write((", " if number else "") + json.dumps(row))
     file.write("]\n")
 
 

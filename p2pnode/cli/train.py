@@ -1,50 +1,48 @@
-"""Commands that start a job or wait for one: train, stats, result."""
+"""A command for each kind of analysis, such as train and stats, and `result`, which waits for any."""
 
 from pathlib import Path
+from typing import Any
 
 import click
 
 from p2pnode.cli.common import home, json_option, report
 from p2pnode.cli.following import out_option, wait_for_result
-from p2pnode.cli.study import study_options
+from p2pnode.cli.options import analysis_options, model_option
 from p2pnode.client import Client
 from p2pnode.errors import UserError
-from p2pnode.jobs.options import Partners, Study
-
-_detach_option = click.option("--detach", is_flag=True, help="Print the job's id, and do not wait.")
-
-
-def _run(name: str, study: Study, partners: Partners, out: Path | None, detach: bool, as_json: bool) -> None:
-    if detach and out:
-        raise UserError("--detach does not wait for the model. Save it later: p2pnode result JOB --out FILE")
-    client = Client(home())
-    job = client.call("train", table=name, study=study, partners=partners)
-    if detach:
-        report(job, as_json, lambda job: job["job"])
-    else:
-        wait_for_result(client, job["job"], out, as_json)
+from p2pnode.jobs.options import Partners
+from p2pnode.models.options import COMMANDS, TRAIN
 
 
-@click.command()
-@click.argument("name")
-@study_options(fit=True)
-@out_option
-@_detach_option
-@json_option
-def train(name: str, study: Study, partners: Partners, out: Path | None, detach: bool, as_json: bool) -> None:
-    """Train a model on the table NAME and on the partners' tables that have its columns."""
-    _run(name, study, partners, out, detach, as_json)
+def _analysis_command(command: str) -> click.Command:
+    @analysis_options(COMMANDS[command].options)
+    @out_option
+    @click.option("--detach", is_flag=True, help="Print the job's id, and do not wait.")
+    @json_option
+    def run(
+        name: str,
+        options: dict[str, Any],
+        partners: Partners,
+        out: Path | None,
+        detach: bool,
+        as_json: bool,
+        model: str | None = command,
+    ) -> None:
+        if not model:
+            raise click.UsageError("Name a model, as in --model logistic or --model linear.")
+        if detach and out:
+            raise UserError(
+                "--detach does not wait for the model. Save it later: p2pnode result JOB --out FILE"
+            )
+        client = Client(home())
+        job = client.call("train", table=name, study=options | {"model": model}, partners=partners)
+        if detach:
+            report(job, as_json, lambda job: job["job"])
+        else:
+            wait_for_result(client, job["job"], out, as_json)
 
-
-@click.command()
-@click.argument("name")
-@study_options(fit=False, default_model="stats")
-@out_option
-@_detach_option
-@json_option
-def stats(name: str, study: Study, partners: Partners, out: Path | None, detach: bool, as_json: bool) -> None:
-    """Describe the joint table: counts, means, deviations, quartiles, levels and correlations."""
-    _run(name, study, partners, out, detach, as_json)
+    named = click.argument("name")(model_option(run) if command == TRAIN else run)
+    return click.command(command, help=COMMANDS[command].help)(named)
 
 
 @click.command()
@@ -56,4 +54,4 @@ def result(job: str, out: Path | None, as_json: bool) -> None:
     wait_for_result(Client(home()), job, out, as_json)
 
 
-commands = [train, stats, result]
+commands = [*map(_analysis_command, COMMANDS), result]

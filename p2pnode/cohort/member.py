@@ -7,7 +7,7 @@ from typing import TypeVar
 import msgspec
 
 from p2pnode.cohort.errors import CohortError, Stopped
-from p2pnode.models.seam import Floats
+from p2pnode.models.seam import Floats, Release
 from p2pnode.mpc.exchange import Exchange, Fetched, Restart
 from p2pnode.mpc.hashing import digest
 from p2pnode.mpc.messages import Kind, Message, Pieces, Round
@@ -24,20 +24,22 @@ class CohortMember:
         self._exchange = Exchange(seat, step)
         self._changed = threading.Condition(lock)  # guards the exchange, and is never held for long
         self._closed = False
-        self._transcript = digest(msgspec.msgpack.encode(("p2pnode job 1", binding, seat.members)))
+        self._transcript = self._opening = digest(
+            msgspec.msgpack.encode(("p2pnode job 1", binding, seat.members))
+        )
 
     @property
     def size(self) -> int:
         return len(self._seat.members)
 
-    def sum(self, what: str, values: Floats, *, magnitude: int, precision: int) -> Floats:
-        return self._perform(Sum(self._seat, what, values, magnitude, precision))
+    def sum(self, what: Release | str, values: Floats, *, magnitude: int, precision: int) -> Floats:
+        return self._perform(Sum(self._seat, str(what), values, magnitude, precision))
 
-    def agree(self, what: str, own: Floats, accept: Callable[[Floats], bool]) -> Floats:
-        return self._perform(Agree(self._seat, what, own, accept))
+    def agree(self, what: Release | str, own: Floats, accept: Callable[[Floats], bool]) -> Floats:
+        return self._perform(Agree(self._seat, str(what), own, accept))
 
-    def union(self, what: str, names: Mapping[str, Sequence[str]]) -> dict[str, list[str]]:
-        return self._perform(Union(self._seat, what, names))
+    def union(self, what: Release | str, names: Mapping[str, Sequence[str]]) -> dict[str, list[str]]:
+        return self._perform(Union(self._seat, str(what), names))
 
     def finish(self) -> None:
         """Return once every member is known to have had the same results as this one."""

@@ -17,7 +17,7 @@ from p2pnode.net.transport import NodeId, Transport
 
 
 class Session(CohortMember):
-    """`sum`, `agree`, `union` and `finish` block the job's worker thread. The rest is called on the loop."""
+    """The job's thread calls `rewind`, and blocks in the cohort's operations. The loop calls the rest."""
 
     def __init__(
         self,
@@ -41,6 +41,10 @@ class Session(CohortMember):
         """The members whose message is outstanding; nobody while this node is computing."""
         with self._changed:
             return [] if self._closed else self._exchange.waiting_for()
+
+    def rewind(self) -> None:
+        """Between two steps, let the algorithm start over. The steps so far are replayed from the journal."""
+        self._transcript, self._replayed = self._opening, 0
 
     def close(self) -> None:
         self._flush()

@@ -1,24 +1,31 @@
-"""The form that starts a job. It is drawn again at each choice, to show only the fields that apply."""
+"""The form that starts a job. It is drawn again at each choice, from what the analysis declares."""
 
 from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
 from typing import Any
 
 from p2pnode.client import Client
 from p2pnode.console.widgets import Page, empty
 from p2pnode.errors import UserError
-from p2pnode.models import registry
-from p2pnode.models.errors import ModelError
-from p2pnode.models.model import Model
-from p2pnode.models.plan import STATS
+from p2pnode.jobs.options import PartnerOptions, split_options
+from p2pnode.models.options import ROLES, Option, command_for, declared
 from p2pnode.report.markup import Content, Element, h
 from p2pnode.report.parts import aside, section
+from p2pnode.text import split_names
 
-Values = Mapping[str, str]  # a field that was not sent is ""
+Fields = Mapping[str, str]  # a field that was not sent is ""
 
 _PARTNERS = {
     "matched": "The last cohort, else all that fit",
     "named": "Those that I choose",
     "local": "None: this site alone",
+}
+_EXAMPLES = {"values": "1,2", "levels": "sex=f,m; arm=control"}
+# Two flags that exclude each other are one choice here.
+_AIMS = {
+    "holdout": "Prediction: test on held-out rows",
+    "all": "Prediction: train on every row",
+    "inference": "Inference: intervals and p-values",
 }
 
 
@@ -43,7 +50,7 @@ def _tick(name: str, text: Content) -> Element:
     return h("label.tick", h("input", type="checkbox", name=name), h("span", text), id=f"tick-{name}")
 
 
-def page(client: Client, values: Values) -> Page:
+def page(client: Client, values: Fields) -> Page:
     offers = client.call("datasets")
     own = {offer["name"]: offer for offer in offers if offer["own"]}
     if not own:
@@ -51,31 +58,19 @@ def page(client: Client, values: Values) -> Page:
         return Page.of("New job", h("section", hint))
     offer = own.get(values["table"]) or next(iter(own.values()))
     name = values["model"] if values["model"] in offer["models"] else "logistic"
-    try:
-        model = None if name == STATS else registry.find(name)
-    except ModelError as error:
-        raise UserError(str(error)) from None
-    columns, targets = offer["columns"], _targets(model)
-    pickers = [
-        _choice(
-            target,
-            target.capitalize(),
-            {"": "None" if target == "exposure" else "Choose a column"}
-            | {column: column for column, kind in columns.items() if kind in kinds},
-            values[target],
-            needed=target != "exposure",
-        )
-        for target, kinds in targets.items()
-    ]
-    if model and model.label in ("classes", "either", "event"):
-        pickers.append(
-            _field("Positive values", h("input", name="positive"), "Such as 1,2. Default: the last in order")
-        )
-    features = [
-        _tick(f"feature:{column}", [column, h("small", f" {kind}") if kind != "numeric" else None])
-        for column, kind in columns.items()
-        if column not in [values[target] for target in targets]
-    ]
+    declaration = client.call("declaration", analysis=name)
+    options = declared(command_for(name).options)
+    taken = {key: option for key, option in options.items() if key in declaration["options"]}
+    controls = _Controls(declaration, offer["columns"], values, name)
+    implied = taken[values["aim"]].implies if values["aim"] in taken else {}
+    drawn = {
+        key: controls.draw(key, option) for key, option in taken.items() if key not in {*_AIMS, *implied}
+    }
+
+    def of_shape(*shapes: str) -> list[Content]:
+        return [control for key, control in drawn.items() if taken[key].shape in shapes]
+
+    aims = {key: text for key, text in _AIMS.items() if key in taken or key == "all"}
     others = sorted({each["member"] for each in offers if not each["own"]})
     form = h(
         "form",
@@ -85,15 +80,19 @@ def page(client: Client, values: Values) -> Page:
                 "div.fields",
                 _choice("table", "Your table", list(own), offer["name"]),
                 _choice("model", "Model", offer["models"], name),
-                pickers,
+                of_shape("column", "values"),
             ),
         ),
+        of_shape("columns"),
         section(
-            "Features",
-            aside("Tick none to use all the other columns."),
-            h("div.ticks", features, role="group", aria_label="Features"),
+            "Options",
+            h(
+                "div.fields",
+                _choice("aim", "Aim", aims, values["aim"]) if len(aims) > 1 else None,
+                of_shape("choice", "levels", "count", "seconds"),
+            ),
+            of_shape("flag", "params"),
         ),
-        section("Options", _options(model, name, values)),
         section("Partners", _partners(others, values)),
         h("button.primary", "Start job"),
         data_action="start",
@@ -101,82 +100,112 @@ def page(client: Client, values: Values) -> Page:
     return Page.of("New job", form, refresh=None)
 
 
-def _targets(model: Model | None) -> dict[str, tuple[str, ...]]:
-    """The columns that a model needs besides its features, and the kinds that can serve."""
-    if model is None:
-        return {}
-    kinds = {
-        "label": {"none": (), "number": ("numeric",)}.get(model.label, ("numeric", "category")),
-        "time": ("numeric",) * model.needs_time,
-        "exposure": ("numeric",) * model.takes_exposure,
-    }
-    return {target: allowed for target, allowed in kinds.items() if allowed}
+@dataclass(frozen=True)
+class _Controls:
+    declaration: Mapping[str, Any]
+    columns: Mapping[str, str]  # the table's, with their kinds
+    values: Fields
+    analysis: str
+
+    def draw(self, key: str, option: Option) -> Content:
+        choices = self.declaration["choices"]
+        match option.shape:
+            case "column":
+                needed, kinds = key in self.declaration["required"], choices.get(key, ROLES[key].kinds)
+                fitting = {column: column for column, kind in self.columns.items() if kind in kinds}
+                texts = {"": "Choose a column" if needed else "None"} | fitting
+                return _choice(key, option.title, texts, self.values[key], needed=needed)
+            case "columns":
+                return self._columns(key, option)
+            case "choice":
+                texts = {each: option.words[each] for each in choices.get(key, option.words)}
+                return _choice(key, option.title, texts, self.values[key]) if len(texts) > 1 else None
+            case "flag":
+                return _tick(key, option.help)
+            case "params":
+                fields = [
+                    _field(name, h("input", name=f"{key}:{name}", placeholder=str(default).lower()))
+                    for name, default in self.declaration["params"].items()
+                ]
+                return h(
+                    "details",
+                    h("summary", option.title),
+                    h("div.fields", fields),
+                    id=f"{key}-{self.analysis}",
+                )
+        return _field(
+            option.title, h("input", name=key, placeholder=_EXAMPLES.get(option.shape)), option.help
+        )
+
+    def _columns(self, key: str, option: Option) -> Element:
+        used = [self.values[role] for role in ROLES if role in self.declaration["options"]]
+        ticks = [
+            _tick(f"{key}:{column}", [column, h("small", f" {kind}") if kind != "numeric" else None])
+            for column, kind in self.columns.items()
+            if column not in used
+        ]
+        return section(
+            option.title,
+            aside("Tick none to use all the other columns."),
+            h("div.ticks", ticks, role="group", aria_label=option.title),
+        )
 
 
-def _options(model: Model | None, name: str, values: Values) -> Content:
-    gaps = {"impute": "Fill in from the joint data", "drop": "Use complete rows only"}
-    missing = _choice("missing", "Gaps", gaps, values["missing"])
-    if model is None:
-        return h("div.fields", missing)
-    aims = {"holdout": "Prediction: test on held-out rows", "all": "Prediction: train on every row"}
-    aims |= {"inference": "Inference: intervals and p-values"} if model.has_inference else {}
-    parameters = [
-        _field(key, h("input", name=f"param:{key}", placeholder=str(setting.default).lower()))
-        for key, setting in model.settings.items()
-    ]
+def _partners(others: list[str], values: Fields) -> Content:
+    how = values["cohort"] or "matched"
+    options, least = declared(PartnerOptions), h("input", name="min_parties", type="number", min=2)
+    fewest = _field(options["min_parties"].title, least, options["min_parties"].help)
     return [
         h(
             "div.fields",
-            _choice("aim", "Aim", aims, values["aim"]),
-            None if values["aim"] == "inference" and model.has_inference else missing,
-            _choice("solver", "Solver", model.solvers, values["solver"]) if len(model.solvers) > 1 else None,
+            _choice("cohort", "Sites to ask", _PARTNERS, how),
+            fewest if how != "local" else None,
         ),
-        h("details", h("summary", "Parameters"), h("div.fields", parameters), id=f"parameters-{name}"),
-    ]
-
-
-def _partners(others: list[str], values: Values) -> Content:
-    how = values["partners"] or "matched"
-    least = h("input", name="min_parties", type="number", min=2)
-    return [
         h(
-            "div.fields",
-            _choice("partners", "Sites to ask", _PARTNERS, how),
-            _field("Fewest sites", least, "To go on with, this one included") if how != "local" else None,
-        ),
-        h("div.ticks", (_tick(f"with:{name}", name) for name in others), role="group", aria_label="Partners")
+            "div.ticks",
+            (_tick(f"partners:{name}", name) for name in others),
+            role="group",
+            aria_label="Partners",
+        )
         if how == "named"
         else None,
-        _tick("wait", "Keep the request open until enough partners have come") if how != "local" else None,
+        _tick("wait", options["wait"].help) if how != "local" else None,
     ]
 
 
-def read(values: Values) -> dict[str, Any]:
+def read(values: Fields) -> dict[str, Any]:
     """The arguments of the API's `train`, which checks them."""
-
-    def under(prefix: str) -> dict[str, str]:
-        return {
-            key.removeprefix(prefix): text for key, text in values.items() if key.startswith(prefix) and text
-        }
-
-    study = {
-        "model": values["model"],
-        **{key: values[key] for key in ("label", "time", "exposure", "missing", "solver") if values[key]},
-        "features": list(under("feature:")),
-        "positive": [value.strip() for value in values["positive"].split(",") if value.strip()],
-        "params": under("param:"),
-        "holdout": values["aim"] == "holdout",
-        "inference": values["aim"] == "inference",
-    }
-    named, least = list(under("with:")), values["min_parties"]
-    if values["partners"] == "named" and not named:
+    options = command_for(values["model"]).options
+    known = declared(options) | declared(PartnerOptions)
+    given = {key: _value(key, option, values) or None for key, option in known.items()}
+    if values["aim"]:
+        given |= {key: values["aim"] == key for key in _AIMS if key in known}
+    given["local"] = values["cohort"] == "local"
+    if values["cohort"] == "named" and not given["partners"]:
         raise UserError("Tick the partners to ask, or let matching find them.")
-    if least and not (least.isdecimal() and len(least) < 5):
-        raise UserError("The fewest sites must be a whole number, such as 3.")
-    partners = {
-        "named": named,
-        "min_parties": int(least) if least else None,
-        "wait": bool(values["wait"]),
-        "local": values["partners"] == "local",
+    own, partners = split_options(given, options)
+    return {"table": values["table"], "study": own | {"model": values["model"]}, "partners": partners}
+
+
+def _value(key: str, option: Option, values: Fields) -> object:
+    text = values[key]
+    under = {
+        name[len(key) + 1 :]: each for name, each in values.items() if name.startswith(f"{key}:") and each
     }
-    return {"table": values["table"], "study": study, "partners": partners}
+    match option.shape:
+        case "columns" | "members":
+            return list(under)
+        case "params":
+            return under
+        case "values":
+            return split_names(text)
+        case "levels":
+            named = (part.partition("=") for part in text.split(";") if part.strip())
+            return {column.strip(): split_names(levels) for column, _, levels in named}
+        case "flag":
+            return bool(text)
+        case "count" | "seconds" if text:
+            if not (text.isdecimal() and len(text) < 10):
+                raise UserError(f"{option.title} takes a whole number, such as 3.")
+            return int(text)
+    return text

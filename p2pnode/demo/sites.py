@@ -8,7 +8,7 @@ import numpy as np
 
 from p2pnode.data.options import ReadOptions
 from p2pnode.data.reading.reader import read_batches
-from p2pnode.models.plan import Kind
+from p2pnode.models.options import Kind
 from p2pnode.models.seam import Categories
 
 NAMES = ("north", "central", "south")

@@ -1,4 +1,4 @@
-"""Whether a job may use the owner's rows without asking: the rules of consent and of no isolation."""
+"""Whether a job may use the owner's rows without asking: consent, and protection against differencing."""
 
 import asyncio
 import logging
@@ -27,7 +27,7 @@ class ConsentGate:
         self._approvals = self._asked_at = 0
 
     def approve(self, shown: tuple[str, ...]) -> None:
-        """The owner accepts this plan and cohort, and the exposures that they were shown. No others."""
+        """The owner accepts this plan and cohort, and the risks that they were shown. No others."""
         record = self._record
         earlier = record.accepted if record.approved_epoch == self._job.epoch else ()
         record.approved_epoch, record.accepted = self._job.epoch, tuple(dict.fromkeys(earlier + shown))
@@ -58,11 +58,11 @@ class ConsentGate:
         if record.served_epoch != self._job.epoch:
             await self._clear(ask_and_record)
 
-    async def confirm(self, exposure: str) -> None:
-        """An exposure that only the joint counts could show."""
+    async def confirm(self, risk: str) -> None:
+        """A risk that only the joint counts could show."""
 
         async def ask() -> tuple[str, ...]:
-            return () if self._one_owner() else self._unanswered([exposure])
+            return () if self._one_owner() else self._unanswered([risk])
 
         await self._clear(ask)
 

@@ -9,6 +9,7 @@ from p2pnode.cohort.sessions import SessionManager
 from p2pnode.config import Config
 from p2pnode.jobs.changes import Changes
 from p2pnode.jobs.hook import ApprovalHook
+from p2pnode.jobs.processes import JobProcesses
 from p2pnode.jobs.records import Records
 from p2pnode.jobs.sharing import Shares
 from p2pnode.ledger.ledger import Ledger
@@ -26,6 +27,7 @@ class Context:
     records: Records
     shares: Shares
     hook: ApprovalHook
+    processes: JobProcesses = field(default_factory=JobProcesses)
     changes: Changes = field(default_factory=Changes)
     # Held from checking what a job would expose until recording it, so that two jobs cannot both be first.
     serving: asyncio.Lock = field(default_factory=asyncio.Lock)

@@ -10,21 +10,18 @@ from p2pnode.chain.contracts.matching import JobRequest
 from p2pnode.chain.errors import Rejected
 from p2pnode.chain.signing import digest, model_hash
 from p2pnode.cohort.sessions import Session
-from p2pnode.data.access import measure
 from p2pnode.data.snapshots.selection import Selection
 from p2pnode.identity import derive
+from p2pnode.jobs.computation import Computation, check_floor, select_rows
 from p2pnode.jobs.consent import ConsentGate
 from p2pnode.jobs.context import Context
 from p2pnode.jobs.messages import ANSWER_SECONDS, PLAN_TOPIC
-from p2pnode.jobs.planning import MAX_PLAN_BYTES, checked_plan
+from p2pnode.jobs.planning import MAX_PLAN_BYTES, requested_plan
 from p2pnode.jobs.records import JobRecord, StoredOutcome
 from p2pnode.jobs.stalls import StallMonitor
-from p2pnode.jobs.worker import Worker, check_floor
-from p2pnode.models.analyses import study
 from p2pnode.models.errors import ModelError
 from p2pnode.models.limits import MIN_ROWS
 from p2pnode.models.plan import Plan
-from p2pnode.models.seam import Site
 from p2pnode.net.transport import Refused, Unreachable
 
 log = logging.getLogger(__name__)
@@ -41,12 +38,12 @@ def session_id(job: bytes, epoch: int) -> bytes:
 
 
 class EpochRun:
-    """Every step can be repeated, so a restarted node just plays its turn again."""
+    """Every step can be repeated, so a restarted node just runs its epoch again."""
 
     def __init__(self, context: Context, record: JobRecord, request: JobRequest, job: JobState) -> None:
         self.epoch = job.epoch
         self.gate = ConsentGate(context, record, request, job)
-        self.worker = Worker(context.changes, self.gate.confirm)
+        self.computation = Computation(context, record, self.gate.confirm)
         self.stalls = StallMonitor(context, record, request, self._awaited)
         self.reviewed = False  # the plan is known, and so is what to ask the owner about it
         self.queued = self.computed = False
@@ -59,7 +56,7 @@ class EpochRun:
     def _awaited(self) -> Sequence[bytes]:
         return self._session.waiting_for() if self._session is not None else ()
 
-    async def play(self) -> None:
+    async def run(self) -> None:
         """Until cancelled, which the end of the epoch brings about."""
         with self._context.transport.hold(set(self._members) - {self._context.me}), ExitStack() as session:
             async with asyncio.TaskGroup() as tasks:
@@ -72,14 +69,12 @@ class EpochRun:
         outcome = context.records.outcome(record.id)
         recording = tasks.create_task(self._record_standardised())
         if outcome is None or outcome.epoch != self.epoch:
+            context.processes.warm_up(record.id)
             plan = await self._plan()
-            await context.shares.pin_snapshot(record)
-            rows = await asyncio.to_thread(
-                context.shares.catalog.select, record.snapshot, plan.query, measure
-            )
+            rows = await select_rows(context, record, plan)
             record.held_back = rows.held_back
             consented = context.me in self._job().consents
-            # The offer's size class shows a tiny table. What gaps leave of it is told only by consent.
+            # The offer's size class shows a tiny table. What a filter leaves of it is told only by consent.
             if not consented and rows.usable + rows.left_out >= MIN_ROWS:
                 await self.gate.consent(rows)
             check_floor(rows, record.table)
@@ -103,19 +98,24 @@ class EpochRun:
 
     async def _plan(self) -> Plan:
         context, record = self._context, self._record
-        sealed, pause = record.sealed_plan, 0.05
-        while not sealed:
+        salted, pause = record.salted_plan, 0.05
+        while not salted:
             with suppress(Unreachable, Refused, TimeoutError):
-                sealed = await context.transport.request(
+                salted = await context.transport.request(
                     self._members[0], PLAN_TOPIC, record.id, limit=MAX_PLAN_BYTES, timeout=ANSWER_SECONDS
                 )
-            if not sealed:
+            if not salted:
                 await asyncio.sleep(pause := min(2 * pause, MAX_RETRY_SECONDS))
         try:
-            plan = await asyncio.to_thread(checked_plan, sealed, self._request)
+            plan = requested_plan(salted, self._request)
+            checked = await context.processes.check(record.id, plan)
         except ModelError as error:
             raise BadPlan(str(error)) from None
-        record.sealed_plan = sealed
+        if checked.plan != plan:
+            raise BadPlan("The requester's version of p2pnode reads this plan differently. Use one version.")
+        if checked.releases != record.releases:
+            record.approved_epoch = 0  # a plug-in has changed, and an approval was of another list
+        record.salted_plan, record.releases = salted, checked.releases
         return plan
 
     async def _compute(self, plan: Plan, rows: Selection, stack: ExitStack) -> StoredOutcome:
@@ -137,13 +137,10 @@ class EpochRun:
             session = self._session = stack.enter_context(
                 closing(context.sessions.open(name, self._members, binding))
             )
-
-            def algorithm(site: Site) -> StoredOutcome:
-                outcome = study.run(plan, site, session)
-                session.finish()
-                return StoredOutcome(self.epoch, outcome.document, outcome.report, outcome.private)
-
-            return await self.worker.run(algorithm, rows, derive(context.secret, "job", name))
+            found = await self.computation.run(
+                plan, rows.source, derive(context.secret, "job", name), session
+            )
+            return StoredOutcome(self.epoch, found.document, found.report, found.private, found.comparable)
         finally:
             del context.computing[record.id]
             context.changes.notify()
@@ -152,6 +149,6 @@ class EpochRun:
         """Beside the computation, which never waits for the authorities."""
         context = self._context
         if context.me == self._members[0]:
-            await context.changes.until(lambda: self.worker.has_standardised or self.computed)
+            await context.changes.until(lambda: self.computation.has_standardised or self.computed)
             if not self._job().standardised:
                 await self._submit(Standardised(self._record.id, self.epoch))

@@ -4,7 +4,9 @@ import asyncio
 import logging
 import secrets
 import time
+from collections.abc import Mapping
 from contextlib import suppress
+from typing import Any
 
 from p2pnode import memory
 from p2pnode.chain.blocks import Block
@@ -14,9 +16,10 @@ from p2pnode.chain.contracts.jobs import JOBS, OPEN
 from p2pnode.chain.contracts.matching import JobRequest, match, shortfall
 from p2pnode.errors import UserError
 from p2pnode.jobs import planning
+from p2pnode.jobs.candidates import explained
 from p2pnode.jobs.context import Context
 from p2pnode.jobs.messages import ANSWER_SECONDS, PLAN_TOPIC, STATUS_TOPIC, MemberStatus
-from p2pnode.jobs.options import Partners, Study
+from p2pnode.jobs.options import Partners
 from p2pnode.jobs.participation import Participation
 from p2pnode.jobs.records import Ending, JobRecord
 from p2pnode.net import wire
@@ -35,7 +38,7 @@ class Jobs:
         self.active: dict[bytes, Participation] = {}
         self._starting: asyncio.Queue[Participation] = asyncio.Queue()
         context.transport.serve(PLAN_TOPIC, self._serve_plan, limit=JOB_ID_BYTES)
-        context.transport.serve(STATUS_TOPIC, self._serve_news, limit=JOB_ID_BYTES)
+        context.transport.serve(STATUS_TOPIC, self._serve_status, limit=JOB_ID_BYTES)
         context.ledger.on_block(self._on_block)
         for record in context.records.jobs(unsettled=True):
             self._begin(record)
@@ -48,7 +51,10 @@ class Jobs:
                 tasks.create_task(self._see_through(await self._starting.get()))
 
     async def _see_through(self, participation: Participation) -> None:
-        await participation.run()
+        try:
+            await participation.run()
+        finally:
+            self.context.processes.end(participation.record.id)
         del self.active[participation.record.id]
         self._notice(participation.record.id)
         self.context.changes.notify()
@@ -96,33 +102,43 @@ class Jobs:
         raise Refused("you are not in that job")
 
     async def _serve_plan(self, peer: bytes, key: bytes) -> bytes:
-        return (await self._admit(peer, key)).sealed_plan
+        return (await self._admit(peer, key)).salted_plan
 
-    async def _serve_news(self, peer: bytes, key: bytes) -> bytes:
+    async def _serve_status(self, peer: bytes, key: bytes) -> bytes:
         ending = (await self._admit(peer, key)).ending
         return wire.encode(
-            self.active[key].news()
+            self.active[key].status()
             if key in self.active
             else MemberStatus("left", ending.public if ending else "")
         )
 
-    async def start(self, table: str, study: Study, partners: Partners) -> bytes:
+    async def start(self, table: str, options: Mapping[str, Any], partners: Partners) -> bytes:
         """Check all that can be checked before anyone is asked, then start the job."""
         context, state = self.context, self.context.ledger.state
         summary = context.shares.summary(table)
         kinds = planning.offered_kinds(state) if "empty" in summary.columns.values() else {}
-        plan = await asyncio.to_thread(planning.make_plan, study, summary, kinds)
-        sealed = planning.seal(plan)
-        record = JobRecord(id=secrets.token_bytes(JOB_ID_BYTES), table=table, created=time.time())
-        record.sealed_plan, record.local, record.deadline = sealed, partners.local, partners.deadline
+        draft = secrets.token_bytes(JOB_ID_BYTES)
+        checked = await context.processes.check(draft, planning.make_plan(options, summary, kinds))
+        salted = planning.salt_plan(checked.plan)
+        record = JobRecord(
+            id=draft,
+            table=table,
+            created=time.time(),
+            salted_plan=salted,
+            releases=checked.releases,
+            local=partners.local,
+            deadline=partners.deadline,
+        )
         if partners.local and partners != Partners(local=True):
             raise UserError("--local is this site alone. Leave out the options that choose partners.")
         if not partners.local:
             request = planning.make_request(
-                state, context.me, table, sealed, partners, self._last_partners(table)
+                state, context.me, table, salted, partners, self._last_partners(table)
             )
             await self._check_partners(request)
+            await context.shares.published(table, ANSWER_SECONDS)  # as it may not be just after an upgrade
             record.id, record.request = jobs.job_id(context.me, request), encode(request)
+        context.processes.hand_over(draft, record.id)
         self._begin(record)
         await context.changes.until(
             lambda: record.local or record.ending or JOBS.get(state, record.id), ANSWER_SECONDS
@@ -133,9 +149,8 @@ class Jobs:
         context, ledger = self.context, self.context.ledger
 
         def lacking() -> str:
-            return shortfall(
-                ledger.state, request, match(ledger.state, request, context.me, ledger.height + 1)
-            )
+            candidates = match(ledger.state, request, context.me, ledger.height + 1)
+            return shortfall(ledger.state, request, explained(ledger.state, candidates))
 
         if not request.wait and not await context.changes.until(lambda: not lacking(), LAG_SECONDS / 2):
             raise UserError(

@@ -1,35 +1,101 @@
-"""What an analyst asks of `train` or `stats`."""
+"""Whom an analyst asks, and how the values given for any option become those of a plan."""
 
-from typing import Annotated, Literal
+import math
+from collections.abc import Iterable, Mapping
+from typing import Annotated, Any, TypedDict
 
+import msgspec
 from msgspec import Meta, Struct
 
-from p2pnode.models.plan import Parameter, Solver
+from p2pnode.common.names import suggestion
+from p2pnode.errors import UserError
+from p2pnode.models.options import Option, Values, declared
+from p2pnode.models.plan import Parameter
 
 
-class Study(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
-    """The model and its columns."""
-
-    model: str
-    label: str | None = None
-    features: tuple[str, ...] = ()
-    positive: tuple[str, ...] = ()
-    levels: dict[str, tuple[str, ...]] = {}
-    missing: Literal["impute", "drop"] = "impute"
-    exposure: str | None = None
-    time: str | None = None
-    solver: Solver = "auto"
-    params: dict[str, Parameter] = {}
-    holdout: bool = True
-    inference: bool = False
+class PartnerOptions(TypedDict, total=False):
+    parties: Annotated[
+        int,
+        Option(
+            "count",
+            "Sites",
+            "Sites, this one included. Default: this table's last cohort, else all that fit, at least 3.",
+        ),
+    ]
+    partners: Annotated[Values, Option("members", "Partners", "These partners and no others.", flag="--with")]
+    min_parties: Annotated[
+        int, Option("count", "Fewest sites", "Go on with as few sites as this, this one included.")
+    ]
+    deadline: Annotated[
+        float,
+        Option(
+            "seconds",
+            "Deadline",
+            "How long to wait for a partner to come, answer or return. Then go on without it, or fail.",
+        ),
+    ]
+    wait: Annotated[bool, Option("flag", "Wait", "Keep the request open until enough partners have come.")]
+    local: Annotated[bool, Option("flag", "Local", "This site alone.")]
 
 
 class Partners(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
-    """Who should take part, and how long to wait for them."""
-
     named: tuple[str, ...] = ()
     parties: int | None = None
     min_parties: int | None = None
-    deadline: Annotated[float, Meta(gt=0)] | None = None
+    deadline: Annotated[float, Meta(gt=0, le=1e9)] | None = None
     wait: bool = False
     local: bool = False
+
+
+def texts(values: Values) -> list[str]:
+    return (
+        [str(values)] if isinstance(values, str) or not isinstance(values, Iterable) else [*map(str, values)]
+    )
+
+
+def pairs(name: str, value: object) -> Iterable[tuple[Any, Any]]:
+    if not isinstance(value, Mapping):
+        raise UserError(f"The option '{name}' takes a dictionary, not {value!r}.")
+    return value.items()
+
+
+def converted(value: object, kind: Any, name: str = "") -> Any:
+    try:
+        plain = msgspec.to_builtins(value, enc_hook=lambda number: number.tolist())  # NumPy's
+        return msgspec.convert(plain, kind)
+    except (msgspec.ValidationError, AttributeError) as error:
+        subject = f"The option '{name}'" if name else "An option"
+        raise UserError(f"{subject} has a value that it cannot take: {error}.") from None
+
+
+def read_options(given: Mapping[str, Any], known: Mapping[str, Option]) -> dict[str, Any]:
+    """The options that have a value, each in its plain form. Reading them again changes nothing."""
+    for name in given.keys() - known.keys():
+        raise UserError(f"There is no option '{name}' here. {suggestion(name, known)}")
+    return {name: _read(name, known[name], value) for name, value in given.items() if value is not None}
+
+
+def split_options(given: Mapping[str, Any], options: type) -> tuple[dict[str, Any], Partners]:
+    """An analysis's own options, and those that choose its partners."""
+    own = read_options(given, declared(options) | declared(PartnerOptions))
+    partners = {name: own.pop(name) for name in declared(PartnerOptions) if name in own}
+    partners["named"] = partners.pop("partners", ())
+    return own, converted(partners, Partners)
+
+
+def _read(name: str, option: Option, value: Any) -> Any:
+    match option.shape:
+        case "columns" | "values" | "members":
+            return texts(value)
+        case "levels":
+            return {str(column): texts(levels) for column, levels in pairs(name, value)}
+        case "params":  # JSON would turn an infinity into null
+            params = converted(dict(pairs(name, value)), dict[str, Parameter], name)
+            return {
+                k: str(v) if isinstance(v, float) and not math.isfinite(v) else v for k, v in params.items()
+            }
+        case "choice" if not isinstance(value, str) or value not in option.words:
+            raise UserError(
+                f"The option '{name}' takes {' or '.join(map(str, option.words))}, not {value!r}."
+            )
+    return converted(value, {"flag": bool, "count": int, "seconds": float}.get(option.shape, str), name)

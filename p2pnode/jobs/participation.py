@@ -8,31 +8,35 @@ from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from typing import Any, cast
 
+from msgspec.structs import replace
+
 from p2pnode.chain.codec import decode
 from p2pnode.chain.contracts.jobs import JOBS, REQUESTS, Cause, JobState, Leave
 from p2pnode.chain.contracts.matching import JobRequest
 from p2pnode.chain.contracts.members import MEMBERS
 from p2pnode.chain.errors import Rejected
 from p2pnode.chain.signing import model_hash
+from p2pnode.child import ChildFailed
 from p2pnode.cohort.errors import CohortError, Unencodable
-from p2pnode.cohort.inprocess import run_together
-from p2pnode.data.access import measure
+from p2pnode.common.database import StorageError
 from p2pnode.errors import UserError, first_cause
 from p2pnode.identity import derive
+from p2pnode.jobs.candidates import explained_job
+from p2pnode.jobs.computation import Computation, TooFewRows, check_floor, compare, select_rows
 from p2pnode.jobs.context import Context
 from p2pnode.jobs.epoch import BadPlan, EpochRun, session_id
 from p2pnode.jobs.messages import MAX_REASON, MemberStatus, ask_status
-from p2pnode.jobs.planning import unseal
+from p2pnode.jobs.planning import read_plan
 from p2pnode.jobs.records import Ending, JobRecord, StoredOutcome
 from p2pnode.jobs.stalls import DeadlinePassed, submit_in_time
-from p2pnode.jobs.worker import TooFewRows, Worker, check_floor
-from p2pnode.models.analyses import study
 from p2pnode.models.errors import ModelError, SiteError
 from p2pnode.mpc.errors import PeerStopped
 
 log = logging.getLogger(__name__)
 
 FINDER_SECONDS = 10  # for the member that found a fault to report it, since it knows the reason
+
+_NOT_COMPARED = "The comparison with a model of this site's own was stopped, or failed as the log says."
 
 
 def _disk_is_full(error: BaseException) -> bool:
@@ -45,7 +49,8 @@ class Participation:
     def __init__(self, context: Context, record: JobRecord) -> None:
         self.record = record
         self.epoch_run: EpochRun | None = None
-        self.worker: Worker | None = None
+        self.computation: Computation | None = None
+        self.comparing = False  # the cohort is done, and this site fits a model of its own
         self._context = context
         self._work: asyncio.Task[None] | None = None
 
@@ -54,15 +59,17 @@ class Participation:
 
     def leave(self, ending: Ending) -> None:
         """Stop at once, here. The chain, and so the others, learn of it when they can."""
-        if self.record.ending is None:
+        if self.comparing:
+            self.comparing = False
+        elif self.record.ending is None:
             self.record.ending = ending
             self._context.records.save(self.record)
-            self._context.changes.notify()
+        self._context.changes.notify()
 
     def renew(self) -> None:
         """The table was shared again. Unless computing has begun, the earlier rows must not be used."""
         job = self.job()
-        if job is not None and self.record.served_epoch != job.epoch:
+        if job is not None and job.is_open and self.record.served_epoch != job.epoch:
             self.record.snapshot = ""
             self._context.records.save(self.record)
             if self.epoch_run is not None and self._work is not None:
@@ -76,7 +83,7 @@ class Participation:
             self.epoch_run.gate.questions if self.epoch_run is not None and self.record.ending is None else ()
         )
 
-    def news(self) -> MemberStatus:
+    def status(self) -> MemberStatus:
         if self.record.ending is not None:
             return MemberStatus("left", self.record.ending.public)
         if self.questions:
@@ -90,18 +97,22 @@ class Participation:
         else:
             await context.ledger.caught_up()
             if self.job() is None:
+                context.processes.warm_up(record.id)
                 await self._until(lambda: record.ending or self.job(), self._publish())
             while (job := self.job()) is not None and job.is_open and context.me in job.members:
                 await self._run_epoch(job)
             if job is not None:
-                record.ending = await self._ending(job)
+                ending = await self._ending(job)
+                if ending.state == "done":
+                    await self._compare(job)
+                record.ending = ending
                 context.records.save(record)  # first, since a job whose totals are gone cannot resume
                 for epoch in range(1, job.epoch + 1):
                     context.journal.forget(session_id(record.id, epoch))
         if record.ending is not None and record.ending.state != "done":
             context.records.set_outcome(record.id, None)
-        if self.worker is not None and self.worker.history:
-            record.rounds = self.worker.history[-1][0]
+        if self.computation is not None and self.computation.history:
+            record.rounds = self.computation.history[-1][0]
         record.settled = True
         context.records.save(record)
         log.info("job %s ended: %s", record.id.hex(), record.ending and record.ending.state)
@@ -153,30 +164,53 @@ class Participation:
             await context.changes.until(moved_on)
             return
         self.epoch_run = EpochRun(context, record, REQUESTS.require(state, record.id), job)
-        self.worker = self.epoch_run.worker
+        self.computation = self.epoch_run.computation
         await self._until(
-            lambda: record.ending or moved_on() or orphaned() or self.epoch_run is None, self.epoch_run.play()
+            lambda: record.ending or moved_on() or orphaned() or self.epoch_run is None, self.epoch_run.run()
         )
         self.epoch_run = None
         if orphaned() and not moved_on():
             self.leave(Ending("cancelled", "The requester is no longer a member.", "declined"))
 
     async def _fit_locally(self) -> None:
-        context, record, plan = self._context, self.record, unseal(self.record.sealed_plan)
+        context, record = self._context, self.record
 
-        async def no_one_to_expose_to(_: str) -> None: ...
+        async def nobody_to_ask(_: str) -> None: ...
 
-        self.worker = Worker(context.changes, no_one_to_expose_to)
-        await context.shares.pin_snapshot(record)
-        rows = await asyncio.to_thread(context.shares.catalog.select, record.snapshot, plan.query, measure)
+        self.computation = Computation(context, record, nobody_to_ask)
+        checked = await context.processes.check(record.id, read_plan(record.salted_plan))
+        record.releases = checked.releases
+        rows = await select_rows(context, record, checked.plan)
         check_floor(rows, record.table)
-        (fit,) = await self.worker.run(
-            lambda site: run_together(1, lambda _, cohort: study.run(plan, site, cohort)),
-            rows,
-            derive(context.secret, "job", record.id),
+        fit = await self.computation.run(
+            checked.plan, rows.source, derive(context.secret, "job", record.id), None
         )
         context.records.set_outcome(record.id, StoredOutcome(0, fit.document, fit.report, fit.private))
         self.leave(Ending("done"))
+
+    async def _compare(self, job: JobState) -> None:
+        """After the cohort has signed, so that no partner waits. The job stands whatever comes of it."""
+        context, record = self._context, self.record
+        outcome = context.records.outcome(record.id)
+        if outcome is None or not outcome.comparable:
+            return
+        private = outcome.private | {"notes": [*outcome.private["notes"], _NOT_COMPARED]}
+
+        async def work() -> None:
+            nonlocal private
+            try:
+                private = await compare(context, record, outcome, session_id(record.id, job.epoch))
+            except Exception as error:
+                log.warning("job %s: this site's own model was not fitted: %s", record.id.hex(), error)
+            self.comparing = False
+            context.changes.notify()
+
+        self.comparing, context.computing[record.id] = record.ending is None, job.started
+        try:
+            await self._until(lambda: not self.comparing, work())
+        finally:
+            del context.computing[record.id]
+        context.records.set_outcome(record.id, replace(outcome, private=private, comparable=False))
 
     def _failure(self, error: BaseException) -> Ending:
         """The owner reads the whole reason. The cohort reads it only if it rests on nothing private."""
@@ -184,8 +218,12 @@ class Participation:
         match error:
             case TooFewRows():
                 return Ending("failed", reason, "few-rows")
-            case SiteError() | Unencodable() | UserError():
+            case SiteError() | Unencodable() | UserError() | StorageError():
                 return Ending("failed", reason, "site")
+            case MemoryError():
+                return Ending("failed", "The job ran out of memory. Use fewer columns or levels.", "site")
+            case ChildFailed():
+                return Ending("failed", f"Unexpected {reason}. The daemon's log says more.", "site")
             case BadPlan():
                 return Ending("failed", reason, "plan", reason[:MAX_REASON])
             case DeadlinePassed():
@@ -202,6 +240,7 @@ class Participation:
 
     async def _ending(self, job: JobState) -> Ending:
         context, own = self._context, self.record.ending
+        job = explained_job(context.ledger.state, self.record.id) or job
         if context.me in job.members and job.phase == "done":
             outcome = context.records.outcome(self.record.id)
             if outcome is not None and model_hash(outcome.document) == job.model:
@@ -218,6 +257,6 @@ class Participation:
             )
         reason = f"{job.reason}."
         if job.phase == "failed" and job.ended_by not in (b"", context.me):
-            news = await ask_status(context.transport, job.ended_by, self.record.id)
-            reason = f"{job.reason}: {news.reason}" if news and news.reason else reason
+            status = await ask_status(context.transport, job.ended_by, self.record.id)
+            reason = f"{job.reason}: {status.reason}" if status and status.reason else reason
         return Ending("cancelled" if job.phase == "cancelled" else "failed", reason)

@@ -3,10 +3,11 @@
 import secrets
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from operator import attrgetter
 from typing import Any
 
 import msgspec
-from msgspec.structs import asdict
+from msgspec.structs import replace
 
 from p2pnode.chain.contracts import offers
 from p2pnode.chain.contracts.matching import MAX_COHORT, JobRequest
@@ -16,57 +17,61 @@ from p2pnode.chain.state import State
 from p2pnode.common.names import fold_name, suggestion
 from p2pnode.data.options import Summary
 from p2pnode.errors import UserError
-from p2pnode.jobs.options import Partners, Study
-from p2pnode.models.analyses.study import check_plan
+from p2pnode.jobs.options import Partners, converted, read_options
+from p2pnode.jobs.protocol import on_chain
 from p2pnode.models.errors import ModelError
-from p2pnode.models.plan import Column, Kind, Plan
+from p2pnode.models.options import OPTIONS, ROLES, Kind
+from p2pnode.models.plan import Column, Plan
 
 DEFAULT_MINIMUM = 3  # in a cohort of two, each learns the other's totals
 MAX_PLAN_BYTES = 2**20
 _SALT_BYTES = 32
 
 
-def make_plan(study: Study, table: Summary, elsewhere: Mapping[str, Kind]) -> Plan:
-    """`elsewhere` gives the kinds, by folded name, of the columns that are empty at this site."""
+def make_plan(options: Mapping[str, Any], table: Summary, elsewhere: Mapping[str, Kind]) -> Plan:
+    """Yet to be checked by the analysis that `options` names as its `model`.
+
+    `elsewhere` gives the kinds, by folded name, of the columns that are empty at this site.
+    """
+    model = converted(options.get("model"), str, "model")
+    given = read_options({k: v for k, v in options.items() if k != "model"}, OPTIONS)
     offered = {fold_name(name): name for name in table.columns}
     left_out = {fold_name(name): why for name, why in table.left_out.items()}
 
-    def column(typed: str, gaps_allowed: bool = False) -> Column:
+    def column(typed: str, may_be_empty: bool = False) -> Column:
         key = fold_name(typed)
         if key in left_out:
             raise UserError(f"'{typed}' was left out when {table.name} was shared: {left_out[key]}")
         if key not in offered:
             raise UserError(f"{table.name} has no column '{typed}'. {suggestion(typed, table.columns)}")
         kind = table.columns[offered[key]]
-        if kind == "empty" and not gaps_allowed:
+        if kind == "empty" and not may_be_empty:
             raise UserError(f"'{typed}' has no values in {table.name}. Fill it in, or name another column.")
         return Column(offered[key], elsewhere.get(key, "numeric") if kind == "empty" else kind)
 
-    def number(typed: str | None) -> str | None:
-        if typed is not None and column(typed).kind != "numeric":
-            raise UserError(f"'{typed}' must be numeric, but {table.name} has it as a category.")
-        return typed and column(typed).name
-
-    label = column(study.label) if study.label is not None else None
-    exposure, time = number(study.exposure), number(study.time)
-    targets = {label and label.name, exposure, time}
-    names = study.features or [name for name in table.columns if name not in targets]
-    features = tuple(dict.fromkeys(column(name, gaps_allowed=True) for name in names))
+    roles = {role: column(given[role]) for role in ROLES if role in given}
+    for role, chosen in roles.items():
+        if chosen.kind not in ROLES[role].kinds:
+            raise UserError(f"'{chosen.name}' must be numeric, but {table.name} has it as a category.")
+        given[role] = chosen.name if ROLES[role].kinds == ("numeric",) else chosen
+    targets = {chosen.name for chosen in roles.values()}
+    names = given.get("features") or [name for name in table.columns if name not in targets]
+    features = tuple(dict.fromkeys(column(name, may_be_empty=True) for name in names))
     if clash := next((feature.name for feature in features if feature.name in targets), None):
         raise UserError(
             f"'{clash}' cannot be both a feature and what is modelled. Take it out of --features."
         )
     if not features:
         raise UserError(f"{table.name} has no column left to use as a feature.")
-    levels = {column(name, gaps_allowed=True).name: values for name, values in study.levels.items()}
-    resolved: dict[str, Any] = {
+    levels = {column(name, may_be_empty=True).name: each for name, each in given.get("levels", {}).items()}
+    given |= {
+        "model": model,
         "features": features,
-        "label": label,
-        "exposure": exposure,
-        "time": time,
+        "features_named": bool(given.get("features")),
         "levels": levels,
     }
-    return check_plan(Plan(**asdict(study) | resolved, features_named=bool(study.features)))
+    plan: Plan = converted(given, Plan)
+    return plan
 
 
 def offered_kinds(state: State) -> dict[str, Kind]:
@@ -75,40 +80,56 @@ def offered_kinds(state: State) -> dict[str, Kind]:
     return {c.name: c.kind for c, _ in reversed(counts.most_common()) if c.kind != "empty"}
 
 
-def seal(plan: Plan) -> bytes:
+def salt_plan(plan: Plan) -> bytes:
     """The plan as partners get it. The salt keeps its hash on the chain from confirming a guessed level."""
-    sealed = secrets.token_bytes(_SALT_BYTES) + msgspec.json.encode(plan)
-    if len(sealed) > MAX_PLAN_BYTES:
+    salted = secrets.token_bytes(_SALT_BYTES) + msgspec.json.encode(plan)
+    if len(salted) > MAX_PLAN_BYTES:
         raise UserError(
             f"The plan is over the limit of {MAX_PLAN_BYTES} bytes. Name fewer columns or levels."
         )
-    return sealed
+    return salted
 
 
-def unseal(sealed: bytes) -> Plan:
+def read_plan(salted: bytes) -> Plan:
     try:
-        return msgspec.json.decode(sealed[_SALT_BYTES:], type=Plan)
+        return msgspec.json.decode(salted[_SALT_BYTES:], type=Plan)
     except (msgspec.DecodeError, UnicodeError) as error:
         raise ModelError(f"The plan cannot be read: {error}") from None
 
 
-def _on_chain(columns: Sequence[Column]) -> tuple[offers.OfferedColumn, ...]:
+def _offered(columns: Sequence[Column]) -> tuple[offers.OfferedColumn, ...]:
     return tuple(offers.OfferedColumn(fold_name(column.name), column.kind) for column in columns)
 
 
-def checked_plan(sealed: bytes, request: JobRequest) -> Plan:
-    """A peer's plan, if it is the one on the chain and one that this node can run."""
-    plan = unseal(sealed)
-    asked = (digest("plan", sealed), plan.model, _on_chain(plan.features), _on_chain(plan.targets))
-    if asked != (request.plan, request.model, request.features, request.targets):
+def request_for(plan: Plan, table: str, salted: bytes) -> JobRequest:
+    """Of all members that fit."""
+    return JobRequest(
+        table=table,
+        model=on_chain(plan.model),
+        features=_offered(plan.features),
+        targets=_offered(plan.targets),
+        plan=digest("plan", salted),
+        partners=(),
+        others=True,
+        parties=MAX_COHORT,
+        minimum=DEFAULT_MINIMUM,
+        wait=False,
+    )
+
+
+def requested_plan(salted: bytes, request: JobRequest) -> Plan:
+    """A peer's plan, if it is the one on the chain."""
+    plan = read_plan(salted)
+    if request.model == plan.model:
+        raise ModelError("The job was asked for before p2pnode was upgraded. Ask for it again.")
+    described = attrgetter("plan", "model", "features", "targets")
+    if described(request_for(plan, request.table, salted)) != described(request):
         raise ModelError("The requester's plan is not the one that its request describes.")
-    if check_plan(plan) != plan:
-        raise ModelError("The requester's version of p2pnode reads this plan differently. Use one version.")
     return plan
 
 
 def make_request(
-    state: State, me: bytes, table: str, sealed: bytes, wish: Partners, last: Sequence[bytes]
+    state: State, me: bytes, table: str, salted: bytes, wish: Partners, last: Sequence[bytes]
 ) -> JobRequest:
     """`last` holds the partners of the last job on this table."""
     partners = tuple(dict.fromkeys(find_member(state, name) for name in wish.named))
@@ -132,13 +153,8 @@ def make_request(
             f"A cohort has 2 to {MAX_COHORT} sites, this one included, and --min-parties cannot be above its "
             "size. For this site alone, use --local."
         )
-    plan = unseal(sealed)
-    return JobRequest(
-        table=table,
-        model=plan.model,
-        features=_on_chain(plan.features),
-        targets=_on_chain(plan.targets),
-        plan=digest("plan", sealed),
+    return replace(
+        request_for(read_plan(salted), table, salted),
         partners=partners,
         others=not wish.named,
         parties=parties,

@@ -7,6 +7,7 @@ import msgspec
 from msgspec import Struct
 
 from p2pnode.common.database import open_database
+from p2pnode.models.seam import Release
 
 T = TypeVar("T")
 
@@ -39,14 +40,17 @@ class JobRecord(Struct, kw_only=True):
     id: bytes
     table: str
     created: float
-    sealed_plan: bytes = b""
+    salted_plan: bytes = msgspec.field(name="sealed_plan", default=b"")
+    releases: tuple[
+        Release, ...
+    ] = ()  # that the plan declares: what the owner is shown, and all that can leave
     request: bytes = b""  # on the requester alone, and not for a local job
     local: bool = False
     deadline: float | None = None
     snapshot: str = ""
     held_back: int = 0  # new rows of a followed file that are too few to serve yet
     approved_epoch: int = 0  # the cohort that was approved by hand
-    accepted: tuple[str, ...] = ()  # and the exposures that were shown with it
+    accepted: tuple[str, ...] = ()  # and the risks that were shown with it
     served_epoch: int = 0  # the cohort for which computing has begun
     rounds: int = 0  # as at its ending
     ending: Ending | None = None
@@ -58,6 +62,7 @@ class StoredOutcome(Struct, frozen=True):
     document: bytes
     report: dict[str, Any]
     private: dict[str, Any]
+    comparable: bool = False  # this site's own model has yet to be fitted
 
 
 class Records:

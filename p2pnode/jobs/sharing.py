@@ -17,10 +17,10 @@ from p2pnode.data.options import ReadOptions, Summary
 from p2pnode.errors import UserError
 from p2pnode.jobs.changes import Changes
 from p2pnode.jobs.planning import find_member
+from p2pnode.jobs.protocol import on_chain
 from p2pnode.jobs.records import JobRecord, Records, Trust
 from p2pnode.ledger.ledger import Ledger
-from p2pnode.models.plan import STATS
-from p2pnode.models.registry import installed
+from p2pnode.models.registry import analyses
 
 log = logging.getLogger(__name__)
 
@@ -130,7 +130,7 @@ class Shares:
             table=summary.name,
             columns=tuple(OfferedColumn(fold_name(name), kind) for name, kind in summary.columns.items()),
             size=min(len(str(summary.rows)), MAX_CLASS),
-            models=tuple(sorted({*installed(), STATS})),
+            models=tuple(map(on_chain, analyses())),
             compute=min((os.cpu_count() or 1).bit_length(), MAX_CLASS),
             storage=min((shutil.disk_usage(self._folder).free >> 32).bit_length(), MAX_CLASS),
         )

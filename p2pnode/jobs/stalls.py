@@ -8,6 +8,7 @@ from contextlib import suppress
 from p2pnode.chain.contracts.jobs import JOBS, Absence, Body, JobState, Rematch, Skip, Step, next_candidates
 from p2pnode.chain.contracts.matching import Candidate, JobRequest, chosen, shortfall
 from p2pnode.chain.errors import Rejected
+from p2pnode.jobs.candidates import explained
 from p2pnode.jobs.context import Context
 from p2pnode.jobs.messages import ask_status
 from p2pnode.jobs.records import JobRecord
@@ -47,9 +48,9 @@ class StallMonitor:
         self._context, self._record, self._request, self._awaited = context, record, request, awaited
         self._began = time.monotonic()
         self._absent_since: dict[bytes, float] = {}
-        self._news: dict[bytes, str] = {}
+        self._statuses: dict[bytes, str] = {}
         self._unmatched_at: int | None = None  # the last height at which too few fitted
-        self._next_news = self._began + NOTICE_SECONDS
+        self._next_asking = self._began + NOTICE_SECONDS
 
     def describe(self) -> str:
         return "; ".join(f"{self._context.name(member)} {hold}" for member, hold in self.holds.items())
@@ -67,16 +68,18 @@ class StallMonitor:
 
     async def _look(self, job: JobState) -> None:
         context = self._context
-        if job.phase == "running" and time.monotonic() >= self._next_news:
+        if job.phase == "running" and time.monotonic() >= self._next_asking:
             asked = [member for member in self._awaited() if context.transport.connected(member)]
-            news = await asyncio.gather(*(ask_status(context.transport, m, self._record.id) for m in asked))
-            self._news = {
-                m: _HOLDS[n.doing] for m, n in zip(asked, news, strict=True) if n and n.doing in _HOLDS
+            statuses = await asyncio.gather(
+                *(ask_status(context.transport, m, self._record.id) for m in asked)
+            )
+            self._statuses = {
+                m: _HOLDS[n.doing] for m, n in zip(asked, statuses, strict=True) if n and n.doing in _HOLDS
             }
-            self._next_news = time.monotonic() + NOTICE_SECONDS
+            self._next_asking = time.monotonic() + NOTICE_SECONDS
         now = time.monotonic()
         needed = [member for member in job.members if member != context.me and member not in job.signed]
-        absent = self._news | {
+        absent = self._statuses | {
             member: _OFFLINE for member in needed if not context.transport.connected(member)
         }
         self._absent_since = {member: self._absent_since.get(member, now) for member in absent}
@@ -95,7 +98,8 @@ class StallMonitor:
         return next_candidates(ledger.state, self._request, job, ledger.height + 1, tuple(members))
 
     def shortfall_without(self, job: JobState, members: Sequence[bytes]) -> str:
-        return shortfall(self._context.ledger.state, self._request, self._candidates_without(job, members))
+        state = self._context.ledger.state
+        return shortfall(state, self._request, explained(state, self._candidates_without(job, members)))
 
     def _decide(self, job: JobState) -> Step | None:
         config, deadline = self._context.config, self._record.deadline

@@ -5,17 +5,18 @@ from typing import Any
 from msgspec import to_builtins
 from msgspec.structs import asdict
 
-from p2pnode.chain.contracts.jobs import JOBS, REQUESTS, JobState
+from p2pnode.chain.contracts.jobs import REQUESTS, JobState
 from p2pnode.chain.contracts.members import CHARTER, fingerprint
+from p2pnode.chain.contracts.offers import analysis_of
 from p2pnode.chain.signing import model_hash
 from p2pnode.common.names import listed
 from p2pnode.errors import UserError
+from p2pnode.jobs.candidates import explained_job
 from p2pnode.jobs.epoch import session_id
 from p2pnode.jobs.manager import Jobs
 from p2pnode.jobs.participation import Participation
-from p2pnode.jobs.planning import unseal
+from p2pnode.jobs.planning import read_plan
 from p2pnode.jobs.records import StoredOutcome
-from p2pnode.models.analyses import study
 from p2pnode.text import printable
 
 _PHASES = {"consenting": "awaiting-approval"}
@@ -23,6 +24,8 @@ _PHASES = {"consenting": "awaiting-approval"}
 
 def _state(jobs: Jobs, job: JobState | None, part: Participation) -> tuple[str, str]:
     context, epoch_run = jobs.context, part.epoch_run
+    if part.comparing:
+        return "running", "The cohort is done. This site fits a model of its own, to compare."
     if part.record.local:
         return "running", ""
     if job is None:
@@ -49,7 +52,7 @@ def _state(jobs: Jobs, job: JobState | None, part: Participation) -> tuple[str, 
 
 def summary(jobs: Jobs, key: bytes) -> dict[str, Any]:
     context, state = jobs.context, jobs.context.ledger.state
-    record, part, job = jobs.record(key), jobs.active.get(key), JOBS.get(state, key)
+    record, part, job = jobs.record(key), jobs.active.get(key), explained_job(state, key)
     if record is not None and record.ending is not None:
         phase, reason = str(record.ending.state), record.ending.reason
     elif part is not None:
@@ -57,7 +60,7 @@ def summary(jobs: Jobs, key: bytes) -> dict[str, Any]:
     else:
         assert job is not None  # a job of others, known from the chain alone
         phase, reason = _PHASES.get(job.phase, job.phase), job.reason
-    history = part.worker.history if part is not None and part.worker is not None else []
+    history = part.computation.history if part is not None and part.computation is not None else []
     request = REQUESTS.get(state, key)
     # Peers choose the names in a request and their reasons for leaving. None may start a line of its own.
     return {
@@ -67,7 +70,9 @@ def summary(jobs: Jobs, key: bytes) -> dict[str, Any]:
         "change": history[-1][1] if history else None,
         "reason": printable(reason),
         "needs_approval": bool(part and part.questions),
-        "model": printable(request.model) if request else record and unseal(record.sealed_plan).model,
+        "model": printable(analysis_of(request.model))
+        if request
+        else record and read_plan(record.salted_plan).model,
         "table": record and record.table,
         "created": record and record.created,
         "requester": context.name(job.requester if job else context.me),
@@ -82,9 +87,11 @@ def summary(jobs: Jobs, key: bytes) -> dict[str, Any]:
 
 def details(jobs: Jobs, key: bytes) -> dict[str, Any]:
     context, state = jobs.context, jobs.context.ledger.state
-    record, part, job = jobs.record(key), jobs.active.get(key), JOBS.get(state, key)
-    plan = unseal(record.sealed_plan) if record is not None and record.sealed_plan else None
+    record, part, job = jobs.record(key), jobs.active.get(key), explained_job(state, key)
+    plan = read_plan(record.salted_plan) if record is not None and record.salted_plan else None
     epochs = range(1, job.epoch + 1) if job else ()
+    released = [item for epoch in epochs for item in context.journal.released(session_id(key, epoch))]
+    declared = [release.text for release in record.releases] if job and record else []
     return summary(jobs, key) | {
         "epoch": job.epoch if job else 0,
         "open_network": CHARTER.require(state).open,
@@ -95,7 +102,8 @@ def details(jobs: Jobs, key: bytes) -> dict[str, Any]:
         "questions": part.questions if part is not None else (),
         "held_back": record.held_back if record else 0,
         "plan": to_builtins(plan),
-        "disclosures": study.disclosures(plan) if plan else [],
+        # A job whose record declares nothing is known by what it released.
+        "disclosures": declared or list(dict.fromkeys(item.what for item in released)),
         "candidates": [
             {
                 "name": context.name(candidate.member),
@@ -106,8 +114,10 @@ def details(jobs: Jobs, key: bytes) -> dict[str, Any]:
             }
             for candidate in (job.candidates if job else ())
         ],
-        "released": [item for epoch in epochs for item in context.journal.released(session_id(key, epoch))],
-        "history": list(part.worker.history) if part is not None and part.worker is not None else [],
+        "released": released,
+        "history": list(part.computation.history)
+        if part is not None and part.computation is not None
+        else [],
     }
 
 

@@ -4,9 +4,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from p2pnode import text
+from p2pnode.models.results.blocks import ResultTable
 from p2pnode.report.markup import Content, h, html
-from p2pnode.report.parts import figure, styles, table
+from p2pnode.report.pages import draw
+from p2pnode.report.parts import styles
+from p2pnode.report.terminal import table_text
 
 # Its own light paper, since nothing tells a cell's output which theme the notebook has.
 _PAPER = ".p2pnode { color-scheme: light; background: var(--paper); padding: 12px 20px; max-width: 62em; }"
@@ -32,7 +34,10 @@ class SummaryTable:
         return pandas.DataFrame(self.rows).set_index(self.columns[:1]) if self.rows else pandas.DataFrame()
 
     def __repr__(self) -> str:
-        return text.table(self.columns, ([*map(figure, row.values())] for row in self.rows))
+        return table_text(self._table())
 
     def _repr_html_(self) -> str:
-        return cell_html(table(self.columns, [list(row.values()) for row in self.rows]))
+        return cell_html(draw(self._table()))
+
+    def _table(self) -> ResultTable:
+        return ResultTable(self.columns, [list(row.values()) for row in self.rows], whole=True)

@@ -15,11 +15,14 @@ from p2pnode.client import Client
 from p2pnode.data.options import Summary
 from p2pnode.errors import UserError
 from p2pnode.home import Home
+from p2pnode.jobs.options import split_options, texts
+from p2pnode.models.options import StatsOptions, TrainOptions, Values
 from p2pnode.notebook import options as given
 from p2pnode.notebook.frames import Data, as_files
-from p2pnode.notebook.options import ShareOptions, StatsOptions, TrainOptions, Values
+from p2pnode.notebook.options import ShareOptions, StatsRequest, TrainRequest
 from p2pnode.notebook.result import Result
 from p2pnode.report import request
+from p2pnode.report.terminal import sections_text
 from p2pnode.text import printable
 
 
@@ -48,13 +51,7 @@ class Request:
         return str(self.details["job"])
 
     def __repr__(self) -> str:
-        job = self.details
-        lines = [f"Job {self.id}"]
-        lines += [f"{name}: {value}" for name, value in request.parties(job) + request.plan_facts(job)]
-        listed = {"The cohort will learn:": job["disclosures"], "Why you are asked:": request.questions(job)}
-        for title, items in listed.items():
-            lines += [title, *(f"  {item}" for item in items)] if items else []
-        return "\n".join(map(printable, lines))
+        return sections_text(request.approval(self.details))
 
 
 AnyJob = str | Job | Request  # a string is an id, or any unique prefix of one
@@ -112,7 +109,7 @@ class Node:
     ) -> Summary:
         """Offer a data frame or a file as the table `name`, and return once the offer is on the chain."""
         lists = {"trust": trust, "same_owner": same_owner}
-        consent = {key: given.texts(names) for key, names in lists.items() if names is not None}
+        consent = {key: texts(names) for key, names in lists.items() if names is not None}
         # In the node's folder, since a daemon that runs as a service may have a /tmp of its own.
         with as_files(data, test, given.read_options(options), self._client.home.folder) as (path, reading):
             shared = self._client.call("share", name=name, path=path, options=reading, **consent)
@@ -130,19 +127,17 @@ class Node:
         self._client.call("unshare", name=name)
         self._client.publish(name, _tell)
 
-    def start(self, table: str, *, model: str, **options: Unpack[TrainOptions]) -> Job:
+    def start(self, table: str, *, model: str, **options: Unpack[TrainRequest]) -> Job:
         """Ask for a job, and do not wait for it."""
-        study, partners = given.job_options(model, options, TrainOptions)
-        return self._job("train", table=table, study=study, partners=partners)
+        return self._ask(table, model, options, TrainOptions)
 
-    def train(self, table: str, *, model: str, **options: Unpack[TrainOptions]) -> Result:
+    def train(self, table: str, *, model: str, **options: Unpack[TrainRequest]) -> Result:
         """Train on this table and on the partners' tables that have its columns, and wait for the result."""
         return self.result(self.start(table, model=model, **options))
 
-    def stats(self, table: str, **options: Unpack[StatsOptions]) -> Result:
+    def stats(self, table: str, **options: Unpack[StatsRequest]) -> Result:
         """Describe the joint table, with no model."""
-        study, partners = given.job_options("stats", options, StatsOptions)
-        return self.result(self._job("train", table=table, study=study, partners=partners))
+        return self.result(self._ask(table, "stats", options, StatsOptions))
 
     def result(self, job: AnyJob) -> Result:
         """Wait for a job, saying what it waits for. If interrupted, the job goes on."""
@@ -196,6 +191,10 @@ class Node:
         from p2pnode.report.card import save_card
 
         save_card(self._client, _id(job), Path(out).expanduser(), private=private)
+
+    def _ask(self, table: str, analysis: str, options: Mapping[str, Any], known: type) -> Job:
+        own, partners = split_options(options, known)
+        return self._job("train", table=table, study=own | {"model": analysis}, partners=partners)
 
     def _job(self, action: str, /, **arguments: object) -> Job:
         return msgspec.convert(self._client.call(action, **arguments), Job)

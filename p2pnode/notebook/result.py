@@ -6,15 +6,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from p2pnode.common.names import counted
 from p2pnode.files import check_replaceable, write_whole
+from p2pnode.models.results.presentation import present
 from p2pnode.notebook.display import SummaryTable, cell_html
-from p2pnode.report import terms
 from p2pnode.report.markup import h
-from p2pnode.report.parts import figure
-from p2pnode.report.private import own_view
-from p2pnode.report.results import data_facts, findings, heading, scores
-from p2pnode.text import printable
+from p2pnode.report.pages import draw_result
+from p2pnode.report.terminal import result_text
 
 if TYPE_CHECKING:
     from p2pnode.models.export.estimator import JointEstimator
@@ -71,25 +68,11 @@ class Result:
 
     def summary(self) -> SummaryTable:
         """The coefficients, clusters or importances; for `stats`, the columns and levels; else the scores."""
-        if self["model"] == "stats":
-            numbers, levels = terms.numeric_columns(self.values), terms.levels(self.values)
-            keys = dict.fromkeys(key for row in levels[:1] + numbers[:1] for key in row)
-            return SummaryTable([keys | row for row in numbers + levels])
-        rows = [{key: row[key] for key in row if key != "std"} for row in terms.terms(self.values)]
-        rows += terms.clusters(self.values) + terms.importances(self.values)
-        return SummaryTable(
-            rows or [{"metric": key, "value": value} for key, value in scores(self.metrics).items()]
-        )
+        return SummaryTable(present(self.values).summary)
 
     def __repr__(self) -> str:
-        size = f"{self['rows']:,} rows at {counted(len(self.members), 'site')}"
-        lines = [
-            f"{heading(self['model'], self.values.get('label'))}, on {size}",
-            ", ".join(f"{key} {figure(value)}" for key, value in scores(self.metrics).items()),
-            *(f"Warning: {warning}" for warning in self.warnings),
-        ]
-        return "\n".join(printable(line) for line in lines if line)
+        return result_text(self.values)
 
     def _repr_html_(self) -> str:
-        title = h("h1", heading(self["model"], self.values.get("label")))
-        return cell_html(title, data_facts(self.values), findings(self.values, own_view(self["private"])))
+        shown = present(self.values)
+        return cell_html(h("h1", shown.title), draw_result(shown))

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Unpack
@@ -10,7 +10,7 @@ from typing import Unpack
 import msgspec
 from nacl.hashlib import blake2b
 
-from p2pnode.chain.contracts.matching import MAX_COHORT, JobRequest, misfits
+from p2pnode.chain.contracts.matching import MAX_COHORT, misfits
 from p2pnode.chain.contracts.offers import Offer, OfferedColumn
 from p2pnode.chain.signing import model_hash
 from p2pnode.cohort.errors import CohortError, Unencodable
@@ -21,14 +21,16 @@ from p2pnode.data.catalog import Catalog
 from p2pnode.data.ingest import take as ingest
 from p2pnode.data.options import Summary
 from p2pnode.errors import UserError
-from p2pnode.jobs.planning import make_plan
-from p2pnode.jobs.worker import check_floor
-from p2pnode.models.analyses import study
+from p2pnode.jobs.computation import check_floor
+from p2pnode.jobs.planning import make_plan, request_for
+from p2pnode.models.analyses import dispatch
+from p2pnode.models.analyses.analysis import Outcome
 from p2pnode.models.errors import ModelError, SiteError
+from p2pnode.models.options import TrainOptions
 from p2pnode.models.plan import Plan
 from p2pnode.models.seam import Cohort, Site
 from p2pnode.notebook.frames import Data, as_files
-from p2pnode.notebook.options import ShareOptions, StudyOptions, job_options, read_options
+from p2pnode.notebook.options import ShareOptions, read_options
 from p2pnode.notebook.result import Result
 
 _TABLE = "the table"
@@ -47,8 +49,8 @@ class _Owner:
 
     def progress(self, round_number: int, change: float) -> None: ...
 
-    def confirm(self, exposure: str) -> None:
-        self.asked.append(exposure)
+    def confirm(self, risk: str) -> None:
+        self.asked.append(risk)
 
 
 def simulate(
@@ -58,14 +60,13 @@ def simulate(
     test: Sequence[Data] | None = None,
     share: ShareOptions | None = None,
     seed: int = 0,
-    **options: Unpack[StudyOptions],
+    **options: Unpack[TrainOptions],
 ) -> Result:
     """What a real study would give if each site shared its frame or file, and the first asked for `model`.
 
     `share` holds the options that every site shares with, and `test` each site's test rows. `seed` stands in
     for the nodes' secrets, which choose the held-out fifth and drive a model's own randomness.
     """
-    wanted, _ = job_options(model, options, StudyOptions)
     reading, tables = read_options(share or {}), _named(sites)
     if test is not None and (not isinstance(test, Sequence) or len(test) != len(tables)):
         raise UserError(f"The option 'test' takes a list of {len(tables)} frames, one for each site.")
@@ -83,7 +84,7 @@ def simulate(
                 offers.append(catalog.share(_TABLE, path, as_read))
         kinds = {fold_name(c): k for each in offers[::-1] for c, k in each.columns.items() if k != "empty"}
         with _at(names[0]):
-            plan = make_plan(wanted, offers[0], kinds)
+            plan = dispatch.check_plan(make_plan({**options, "model": model}, offers[0], kinds))
         owners, members = [_Owner() for _ in names], []
         for name, catalog, offer, secret, owner in zip(names, catalogs, offers, secrets, owners, strict=True):
             with _at(name):
@@ -93,9 +94,10 @@ def simulate(
             table = stack.enter_context(closing(OpenTable(selection.source)))
             members.append(Site(table.rows(selection.source), secret, owner))
 
-        def run(at: int, cohort: Cohort) -> study.Outcome:
+        def run(at: int, cohort: Cohort) -> Outcome:
             with _at(names[at]):
-                return study.run(plan, members[at], cohort)
+                outcome = dispatch.run(plan, members[at], cohort)
+                return replace(outcome, private=dispatch.compare(plan, members[at], outcome))
 
         try:
             outcomes = run_together(len(names), run)
@@ -104,7 +106,9 @@ def simulate(
     if len({outcome.document for outcome in outcomes}) > 1:
         raise ModelError("The sites ended with different models, so a real job would fail.")
 
-    warnings = [*outcomes[0].report["warnings"], *[_PAIR] * (len(names) == 2)]
+    warnings = list(outcomes[0].report["warnings"])
+    if len(names) == 2:
+        warnings.append(_PAIR)
     warnings += [
         f"The column {column!r} is not offered: it {why}."
         for column, why in offers[0].left_out.items()
@@ -144,10 +148,8 @@ def _at(site: str) -> Iterator[None]:
 def _check_fit(plan: Plan, offer: Summary) -> None:
     """By the matching contract's own rule, which reads only the columns and the model."""
     offered = tuple(OfferedColumn(fold_name(name), kind) for name, kind in offer.columns.items())
-    features, targets = (
-        tuple(OfferedColumn(fold_name(each.name), each.kind) for each in part)
-        for part in (plan.features, plan.targets)
-    )
-    request = JobRequest(_TABLE, plan.model, features, targets, b"", (), True, 2, 2, False)
-    if faults := misfits(Offer(_TABLE, offered, 0, (plan.model,), 0, 0), request):
+    request = request_for(plan, _TABLE, b"")
+    if faults := misfits(
+        Offer(table=_TABLE, columns=offered, size=0, models=(request.model,), compute=0, storage=0), request
+    ):
         raise UserError(f"Matching would leave this site out, since it {', '.join(faults)}.")

@@ -1,1 +1,1 @@
-"""Results as HTML and SVG, drawn once for the model card, the console and notebooks."""
+"""Results and requests as text, HTML and SVG, drawn once for every view."""

@@ -1,24 +1,27 @@
 """The model card: one file for a review board, with no scripts and nothing to fetch."""
 
 import json
+from collections.abc import Mapping
 from datetime import UTC, datetime
 from pathlib import Path
+from typing import Any
 
 from p2pnode.chain.audit import Provenance, Unsigned, audit
-from p2pnode.chain.contracts.members import fingerprint
 from p2pnode.client import Client
 from p2pnode.common.names import counted
 from p2pnode.errors import UserError
 from p2pnode.files import write_whole
 from p2pnode.home import Home
 from p2pnode.ledger.reading import own_chain
+from p2pnode.models.options import COMMANDS
+from p2pnode.models.results.blocks import Facts, ResultTable
+from p2pnode.models.results.presentation import present
 from p2pnode.report import request
 from p2pnode.report.markup import Content, Element, h, html
-from p2pnode.report.parts import Cell, aside, bullets, facts, section, styles, table, warnings
-from p2pnode.report.private import own_view
-from p2pnode.report.request import Job
-from p2pnode.report.results import data_facts, findings, heading
-from p2pnode.report.terms import Result
+from p2pnode.report.pages import draw, draw_body, draw_sections
+from p2pnode.report.parts import aside, bullets, facts, section, styles, warnings
+from p2pnode.report.provenance import acts, cautions
+from p2pnode.report.request import JobView
 from p2pnode.version import VERSION
 
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'"
@@ -26,6 +29,7 @@ _JOINT = (
     "Each site computed on its own rows, and no row left a site. The sites added up their totals by a secure "
     "sum, in which each total is split into secret shards, so that they saw joint totals only."
 )
+_PRIVATE = "This copy holds one site's private figures. Do not pass it to other sites."
 _ASSUMED = (
     "The sites are trusted to follow the protocol. A joint total is exact, and some can rest on one row. "
     "If all the other sites collude, or there are only two, a site's own totals can be worked out."
@@ -38,24 +42,24 @@ def model_card(client: Client, job: str, *, private: bool = False) -> str:
     details = client.call("job", job=result["job"])
     document = client.call("model", job=result["job"]).encode()
     provenance = _audited(client.home, result["job"], document) if details["epoch"] else None
-    title = heading(result["model"], result.get("label"))
+    shown = present(result if private else result | {"private": None})
+    title, (data, *findings) = shown.title, shown.sections
+    is_model = result["model"] not in COMMANDS
     sites = counted(len(result["members"]), "site")
     body = h(
         "body.p2pnode",
         h(
             "header",
-            aside("Data summary" if result["model"] == "stats" else "Model card"),
+            aside("Model card" if is_model else "Data summary"),
             h("h1", title),
             aside(f"{result['rows']:,} rows at {sites}. Job {result['job']}."),
         ),
         h(
             "main",
-            warnings(
-                ["This copy holds one site's private figures. Do not pass it to other sites."] * private
-            ),
-            section("Data", data_facts(result), _standardisation(result)),
-            _method(details, result, json.loads(document).get("settings", {})),
-            findings(result, own_view(result["private"]) if private else None),
+            warnings([_PRIVATE, *shown.warnings] if private else shown.warnings),
+            section(data.title, draw_body(data), _standardisation(result) if is_model else None),
+            _method(details, json.loads(document).get("settings", {})),
+            draw_sections(findings),
             section("Provenance", _provenance(result, provenance)),
         ),
         h("footer", aside(f"Made with p2pnode {VERSION} on {datetime.now(UTC):%Y-%m-%d}.")),
@@ -88,52 +92,35 @@ def _audited(home: Home, job: str, document: bytes) -> Provenance:
             raise UserError(f"This node's chain does not vouch for job {job}: {reason}.") from None
 
 
-def _standardisation(result: Result) -> Element | None:
-    if result["model"] == "stats":
-        return None
+def _standardisation(result: Mapping[str, Any]) -> Content:
     rows = [[name, mean, result["std"][name]] for name, mean in result["mean"].items()]
-    return table(["Column", "Joint mean", "Standard deviation"], rows) if rows else None
+    return draw(ResultTable(["Column", "Joint mean", "Standard deviation"], rows))
 
 
-def _method(job: Job, result: Result, settings: dict[str, object]) -> Element:
-    rows = request.plan_facts(job)
+def _method(job: JobView, settings: dict[str, object]) -> Element:
     defaults = [f"{name}={value}" for name, value in settings.items() if name not in job["plan"]["params"]]
-    rows.append(("Default parameters", ", ".join(defaults)))
-    if "rounds" in result:
-        solver = f" of {result['solver']}" if "solver" in result else ""
-        state = "converged" if result["converged"] else "NOT CONVERGED"
-        rows.append(("Training", f"{state} after {counted(result['rounds'], 'round')}{solver}"))
-    if len(result["members"]) == 1:
-        return section(
-            "Method", h("p", "One site's rows alone. Nothing was sent to another site."), facts(rows)
-        )
+    plan = draw(Facts([*request.plan_facts(job), ("Default parameters", ", ".join(defaults))]))
+    if len(job["members"]) == 1:
+        return section("Method", h("p", "One site's rows alone. Nothing was sent to another site."), plan)
     return section(
         "Method",
         h("p", _JOINT),
-        facts(rows),
+        plan,
         h("h3", "What the sites learnt from one another"),
         bullets(job["disclosures"]),
         h("p", _ASSUMED),
     )
 
 
-def _provenance(result: Result, provenance: Provenance | None) -> Content:
+def _provenance(result: Mapping[str, Any], provenance: Provenance | None) -> Content:
     model = ("Model hash", h("code", result["model_hash"]))
     if provenance is None:
         return [h("p", "A local job is not on the chain, so nobody has signed this result."), facts([model])]
     job = next(job for job in provenance.jobs if job.job == result["job"])
-    acts = {"asked": [job.asked], "consented": job.consented, "signed the result": job.signed}
-    rows: list[list[Cell]] = [
-        [act.name, h("code", fingerprint(bytes.fromhex(act.id))), did, act.height, act.time]
-        for did, done in acts.items()
-        for act in done
-    ]
     hashes = f"--genesis {provenance.genesis} --head {provenance.head}"
-    twice = ", ".join(provenance.signed_twice)
     return [
-        warnings(["The network is open: several of these members may be one person."] * provenance.open),
-        warnings([f"The chain holds proof of double signing by {twice}."] * bool(twice)),
-        table(["Member", "Key fingerprint", "Did", "Block", "Time (UTC)"], rows),
+        warnings(cautions(provenance)),
+        draw(acts(job)),
         facts(
             [
                 model,

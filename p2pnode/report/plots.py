@@ -2,9 +2,9 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 
-from p2pnode.common.names import counted
+from p2pnode.models.results.blocks import Axis, Curve, Effect
 from p2pnode.report.markup import Content, Element, h
 
 MAX_POINTS = 400  # of one curve
@@ -17,11 +17,9 @@ _STRIP = 180  # the width of a plot within a table's row
 # For a reader that drops styles, such as a mail program or an untrusted notebook. Styles outrank these.
 _LINE = {"fill": "none", "stroke": "gray"}
 
-Points = Sequence[tuple[float, float]]
-
 
 @dataclass(frozen=True)
-class Axis:
+class _Scale:
     title: str
     low: float
     high: float
@@ -31,11 +29,28 @@ class Axis:
         return round(start + (value - self.low) / (self.high - self.low) * (end - start), 1)
 
 
-def _unit(title: str) -> Axis:
-    return Axis(title, 0, 1, {at / 4: f"{at / 4:g}" for at in range(5)})
+def _scale(axis: Axis, values: Sequence[float]) -> tuple[_Scale, Sequence[float]]:
+    """And the values in its units. The foot of a log scale stands for zero."""
+    if axis.scale == "share":
+        return _Scale(axis.title, 0, 1, {at / 4: f"{at / 4:g}" for at in range(5)}), values
+    if axis.scale == "count":
+        last = max(1, *values)
+        step = next(s * 10**p for p in range(12) for s in (1, 2, 5) if 5 * s * 10**p >= last)
+        end = math.ceil(last / step) * step
+        return _Scale(axis.title, 0, end, {at: f"{at:,}" for at in range(0, end + 1, step)}), values
+    sizes = [math.log10(value) for value in values if 0 < value < math.inf]
+    high = math.floor(max(sizes)) + 1
+    decades = math.ceil((high - min(sizes)) / 5)
+    powers = range(high, math.floor(min(sizes)) - decades, -decades)
+    ticks: dict[float, str] = {p: f"{10.0**p:g}" if abs(p) < 3 else f"1e{p}" for p in powers}
+    logs = [min(math.log10(value), high) if value > 0 else powers[-1] for value in values]
+    return _Scale(axis.title, powers[-1], high, ticks), logs
 
 
-def _chart(caption: str, x: Axis, y: Axis, points: Points, *, diagonal: bool, dots: bool) -> Element:
+def chart(curve: Curve) -> Element:
+    caption, (across, up) = curve.caption, zip(*curve.points, strict=True)
+    (x, xs), (y, ys) = _scale(curve.x, across), _scale(curve.y, up)
+    points = list(zip(xs, ys, strict=True))[:: -math.ceil(len(xs) / MAX_POINTS)][::-1]
     placed = [(x.place(a, _LEFT, _RIGHT), y.place(b, _BOTTOM, _TOP)) for a, b in points]
     marks: list[Content] = []
     for value, text in x.ticks.items():
@@ -52,9 +67,11 @@ def _chart(caption: str, x: Axis, y: Axis, points: Points, *, diagonal: bool, do
         marks,
         h("text", x.title, x=(_LEFT + _RIGHT) / 2, y=_HEIGHT - 6),
         h("text", y.title, transform=f"translate(11 {(_TOP + _BOTTOM) / 2}) rotate(-90)"),
-        h("path.reference", d=f"M{_LEFT} {_BOTTOM}L{_RIGHT} {_TOP}", **_LINE) if diagonal else None,
+        h("path.reference", d=f"M{_LEFT} {_BOTTOM}L{_RIGHT} {_TOP}", **_LINE) if curve.diagonal else None,
         h("polyline.curve", points=" ".join(f"{a},{b}" for a, b in placed), **_LINE),
-        [h("circle.dot", cx=a, cy=b, r=3) for a, b in placed] if dots else None,
+        [h("circle.dot", cx=a, cy=b, r=3) for a, b in placed]
+        if curve.dots and len(placed) <= MAX_DOTS
+        else None,
         viewBox=f"0 0 {_WIDTH} {_HEIGHT}",
         width=_WIDTH,
         font_size=12,
@@ -65,62 +82,14 @@ def _chart(caption: str, x: Axis, y: Axis, points: Points, *, diagonal: bool, do
     return h("figure", drawing, h("figcaption", caption))
 
 
-def roc(curve: Mapping[str, Sequence[float]], auc: float) -> Element:
-    return _chart(
-        f"ROC curve, with an area of {auc:.3f}",
-        _unit("False positive rate"),
-        _unit("True positive rate"),
-        list(zip(curve["fpr"], curve["tpr"], strict=True)),
-        diagonal=True,
-        dots=False,
-    )
-
-
-def calibration(curve: Mapping[str, Sequence[float]]) -> Element:
-    return _chart(
-        f"Calibration, in {counted(len(curve['rows']), 'band')} of rows",
-        _unit("Predicted probability"),
-        _unit("Observed share"),
-        list(zip(curve["predicted"], curve["observed"], strict=True)),
-        diagonal=True,
-        dots=True,
-    )
-
-
-def convergence(history: Sequence[Sequence[float]]) -> Element | None:
-    """Each round's number and joint change, on a log scale whose foot stands for a change of zero."""
-    sizes = [math.log10(change) for _, change in history if change and 0 < change < math.inf]
-    if not sizes:
-        return None
-    high, last = math.floor(max(sizes)) + 1, int(history[-1][0])
-    decades = math.ceil((high - min(sizes)) / 5)
-    powers = range(high, math.floor(min(sizes)) - decades, -decades)
-    step = next(s * 10**p for p in range(9) for s in (1, 2, 5) if 5 * s * 10**p >= last)
-    end = math.ceil(last / step) * step
-    shown = history[:: -math.ceil(len(history) / MAX_POINTS)][::-1]
-    return _chart(
-        f"Convergence, over {counted(last, 'round')}",
-        Axis("Round", 0, end, {at: f"{at:,}" for at in range(0, end + 1, step)}),
-        Axis(
-            "Joint change", powers[-1], high, {p: f"{10.0**p:g}" if abs(p) < 3 else f"1e{p}" for p in powers}
-        ),
-        [
-            (at, min(math.log10(change), high) if change and change > 0 else powers[-1])
-            for at, change in shown
-        ],
-        diagonal=False,
-        dots=len(shown) <= MAX_DOTS,
-    )
-
-
 def _strip(label: str, *marks: Content) -> Element:
     return h("svg.strip", h("title", label), marks, viewBox=f"0 0 {_STRIP} 20", width=_STRIP, role="img")
 
 
-def intervals(effects: Sequence[tuple[float, float | None, float | None]]) -> list[Element]:
+def intervals(effects: Sequence[Effect]) -> list[Element]:
     """A strip for each estimate and its interval, if it has one, all on one scale that includes zero."""
-    ends = [0.0, *(end for effect in effects for end in effect if end is not None)]
-    axis = Axis("", min(ends), max(ends) if any(ends) else 1.0, {})
+    ends = [0.0, *(end for effect in effects for end in astuple(effect) if end is not None)]
+    axis = _Scale("", min(ends), max(ends) if any(ends) else 1.0, {})
 
     def x(value: float) -> float:
         return axis.place(value, 6, _STRIP - 6)
@@ -139,7 +108,7 @@ def intervals(effects: Sequence[tuple[float, float | None, float | None]]) -> li
             h("path.curve", d=f"M{x(low)} 10H{x(high)}", **_LINE),
             h("circle.dot", cx=x(estimate), cy=10, r=3.5),
         )
-        for estimate, low, high in effects
+        for estimate, low, high in map(astuple, effects)
     ]
 
 
@@ -159,4 +128,4 @@ def pair(joint: float, local: float) -> Element:
 
 def shaded(text: str, strength: float) -> Element:
     """A cell of a heat map, for a strength from -1 to 1."""
-    return h(f"span.shade.shade-{round(abs(strength) * 4)}{'.negative' * (strength < 0)}", text)
+    return h(f"span.shade.shade-{round(abs(strength) * 4)}{'.negative' if strength < 0 else ''}", text)

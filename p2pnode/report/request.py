@@ -4,54 +4,87 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
-Job = Mapping[str, Any]
+from p2pnode.models.options import Option, command_for, declared
+from p2pnode.models.results.blocks import Bullets, Cell, Facts, ResultTable, Section
+
+JobView = Mapping[str, Any]
 
 _STRANGERS = (
     "Anyone can join this network. Strangers may be one person, who would then learn this site's own "
     "totals. Compare fingerprints with people whom you know."
 )
+_SCORE_PARTS = ("credibility", "activity", "compute", "storage")
 
 
-def parties(job: Job) -> list[tuple[str, str]]:
+def approval(job: JobView) -> list[Section]:
+    """All that an owner reads before deciding."""
+    sections = [request(job), *disclosures(job, "The cohort will learn")]
+    questions = [*job["questions"], _STRANGERS] if job["open_network"] else job["questions"]
+    return [*sections, Section("Why you are asked", [Bullets(questions)])] if questions else sections
+
+
+def request(job: JobView) -> Section:
     def member(name: str) -> str:
         fingerprint = job["open_network"] and job["fingerprints"].get(name)
         return f"{name} ({fingerprint})" if fingerprint else name
 
-    rows = [("Asked by", member(job["requester"])), ("Cohort", ", ".join(map(member, job["members"])))]
-    return rows + [("Your table", job["table"])] * bool(job["table"])
-
-
-def plan_facts(job: Job) -> list[tuple[str, str]]:
-    plan = job["plan"]
-    if not plan:
-        return [("Model", job["model"])]
-    used = "complete cases" if plan["missing"] == "drop" else "gaps filled in"
-    held = "test rows held out" if plan["holdout"] else "none held out"
-    rows = [
-        ("Model", job["model"]),
-        ("Label", plan["label"] and plan["label"]["name"]),
-        ("Features", ", ".join(feature["name"] for feature in plan["features"])),
-        ("Exposure", plan["exposure"]),
-        ("Time", plan["time"]),
-        ("Positive", ", ".join(plan["positive"])),
-        ("Levels", "; ".join(f"{name}: {', '.join(levels)}" for name, levels in plan["levels"].items())),
-        ("Parameters", ", ".join(f"{name}={value}" for name, value in plan["params"].items())),
-        ("Inference", "standard errors, intervals and p-values" * plan["inference"]),
-        ("Solver", plan["solver"] * (plan["solver"] != "auto")),
-        ("Rows", "all" if job["model"] == "stats" and plan["missing"] != "drop" else f"{used}; {held}"),
+    parties = [
+        ("Asked by", member(job["requester"])),
+        ("Cohort", ", ".join(map(member, job["members"]))),
+        ("Your table", job["table"]),
     ]
-    return [(name, value) for name, value in rows if value]
+    return Section(f"Job {job['job']}", [Facts([*parties, *plan_facts(job)])])
 
 
-def questions(job: Job) -> list[str]:
-    """Why the owner is asked."""
-    return [*job["questions"], *[_STRANGERS] * job["open_network"]]
+def plan_facts(job: JobView) -> list[tuple[str, str]]:
+    plan = job["plan"]
+    options = declared(command_for(job["model"]).options) if plan else {}
+    return [
+        ("Model", job["model"]),
+        *((each.title, _said(each, plan[name])) for name, each in options.items()),
+    ]
 
 
-def released(job: Job) -> list[tuple[str, str, int, int]]:
-    """What was released, how, how many times, and how many values in all."""
+def _said(option: Option, value: Any) -> str:
+    match option.shape:
+        case "column":
+            return str(value["name"] if isinstance(value, Mapping) else value or "")
+        case "columns":
+            return ", ".join(column["name"] for column in value)
+        case "values":
+            return ", ".join(value)
+        case "levels":
+            return "; ".join(f"{name}: {', '.join(levels)}" for name, levels in value.items())
+        case "params":
+            return ", ".join(f"{name}={each}" for name, each in value.items())
+    return option.words.get(value, "" if value is None else str(value))
+
+
+def disclosures(job: JobView, title: str) -> list[Section]:
+    return [Section(title, [Bullets(job["disclosures"])])] if job["disclosures"] else []
+
+
+def candidates(job: JobView) -> list[Section]:
+    rows: list[list[Cell]] = [
+        [
+            *(each["name"], each["table"], each["score"], *map((each["parts"] or {}).get, _SCORE_PARTS)),
+            each["left_out"] or ("consented" if each["name"] in job["consents"] else "chosen"),
+        ]
+        for each in job["candidates"]
+    ]
+    header = ["Member", "Table", "Score", *map(str.capitalize, _SCORE_PARTS), "Outcome"]
+    return [Section("Candidates", [ResultTable(header, rows, whole=True)])] if rows else []
+
+
+def released(job: JobView) -> list[Section]:
+    if not job["table"]:
+        return []
     times = Counter((item["what"], item["operation"]) for item in job["released"])
     values: Counter[tuple[str, str]] = Counter()
     for item in job["released"]:
         values[item["what"], item["operation"]] += item["length"]
-    return [(*key, count, values[key]) for key, count in times.items()]
+    rows: list[list[Cell]] = [[*key, count, values[key]] for key, count in times.items()]
+    table = ResultTable(["What", "How", "Times", "Values"], rows, whole=True)
+    return [
+        Section("What this node released", [table if rows else Bullets(["This node has released nothing."])])
+    ]

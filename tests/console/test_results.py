@@ -8,11 +8,12 @@ import pytest
 
 from p2pnode.cohort.inprocess import run_together
 from p2pnode.data.options import Summary
-from p2pnode.jobs.options import Study
 from p2pnode.jobs.planning import make_plan
 from p2pnode.models import registry
-from p2pnode.models.analyses import study
+from p2pnode.models.analyses import dispatch
 from p2pnode.models.preprocessing.frames import to_batch
+from p2pnode.models.results.blocks import Axis, Curve, Effect
+from p2pnode.models.results.performance import convergence
 from p2pnode.models.rows import LocalRows
 from p2pnode.models.seam import Site, SiteRows
 from p2pnode.notebook.result import Result
@@ -20,6 +21,7 @@ from p2pnode.report import plots
 from p2pnode.report.markup import h, html
 from p2pnode.report.parts import MAX_ROWS
 from tests.console.study import COLUMN, LEVEL, Parsed, rows
+from tests.models.helpers import analyse
 
 FEW = {"max_iter": 3}
 CASES = [
@@ -42,7 +44,9 @@ CASES = [
 
 def result_of(model, **options):
     kinds = {name: "category" if name == "ward" else "numeric" for name in rows(0)}
-    plan = make_plan(Study(model=model, **options), Summary(name="t", rows=0, test_rows=0, columns=kinds), {})
+    plan = dispatch.check_plan(
+        make_plan({"model": model, **options}, Summary(name="t", rows=0, test_rows=0, columns=kinds), {})
+    )
     owner = SimpleNamespace(standardised=lambda: None, progress=lambda *_: None, confirm=lambda _: None)
 
     def member(at, cohort):
@@ -52,7 +56,7 @@ def result_of(model, **options):
             bytes([at]) * 32,
             owner,
         )
-        return study.run(plan, site, cohort)
+        return analyse(plan, site, cohort)
 
     outcome = run_together(2, member)[0]
     values = {"job": "", "members": ["a", "b"], "private": outcome.private, **outcome.report}
@@ -69,7 +73,7 @@ def test_a_result_is_shown_with_its_names_as_text(model, options, expected):
     shown = Parsed(result._repr_html_())
     assert shown.is_inert()
     assert [words for words in expected if words not in shown.text] == []
-    assert not re.search(r"\b(nan|inf|None)\b", f"{shown.text} {shown.attributes}")
+    assert not re.search(r"(?<!C=)\b(nan|inf|None)\b", f"{shown.text} {shown.attributes}")
     summary = result.summary()
     assert Parsed(summary._repr_html_()).is_inert()
     assert len(summary.to_pandas()) == len(repr(summary).splitlines()) - 1 > 0
@@ -94,19 +98,23 @@ def points(figure):
 
 
 def test_a_perfect_roc_curve_goes_up_and_then_right():
-    start, corner, end = points(plots.roc({"fpr": [0, 0, 1], "tpr": [0, 1, 1]}, 1.0))
+    start, corner, end = points(
+        plots.chart(Curve(caption="ROC", x=Axis("x"), y=Axis("y"), points=[(0, 0), (0, 1), (1, 1)]))
+    )
     assert start[0] == corner[0] < end[0] and start[1] > corner[1] == end[1]
 
 
 def test_convergence_has_a_log_scale_and_a_bounded_size():
-    a, b, c, zero = (y for _, y in points(plots.convergence([(1, 1.0), (2, 1e-3), (3, 1e-6), (4, 0.0)])))
+    a, b, c, zero = (
+        y for _, y in points(plots.chart(*convergence([(1, 1.0), (2, 1e-3), (3, 1e-6), (4, 0.0)])))
+    )
     assert b - a == pytest.approx(c - b, abs=0.2) and a < b < c <= zero
-    long = plots.convergence([(at, 1 / at) for at in range(1, 100_001)])
+    long = plots.chart(*convergence([(at, 1 / at) for at in range(1, 100_001)]))
     assert len(points(long)) <= plots.MAX_POINTS and "100,000 rounds" in html(long)
-    assert plots.convergence([(1, 0.0)]) is None
+    assert convergence([(1, 0.0)]) == []
 
 
 def test_intervals_share_one_scale():
-    strips = plots.intervals([(1.0, 0.0, 2.0), (-1.0, -2.0, 0.0)])
+    strips = plots.intervals([Effect(1.0, 0.0, 2.0), Effect(-1.0, -2.0, 0.0)])
     (zero, right), (same, left) = ([v for k, v in Parsed(html(s)).attributes if k == "d"] for s in strips)
     assert (zero, same, right, left) == ("M90.0 -8V28", "M90.0 -8V28", "M90.0 10H174.0", "M6.0 10H90.0")

@@ -15,7 +15,7 @@ from sklearn.metrics import roc_auc_score
 from p2pnode.cohort.inprocess import run_together
 from p2pnode.identity import derive, read_key
 from p2pnode.jobs.epoch import session_id
-from p2pnode.models.analyses import study
+from p2pnode.models.analyses import dispatch
 from p2pnode.models.export.estimator import load_estimator
 from p2pnode.models.plan import Plan
 from p2pnode.models.seam import Site, SiteRows
@@ -23,7 +23,7 @@ from tests.daemon.tables import save
 from tests.daemons import eventually
 from tests.learners.datasets import adult, mixed, pooled_trees
 from tests.learners.plugins import add_package, install_example
-from tests.models.helpers import RecordingOwner, to_rows
+from tests.models.helpers import RecordingOwner, passes, to_rows
 
 FEATURES = ["a", "colour", "stamp"]
 
@@ -53,9 +53,9 @@ def replayed(nodes, frames, job):
 
     def member(index, cohort):
         secret = derive(bytes(read_key(nodes[index].home)), "job", session)
-        frame = frames[index].dropna(subset=list(plan.required))
+        frame = frames[index][passes(frames[index], plan)]
         site = Site(SiteRows(to_rows(frame, kinds), to_rows(frame[:0], kinds)), secret, RecordingOwner([]))
-        return study.run(plan, site, cohort).document
+        return dispatch.run(plan, site, cohort).document
 
     return run_together(len(nodes), member)[0]
 

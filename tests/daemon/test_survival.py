@@ -19,7 +19,7 @@ def test_a_candidate_that_is_offline_declines_or_is_silent_is_replaced(sites):
     job = a.begin(**LOGISTIC, partners={"parties": 3})
     ranked = a.json("jobs", job)[0]["candidates"]
     assert [c["score"] for c in ranked] == sorted((c["score"] for c in ranked), reverse=True)
-    assert "CREDIBILITY" in a.run("jobs", job)
+    assert "Credibility" in a.run("jobs", job)
     a.call("cancel", job=job)
 
     (offline, _), (declining, _), (silent, _), *willing = (by_name[c["name"]] for c in ranked)

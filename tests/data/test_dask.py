@@ -12,7 +12,7 @@ import pytest
 from p2pnode.data import limits
 from p2pnode.data.options import ReadOptions
 from p2pnode.errors import UserError
-from p2pnode.models.analyses import study
+from p2pnode.models.analyses import dispatch
 from p2pnode.models.plan import Column, Plan
 from p2pnode.models.seam import Site
 from tests.daemons import eventually
@@ -124,7 +124,7 @@ def test_what_the_workers_cannot_read_is_explained(site, cluster):
 def test_every_kind_of_model_comes_out_bit_for_bit_the_same(both, monkeypatch, model, batch_rows, options):
     monkeypatch.setattr(limits, "BATCH_ROWS", batch_rows)
     features = Column("x", "numeric"), Column("z", "numeric"), Column("kind", "category")
-    plan = study.check_plan(
+    plan = dispatch.check_plan(
         Plan(model=model, features=features, **{"label": Column("y", "numeric")} | options)
     )
 
@@ -132,7 +132,7 @@ def test_every_kind_of_model_comes_out_bit_for_bit_the_same(both, monkeypatch, m
         site = Site(
             both.open(both.select_from(both.catalog.snapshot(table), plan)), SECRET, RecordingOwner([])
         )
-        [outcome] = together(1, lambda _, cohort: study.run(plan, site, cohort))
+        [outcome] = together(1, lambda _, cohort: dispatch.run(plan, site, cohort))
         return outcome.document, outcome.report
 
     assert train("far") == train("local")

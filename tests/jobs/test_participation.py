@@ -1,4 +1,3 @@
-import asyncio
 import errno
 import sqlite3
 from contextlib import closing
@@ -22,12 +21,12 @@ async def fill_a_database():
 
 
 @pytest.mark.parametrize("work", [fill_a_file, fill_a_database])
-def test_a_full_disk_stops_the_node_and_does_not_end_the_job(monkeypatch, work):
+async def test_a_full_disk_stops_the_node_and_does_not_end_the_job(monkeypatch, work):
     records = SimpleNamespace(save=lambda _: None, set_outcome=lambda *_: None)
     record = JobRecord(id=b"job", table="t", created=0, local=True)
     part = Participation(SimpleNamespace(changes=Changes(), records=records), record)
     monkeypatch.setattr(part, "_fit_locally", work)
     with pytest.raises(ExceptionGroup) as stopped:
-        asyncio.run(part.run())
+        await part.run()
     assert "Make room" in str(first_cause(stopped.value))
     assert record.ending is None

@@ -31,3 +31,32 @@ def add_package(folder, name, entry_points, code=""):
     (about / "METADATA").write_text(f"Metadata-Version: 2.1\nName: {name}\nVersion: 1.0\n")
     (about / "entry_points.txt").write_text(f"[p2pnode.models]\n{entry_points}\n")
     (folder / f"{name}.py").write_text(code)
+
+
+# The joint mean of the label. {declared} is what it tells the owners, and {work} is done before its one sum.
+MEAN = """
+import numpy as np
+from p2pnode.models.model import Fit, Model
+from p2pnode.models.seam import Release
+
+class Mean(Model):
+    label = "number"
+
+    def disclosures(self, plan):
+        return {declared}
+
+    def fit(self, training):
+        {work}
+        own = training.rows.add_up(lambda table: table.y.sum(keepdims=True))
+        total = training.cohort.sum("label total", own, magnitude=40, precision=40)
+        mean = training.cohort.agree("mean", total / training.count, lambda theirs: theirs[0] != 0)
+        return Fit({{"mean": mean}}, 1, True)
+
+    def predict(self, preprocessing, parameters, table):
+        return np.full(len(table.x), parameters["mean"][0])
+"""
+DECLARED = '[Release("label total", "The label total."), Release("mean", "Its mean.", "agree")]'
+
+
+def add_mean(folder, name, declared=DECLARED, work="pass"):
+    add_package(folder, name, f"{name} = {name}:Mean", MEAN.format(declared=declared, work=work))

@@ -1,6 +1,7 @@
 import json
 import subprocess
 import sys
+from dataclasses import replace
 
 import numpy as np
 import onnxruntime
@@ -8,9 +9,11 @@ import pandas as pd
 import pytest
 
 from p2pnode.models import export as exports
-from p2pnode.models import modelfile
+from p2pnode.models import modelfile, registry
 from p2pnode.models.errors import ModelError
 from p2pnode.models.export import export
+from p2pnode.models.linear.gaussian import Linear
+from p2pnode.models.links import LOGIT
 from p2pnode.models.preprocessing.frames import to_batch
 from tests.learners.trained import CASES, trained, untidy
 from tests.models.helpers import train
@@ -64,6 +67,27 @@ def assert_same(found, expected):
             np.testing.assert_allclose(found[name], values, rtol=1e-9, atol=1e-12)
 
 
+def test_every_registered_model_is_exported_here():
+    assert {model for model, *_ in CASES.values()} == set(registry.BUILT_IN)
+
+
+@pytest.mark.parametrize("to", ["onnx", "sklearn"])
+@pytest.mark.parametrize(
+    "unknown",
+    [
+        lambda known: None,
+        lambda known: replace(known, link=replace(known.link, name="probit")),
+        lambda known: replace(known, link=LOGIT),
+        lambda known: replace(known, scores=object()),
+    ],
+)
+def test_an_exporter_refuses_what_it_does_not_know(monkeypatch, to, unknown):
+    document, known = trained("linear").document, Linear.predictor
+    monkeypatch.setattr(Linear, "predictor", lambda *arguments: unknown(known(*arguments)))
+    with pytest.raises(ModelError, match="cannot be exported"):
+        export(document, to)
+
+
 @pytest.mark.parametrize("case", CASES)
 def test_onnx_agrees_with_predict(case):
     frame, document = untidy(), trained(case).document
@@ -109,7 +133,7 @@ def test_more_levels_than_scikit_learns_trees_take():
 @pytest.mark.parametrize("to", ["onnx", "sklearn"])
 def test_a_missing_extra_is_named(monkeypatch, to):
     monkeypatch.setattr(exports, "find_spec", lambda name: None)
-    with pytest.raises(ModelError, match=rf"pip install 'p2pnode\[{to}\]'"):
+    with pytest.raises(ModelError, match=rf"pip install '\.\[{to}\]'"):
         export(trained("linear").document, to)
 
 

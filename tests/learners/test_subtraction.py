@@ -98,7 +98,7 @@ def every_row_once(lasting, random):
 
 
 def unmerged_cells(own, runs, cohort):
-    joint = cohort.sum("gradients", own[1:], **RANGE)
+    joint = cohort.sum(histograms.CELL_GRADIENTS, own[1:], **RANGE)
     node, low = np.nonzero(joint[0])
     return histograms.Cells(node, low, low + 1, joint[:, node, low])
 
@@ -109,14 +109,14 @@ def histograms_seen(monkeypatch, frames, params, cells=histograms.joint_cells):
     real_grow, meeting = growing.grow, Watched(len(frames))
 
     def grow(training, rows, bins, rules, number):
-        if training.cohort.index == 0:
+        if training.cohort._cohort.index == 0:
             found["tree"] = number
             found["bins"] = bins
         return real_grow(training, rows, bins, rules, number)
 
     def recorded(own, runs, cohort):
         joint = cells(own, runs, cohort)
-        if cohort.index == 0 and len(joint.node):
+        if cohort._cohort.index == 0 and len(joint.node):
             others = joint.totals - meeting.own[-1] if cells is histograms.joint_cells else joint.totals
             place = {
                 "tree": found["tree"],

@@ -2,20 +2,20 @@
 
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pandas as pd
 
 from p2pnode.models import modelfile
-from p2pnode.models.analyses import study
+from p2pnode.models.analyses import dispatch
 from p2pnode.models.plan import Column, Plan
 from p2pnode.models.rows import LocalRows
 from p2pnode.models.seam import Batch, Categories, Site, SiteRows
 
 
 @dataclass
-class Release:
+class Opened:
     """One joint result, as every member sees it."""
 
     operation: str
@@ -49,7 +49,7 @@ class Meeting:
         else:
             keys = sorted({key for names in given for key in names})
             value = {key: sorted({name for names in given for name in names.get(key, ())}) for key in keys}
-        self.released.append(Release(operation, what, value))
+        self.released.append(Opened(operation, what, value))
 
 
 class Member:
@@ -69,7 +69,7 @@ class Member:
             values = np.where(values == np.round(values), values, values * (1 + self.index * 2.0**-52))
         assert (np.abs(values) < 2.0**magnitude).all(), f"{what}: out of range"
         rounded = np.ldexp(np.rint(np.ldexp(values, precision)), -precision)
-        return np.array(self._meet(("sum", what, values.shape, magnitude, precision), rounded))
+        return np.array(self._meet(("sum", str(what), values.shape, magnitude, precision), rounded))
 
     def agree(self, what, own, accept):
         own = np.asarray(own, dtype=np.float64)
@@ -174,6 +174,11 @@ class Run:
         return pd.DataFrame(loaded.predict(to_batch(frame, loaded.kinds)))
 
 
+def analyse(plan, site, cohort):
+    outcome = dispatch.run(plan, site, cohort)
+    return replace(outcome, private=dispatch.compare(plan, site, outcome))
+
+
 def passes(frame, plan):
     """The plan's filter, by pandas."""
     kept = frame[[each.column for each in plan.query.filter]].notna().all(axis=1)
@@ -182,7 +187,7 @@ def passes(frame, plan):
 
 def run_plan(plan, frames, tests=None, *, jitter=False, batch_rows=4096, meeting=None, seed=0):
     """Run a plan with one frame for each site, and check that all end with the same file and report."""
-    plan = study.check_plan(plan)
+    plan = dispatch.check_plan(plan)
     kinds = {column.name: column.kind for column in plan.columns}
     meeting = meeting or Meeting(len(frames))
     owners = [RecordingOwner(meeting.released) for _ in frames]
@@ -193,7 +198,7 @@ def run_plan(plan, frames, tests=None, *, jitter=False, batch_rows=4096, meeting
         excluded = [to_rows(each[~passes(each, plan)], kinds, batch_rows) for each in given]
         sites.append(Site(SiteRows(train, test, excluded), bytes([index, seed]) * 16, owners[index]))
     outcomes = together(
-        len(frames), lambda index, cohort: study.run(plan, sites[index], cohort), jitter, meeting
+        len(frames), lambda index, cohort: analyse(plan, sites[index], cohort), jitter, meeting
     )
     assert all(outcome.document == outcomes[0].document for outcome in outcomes)
     assert all(outcome.report == outcomes[0].report for outcome in outcomes)

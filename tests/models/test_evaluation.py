@@ -9,7 +9,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from p2pnode.models import evaluation
-from p2pnode.models.analyses import study
+from p2pnode.models.analyses import comparison
 from p2pnode.models.evaluation import Scored
 from p2pnode.models.rows import LocalRows
 from tests.models.frames import amounts, counts, grades, hold_out, unlike_sites, yes_no
@@ -132,7 +132,7 @@ def test_each_hospital_compares_the_joint_model_with_its_own(data):
 
 
 def test_a_large_site_fits_its_own_model_on_a_sample(monkeypatch):
-    monkeypatch.setattr(study, "MAX_LOCAL_ROWS", 200)
+    monkeypatch.setattr(comparison, "MAX_LOCAL_ROWS", 200)
     frames, tests = hold_out(unlike_sites(amounts))
     private = train(frames, "ridge", "y", tests=tests).outcomes[1].private
     sample = frames[1].iloc[::2]

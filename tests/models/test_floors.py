@@ -12,7 +12,9 @@ COUNTS = 2  # the union of levels, and the counts under them
 
 def assert_same_totals(*runs):
     """But for the round that asks whether a column sets a site apart, which follows from the counts."""
-    first, second = ([release for release in each if "site apart" not in release.what] for each in runs)
+    first, second = (
+        [release for release in each if "identifies a site" not in release.what] for each in runs
+    )
     assert [release.what for release in first] == [release.what for release in second] != []
     assert all(np.array_equal(a.value, b.value) for a, b in zip(first, second, strict=True))
 
@@ -124,12 +126,11 @@ def test_a_linear_model_needs_three_rows_for_each_parameter():
         ([["n"], ["s"]], [0, 1]),
     ],
 )
-def test_a_column_that_tells_the_sites_apart(values, exposed):
+def test_a_column_that_identifies_a_site(values, exposed):
     frames = sites(count=len(values), station=values)
     run = train(frames, "ridge", "y")
     assert (
-        "tell the sites apart" in run.report["dropped"]["station"]
-        and "'station'" in run.report["warnings"][0]
+        "identifies a site" in run.report["dropped"]["station"] and "'station'" in run.report["warnings"][0]
     )
     without = train([frame.drop(columns="station") for frame in frames], "ridge", "y")
     assert_same_totals(without.released[COUNTS:], run.released[COUNTS:])

@@ -6,7 +6,7 @@ import sys
 import msgspec
 import pytest
 
-from p2pnode.models.analyses.study import check_plan, disclosures
+from p2pnode.models.analyses.dispatch import check_plan, releases
 from p2pnode.models.errors import ModelError
 from p2pnode.models.plan import Column, Plan
 
@@ -48,11 +48,11 @@ def many(count):
         ({"levels": {"sexe": ("f",)}}, "Did you mean 'sex'"),
         ({"levels": {"age": ("1",)}}, "--categorical"),
         ({"levels": {"sex": ("F", " f")}}, "all different"),
-        ({"model": "lasso", "inference": True}, "no standard errors"),
+        ({"model": "lasso", "inference": True}, "takes no --inference.*linear or logistic"),
         ({"inference": True, "params": {"C": 2}}, "no penalty"),
         ({"inference": True, "params": {"class_weight": "balanced"}}, "Leave out class_weight"),
         ({"inference": True, "solver": "average"}, "needs the pooled fit"),
-        ({"model": "stats"}, "takes no label"),
+        ({"model": "stats"}, "takes no --label"),
     ],
 )
 def test_a_bad_plan_is_refused_in_words(changes, message):
@@ -81,14 +81,17 @@ def test_a_checked_plan_is_normal_and_survives_the_wire(changes, expected):
 
 
 def test_an_owner_is_told_of_the_totals_that_the_solver_shows():
-    assert "Hessian" in " ".join(disclosures(plan()))
-    assert "parameter changes" in " ".join(disclosures(plan(solver="local-gd")))
-    assert "correlations" in " ".join(disclosures(plan(model="stats", label=None)))
+    def told(**changes):
+        return " ".join(release.text for release in releases(plan(**changes)))
+
+    assert "Hessian" in told() and "tags" in told()
+    assert "parameter changes" in told(solver="local-gd") and "curvature" in told(solver="local-gd")
+    assert "correlations" in told(model="stats", label=None)
 
 
 def test_the_linear_models_import_no_heavy_library():
     code = (
-        "import sys; from p2pnode.models.analyses import study; from p2pnode.models import registry;"
+        "import sys; from p2pnode.models.analyses import dispatch; from p2pnode.models import registry;"
         "registry.find('logistic');"
         "print({'scipy', 'sklearn', 'pandas'} & set(sys.modules))"
     )

@@ -8,7 +8,7 @@ from sklearn.preprocessing import StandardScaler
 
 from p2pnode.cohort.inprocess import run_together
 from p2pnode.common.names import fold_level, level_order
-from p2pnode.models.analyses import study
+from p2pnode.models.analyses import dispatch
 from p2pnode.models.errors import ModelError, SiteError
 from p2pnode.models.seam import Site, SiteRows
 from tests.models.frames import amounts, hold_out, pooled, standardised, unlike_sites, yes_no
@@ -38,7 +38,7 @@ def test_the_joint_scaler_is_standard_scaler_through_the_real_secure_sum():
 
     def member(index, cohort):
         rows = to_rows(frames[index], batch_rows=32), to_rows(frames[index][:0])
-        return study.run(plan, Site(SiteRows(*rows), bytes([index]), RecordingOwner([])), cohort)
+        return dispatch.run(plan, Site(SiteRows(*rows), bytes([index]), RecordingOwner([])), cohort)
 
     outcomes = run_together(3, member)
     assert {outcome.document for outcome in outcomes} == {run_plan(plan, frames, batch_rows=32).document}
@@ -127,7 +127,7 @@ def test_gaps_are_filled_counted_and_predicted():
     assert standardised(run.report, x) == pytest.approx(reference.coef_[0], abs=1e-9)
     assert run.report["filled"] == {"x0": 160, "x1": 620, "g": rows.g.isna().sum()}
     assert (run.report["rows"], run.report["left_out"]) == (698, 2)
-    assert run.report["warnings"] == ["The column 'x1' is mostly filled in: 620 of 698 rows have a gap."]
+    assert run.report["warnings"] == ["The column 'x1' is mostly filled in: 620 of 698 rows have no value."]
     assert run.outcomes[0].private["notes"] == ["This site has no values in 'x0'."]
     assert list(run.predict(rows).probability_yes) == pytest.approx(reference.predict_proba(x)[:, 1])
     pd.testing.assert_frame_equal(run.predict(rows.assign(g="unseen")), run.predict(rows.assign(g="B")))

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from p2pnode.cli.results import render_result
+from p2pnode.report.terminal import result_text
 from tests.models.frames import amounts, grades, hold_out, unlike_sites, yes_no
 from tests.models.helpers import train
 
@@ -19,7 +19,7 @@ def shown(label, model, columns=3, **options):
         "model_hash": "ab",
         "private": run.outcomes[0].private,
     }
-    return run.report, render_result(json.loads(json.dumps(run.report | extra, allow_nan=False)))
+    return run.report, result_text(json.loads(json.dumps(run.report | extra, allow_nan=False)))
 
 
 def line(text, start):
@@ -30,20 +30,20 @@ def test_a_trained_model():
     report, text = shown(yes_no, "logistic")
     assert line(text, "x1")[1] == f"{report['coef']['x1']:.4g}"
     assert line(text, "TP")[1] == str(report["metrics"]["tp"])
-    assert "Positive class: yes." in text and "Baselines: ward=a." in text and "Was it worth joining?" in text
+    assert "Positive class: yes" in text and "Baselines: ward=a" in text and "Was it worth joining?" in text
     assert "\x1b" not in text and "ward=b\\x1b[2J" in text
 
 
 @pytest.mark.parametrize(
     ("label", "model", "options", "expected"),
     [
-        (yes_no, "logistic", {"inference": True}, ["odds ratio", "AIC", "on the training rows"]),
-        (amounts, "linear", {"inference": True}, ["std error", "95% from", "rmse"]),
-        (grades, "logistic", {}, ["actual \\ predicted", "(intercept)"]),
+        (yes_no, "logistic", {"inference": True}, ["Odds ratio", "AIC", "on the training rows"]),
+        (amounts, "linear", {"inference": True}, ["Std error", "95% from", "RMSE"]),
+        (grades, "logistic", {}, ["Actual \\ predicted", "(intercept)"]),
         (yes_no, "logistic", {"params": {"max_iter": 1}}, ["NOT CONVERGED", "Warning: Training reached"]),
         (amounts, "lasso", {"columns": 70}, ["alpha=1.0", "and 12 more"]),
-        (amounts, "stats", {}, ["~50%", "correlation", "50.0%"]),
-        (amounts, "stats", {"columns": 20}, ["strongest correlations"]),
+        (amounts, "stats", {}, ["50%", "Correlations", "50.0%"]),
+        (amounts, "stats", {"columns": 20}, ["Strongest correlations"]),
     ],
 )
 def test_each_kind_of_result(label, model, options, expected):

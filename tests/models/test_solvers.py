@@ -10,7 +10,11 @@ import pytest
 
 from p2pnode.models import reproducible
 from p2pnode.models.errors import ModelError
-from p2pnode.models.linear.losses import Binomial, Counts, Multinomial, Squared
+from p2pnode.models.linear.binomial import _Binomial, _Multinomial
+from p2pnode.models.linear.family import _HalfDeviance
+from p2pnode.models.linear.gaussian import _Squared
+from p2pnode.models.linear.poisson import PoissonFamily
+from p2pnode.models.links import LOG
 from p2pnode.models.preprocessing import Table
 from p2pnode.models.stopping import Stop
 from tests.models.frames import amounts, counts, grades, hold_out, unlike_sites, yes_no
@@ -20,16 +24,16 @@ from tests.models.helpers import train
 @pytest.mark.parametrize(
     ("loss", "outputs", "values"),
     [
-        (Squared(1.0, 2.0), 1, 5),
-        (Binomial(np.array([0.7, 2.0])), 1, 2),
-        (Multinomial(np.array([0.5, 1.0, 3.0])), 3, 3),
-        (Counts(2.0, 0.5, 50.0), 1, 5),
+        (_Squared(1.0, 2.0), 1, 5),
+        (_Binomial(np.array([0.7, 2.0])), 1, 2),
+        (_Multinomial(np.array([0.5, 1.0, 3.0])), 3, 3),
+        (_HalfDeviance(PoissonFamily(), LOG, 0.5, 2.0), 1, 5),
     ],
 )
 def test_derivatives_match_finite_differences(loss, outputs, values):
     rng = np.random.default_rng(0)
     y = rng.integers(values, size=40).astype(float)
-    table = Table(rng.normal(size=(40, 3)), y, rng.uniform(0.1, 2, 40), np.empty(0), 0)
+    table = Table(rng.normal(size=(40, 3)), y, {"exposure": rng.uniform(0.1, 2, 40)}, 0)
     theta = rng.normal(0, 0.5, 4 * outputs)
     size = len(theta)
     slopes = np.array(
@@ -128,13 +132,13 @@ def journals():
 REPLAY = """
 import json, sys
 import numpy as np
-from tests.models.helpers import Meeting, Release, train
+from tests.models.helpers import Meeting, Opened, train
 from tests.models.test_solvers import journals
 
 class Replay(Meeting):
     def _combine(self):
         value = next(self.journal)
-        self.released.append(Release("", "", value if isinstance(value, dict) else np.array(value)))
+        self.released.append(Opened("", "", value if isinstance(value, dict) else np.array(value)))
 
 for (frames, model, options), journal in zip(journals(), json.load(sys.stdin)):
     meeting = Replay(1)

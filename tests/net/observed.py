@@ -13,7 +13,7 @@ import sys
 from pathlib import Path
 
 from p2pnode.cli.main import main
-from p2pnode.jobs.worker import Worker
+from p2pnode.jobs.computation import Computation
 from p2pnode.net.handshake import Cipher
 from p2pnode.net.limits import Timings
 from p2pnode.net.network import Network
@@ -22,7 +22,7 @@ if __name__ == "__main__":
     settings = json.loads(sys.argv.pop(1))
     notes = Path(settings["notes"])
     Network.__init__.__defaults__ = (Timings(**settings["timings"]),)
-    real_open, real_progress = Cipher.open, Worker.progress
+    real_open, real_progress = Cipher.open, Computation.progress
 
     def tapped(cipher, frame):
         plain = real_open(cipher, frame)
@@ -30,11 +30,11 @@ if __name__ == "__main__":
             file.write(plain)
         return plain
 
-    def progress(worker, *arguments):
+    def progress(computation, *arguments):
         while (notes / "busy").exists():
             (notes / "computing").touch()
             sum(number * number for number in range(100_000))
-        real_progress(worker, *arguments)
+        real_progress(computation, *arguments)
 
     def count_tasks(*_):
         gc.collect()
@@ -42,6 +42,6 @@ if __name__ == "__main__":
 
     if settings["tap"]:
         Cipher.open = tapped
-    Worker.progress = progress
+    Computation.progress = progress
     signal.signal(signal.SIGUSR1, count_tasks)
     main()

@@ -10,9 +10,10 @@ import pytest
 from p2pnode.data.options import ReadOptions
 from p2pnode.data.reading.reader import read_batches
 from p2pnode.errors import UserError
-from p2pnode.jobs.options import Partners, Study
+from p2pnode.jobs.options import Partners, split_options
+from p2pnode.models.options import TrainOptions
 from p2pnode.notebook.frames import as_files
-from p2pnode.notebook.options import TrainOptions, job_options, read_options
+from p2pnode.notebook.options import read_options
 
 
 def read(frame, folder, **kinds):
@@ -101,16 +102,16 @@ def test_options_take_the_values_that_a_notebook_has():
         "params": {"C": np.float64(2), "hidden_layer_sizes": (np.int64(4), 2)},
         "partners": "south",
     }
-    assert job_options("m", options, TrainOptions) == (
-        Study(model="m", features=("a", "b"), positive=("1",), params={"C": 2, "hidden_layer_sizes": (4, 2)}),
+    assert split_options(options, TrainOptions) == (
+        {"features": ["a", "b"], "positive": ["1"], "params": {"C": 2, "hidden_layer_sizes": (4, 2)}},
         Partners(named=("south",)),
     )
     reading = read_options({"na": {"a": [0, -9]}, "recode": {"b": {1: "m"}}, "rename": {"c": "d"}})
     assert reading == ReadOptions(na=("a=0", "a=-9"), recode=("b:1=m",), rename=("c=d",))
     with pytest.raises(UserError, match="Did you mean 'label'"):
-        job_options("m", {"lable": "y"}, TrainOptions)
+        split_options({"lable": "y"}, TrainOptions)
     with pytest.raises(UserError, match="missing"):
-        job_options("m", {"missing": "guess"}, TrainOptions)
+        split_options({"missing": "guess"}, TrainOptions)
 
 
 def test_importing_the_package_loads_nothing_and_pandas_is_optional(tmp_path):

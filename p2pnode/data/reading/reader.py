@@ -10,7 +10,7 @@ from p2pnode.data.options import ReadOptions
 from p2pnode.data.reading.formats import open_source
 from p2pnode.data.reading.table import Recipe, TableReader
 from p2pnode.data.reading.tally import check_numeric
-from p2pnode.models.plan import Kind
+from p2pnode.models.options import Kind
 from p2pnode.models.seam import Batch
 
 

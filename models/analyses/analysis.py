@@ -1,0 +1,53 @@
+"""What an analysis is. A new one is a subclass in a file of its own, and a command in `options.COMMANDS`."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any
+
+from p2pnode.models.options import command_for, declared
+from p2pnode.models.plan import Parameter, Plan
+from p2pnode.models.seam import Cohort, Release, Site
+
+
+@dataclass(frozen=True, kw_only=True)
+class Declaration:
+    """Which of its command's options an analysis takes. Plans are checked, and the form is drawn, from it."""
+
+    options: tuple[str, ...]
+    required: tuple[str, ...]
+    choices: dict[str, tuple[str, ...]]  # where an option allows more: a role's kinds of column, or values
+    params: dict[str, Parameter]  # with their defaults
+
+
+@dataclass(frozen=True)
+class Outcome:
+    document: bytes  # the file that the cohort signs; the same bytes on every member
+    report: dict[str, Any]  # joint: the keys of its findings
+    private: dict[str, Any]  # for this site alone
+    comparable: bool = False  # `Analysis.compare` has something to add
+
+
+@dataclass(frozen=True)
+class Analysis(ABC):
+    """The unit that a job runs. Every member runs it on its own rows, in step with the others."""
+
+    name: str
+
+    def declaration(self) -> Declaration:
+        options = tuple(declared(command_for(self.name).options))
+        return Declaration(options=options, required=(), choices={}, params={})
+
+    @abstractmethod
+    def check(self, plan: Plan) -> Plan:
+        """Refuse or normalise what the declaration cannot. Must be idempotent."""
+
+    @abstractmethod
+    def releases(self, plan: Plan) -> list[Release]:
+        """All that the cohort may see. The owners approve this list, and nothing else can leave."""
+
+    @abstractmethod
+    def run(self, plan: Plan, site: Site, cohort: Cohort) -> Outcome: ...
+
+    def compare(self, plan: Plan, site: Site, document: bytes) -> dict[str, Any]:
+        """More private figures, from this site's rows alone. No partner waits for them."""
+        return {}

@@ -1,0 +1,61 @@
+"""Was it worth joining? The joint model beside one of this site's rows alone, on its held-out rows."""
+
+import math
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from msgspec import structs
+
+from p2pnode.models.analyses.training import score, training_of
+from p2pnode.models.errors import ModelError
+from p2pnode.models.local_cohort import LocalCohort
+from p2pnode.models.model import Model
+from p2pnode.models.modelfile import ModelFile
+from p2pnode.models.plan import Plan
+from p2pnode.models.preprocessing import Category, Preprocessing, take
+from p2pnode.models.preprocessing.standardise import prepare
+from p2pnode.models.rows import count_rows
+from p2pnode.models.seam import Batch, Floats, Site
+
+MAX_LOCAL_ROWS = 50_000  # a larger site fits its own model on an even sample
+
+
+def compare(plan: Plan, site: Site, joint: ModelFile) -> dict[str, Any]:
+    model, notes, local = joint.model, [], None
+    scored = score(plan, model, joint.preprocessing, joint.parameters, site.rows.test)
+    metrics = model.evaluate(joint.preprocessing, scored, LocalCohort()).metrics
+    every = math.ceil(count_rows(site.rows.train) / MAX_LOCAL_ROWS)
+    if every > 1:
+        sample = site.rows.train.map(lambda batch: take(batch, np.arange(0, batch.size, every)))
+        site = replace(site, rows=replace(site.rows, train=sample))
+        notes.append(f"This site's own model was fitted on one in {every} of its training rows.")
+    try:
+        local = _score_alone(plan, model, joint.preprocessing, site)
+    except ModelError as error:
+        notes.append(f"This site's rows alone give no model. {error}")
+    return {"joint": metrics, "local": local, "notes": notes}
+
+
+def _score_alone(plan: Plan, model: Model, joint: Preprocessing, site: Site) -> dict[str, Any]:
+    plan = structs.replace(plan, solver="auto" if "auto" in model.solvers else plan.solver)
+    cohort, label = LocalCohort(), joint.label
+    if isinstance(label, Category):
+        # The classes stay the joint ones, so that both models answer the same question.
+        levels = {name: named for name, named in plan.levels.items() if name != label.name}
+        unlabelled = structs.replace(plan, label=None, levels=levels)
+        own = prepare(unlabelled, site, cohort, "none", model.encoding).preprocessing
+        sizes = site.rows.train.add_up(lambda batch: _class_sizes(label, batch))
+        own = structs.replace(own, label=structs.replace(label, counts=tuple(map(int, sizes))))
+    elif label is None:
+        own = joint  # distances compare only in the same units
+    else:
+        own = prepare(plan, site, cohort, "number", model.encoding).preprocessing
+    rows = count_rows(site.rows.train)
+    training = training_of(plan, model, own, site, cohort, count=rows, own_count=rows)
+    fit = model.fit(replace(training, progress=lambda *_: None, private=True))
+    return model.evaluate(own, score(plan, model, own, fit.parameters, site.rows.test), cohort).metrics
+
+
+def _class_sizes(label: Category, batch: Batch) -> Floats:
+    return np.bincount(label.encode(batch.columns[label.name]), None, len(label.levels)).astype(np.float64)

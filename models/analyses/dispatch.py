@@ -1,0 +1,49 @@
+"""From a plan to the analysis that it names."""
+
+from pkgutil import resolve_name
+from typing import Any
+
+from p2pnode.models import registry
+from p2pnode.models.analyses.analysis import Analysis, Declaration, Outcome
+from p2pnode.models.analyses.checks import NotTaken, check_declared
+from p2pnode.models.errors import ModelError
+from p2pnode.models.options import command_for
+from p2pnode.models.plan import Plan
+from p2pnode.models.releases import DeclaredCohort
+from p2pnode.models.seam import Cohort, Release, Site
+
+
+def _find(name: str) -> Analysis:
+    analysis: Analysis = resolve_name(command_for(name).analysis)(name)
+    return analysis
+
+
+def declaration(name: str) -> Declaration:
+    return _find(name).declaration()
+
+
+def check_plan(plan: Plan) -> Plan:
+    """The plan in its normal form, or a ModelError that says what to change."""
+    analysis = _find(plan.model)
+    try:
+        return analysis.check(check_declared(plan, analysis.declaration()))
+    except NotTaken as refusal:
+        others = [name for name in registry.BUILT_IN if refusal.option in declaration(name).options]
+        raise ModelError(f"{refusal} Leave it out, or use --model {' or '.join(others[:6])}.") from None
+
+
+def releases(plan: Plan) -> list[Release]:
+    return _find(plan.model).releases(plan)
+
+
+def run(plan: Plan, site: Site, cohort: Cohort) -> Outcome:
+    """`plan` has been checked."""
+    return _find(plan.model).run(plan, site, DeclaredCohort(cohort, releases(plan)))
+
+
+def compare(plan: Plan, site: Site, outcome: Outcome) -> dict[str, Any]:
+    """This site's private figures, completed."""
+    if not outcome.comparable:
+        return outcome.private
+    more = _find(plan.model).compare(plan, site, outcome.document)
+    return outcome.private | more | {"notes": outcome.private["notes"] + more.get("notes", [])}

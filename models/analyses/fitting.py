@@ -1,0 +1,188 @@
+"""The analysis that `train` runs: joint standardisation, training, the joint stop and joint evaluation."""
+
+from functools import cached_property
+from typing import Any
+
+from msgspec.structs import replace
+
+from p2pnode.common.names import fold_level, quoted
+from p2pnode.models import modelfile, registry
+from p2pnode.models.analyses import comparison
+from p2pnode.models.analyses.analysis import Analysis, Declaration, Outcome
+from p2pnode.models.analyses.training import score, training_of
+from p2pnode.models.errors import ModelError
+from p2pnode.models.evaluation import Evaluation
+from p2pnode.models.limits import FLOOR, MAX_CLASSES
+from p2pnode.models.model import Model
+from p2pnode.models.options import ROLES, Sign
+from p2pnode.models.plan import LabelUse, Plan
+from p2pnode.models.preprocessing import Category, Preprocessing, standardise
+from p2pnode.models.preprocessing.local_summary import LocalSummary, summarise
+from p2pnode.models.releases import ANYTHING
+from p2pnode.models.results.finding import values_of
+from p2pnode.models.results.performance import Performance
+from p2pnode.models.rows import count_rows
+from p2pnode.models.seam import Cohort, Release, Site
+from p2pnode.models.settings import read_settings
+
+THE_MODEL = Release("the model", "The model itself.", "agree")
+
+_ALWAYS = ("features", "levels", "missing", "solver", "params", "holdout")
+
+
+class ModelFitting(Analysis):
+    """Its name is the model's."""
+
+    @cached_property
+    def model(self) -> Model:
+        return registry.find(self.name)
+
+    def declaration(self) -> Declaration:
+        model = self.model
+        required = model.needs if model.label == "none" else ("label", *model.needs)
+        classes = () if model.label in ("none", "number") else ("positive",)
+        return Declaration(
+            options=(*_ALWAYS, *required, *classes, *model.takes),
+            required=required,
+            choices={"solver": model.solvers, "label": ROLES["label"].kinds if classes else ("numeric",)},
+            params={name: setting.default for name, setting in model.settings.items()},
+        )
+
+    def check(self, plan: Plan) -> Plan:
+        plan = replace(plan, params=read_settings(self.name, self.model.settings, plan.params))
+        if plan.label is not None and self._label_use(plan) == "number":
+            if plan.label.kind != "numeric":
+                raise ModelError(
+                    f"The task is regression, but the label {plan.label.name!r} is a category. "
+                    "Leave out the parameter task, or choose a numeric label."
+                )
+            if plan.positive or plan.label.name in plan.levels:
+                raise ModelError(
+                    f"The model {self.name} has no classes here, so it takes no --positive or label --levels."
+                )
+        if len(plan.positive) > MAX_CLASSES or not all(map(fold_level, plan.positive)):
+            raise ModelError(f"--positive takes up to {MAX_CLASSES} values, none of them blank.")
+        return self.model.check(plan)
+
+    def releases(self, plan: Plan) -> list[Release]:
+        declared = self.model.disclosures(plan)
+        own = [Release(ANYTHING, each) if isinstance(each, str) else each for each in declared]
+        if any(release.name == ANYTHING for release in own):
+            unchecked = (
+                f"Anything else that the plug-in {self.name} chooses to release: it does not name its "
+                "totals, so this node cannot hold it to this list."
+            )
+            own.append(Release(ANYTHING, unchecked))
+        return [
+            *standardise.RELEASES,
+            *own,
+            *self.model.evaluation_releases(self._label_use(plan)),
+            THE_MODEL,
+        ]
+
+    def run(self, plan: Plan, site: Site, cohort: Cohort) -> Outcome:
+        model, signs = self.model, self._signs(plan)
+        most_values = {column.name: MAX_CLASSES for column in plan.targets}
+        held_out = summarise(site.rows.test, plan.targets, most_values, signs)
+        extras = [held_out.rows, sum(map(count_rows, site.rows.excluded))]
+        prepared = standardise.prepare(
+            plan, site, cohort, self._label_use(plan), model.encoding, extras, signs
+        )
+        site.owner.standardised()
+        tests, left_out = prepared.extras
+        preprocessing = prepared.preprocessing
+        training = training_of(
+            plan, model, preprocessing, site, cohort, count=prepared.rows, own_count=prepared.own_rows
+        )
+        fit = model.fit(training)
+
+        warnings = [*prepared.warnings, *fit.warnings]
+        if not fit.converged:
+            warnings.append(
+                f"The fit has not converged after {fit.rounds} rounds. Do not rely on its parameters."
+            )
+        if plan.exposure is not None and left_out:
+            warnings.append(f"{left_out} rows with no exposure were left out, whatever they counted.")
+        if plan.holdout:
+            scored = score(plan, model, preprocessing, fit.parameters, site.rows.test)
+        else:
+            scored = training.rows.map(lambda table: model.score(preprocessing, fit.parameters, table))
+        if plan.holdout and tests < FLOOR:
+            warnings.append(
+                f"There are no metrics: the cohort holds out fewer than {FLOOR} rows. Try --no-holdout."
+            )
+            evaluation = Evaluation({})
+        else:
+            evaluation = model.evaluate(preprocessing, scored, cohort)
+        performance = Performance(
+            metrics=evaluation.metrics,
+            metrics_on="test" if plan.holdout else "training",
+            curves=evaluation.curves,
+            history=list(fit.history),
+        )
+        report = {
+            "model": plan.model,
+            "rows": prepared.rows,
+            "test_rows": tests,
+            "rounds": fit.rounds,
+            "converged": fit.converged,
+            **_describe(preprocessing),
+            **fit.report,
+            **values_of(performance),
+            "left_out": left_out,
+            **prepared.report(),
+            "warnings": warnings,
+        }
+        notes = prepared.notes + _unknown_labels(plan, preprocessing, held_out)
+        private = {"rows": prepared.own_rows, "test_rows": held_out.rows, "notes": notes}
+        return Outcome(modelfile.dump(training, fit), report, private, cohort.size > 1 and held_out.rows > 0)
+
+    def compare(self, plan: Plan, site: Site, document: bytes) -> dict[str, Any]:
+        return comparison.compare(plan, site, modelfile.load(document))
+
+    def _label_use(self, plan: Plan) -> LabelUse:
+        """How the label is read, as far as the plan decides it."""
+        if self.model.label != "either" or plan.label is None:
+            return self.model.label
+        task = plan.params.get("task", "auto")
+        if task == "regression":
+            return "number"
+        named = plan.label.kind == "category" or plan.positive or plan.label.name in plan.levels
+        return "classes" if task == "classification" or named else "either"
+
+    def _signs(self, plan: Plan) -> dict[str, Sign]:
+        return {
+            column.name: self.model.label_sign if role == "label" else ROLES[role].sign
+            for role, column in plan.roles.items()
+        }
+
+
+def _unknown_labels(plan: Plan, preprocessing: Preprocessing, held_out: LocalSummary) -> list[str]:
+    label = preprocessing.label
+    if not isinstance(label, Category) or plan.positive:
+        return []
+    unknown = [
+        name for name in held_out.columns[label.name].tally or () if fold_level(name) not in label.codes
+    ]
+    if not unknown:
+        return []
+    return [
+        f"Held-out rows here with {label.name!r} = {quoted(unknown)} count as {label.levels[label.other]!r}."
+    ]
+
+
+def _describe(preprocessing: Preprocessing) -> dict[str, Any]:
+    columns = preprocessing.columns()
+    categories = [feature for feature in preprocessing.features if isinstance(feature, Category)]
+    described: dict[str, Any] = {
+        "mean": {column.name: column.mean for column in columns},
+        "std": {column.name: column.std for column in columns},
+        "baselines": {each.name: each.levels[0] for each in categories if preprocessing.first_level},
+    }
+    if preprocessing.label is not None:
+        described["label"] = preprocessing.label.name
+    if preprocessing.classes:
+        described["classes"] = list(preprocessing.classes)
+    if len(preprocessing.classes) == 2:
+        described["positive"] = preprocessing.classes[1]
+    return described

@@ -1,0 +1,40 @@
+"""A site's raw rows as a model's fit and its evaluation see them."""
+
+from functools import partial
+
+from p2pnode.models.evaluation import Scored
+from p2pnode.models.model import Model, Parameters, Training
+from p2pnode.models.plan import Plan
+from p2pnode.models.preprocessing import Preprocessing
+from p2pnode.models.seam import Batch, Cohort, Rows, Site
+
+
+def training_of(
+    plan: Plan,
+    model: Model,
+    preprocessing: Preprocessing,
+    site: Site,
+    cohort: Cohort,
+    *,
+    count: int,
+    own_count: int,
+) -> Training:
+    return Training(
+        plan=plan,
+        settings={name: setting.default for name, setting in model.settings.items()} | plan.params,
+        preprocessing=preprocessing,
+        rows=site.rows.train.map(partial(preprocessing.transform, roles=plan.roles)),
+        count=count,
+        own_count=own_count,
+        cohort=cohort,
+        secret=site.secret,
+        progress=site.owner.progress,
+    )
+
+
+def score(
+    plan: Plan, model: Model, preprocessing: Preprocessing, parameters: Parameters, rows: Rows[Batch]
+) -> Rows[Scored]:
+    return rows.map(
+        lambda batch: model.score(preprocessing, parameters, preprocessing.transform(batch, plan.roles))
+    )

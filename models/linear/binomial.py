@@ -1,0 +1,117 @@
+"""Logistic regression, multinomial for more than two classes."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import ClassVar
+
+import numpy as np
+
+from p2pnode.models import evaluation, reproducible
+from p2pnode.models.errors import ModelError
+from p2pnode.models.evaluation import Evaluation, Scored
+from p2pnode.models.linear.family import Family, Goodness, Optimum
+from p2pnode.models.linear.glm import GLM
+from p2pnode.models.linear.losses import Loss
+from p2pnode.models.linear.problem import Penalty, Problem
+from p2pnode.models.links import LOGIT, Link
+from p2pnode.models.model import Training
+from p2pnode.models.plan import Parameter, Plan
+from p2pnode.models.preprocessing import Category, Preprocessing, Table
+from p2pnode.models.seam import Cohort, Floats, Rows
+from p2pnode.models.settings import Setting
+
+
+@dataclass(frozen=True)
+class _Binomial(Loss):
+    class_weights: Floats
+
+    def terms(self, scores: Floats, table: Table) -> tuple[float, Floats, Floats]:
+        weight, sign = self.class_weights[table.y.astype(np.intp)], 1 - 2 * table.y
+        against = scores * sign  # the log odds of the wrong class
+        small = np.exp(-np.abs(against))
+        likelier = 1 / (1 + small)
+        value = (np.maximum(against, 0) + np.log1p(small))[0] @ weight
+        wrong = np.where(against > 0, likelier, small * likelier)
+        return float(value), weight * sign * wrong, weight * small * likelier * likelier
+
+
+@dataclass(frozen=True)
+class _Multinomial(Loss):
+    class_weights: Floats
+
+    def terms(self, scores: Floats, table: Table) -> tuple[float, Floats, Floats]:
+        """For second derivatives it gives weight times probability, from which `hessian` makes them."""
+        truth = table.y.astype(np.intp), np.arange(len(table.y))
+        weight = self.class_weights[truth[0]]
+        shifted = scores - scores.max(axis=0)
+        powers = np.exp(shifted)
+        total = powers.sum(axis=0)
+        weighted = powers * (weight / total)
+        slope = weighted.copy()
+        slope[truth] -= weight
+        return float((np.log(total) - shifted[truth]) @ weight), slope, weighted
+
+    def hessian(self, block: Floats, curvature: Floats) -> Floats:
+        width = len(block)
+        stacked = (curvature[:, None] / np.sqrt(curvature.sum(axis=0)) * block).reshape(-1, block.shape[1])
+        hessian: Floats = -(stacked @ stacked.T)
+        for at, weights in enumerate(curvature):
+            own = slice(at * width, (at + 1) * width)
+            hessian[own, own] += (block * weights) @ block.T
+        return hessian
+
+
+class BinomialFamily(Family):
+    """Written in the log odds, since a probability rounds to 1 long before its loss stops changing."""
+
+    label = "classes"
+    links = (LOGIT,)
+
+    def problem(self, training: Training, link: Link) -> Problem:
+        label = training.preprocessing.label
+        assert isinstance(label, Category)
+        sizes = np.array(label.counts, dtype=np.float64)
+        weights = np.ones(len(sizes))
+        if training.settings.get("class_weight") == "balanced":
+            weights = training.count / (np.count_nonzero(sizes) * np.maximum(sizes, 1))
+        masses = np.maximum(sizes * weights, 1e-3).tolist()  # a site on its own may lack a class
+        odds = tuple(reproducible.log(mass / masses[0]) for mass in masses)
+        if len(sizes) == 2:
+            return Problem(loss=_Binomial(weights), intercepts=odds[1:])
+        return Problem(loss=_Multinomial(weights), intercepts=odds)
+
+    def goodness(self, training: Training, problem: Problem, optimum: Optimum) -> Goodness:
+        total = optimum.loss * training.count
+        return Goodness(deviance=2 * total, log_likelihood=-total)
+
+    def evaluate(self, preprocessing: Preprocessing, rows: Rows[Scored], cohort: Cohort) -> Evaluation:
+        found = evaluation.classification(rows, len(preprocessing.classes), cohort)
+        metrics = found.metrics
+        count = np.sum(metrics.get("confusion") or [metrics[cell] for cell in ("tp", "fp", "tn", "fn")])
+        return replace(found, metrics=metrics | {"deviance": 2 * int(count) * metrics["log_loss"]})
+
+
+class Logistic(GLM):
+    family = BinomialFamily()
+    link = LOGIT
+    ratio = "odds"
+    settings: ClassVar[Mapping[str, Setting]] = {
+        "C": Setting(float, 1.0, low=1e-100, choices=("inf",)),
+        "l1_ratio": Setting(float, 0.0, high=1),
+        "penalty": Setting(str, "auto", choices=("auto", "l2", "l1", "elasticnet", None)),
+        "class_weight": Setting(str, None, choices=("balanced", None)),
+    }
+    unpenalised: ClassVar[Mapping[str, Parameter]] = {"C": "inf"}
+
+    def check(self, plan: Plan) -> Plan:
+        if "l1_ratio" in plan.params and plan.params.get("penalty", "auto") not in ("auto", "elasticnet"):
+            raise ModelError(
+                "The parameter l1_ratio sets the kind of penalty. Leave out the parameter penalty."
+            )
+        return super().check(plan)
+
+    def penalty(self, training: Training) -> Penalty:
+        settings = training.settings
+        strength = 1 / (float(settings["C"]) * training.count) if settings["penalty"] else 0.0
+        share = {"l2": 0.0, "l1": 1.0}.get(settings["penalty"], settings["l1_ratio"])
+        return Penalty(l2=strength * (1 - share), l1=strength * share)

@@ -1,0 +1,92 @@
+"""Least squares: linear, ridge, lasso and elastic-net regression."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+
+from p2pnode.models import evaluation, reproducible
+from p2pnode.models.errors import ModelError
+from p2pnode.models.evaluation import Evaluation, Scored
+from p2pnode.models.linear.family import Family, Goodness, Optimum, numeric_label
+from p2pnode.models.linear.glm import GLM
+from p2pnode.models.linear.losses import Loss
+from p2pnode.models.linear.problem import Penalty, Problem
+from p2pnode.models.links import IDENTITY, Link
+from p2pnode.models.model import Training
+from p2pnode.models.preprocessing import Preprocessing, Table
+from p2pnode.models.seam import Cohort, Floats, Rows
+from p2pnode.models.settings import Setting
+
+_ALPHA = {"alpha": Setting(float, 1.0, high=1e100)}
+
+
+@dataclass(frozen=True)
+class _Squared(Loss):
+    """On the standardised label, which keeps the digits of 1e9 plus noise."""
+
+    quadratic: ClassVar[bool] = True
+    centre: float
+    scale: float
+
+    def terms(self, scores: Floats, table: Table) -> tuple[float, Floats, Floats]:
+        error = scores - (table.y - self.centre) / self.scale
+        return float(error[0] @ error[0]) / 2, error, np.ones_like(error)
+
+
+class GaussianFamily(Family):
+    """In closed form, so that a fit needs one Hessian and its goodness no further sum."""
+
+    label = "number"
+    links = (IDENTITY,)
+    student = True
+
+    def problem(self, training: Training, link: Link) -> Problem:
+        label = numeric_label(training)
+        if not label.std and not training.private:
+            raise ModelError(f"The label {label.name!r} has one value across the cohort. Choose another.")
+        return Problem(loss=_Squared(label.mean, label.scale), offset=label.mean, scale=label.scale)
+
+    def goodness(self, training: Training, problem: Problem, optimum: Optimum) -> Goodness:
+        variance = max(2 * optimum.loss, 1e-32) * problem.scale * problem.scale
+        return Goodness(
+            deviance=variance * training.count,
+            log_likelihood=-training.count / 2 * (reproducible.log(2 * math.pi * variance) + 1),
+            dispersion=variance * training.count / optimum.df_residual,
+        )
+
+    def evaluate(self, preprocessing: Preprocessing, rows: Rows[Scored], cohort: Cohort) -> Evaluation:
+        metrics = evaluation.regression(rows, preprocessing, cohort).metrics
+        return Evaluation(metrics | {"deviance": metrics["rss"]})
+
+
+class Linear(GLM):
+    family = GaussianFamily()
+    link = IDENTITY
+
+
+class Ridge(Linear):
+    settings = _ALPHA
+    takes = ()
+
+    def penalty(self, training: Training) -> Penalty:
+        return Penalty(l2=training.settings["alpha"] / training.count)
+
+
+class Lasso(Linear):
+    settings = _ALPHA
+    takes = ()
+
+    def penalty(self, training: Training) -> Penalty:
+        return Penalty(l1=training.settings["alpha"])
+
+
+class ElasticNet(Linear):
+    settings: ClassVar[Mapping[str, Setting]] = _ALPHA | {"l1_ratio": Setting(float, 0.5, high=1)}
+    takes = ()
+
+    def penalty(self, training: Training) -> Penalty:
+        alpha, share = training.settings["alpha"], training.settings["l1_ratio"]
+        return Penalty(l2=alpha * (1 - share), l1=alpha * share)

@@ -1,0 +1,55 @@
+"""Poisson regression, for counts and rates."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import ClassVar
+
+import numpy as np
+
+from p2pnode.models.linear.family import ExponentialDispersion
+from p2pnode.models.linear.glm import GLM
+from p2pnode.models.links import LOG
+from p2pnode.models.model import Fit, Training
+from p2pnode.models.plan import Parameter
+from p2pnode.models.seam import Floats
+from p2pnode.models.settings import Setting
+
+
+class PoissonFamily(ExponentialDispersion):
+    sign = "non-negative"
+    estimates_dispersion = False
+
+    def variance(self, mean: Floats) -> Floats:
+        return mean
+
+    def variance_slope(self, mean: Floats) -> Floats:
+        return np.ones_like(mean)
+
+    def deviance(self, y: Floats, mean: Floats) -> Floats:
+        logs = np.log(np.where(y > 0, y, 1.0) / np.maximum(mean, 1e-200))
+        deviance: Floats = 2 * (y * logs - y + mean)
+        return deviance
+
+    def saturated(self, y: Floats, dispersion: float) -> float:
+        values, rows = np.unique(y[y > 0], return_counts=True)
+        return float(rows @ np.array([v * math.log(v) - v - math.lgamma(v + 1) for v in values.tolist()]))
+
+
+class Poisson(GLM):
+    family = PoissonFamily()
+    link = LOG
+    ratio = "rate"
+    takes = ("exposure", "inference")
+    settings: ClassVar[Mapping[str, Setting]] = {"alpha": Setting(float, 1.0, high=1e100)}
+    unpenalised: ClassVar[Mapping[str, Parameter]] = {"alpha": 0.0}
+
+    def fit(self, training: Training) -> Fit:
+        fit = super().fit(training)
+        if "alpha" in training.plan.params:
+            return fit
+        advice = (
+            "The default penalty, alpha=1 as in scikit-learn, shrinks the effects on a low rate almost to "
+            "nothing. For the usual Poisson regression, pass --param alpha=0 or --inference."
+        )
+        return replace(fit, warnings=[*fit.warnings, advice])

@@ -1,0 +1,1 @@
+"""What analyses find, as typed tables and curves. Nothing here needs NumPy, so a command starts quickly."""

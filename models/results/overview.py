@@ -1,0 +1,66 @@
+"""Whose rows a result rests on, and what became of them."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from p2pnode.common.names import counted, listed
+from p2pnode.models.results.blocks import Cell, Code
+from p2pnode.models.results.finding import Finding
+
+
+class Sites(Finding, frozen=True, kw_only=True):
+    members: list[str]
+    not_in_cohort: dict[str, str] = {}
+
+    def facts(self) -> Iterator[tuple[str, Cell]]:
+        yield "Sites", ", ".join(self.members)
+        yield "Not in the cohort", listed((f"{name} ({why})" for name, why in self.not_in_cohort.items()), 8)
+
+
+class RowCounts(Finding, frozen=True, kw_only=True):
+    rows: int
+    test_rows: int = 0
+    left_out: int = 0
+    filled: dict[str, int] = {}
+    folded: dict[str, int] = {}
+    dropped: dict[str, str] = {}
+
+    def facts(self) -> Iterator[tuple[str, Cell]]:
+        held = f" for training, {self.test_rows:,} held out" if self.test_rows else ""
+        yield "Joint rows", f"{self.rows:,}{held}"
+        yield "Rows left out", self.left_out or None
+        yield "Missing values filled in", _each(self.filled, "{} {:,}")
+        yield "Rows with a rare level, folded", _each(self.folded, "{} {:,}")
+        yield "Columns left out", _each(self.dropped, "{} ({})")
+
+
+class Fitting(Finding, frozen=True, kw_only=True):
+    rounds: int
+    converged: bool
+    solver: str = ""
+    params: dict[str, Any] = {}
+    classes: list[str] = []
+    positive: str = ""
+    baselines: dict[str, str] = {}
+
+    def facts(self) -> Iterator[tuple[str, Cell]]:
+        yield "Classes", listed(self.classes)
+        yield "Positive class", self.positive
+        yield "Baselines", _each(self.baselines, "{}={}")
+        state = "Converged" if self.converged else "NOT CONVERGED"
+        solver = f" of {self.solver}" if self.solver else ""
+        params = f" ({_each(self.params, '{}={}')})" if self.params else ""
+        yield "Fit", f"{state} after {counted(self.rounds, 'round')}{solver}{params}"
+
+
+class Identifiers(Finding, frozen=True, kw_only=True):
+    job: str
+    model_hash: str
+
+    def facts(self) -> Iterator[tuple[str, Cell]]:
+        yield "Job", Code(self.job) if self.job else None
+        yield "Model hash", Code(self.model_hash)
+
+
+def _each(values: Mapping[str, object], form: str) -> str:
+    return ", ".join(form.format(name, value) for name, value in values.items())

@@ -1,0 +1,72 @@
+"""An analysis's declared options, as those of a command."""
+
+import functools
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import click
+
+from p2pnode.cli.common import Command, list_option, with_options
+from p2pnode.jobs.options import PartnerOptions, split_options
+from p2pnode.models.options import Option, declared
+from p2pnode.models.registry import BUILT_IN
+from p2pnode.text import split_names
+
+_LISTS = {"columns": "COLS", "values": "VALUES", "members": "A,B"}
+_SINGLE: dict[str, tuple[str, Any]] = {
+    "column": ("COL", str),
+    "count": ("N", int),
+    "seconds": ("SECONDS", click.FloatRange(min=0, max=1e9, min_open=True)),
+}
+
+model_option = click.option("--model", metavar="M", help=f"{', '.join(BUILT_IN)}, or a plug-in's name.")
+
+
+def analysis_options(options: type) -> Callable[[Command], Command]:
+    """The command gets those that were given as `options`, and the choice of partners as `partners`."""
+    known = declared(options) | declared(PartnerOptions)
+
+    def decorate(command: Command) -> Command:
+        @functools.wraps(command)
+        def gather(**given: Any) -> Any:
+            own, partners = split_options({name: given.pop(name) for name in known}, options)
+            return command(options=own, partners=partners, **given)
+
+        return with_options(gather, [_click_option(name, option) for name, option in known.items()])
+
+    return decorate
+
+
+def _click_option(name: str, option: Option) -> Callable[[Command], Command]:
+    """Its value is None unless it is given."""
+    names, text = (option.typed(name), name), option.help
+    match option.shape:
+        case "columns" | "values" | "members":
+            return list_option(*names, metavar=_LISTS[option.shape], help=text)
+        case "levels" | "params":
+            metavar, read = ("COL=A,B", split_names) if option.shape == "levels" else ("KEY=VALUE", str)
+            callback = functools.partial(_assignments, read)
+            return click.option(
+                *names, metavar=metavar, multiple=True, callback=callback, help=f"{text} Repeatable."
+            )
+        case "choice":
+            return click.option(*names, type=click.Choice(list(option.words)), help=text)
+        case "flag":
+            value = not names[0].startswith("--no-")
+            return click.option(
+                *names, is_flag=True, callback=lambda _, __, on: value if on else None, help=text
+            )
+    metavar, kind = _SINGLE[option.shape]
+    return click.option(*names, type=kind, metavar=metavar, help=text)
+
+
+def _assignments(
+    read: Callable[[str], object], _: click.Context, option: click.Parameter, given: Iterable[str]
+) -> dict[str, object] | None:
+    found = {}
+    for text in given:
+        key, equals, value = text.partition("=")
+        if not (key.strip() and equals):
+            raise click.BadParameter(f"write it as {option.metavar}, not '{text}'")
+        found[key.strip()] = read(value.strip())
+    return found or None

@@ -1,0 +1,116 @@
+"""Each job's own process: started when the job needs it, and ended when the job ends or waits for long."""
+
+import asyncio
+import logging
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future
+from typing import TypeVar
+
+from p2pnode.child import Child, ChildEnded
+from p2pnode.errors import UserError
+from p2pnode.jobs import inspection
+from p2pnode.jobs.inspection import CheckedPlan
+from p2pnode.models.analyses.analysis import Declaration
+from p2pnode.models.plan import Plan
+from p2pnode.models.registry import is_built_in
+
+T = TypeVar("T")
+
+log = logging.getLogger(__name__)
+
+IDLE_SECONDS = 2.0  # long enough for a cohort that needs no person to consent
+MAX_IDLE = 4
+MAX_PREPARING = 4  # jobs that nobody has agreed to yet, so that requests alone cannot fill the memory
+ATTEMPTS = 3
+
+_TASKS = "p2pnode.jobs.tasks"
+
+
+class JobProcesses:
+    """A process holds nothing that its job cannot work out again, so any can be ended at any time."""
+
+    def __init__(self) -> None:
+        self._idle: dict[bytes, tuple[Child, asyncio.TimerHandle]] = {}
+        self._preparing = asyncio.Semaphore(MAX_PREPARING)
+        self._declarations: dict[str, Declaration] = {}
+
+    def warm_up(self, job: bytes) -> None:
+        """Let Python start while the job is on its way through the chain."""
+        if job not in self._idle and len(self._idle) < MAX_IDLE:
+            self._rest(job, Child(_TASKS))
+
+    def end(self, job: bytes) -> None:
+        if child := self._wake(job):
+            child.end()
+
+    def hand_over(self, draft: bytes, job: bytes) -> None:
+        """A request gets its id only once its plan has been checked."""
+        if child := self._wake(draft):
+            self._rest(job, child)
+
+    async def run(self, job: bytes, work: Callable[[Child], T]) -> T:
+        """Do `work` on a thread. If it is cancelled or fails, the process is ended at once."""
+        for _ in range(ATTEMPTS):
+            child = self._wake(job) or Child(_TASKS)
+            try:
+                result = await _on_thread(work, child)
+            except BaseException as error:
+                child.end()
+                if not isinstance(error, ChildEnded):
+                    raise
+                log.warning("the process of job %s was ended from outside", job.hex())
+            else:
+                self._rest(job, child)
+                return result
+        raise UserError(
+            f"The job's process was ended {ATTEMPTS} times, most likely for lack of memory. "
+            "Free some, or use fewer columns or levels."
+        )
+
+    async def prepare(self, job: bytes, work: Callable[[Child], T]) -> T:
+        async with self._preparing:
+            return await self.run(job, work)
+
+    async def check(self, job: bytes, plan: Plan) -> CheckedPlan:
+        """A plug-in may import anything, so the daemon loads none."""
+        if is_built_in(plan.model):
+            return await asyncio.to_thread(inspection.check, plan)
+        return await self.prepare(job, lambda child: child.call("check", CheckedPlan, plan))
+
+    async def declaration(self, name: str) -> Declaration:
+        if is_built_in(name):
+            return await asyncio.to_thread(inspection.declaration, name)
+        if name not in self._declarations:
+            self._declarations[name] = await self.prepare(
+                b"", lambda child: child.call("declaration", Declaration, name)
+            )
+        return self._declarations[name]
+
+    def _wake(self, job: bytes) -> Child | None:
+        if job not in self._idle:
+            return None
+        child, timer = self._idle.pop(job)
+        timer.cancel()
+        return child
+
+    def _rest(self, job: bytes, child: Child) -> None:
+        self.end(job)
+        if len(self._idle) == MAX_IDLE:
+            self.end(next(iter(self._idle)))
+        self._idle[job] = child, asyncio.get_running_loop().call_later(IDLE_SECONDS, self.end, job)
+
+
+async def _on_thread(work: Callable[[Child], T], child: Child) -> T:
+    result: Future[T] = Future()
+    result.set_running_or_notify_cancel()
+
+    def attempt() -> None:
+        try:
+            result.set_result(work(child))
+        except Exception as error:
+            result.set_exception(error)
+
+    # Not a pool's thread: it may wait days for a member, and must not hold up shutdown.
+    threading.Thread(target=attempt, name="job", daemon=True).start()
+    return await asyncio.wrap_future(result)

@@ -1,0 +1,78 @@
+"""What a job's own process runs. It alone loads plug-ins and rows; it has no key, socket or database."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from p2pnode import memory
+from p2pnode.child import parent
+from p2pnode.data.access import OpenTable
+from p2pnode.data.snapshots.selection import RowSource, Selection
+from p2pnode.jobs.inspection import check, declaration
+from p2pnode.models.analyses import dispatch
+from p2pnode.models.analyses.analysis import Outcome
+from p2pnode.models.plan import Plan
+from p2pnode.models.seam import Floats, Release, Site
+
+__all__ = ["check", "compare", "declaration", "measure", "run"]
+
+memory.tune_allocator()
+
+_open: list[OpenTable] = []  # the last one, so that a cluster loads a job's rows once
+
+
+def measure(source: RowSource) -> Selection:
+    return _table(source).measure(source)
+
+
+def run(plan: Plan, source: RowSource, secret: bytes, size: int) -> Outcome:
+    daemon = _Daemon(size)
+    return dispatch.run(plan, Site(_table(source).rows(source), secret, daemon), daemon)
+
+
+def compare(plan: Plan, source: RowSource, secret: bytes, outcome: Outcome) -> dict[str, Any]:
+    return dispatch.compare(plan, Site(_table(source).rows(source), secret, _Daemon(1)), outcome)
+
+
+def _table(source: RowSource) -> OpenTable:
+    if _open and not _open[0].serves(source):
+        _open.pop().close()
+    if not _open:
+        _open.append(OpenTable(source))
+    return _open[0]
+
+
+class _Daemon:
+    """The cohort and the owner, as the daemon's `Computation` stands for them."""
+
+    def __init__(self, size: int) -> None:
+        self.size = size
+
+    def sum(self, what: Release | str, values: Floats, *, magnitude: int, precision: int) -> Floats:
+        values = np.asarray(values, np.float64)
+        return parent().call("sum", np.ndarray, str(what), values, int(magnitude), int(precision))
+
+    def agree(self, what: Release | str, own: Floats, accept: Callable[[Floats], bool]) -> Floats:
+        return parent().call("agree", np.ndarray, str(what), np.asarray(own, np.float64), host=_Judge(accept))
+
+    def union(self, what: Release | str, names: Mapping[str, Sequence[str]]) -> dict[str, list[str]]:
+        texts = {str(key): list(map(str, each)) for key, each in names.items()}
+        return parent().call("union", dict[str, list[str]], str(what), texts)
+
+    def standardised(self) -> None:
+        parent().notify("standardised")
+
+    def progress(self, round_number: int, change: float) -> None:
+        parent().notify("progress", int(round_number), float(change))
+
+    def confirm(self, risk: str) -> None:
+        parent().call("confirm", type(None), risk)
+
+
+class _Judge:
+    def __init__(self, accept: Callable[[Floats], bool]) -> None:
+        self._accept = accept
+
+    def accept(self, value: Floats) -> bool:
+        return bool(self._accept(value))

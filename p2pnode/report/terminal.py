@@ -1,0 +1,68 @@
+"""Sections as plain text, for a terminal or a prompt."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, assert_never
+
+from p2pnode import text
+from p2pnode.common.names import counted
+from p2pnode.models.results.blocks import (
+    Bullets,
+    Curves,
+    Facts,
+    Plot,
+    ResultTable,
+    Scores,
+    Section,
+    SectionBlock,
+)
+from p2pnode.models.results.presentation import present
+from p2pnode.report.figures import figure, numeric_columns
+
+MAX_LINES = 60  # of one table
+
+
+def result_text(values: Mapping[str, Any]) -> str:
+    shown = present(values)
+    head = [shown.title, *(f"Warning: {warning}" for warning in shown.warnings)]
+    parts = ["\n".join(map(text.printable, head)), sections_text(shown.sections)]
+    if shown.warnings:  # by now they may have scrolled away
+        parts.append(f"Read the {counted(len(shown.warnings), 'warning')} at the top.")
+    return "\n\n".join(parts)
+
+
+def sections_text(sections: Iterable[Section]) -> str:
+    parts = []
+    for section in sections:
+        if lines := [line for block in section.blocks for line in _lines(block)]:
+            head = filter(None, [section.title, "-" * len(section.title), section.note])
+            parts.append("\n".join(map(text.printable, [*head, *lines])))
+    return "\n\n".join(parts)
+
+
+def table_text(table: ResultTable) -> str:
+    return "\n".join(_lines(table))
+
+
+def _lines(block: SectionBlock) -> Iterator[str]:
+    match block:
+        case ResultTable(header, rows):
+            shown, numeric = rows if block.whole else rows[:MAX_LINES], numeric_columns(block)
+            kept = [at for at in range(len(header)) if not any(isinstance(row[at], Plot) for row in rows)]
+            yield from text.table(
+                [header[at] for at in kept],
+                ([figure(row[at]) for at in kept] for row in shown),
+                right=[numeric[at] for at in kept],
+            ).split("\n")
+            if len(shown) < len(rows):
+                yield f"... and {len(rows) - len(shown):,} more; --json has them all."
+        case Facts(items):
+            yield from (f"{name}: {figure(value)}" for name, value in items if value not in (None, ""))
+        case Scores(items):
+            if items:
+                yield from _lines(ResultTable(["Score", "Value"], items))
+        case Bullets(lines):
+            yield from (f"- {line}" for line in lines)
+        case Curves():
+            pass  # `report` and the console draw them
+        case _:
+            assert_never(block)
