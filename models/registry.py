@@ -22,6 +22,7 @@ BUILT_IN = {
     "elastic-net": "p2pnode.models.linear.gaussian:ElasticNet",
     "logistic": "p2pnode.models.linear.binomial:Logistic",
     "poisson": "p2pnode.models.linear.poisson:Poisson",
+    "gamma": "p2pnode.models.linear.gamma:Gamma",
     "cox": "p2pnode.models.survival.cox:Cox",
     "mlp": "p2pnode.models.neural.mlp:MLP",
     "boosted-trees": "p2pnode.models.trees.boosting:BoostedTrees",
