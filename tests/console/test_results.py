@@ -34,6 +34,7 @@ CASES = [
     ("logistic", {"label": "ward"}, [f"{LEVEL}: {COLUMN}", "Confusion"]),
     ("logistic", {"label": "ward", "inference": True}, [f"west: {COLUMN}", "Odds ratio"]),
     ("poisson", {"label": "visits", "exposure": "days", "inference": True}, ["Rate ratio"]),
+    ("gamma", {"label": "days", "inference": True}, ["Mean ratio", "Dispersion"]),
     ("cox", {"label": "ill", "time": "days", "inference": True}, ["Hazard ratio", "Concordance"]),
     ("mlp", {"label": "ill", "params": FEW}, ["ROC", "has not converged"]),
     ("boosted-trees", {"label": "visits", "params": FEW}, ["Importance", COLUMN]),

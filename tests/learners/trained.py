@@ -21,6 +21,7 @@ CASES = {
     "multinomial": ("logistic", "kind", {"levels": {"kind": ("low", "middle", "high")}}),
     "poisson": ("poisson", "claims", {}),
     "poisson rate": ("poisson", "claims", {"exposure": "exposure"}),
+    "gamma": ("gamma", "time", {}),
     "cox": ("cox", "died", {"time": "time"}),
     "kmeans": ("kmeans", None, {"params": {"n_clusters": 4, "n_init": 1}}),
     "mlp number": ("mlp", "amount", {"params": _MLP | {"activation": "tanh"}}),
