@@ -1,4 +1,4 @@
-"""A seeded network of faults under real hubs, journals and worker threads."""
+"""A seeded network of faults under real session managers, journals and worker threads."""
 
 import asyncio
 import random

@@ -17,7 +17,6 @@ from p2pnode.mpc.operations import Agree, Seat, Sum, Union
 from p2pnode.net import wire
 from p2pnode.net.transport import Misbehaviour
 from tests.cohort.fakes import JOB, cohort_world
-from tests.net.helpers import in_loop
 
 LONG = 12_000
 SEAT = Seat.of(b"b", [b"a", b"b", b"c"])
@@ -61,15 +60,13 @@ def alter(world, kind, change):
 @pytest.mark.parametrize(
     ("step", "kind"), [("short", Kind.PART), ("long", Kind.SLICE), ("agree", Kind.PART), ("union", Kind.PART)]
 )
-@in_loop
-async def test_different_data_for_different_peers_fail_the_job(tmp_path, step, kind, last):
-    async with cohort_world(tmp_path) as world:
-        alter(world, kind, nudge)
-        world.open(lambda index, cohort: [STEPS[step](index, cohort), last or add(index, cohort)])
-        outcomes = await world.outcomes()
-        assert all(isinstance(outcome, CohortError) for outcome in outcomes)
-        assert any("Members differ" in str(outcome) for outcome in outcomes)
-        assert max(node.journal.position(JOB) for node in world.all) == 1  # no later total was opened
+async def test_different_data_for_different_peers_fail_the_job(world, step, kind, last):
+    alter(world, kind, nudge)
+    world.open(lambda index, cohort: [STEPS[step](index, cohort), last or add(index, cohort)])
+    outcomes = await world.outcomes()
+    assert all(isinstance(outcome, CohortError) for outcome in outcomes)
+    assert any("Members differ" in str(outcome) for outcome in outcomes)
+    assert max(node.journal.position(JOB) for node in world.all) == 1  # no later total was opened
 
 
 @pytest.mark.parametrize(
@@ -85,76 +82,65 @@ async def test_different_data_for_different_peers_fail_the_job(tmp_path, step, k
         ("union", Kind.PART, lambda data: msgpack.packb({"x": [1]})),
     ],
 )
-@in_loop
-async def test_malformed_data_name_their_sender(tmp_path, step, kind, change):
-    async with cohort_world(tmp_path) as world:
-        alter(world, kind, change)
-        world.open(STEPS[step])
-        outcomes = await world.outcomes()
-        assert all(isinstance(outcome, CohortError) for outcome in outcomes)
-        assert outcomes[-1].member == world.ids[0]
+async def test_malformed_data_name_their_sender(world, step, kind, change):
+    alter(world, kind, change)
+    world.open(STEPS[step])
+    outcomes = await world.outcomes()
+    assert all(isinstance(outcome, CohortError) for outcome in outcomes)
+    assert outcomes[-1].member == world.ids[0]
 
 
 @pytest.mark.parametrize("false", [np.nan, np.inf, 13.0])
-@in_loop
-async def test_an_impossible_total_never_reaches_the_algorithm(tmp_path, false):
-    async with cohort_world(tmp_path) as world:
-        alter(world, Kind.SLICE, lambda data: struct.pack("<d", false) + data[8:])
-        world.open(STEPS["long"])
-        assert "is impossible" in str((await world.outcomes())[-1])
-        assert world.all[-1].journal.position(JOB) == 0
+async def test_an_impossible_total_never_reaches_the_algorithm(world, false):
+    alter(world, Kind.SLICE, lambda data: struct.pack("<d", false) + data[8:])
+    world.open(STEPS["long"])
+    assert "is impossible" in str((await world.outcomes())[-1])
+    assert world.all[-1].journal.position(JOB) == 0
 
 
-@in_loop
-async def test_a_false_fetched_total_fails_the_job(tmp_path):
+async def test_a_false_fetched_total_fails_the_job(world):
     def tamper(_, peer, message):
         if peer == world.ids[-1] and message.step == 0 and message.kind is Kind.PART:
             return None
         return replace(message, data=nudge(message.data)) if message.kind is Kind.TOTAL else message
 
-    async with cohort_world(tmp_path) as world:
-        world.tamper = tamper
-        world.open(add)
-        assert all(isinstance(outcome, CohortError) for outcome in await world.outcomes())
-        assert any(message.kind is Kind.TOTAL for *_, message in world.sent)
+    world.tamper = tamper
+    world.open(add)
+    assert all(isinstance(outcome, CohortError) for outcome in await world.outcomes())
+    assert any(message.kind is Kind.TOTAL for *_, message in world.sent)
 
 
-@in_loop
-async def test_nobody_can_vouch_for_another_at_the_end(tmp_path):
-    async with cohort_world(tmp_path) as world:
-        a, b, c = world.all
-        world.tamper = lambda sender, peer, m: None if (sender, peer, m.step > 0) == (b.id, c.id, True) else m
-        world.open(add)
-        await world.until(lambda: a.outcome is not None)
-        world.cut(a.id, c.id)  # so that c hears that a is done
-        await world.until(
-            lambda: any(s == a.id and m.kind is Kind.HERE and m.step == 2 for s, _, m in world.sent)
-        )
-        await world.until(lambda: not any(world.links.values()) and c.session.waiting_for() == [b.id])
-        assert c.outcome is None
+async def test_nobody_can_vouch_for_another_at_the_end(world):
+    a, b, c = world.all
+    world.tamper = lambda sender, peer, m: None if (sender, peer, m.step > 0) == (b.id, c.id, True) else m
+    world.open(add)
+    await world.until(lambda: a.outcome is not None)
+    world.cut(a.id, c.id)  # so that c hears that a is done
+    await world.until(
+        lambda: any(s == a.id and m.kind is Kind.HERE and m.step == 2 for s, _, m in world.sent)
+    )
+    await world.until(lambda: not any(world.links.values()) and c.session.waiting_for() == [b.id])
+    assert c.outcome is None
 
 
 @pytest.mark.parametrize("same_plan", [True, False])
-@in_loop
-async def test_deviation_secrets_add_up_only_under_one_view(tmp_path, same_plan):
+async def test_deviation_secrets_add_up_only_under_one_view(world, same_plan):
     """Even if the members were kept from noticing that their views differ."""
-    async with cohort_world(tmp_path) as world:
-        world.tamper = lambda _, peer, message: replace(message, tag=b"")
-        for node in world.all:
-            node.open(add, b"plan" if same_plan else bytes([node.index]))
+    world.tamper = lambda _, peer, message: replace(message, tag=b"")
+    for node in world.all:
+        node.open(add, b"plan" if same_plan else bytes([node.index]))
 
-        def secrets():
-            return {sender: m.data for sender, _, m in world.sent if m.kind is Kind.PART}
+    def secrets():
+        return {sender: m.data for sender, _, m in world.sent if m.kind is Kind.PART}
 
-        await world.until(lambda: len(secrets()) == 3)
-        encoding = Encoding(2, 50, 3)
-        total = sum(np.frombuffer(data, "<u8") for data in secrets().values()) % encoding.field.modulus
-        truth = sum(own_values(index, 4) for index in range(3))
-        assert np.isclose(encoding.decode(total[None]), truth).tolist() == [same_plan] * 4
+    await world.until(lambda: len(secrets()) == 3)
+    encoding = Encoding(2, 50, 3)
+    total = sum(np.frombuffer(data, "<u8") for data in secrets().values()) % encoding.field.modulus
+    truth = sum(own_values(index, 4) for index in range(3))
+    assert np.isclose(encoding.decode(total[None]), truth).tolist() == [same_plan] * 4
 
 
 @pytest.mark.parametrize("size", [2, 3])
-@in_loop
 async def test_nothing_sent_holds_a_members_own_values(tmp_path, size):
     async with cohort_world(tmp_path, size) as world:
         world.open(lambda index, cohort: [add(index, cohort, length) for length in (200, 200, 2 * LONG)])
@@ -170,7 +156,6 @@ async def test_nothing_sent_holds_a_members_own_values(tmp_path, size):
                 assert np.histogram(spread, 4, (0, 1))[0].min() > 10
 
 
-@in_loop
 async def test_only_the_cohort_is_heard_or_served(tmp_path):
     async with cohort_world(tmp_path, 4) as world:
         *cohort, outsider = world.all
@@ -190,7 +175,6 @@ async def test_only_the_cohort_is_heard_or_served(tmp_path):
         assert not [message for _, peer, message in world.sent if peer == outsider.id]
 
 
-@in_loop
 async def test_a_flood_of_questions_is_refused(tmp_path):
     async with cohort_world(tmp_path, 2) as world:
         handler, peer = world.all[0].transport.handler, world.ids[1]
@@ -221,7 +205,6 @@ def mutate(rng, data):
 
 
 @pytest.mark.parametrize("seed", range(12))
-@in_loop
 async def test_fuzzed_frames_are_refused_or_end_in_a_cohort_error(tmp_path, seed):
     rng, refused = random.Random(seed), []
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from p2pnode.cohort.journal import Journal
 from p2pnode.cohort.sessions import SessionManager
-from tests.net.helpers import Cluster, in_loop
+from tests.net.helpers import Cluster
 
 
 async def run(nodes, managers, algorithm):
@@ -24,16 +24,15 @@ async def run(nodes, managers, algorithm):
             session.close()
 
 
-def hubs_for(tmp_path, nodes):
+def managers_for(tmp_path, nodes):
     return [SessionManager(node, Journal(tmp_path / f"{index}.db")) for index, node in enumerate(nodes)]
 
 
-@in_loop
 async def test_a_long_vector_costs_each_member_under_two_copies(tmp_path):
     values = np.arange(200_000.0)
     async with Cluster(tmp_path) as cluster:
         nodes = cluster.add(5)
-        managers = hubs_for(tmp_path, nodes)
+        managers = managers_for(tmp_path, nodes)
         await cluster.start()
         totals = await run(
             nodes, managers, lambda _, cohort: cohort.sum("x", values, magnitude=18, precision=30)
@@ -42,12 +41,11 @@ async def test_a_long_vector_costs_each_member_under_two_copies(tmp_path):
         assert all(1.6 < node.bytes_sent / values.nbytes < 2 for node in nodes)
 
 
-@in_loop
 async def test_links_that_keep_breaking_lose_nothing(tmp_path):
     loop, values = asyncio.get_running_loop(), np.arange(50_000.0)
     async with Cluster(tmp_path) as cluster:
         nodes = cluster.add(3)
-        managers = hubs_for(tmp_path, nodes)
+        managers = managers_for(tmp_path, nodes)
         proxy = await cluster.launch_behind_proxy(nodes[0])
         await cluster.start(hidden=nodes[1:])  # so that the first one relays for the others
 

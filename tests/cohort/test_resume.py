@@ -1,6 +1,5 @@
 """Drops, restarts and power loss change nothing in the results."""
 
-import asyncio
 import itertools
 import os
 import sqlite3
@@ -75,9 +74,9 @@ async def restart_once(folder, moment):
         return next(clock) > moment
 
 
-def test_a_restart_after_any_message(tmp_path):
+async def test_a_restart_after_any_message(tmp_path):
     moment = 0
-    while asyncio.run(restart_once(tmp_path, moment)):
+    while await restart_once(tmp_path, moment):
         moment += 1
     assert moment > 40
 
@@ -120,80 +119,64 @@ async def storm(folder, seed):
 
 
 @pytest.mark.parametrize("seed", range(16))
-def test_storms_of_faults(tmp_path, seed):
-    asyncio.run(storm(tmp_path, seed))
+async def test_storms_of_faults(tmp_path, seed):
+    await storm(tmp_path, seed)
 
 
 @pytest.mark.soak
 @pytest.mark.parametrize("seed", range(16, 1000))
-def test_many_storms_of_faults(tmp_path, seed):
-    asyncio.run(storm(tmp_path, seed))
+async def test_many_storms_of_faults(tmp_path, seed):
+    await storm(tmp_path, seed)
 
 
-def test_a_short_sum_takes_one_message_for_each_peer(tmp_path):
-    async def scenario():
-        async with cohort_world(tmp_path) as world:
-            world.open(lambda index, cohort: [add(cohort, "count", [1])[0] for _ in range(6)])
-            assert await world.outcomes() == [[3] * 6] * 3
-            assert [m.kind for _, _, m in world.sent if m.step == 4] == [Kind.PART] * 6
-
-    asyncio.run(scenario())
+async def test_a_short_sum_takes_one_message_for_each_peer(world):
+    world.open(lambda index, cohort: [add(cohort, "count", [1])[0] for _ in range(6)])
+    assert await world.outcomes() == [[3] * 6] * 3
+    assert [m.kind for _, _, m in world.sent if m.step == 4] == [Kind.PART] * 6
 
 
-def test_a_member_far_behind_is_served_by_peers_that_are_done_and_restarted(tmp_path):
-    async def scenario():
-        async with cohort_world(tmp_path) as world:
-            world.open(algorithm)
-            await world.outcomes()
-            for node in world.all:
-                node.restart()
-            with world.all[2].journal._db as db:
-                db.execute("DELETE FROM results")
-            world.all[2].open(algorithm)
-            assert await world.outcomes() == [expected(3)] * 3
-
-    asyncio.run(scenario())
+async def test_a_member_far_behind_is_served_by_peers_that_are_done_and_restarted(world):
+    world.open(algorithm)
+    await world.outcomes()
+    for node in world.all:
+        node.restart()
+    with world.all[2].journal._db as db:
+        db.execute("DELETE FROM results")
+    world.all[2].open(algorithm)
+    assert await world.outcomes() == [expected(3)] * 3
 
 
-def test_the_end_reaches_a_member_after_its_peers_lost_power_and_forgot_the_totals(tmp_path):
-    async def scenario():
-        async with cohort_world(tmp_path) as world:
-            a, b, c = world.all
-            world.tamper = lambda _, peer, m: None if peer == c.id and m.step == 5 else m
-            world.open(algorithm)
-            await world.until(lambda: a.outcome and b.outcome)
-            assert c.outcome is None
-            for node in a, b:
-                before = node.journal.released(JOB)
-                node.restart(power_loss=True)
-                node.journal.forget(JOB)
-                assert node.journal.released(JOB) == before
-                assert not list(tmp_path.glob(f"{node.path.name}-totals/*"))
-            world.tamper = lambda _, peer, m: m
-            assert await world.outcomes() == [expected(3)] * 3
-            a.open(algorithm)
-            assert "gone or damaged" in str((await world.outcomes())[0])
-
-    asyncio.run(scenario())
+async def test_the_end_reaches_a_member_after_its_peers_lost_power_and_forgot_the_totals(world, tmp_path):
+    a, b, c = world.all
+    world.tamper = lambda _, peer, m: None if peer == c.id and m.step == 5 else m
+    world.open(algorithm)
+    await world.until(lambda: a.outcome and b.outcome)
+    assert c.outcome is None
+    for node in a, b:
+        before = node.journal.released(JOB)
+        node.restart(power_loss=True)
+        node.journal.forget(JOB)
+        assert node.journal.released(JOB) == before
+        assert not list(tmp_path.glob(f"{node.path.name}-totals/*"))
+    world.tamper = lambda _, peer, m: m
+    assert await world.outcomes() == [expected(3)] * 3
+    a.open(algorithm)
+    assert "gone or damaged" in str((await world.outcomes())[0])
 
 
-def test_an_absent_member_is_named_and_closing_stops_the_wait(tmp_path):
-    async def scenario():
-        async with cohort_world(tmp_path) as world:
-            a, b, c = world.all
-            a.open(algorithm)
-            b.open(algorithm)
-            await world.until(lambda: a.session.waiting_for() == b.session.waiting_for() == [c.id])
-            a.session.close()
-            a.session.close()
-            await world.until(lambda: a.outcome)
-            assert isinstance(a.outcome, Stopped)
-            assert not +a.transport.held
-            assert a.journal.released(JOB) == [Released("short", "sum", 2)]
-            with pytest.raises(Stopped):
-                a.session.finish()
-
-    asyncio.run(scenario())
+async def test_an_absent_member_is_named_and_closing_stops_the_wait(world):
+    a, b, c = world.all
+    a.open(algorithm)
+    b.open(algorithm)
+    await world.until(lambda: a.session.waiting_for() == b.session.waiting_for() == [c.id])
+    a.session.close()
+    a.session.close()
+    await world.until(lambda: a.outcome)
+    assert isinstance(a.outcome, Stopped)
+    assert not +a.transport.held
+    assert a.journal.released(JOB) == [Released("short", "sum", 2)]
+    with pytest.raises(Stopped):
+        a.session.finish()
 
 
 @pytest.mark.parametrize(
@@ -204,41 +187,33 @@ def test_an_absent_member_is_named_and_closing_stops_the_wait(tmp_path):
         (lambda cohort: add(cohort, "first", [1, 1]), "cannot resume"),
     ],
 )
-def test_a_restarted_member_must_repeat_itself(tmp_path, changed, reason):
-    async def scenario():
-        async with cohort_world(tmp_path) as world:
-            a = world.all[0]
-            world.tamper = lambda _, peer, m: None if peer == a.id and m.step else m
-            world.open(lambda index, cohort: (add(cohort, "first", [1]), add(cohort, "second", [2])))
-            await world.until(lambda: any(s == a.id and m.step == 1 and m.data for s, _, m in world.sent))
-            a.restart(power_loss=True)
-            world.sent.clear()
-            world.tamper = lambda _, peer, m: m
-            world.heal()
-            a.open(lambda index, cohort: changed(cohort))
-            outcomes = await world.outcomes()
-            assert all(isinstance(outcome, CohortError) for outcome in outcomes)
-            assert reason in str(outcomes[0])
-            assert not [m for sender, _, m in world.sent if sender == a.id and m.data]
-
-    asyncio.run(scenario())
+async def test_a_restarted_member_must_repeat_itself(world, changed, reason):
+    a = world.all[0]
+    world.tamper = lambda _, peer, m: None if peer == a.id and m.step else m
+    world.open(lambda index, cohort: (add(cohort, "first", [1]), add(cohort, "second", [2])))
+    await world.until(lambda: any(s == a.id and m.step == 1 and m.data for s, _, m in world.sent))
+    a.restart(power_loss=True)
+    world.sent.clear()
+    world.tamper = lambda _, peer, m: m
+    world.heal()
+    a.open(lambda index, cohort: changed(cohort))
+    outcomes = await world.outcomes()
+    assert all(isinstance(outcome, CohortError) for outcome in outcomes)
+    assert reason in str(outcomes[0])
+    assert not [m for sender, _, m in world.sent if sender == a.id and m.data]
 
 
-def test_a_damaged_total_is_never_used(tmp_path):
-    async def scenario():
-        async with cohort_world(tmp_path) as world:
-            world.open(algorithm)
-            await world.outcomes()
-            (file,) = tmp_path.glob("0-0.db-totals/*")
-            assert {path.stat().st_mode & 0o077 for path in tmp_path.rglob("*")} == {0}
-            file.write_bytes(b"x" + file.read_bytes()[1:])
-            world.all[0].open(algorithm)
-            assert "'long' is gone or damaged" in str((await world.outcomes())[0])
-
-    asyncio.run(scenario())
+async def test_a_damaged_total_is_never_used(world, tmp_path):
+    world.open(algorithm)
+    await world.outcomes()
+    (file,) = tmp_path.glob("0-0.db-totals/*")
+    assert {path.stat().st_mode & 0o077 for path in tmp_path.rglob("*")} == {0}
+    file.write_bytes(b"x" + file.read_bytes()[1:])
+    world.all[0].open(algorithm)
+    assert "'long' is gone or damaged" in str((await world.outcomes())[0])
 
 
-def test_nothing_leaves_before_it_and_all_earlier_totals_are_on_disk(tmp_path, monkeypatch):
+async def test_nothing_leaves_before_it_and_all_earlier_totals_are_on_disk(tmp_path, monkeypatch):
     flushed, fsync, seen = {}, os.fsync, set()
 
     def noting_fsync(descriptor):
@@ -261,16 +236,13 @@ def test_nothing_leaves_before_it_and_all_earlier_totals_are_on_disk(tmp_path, m
 
         return checked_post
 
-    async def scenario():
-        async with cohort_world(tmp_path) as world:
-            for node in world.all:
-                assert node.journal._db.execute("PRAGMA synchronous").fetchone() == (2,)  # FULL
-                node.transport.post = look(node, node.transport.post)
-            world.open(algorithm)
-            assert await world.outcomes() == [expected(3)] * 3
-
     monkeypatch.setattr(os, "fsync", noting_fsync)
-    asyncio.run(scenario())
+    async with cohort_world(tmp_path) as world:
+        for node in world.all:
+            assert node.journal._db.execute("PRAGMA synchronous").fetchone() == (2,)  # FULL
+            node.transport.post = look(node, node.transport.post)
+        world.open(algorithm)
+        assert await world.outcomes() == [expected(3)] * 3
     assert seen == {(step, True) for step in (0, 1, 2, 4, 5)}
 
 

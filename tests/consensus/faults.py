@@ -65,6 +65,7 @@ class Gate(Proxy):
 @contextmanager
 def gated(sites):
     """Gives the address that each site should advertise, and a function that splits them in two or heals."""
+    # The gates need a loop on a thread of their own, to keep forwarding while the test blocks on daemons.
     loop = asyncio.new_event_loop()
     thread = threading.Thread(target=loop.run_forever)
     thread.start()

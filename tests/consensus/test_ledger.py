@@ -17,7 +17,7 @@ from p2pnode.chain.contracts.offers import OFFERS, Withdraw
 from p2pnode.chain.errors import Rejected
 from p2pnode.chain.transactions import INCLUDED
 from p2pnode.ledger.ledger import TOPIC, Ledger
-from tests.net.helpers import Cluster, in_loop, until
+from tests.net.helpers import Cluster, until
 
 
 @asynccontextmanager
@@ -36,7 +36,6 @@ async def ledgers(folder, *chains):
         node.store.close()
 
 
-@in_loop
 async def test_submissions_from_everywhere_become_final_everywhere(tmp_path):
     async with ledgers(tmp_path, *[founded(5, 4)] * 5) as (_, nodes):
         last, start, heard = nodes[4], nodes[4].height, []
@@ -50,7 +49,6 @@ async def test_submissions_from_everywhere_become_final_everywhere(tmp_path):
             await last.submit(Withdraw("absent"))
 
 
-@in_loop
 async def test_a_newcomer_syncs_in_many_batches_and_its_submission_waits_for_that(tmp_path):
     forge = Forge()
     for columns in [1] * 200 + [3000] * 3:
@@ -65,7 +63,6 @@ async def test_a_newcomer_syncs_in_many_batches_and_its_submission_waits_for_tha
         assert list(newcomer.state.scan(b"")) == list(founder.state.scan(b""))
 
 
-@in_loop
 async def test_nothing_is_sent_or_shown_during_a_slow_write_and_the_loop_runs_on(tmp_path):
     async with ledgers(tmp_path, *[founded(2, 1)] * 2) as (_, (founder, member)):
         writing, release, write = threading.Event(), threading.Event(), founder.store._write
@@ -87,7 +84,6 @@ async def test_nothing_is_sent_or_shown_during_a_slow_write_and_the_loop_runs_on
         assert member.height == 3
 
 
-@in_loop
 async def test_newer_rules_stop_every_node_with_the_same_words(tmp_path):
     async with ledgers(tmp_path, *[founded(2, 1)] * 2) as (_, (founder, member)):
         await founder.submit(CastVote(Motion("rules", rules=2)))
@@ -97,7 +93,6 @@ async def test_newer_rules_stop_every_node_with_the_same_words(tmp_path):
             await member.submit(offer())
 
 
-@in_loop
 async def test_garbage_closes_the_channel_and_the_chain_goes_on(tmp_path):
     async with ledgers(tmp_path, *[founded(2, 1)] * 2) as (cluster, (_, member)):
         changes = []

@@ -1,7 +1,6 @@
 """Joining, between nodes that share a process but talk over real sockets."""
 
 import asyncio
-import functools
 import inspect
 from contextlib import suppress
 
@@ -19,6 +18,7 @@ from p2pnode.ledger.invite import format_invite, parse_invite
 from p2pnode.ledger.ledger import Ledger
 from p2pnode.net.network import Network
 from tests.membership.council import key, node
+from tests.net.helpers import until
 
 
 class Site:
@@ -98,34 +98,19 @@ class World:
         return sites
 
     async def hears(self, label, words):
-        await eventually(lambda: label in self.sites and any(words in x for x in self.sites[label].said))
+        await until(lambda: label in self.sites and any(words in x for x in self.sites[label].said))
 
 
-async def eventually(condition):
-    while not condition():  # noqa: ASYNC110
-        await asyncio.sleep(0.02)
+@pytest.fixture
+async def world(tmp_path, monkeypatch):
+    monkeypatch.setattr(joining, "PAUSE", 0.05)
+    world = World(tmp_path)
+    yield world
+    for site in world.sites.values():
+        await site.stop()
 
 
-def scenario(test):
-    @functools.wraps(test)
-    def run(tmp_path, monkeypatch):
-        async def main():
-            world = World(tmp_path)
-            try:
-                await asyncio.wait_for(test(world, monkeypatch), 120)
-            finally:
-                for site in world.sites.values():
-                    await site.stop()
-
-        monkeypatch.setattr(joining, "PAUSE", 0.05)
-        asyncio.run(main())
-
-    del run.__wrapped__
-    return run
-
-
-@scenario
-async def test_an_invite_admits_one_node_and_a_refused_name_does_not_spend_it(world, _):
+async def test_an_invite_admits_one_node_and_a_refused_name_does_not_spend_it(world):
     word = (await world.found()).admissions.invite()
     with pytest.raises(UserError, match="the name 'A' is taken"):
         await world.join("b", word, name="A")
@@ -137,8 +122,7 @@ async def test_an_invite_admits_one_node_and_a_refused_name_does_not_spend_it(wo
         await world.join("c", word, name="other")
 
 
-@scenario
-async def test_of_two_that_race_for_an_invite_or_a_name_one_wins(world, _):
+async def test_of_two_that_race_for_an_invite_or_a_name_one_wins(world):
     founder = await world.found()
     word = founder.admissions.invite()
     outcomes = await asyncio.gather(world.join("b", word), world.join("c", word), return_exceptions=True)
@@ -149,7 +133,6 @@ async def test_of_two_that_race_for_an_invite_or_a_name_one_wins(world, _):
     await world.join("f", words[loser])
 
 
-@scenario
 async def test_wrong_and_expired_invites_say_so(world, monkeypatch):
     founder = await world.found()
     good = parse_invite(founder.admissions.invite())
@@ -168,23 +151,21 @@ async def test_wrong_and_expired_invites_say_so(world, monkeypatch):
         member.admissions.invite()
 
 
-@scenario
 async def test_an_invite_outlives_its_inviter_being_away(world, monkeypatch):
     founder = await world.found()
     await world.join("b", founder.admissions.invite())
-    await eventually(lambda: len(founder.network.entry_points()) == 2)
+    await until(lambda: len(founder.network.entry_points()) == 2)
     word = founder.admissions.invite()
     await founder.stop()
     with monkeypatch.context() as patch, pytest.raises(UserError, match="made this invite is offline"):
         patch.setattr(joining, "PATIENCE", 0)
         await world.join("c", word)
     founder = await world.found()  # on another port
-    await eventually(lambda: founder.network.connected(node("b")))
+    await until(lambda: founder.network.connected(node("b")))
     await world.join("c", word)
 
 
-@scenario
-async def test_a_newcomer_waits_for_votes_and_resumes_after_an_interruption(world, _):
+async def test_a_newcomer_waits_for_votes_and_resumes_after_an_interruption(world):
     a, b, _ = await world.council("abc", hidden="b")
     word = b.admissions.invite()
     assert node("b") not in [entry.node for entry in parse_invite(word).entry_points]
@@ -196,8 +177,7 @@ async def test_a_newcomer_waits_for_votes_and_resumes_after_an_interruption(worl
     await world.join("x", word, "St Mary")
 
 
-@scenario
-async def test_a_retracted_application_does_not_come_back_by_itself(world, _):
+async def test_a_retracted_application_does_not_come_back_by_itself(world):
     a, _, _ = await world.council("abc")
     waiting = asyncio.create_task(world.join("x", a.admissions.invite()))
     await world.hears("x", "member add")
@@ -206,16 +186,14 @@ async def test_a_retracted_application_does_not_come_back_by_itself(world, _):
         await waiting
 
 
-@scenario
-async def test_an_open_network_takes_newcomers_while_its_founder_is_down(world, _):
+async def test_an_open_network_takes_newcomers_while_its_founder_is_down(world):
     a, *_ = await world.council("abcd", open=True)
-    await eventually(lambda: len(a.network.entry_points()) == 4)
+    await until(lambda: len(a.network.entry_points()) == 4)
     word = a.admissions.invite()
     await a.stop()
     await asyncio.gather(world.join("x", word), world.join("y", word, listen=False))
 
 
-@scenario
 async def test_an_open_network_takes_a_burst_and_then_slows_down(world, monkeypatch):
     monkeypatch.setattr(admission, "JOIN_BURST", 32)
     monkeypatch.setattr(admission, "JOIN_INTERVAL", 3600.0)

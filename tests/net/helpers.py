@@ -6,7 +6,6 @@ async with Cluster(tmp_path) as cluster:
 """
 
 import asyncio
-import functools
 import itertools
 import time
 from contextlib import ExitStack, asynccontextmanager, suppress
@@ -28,16 +27,6 @@ LOOPBACK = ("127.0.0.1", 0)
 
 # Quick to redial, and as slow as ever to give up, so that a loaded machine breaks nothing.
 QUICK = Timings(backoff=0.01, backoff_cap=0.25, upgrade_cap=0.5, penalty=0.2, gossip=0.005, handshake=30)
-
-
-def in_loop(test):
-    """Run an async test in an event loop of its own."""
-
-    @functools.wraps(test)
-    def run(*args, **kwargs):
-        return asyncio.run(test(*args, **kwargs))
-
-    return run
 
 
 async def until(condition, timeout=60):

@@ -11,7 +11,7 @@ from p2pnode.net.frames import FrameKind, pieces_of
 from p2pnode.net.probe import probe
 from p2pnode.net.records import sign_record
 from p2pnode.net.transport import Unreachable
-from tests.net.helpers import NETWORK_ID, QUICK, Cluster, Ear, bare_link, echo, hung_up, in_loop, piece, until
+from tests.net.helpers import NETWORK_ID, QUICK, Cluster, Ear, bare_link, echo, hung_up, piece, until
 
 ACCEPT = piece(FrameKind.ACCEPT)
 FORGED = wire.encode(gossip.NewRecords((sign_record(SigningKey(bytes(32)), b"other", (9, 9), (), ()),)))
@@ -47,7 +47,6 @@ async def closed_by_peer(reader):
 
 
 @pytest.mark.parametrize("breach", BREACHES)
-@in_loop
 async def test_a_member_that_breaks_the_protocol_is_cut_off_and_kept_out(tmp_path, breach):
     async with Cluster(tmp_path, replace(QUICK, penalty=600, heartbeat=600)) as cluster:
         node, address, key = await host(cluster)
@@ -59,7 +58,6 @@ async def test_a_member_that_breaks_the_protocol_is_cut_off_and_kept_out(tmp_pat
         assert "turned away" in await probe(address, key, NETWORK_ID)
 
 
-@in_loop
 async def test_an_oversized_frame_is_refused(tmp_path):
     async with Cluster(tmp_path, replace(QUICK, heartbeat=600)) as cluster:
         node, address, key = await host(cluster)
@@ -71,7 +69,6 @@ async def test_an_oversized_frame_is_refused(tmp_path):
         assert ear.messages == []
 
 
-@in_loop
 async def test_a_flooding_guest_is_cut_off_and_a_flooding_member_is_slowed(tmp_path, monkeypatch):
     monkeypatch.setattr(limits, "MEMBER_RATE", 2000)
     monkeypatch.setattr(limits, "MEMBER_BURST", 100)
@@ -91,37 +88,32 @@ async def test_a_flooding_guest_is_cut_off_and_a_flooding_member_is_slowed(tmp_p
             assert time.monotonic() - started > 0.4
 
 
-@in_loop
-async def test_a_flood_of_address_records_is_ignored(tmp_path, monkeypatch):
+async def test_a_flood_of_address_records_is_ignored(cluster, monkeypatch):
     monkeypatch.setattr(gossip, "RECORD_BURST", 5)
     monkeypatch.setattr(gossip, "RECORD_RATE", 0.01)
-    async with Cluster(tmp_path) as cluster:
-        node, address, key = await host(cluster)
-        ear = Ear(node)
-        records = tuple(sign_record(key, NETWORK_ID, (start, 0), (), ()) for start in range(1, 30))
-        async with bare_link(address, key) as link:
-            news = piece(FrameKind.MESSAGE, gossip.TOPIC, wire.encode(gossip.NewRecords(records)))
-            await link.send(ACCEPT + news + piece(FrameKind.MESSAGE, b"t"))
-            await until(lambda: ear.messages)
-        assert node._book.records[bytes(key.verify_key)].version == (5, 0)
+    node, address, key = await host(cluster)
+    ear = Ear(node)
+    records = tuple(sign_record(key, NETWORK_ID, (start, 0), (), ()) for start in range(1, 30))
+    async with bare_link(address, key) as link:
+        flood = piece(FrameKind.MESSAGE, gossip.TOPIC, wire.encode(gossip.NewRecords(records)))
+        await link.send(ACCEPT + flood + piece(FrameKind.MESSAGE, b"t"))
+        await until(lambda: ear.messages)
+    assert node._book.records[bytes(key.verify_key)].version == (5, 0)
 
 
-@in_loop
-async def test_a_guest_has_few_requests_served_at_once(tmp_path):
-    async with Cluster(tmp_path) as cluster:
-        node, address, _ = await host(cluster)
-        node.serve("wait", lambda *_: asyncio.sleep(600), limit=1, guests=True)
-        async with bare_link(address, SigningKey.generate()) as link:
-            await link.send(b"".join(piece(FrameKind.REQUEST, b"wait", number=n) for n in range(20)))
-            refused = []
-            while 19 not in refused:
-                refused += [
-                    each.number for each in pieces_of(await link.receive()) if each.kind is FrameKind.REFUSAL
-                ]
-            assert refused == list(range(limits.GUEST_REQUESTS, 20))
+async def test_a_guest_has_few_requests_served_at_once(cluster):
+    node, address, _ = await host(cluster)
+    node.serve("wait", lambda *_: asyncio.sleep(600), limit=1, guests=True)
+    async with bare_link(address, SigningKey.generate()) as link:
+        await link.send(b"".join(piece(FrameKind.REQUEST, b"wait", number=n) for n in range(20)))
+        refused = []
+        while 19 not in refused:
+            refused += [
+                each.number for each in pieces_of(await link.receive()) if each.kind is FrameKind.REFUSAL
+            ]
+        assert refused == list(range(limits.GUEST_REQUESTS, 20))
 
 
-@in_loop
 async def test_a_full_house_refuses_guests_but_not_members(tmp_path, monkeypatch):
     monkeypatch.setattr(switchboard, "MAX_GUESTS", 3)
     async with Cluster(tmp_path, replace(QUICK, heartbeat=600)) as cluster, AsyncExitStack() as stack:
@@ -138,7 +130,6 @@ async def test_a_full_house_refuses_guests_but_not_members(tmp_path, monkeypatch
             await hung_up(guests[0])
 
 
-@in_loop
 async def test_a_guest_that_dribbles_is_shown_out(tmp_path):
     async with Cluster(tmp_path, replace(QUICK, heartbeat=0.1, linger=0.2)) as cluster:
         _, address, _ = await host(cluster)
@@ -152,7 +143,6 @@ async def test_a_guest_that_dribbles_is_shown_out(tmp_path):
                     await asyncio.sleep(0.05)
 
 
-@in_loop
 async def test_a_member_that_stops_reading_is_dropped(tmp_path):
     async with Cluster(tmp_path, replace(QUICK, heartbeat=0.05)) as cluster:
         node, address, key = await host(cluster)
@@ -178,7 +168,6 @@ async def test_a_member_that_stops_reading_is_dropped(tmp_path):
         b"GET / HTTP/1.1\r\nHost: a\r\n\r\n",
     ],
 )
-@in_loop
 async def test_a_connection_that_never_shakes_hands_is_closed(tmp_path, said):
     async with Cluster(tmp_path, replace(QUICK, handshake=0.1)) as cluster:
         node, _, _ = await host(cluster)
@@ -189,7 +178,6 @@ async def test_a_connection_that_never_shakes_hands_is_closed(tmp_path, said):
         await until(lambda: not node._listener.connections)
 
 
-@in_loop
 async def test_idle_connections_cannot_lock_a_member_out(tmp_path, monkeypatch):
     monkeypatch.setattr(lobby, "MAX_HANDSHAKES", 8)
     async with Cluster(tmp_path, replace(QUICK, handshake=600)) as cluster:
@@ -202,21 +190,19 @@ async def test_idle_connections_cannot_lock_a_member_out(tmp_path, monkeypatch):
             writer.close()
 
 
-@in_loop
-async def test_a_recorded_connection_played_again_delivers_nothing(tmp_path):
-    async with Cluster(tmp_path) as cluster:
-        node, sender = cluster.add(2)
-        ear = Ear(node)
-        proxy = await cluster.launch_behind_proxy(node, record=True)
-        await cluster.start(hidden=[sender])
-        await sender.send(node.me, "t", b"pay once")
-        await until(lambda: ear.messages)
-        assert not any(b"pay once" in data or sender.me in data for _, data in proxy.recorded)
-        upgrade, *frames = [data for upstream, data in proxy.recorded if upstream]
-        reader, writer = await asyncio.open_connection("127.0.0.1", node.port)
-        writer.write(upgrade)
-        assert b" 101 " in await reader.readuntil(b"\r\n\r\n")
-        writer.write(b"".join(frames))
-        await closed_by_peer(reader)
-        writer.close()
-        assert ear.payloads == [b"pay once"] and ear.about(sender) == [True]
+async def test_a_recorded_connection_played_again_delivers_nothing(cluster):
+    node, sender = cluster.add(2)
+    ear = Ear(node)
+    proxy = await cluster.launch_behind_proxy(node, record=True)
+    await cluster.start(hidden=[sender])
+    await sender.send(node.me, "t", b"pay once")
+    await until(lambda: ear.messages)
+    assert not any(b"pay once" in data or sender.me in data for _, data in proxy.recorded)
+    upgrade, *frames = [data for upstream, data in proxy.recorded if upstream]
+    reader, writer = await asyncio.open_connection("127.0.0.1", node.port)
+    writer.write(upgrade)
+    assert b" 101 " in await reader.readuntil(b"\r\n\r\n")
+    writer.write(b"".join(frames))
+    await closed_by_peer(reader)
+    writer.close()
+    assert ear.payloads == [b"pay once"] and ear.about(sender) == [True]

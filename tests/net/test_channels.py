@@ -10,54 +10,49 @@ import pytest
 from p2pnode.errors import UserError
 from p2pnode.net import limits
 from p2pnode.net.transport import Misbehaviour, Refused, Unreachable
-from tests.net.helpers import LOOPBACK, QUICK, Cluster, Ear, echo, in_loop, link_to, until
+from tests.net.helpers import LOOPBACK, QUICK, Cluster, Ear, echo, link_to, until
 
 BRISK = replace(QUICK, heartbeat=0.05, handshake=1)
 
 
 @pytest.mark.parametrize("relayed", [False, True])
-@in_loop
-async def test_messages_arrive_once_in_order_and_votes_overtake_bulk(tmp_path, relayed):
-    async with Cluster(tmp_path) as cluster:
-        _, a, b = cluster.add(3)
-        ear, bulk_at_vote = Ear(b), []
-        b.subscribe("vote", lambda *_: bulk_at_vote.append(len(ear.messages)), limit=10)
-        await cluster.start(hidden=[a, b] if relayed else [])
-        await until(lambda: link_to(a, b).direct != relayed)
-        sent = [os.urandom(size) for size in (9 << 20, 0, 1, limits.DIRECT_CHUNK, limits.DIRECT_CHUNK + 1)]
-        sent += [b"%d" % number for number in range(5000)]
-        assert all(a.post(b.me, "t", payload) for payload in sent)
-        await a.send(b.me, "vote", b"yes")
-        await until(lambda: len(ear.messages) == len(sent))
-        assert ear.messages == [(a.me, payload) for payload in sent]
-        assert bulk_at_vote == [0]
-        assert ear.about(a) == [True]
-        assert 1 < a.bytes_sent / sum(map(len, sent)) < 1.05
-        assert b.bytes_received > 9 << 20
+async def test_messages_arrive_once_in_order_and_votes_overtake_bulk(cluster, relayed):
+    _, a, b = cluster.add(3)
+    ear, bulk_at_vote = Ear(b), []
+    b.subscribe("vote", lambda *_: bulk_at_vote.append(len(ear.messages)), limit=10)
+    await cluster.start(hidden=[a, b] if relayed else [])
+    await until(lambda: link_to(a, b).direct != relayed)
+    sent = [os.urandom(size) for size in (9 << 20, 0, 1, limits.DIRECT_CHUNK, limits.DIRECT_CHUNK + 1)]
+    sent += [b"%d" % number for number in range(5000)]
+    assert all(a.post(b.me, "t", payload) for payload in sent)
+    await a.send(b.me, "vote", b"yes")
+    await until(lambda: len(ear.messages) == len(sent))
+    assert ear.messages == [(a.me, payload) for payload in sent]
+    assert bulk_at_vote == [0]
+    assert ear.about(a) == [True]
+    assert 1 < a.bytes_sent / sum(map(len, sent)) < 1.05
+    assert b.bytes_received > 9 << 20
 
 
-@in_loop
-async def test_a_message_longer_than_the_queue_passes_while_the_loop_turns(tmp_path):
-    async with Cluster(tmp_path) as cluster:
-        a, b = cluster.add(2)
-        ear = Ear(b)
-        await cluster.start()
-        payload = os.urandom(1 << 20) * 100
-        sending = asyncio.create_task(a.send(b.me, "t", payload))
+async def test_a_message_longer_than_the_queue_passes_while_the_loop_turns(cluster):
+    a, b = cluster.add(2)
+    ear = Ear(b)
+    await cluster.start()
+    payload = os.urandom(1 << 20) * 100
+    sending = asyncio.create_task(a.send(b.me, "t", payload))
+    await asyncio.sleep(0)
+    assert a.post(b.me, "t", b"after")
+    steps, before = [], a.bytes_sent + b.bytes_received
+    while len(ear.messages) < 2:
         await asyncio.sleep(0)
-        assert a.post(b.me, "t", b"after")
-        steps, before = [], a.bytes_sent + b.bytes_received
-        while len(ear.messages) < 2:
-            await asyncio.sleep(0)
-            steps.append(a.bytes_sent + b.bytes_received - before)
-            before += steps[-1]
-        await sending
-        assert ear.payloads == [payload, b"after"]
-        assert max(steps) < 2 << 20
+        steps.append(a.bytes_sent + b.bytes_received - before)
+        before += steps[-1]
+    await sending
+    assert ear.payloads == [payload, b"after"]
+    assert max(steps) < 2 << 20
 
 
-@in_loop
-async def test_requests(tmp_path):
+async def test_requests(cluster):
     async def moody(_, payload):
         if payload == b"slow":
             await asyncio.sleep(60)
@@ -65,104 +60,96 @@ async def test_requests(tmp_path):
             payload
         ]
 
-    async with Cluster(tmp_path) as cluster:
-        a, b = cluster.add(2)
-        b.serve("echo", echo, limit=1 << 20)
-        b.serve("moody", moody, limit=10)
-        ear = Ear(a)
-        await cluster.start()
+    a, b = cluster.add(2)
+    b.serve("echo", echo, limit=1 << 20)
+    b.serve("moody", moody, limit=10)
+    ear = Ear(a)
+    await cluster.start()
 
-        def ask(topic, payload, limit=1 << 20, timeout=60):
-            return a.request(b.me, topic, payload, limit=limit, timeout=timeout)
+    def ask(topic, payload, limit=1 << 20, timeout=60):
+        return a.request(b.me, topic, payload, limit=limit, timeout=timeout)
 
-        payloads = [os.urandom(size) for size in (0, 1 << 20, 5, 700_000)]
-        assert await asyncio.gather(*(ask("echo", each) for each in payloads)) == payloads
-        for topic, payload, reason in [
-            ("moody", b"no", "^not[^\x1b]*today$"),
-            ("moody", b"bug", "failed to answer"),
-            ("echo", bytes(2 << 20), "over the limit"),
-            ("nothing", bytes(1 << 20), "does not serve"),
-        ]:
-            with pytest.raises(Refused, match=reason):
-                await ask(topic, payload)
-        with pytest.raises(Unreachable, match="timed out"):
-            await ask("moody", b"slow", timeout=0.05)
-        assert ear.about(b) == [True]
-        with pytest.raises(Unreachable, match="over the limit"):
-            await ask("echo", b"too long", limit=3)
-        await until(lambda: a.connected(b.me))
-        with pytest.raises(Unreachable):
-            await ask("moody", b"bad")
-        with pytest.raises(Unreachable, match="not a member"):
-            await a.request(bytes(32), "echo", b"", limit=1, timeout=60)
-
-
-@in_loop
-async def test_simultaneous_dials_give_one_channel_that_never_flaps(tmp_path):
-    async with Cluster(tmp_path) as cluster:
-        nodes = cluster.add(6)
-        ears = [Ear(node) for node in nodes]
-        for node in nodes:
-            await cluster.launch(node)
-        for node in nodes:
-            for other in nodes:
-                node.introduce(other.me, [f"127.0.0.1:{other.port}"])
-        await cluster.mesh(nodes)
-        await until(lambda: sum(len(node._listener.connections) for node in nodes) == 15)
-        assert all([opened for _, opened in ear.events] == [True] * 5 for ear in ears)
+    payloads = [os.urandom(size) for size in (0, 1 << 20, 5, 700_000)]
+    assert await asyncio.gather(*(ask("echo", each) for each in payloads)) == payloads
+    for topic, payload, reason in [
+        ("moody", b"no", "^not[^\x1b]*today$"),
+        ("moody", b"bug", "failed to answer"),
+        ("echo", bytes(2 << 20), "over the limit"),
+        ("nothing", bytes(1 << 20), "does not serve"),
+    ]:
+        with pytest.raises(Refused, match=reason):
+            await ask(topic, payload)
+    with pytest.raises(Unreachable, match="timed out"):
+        await ask("moody", b"slow", timeout=0.05)
+    assert ear.about(b) == [True]
+    with pytest.raises(Unreachable, match="over the limit"):
+        await ask("echo", b"too long", limit=3)
+    await until(lambda: a.connected(b.me))
+    with pytest.raises(Unreachable):
+        await ask("moody", b"bad")
+    with pytest.raises(Unreachable, match="not a member"):
+        await a.request(bytes(32), "echo", b"", limit=1, timeout=60)
 
 
-@in_loop
-async def test_a_newcomer_asks_as_a_guest_and_becomes_a_member_on_the_same_connection(tmp_path):
-    async with Cluster(tmp_path) as cluster:
-        entry, newcomer = cluster.node(), cluster.node(member=False, view=set)
-        entry.serve("join", echo, limit=10, guests=True)
-        entry.serve("private", echo, limit=10)
-        at_entry, at_newcomer = Ear(entry), Ear(newcomer)
-        proxy = await cluster.launch_behind_proxy(entry)
-        await cluster.launch(newcomer, entry, listen=None)
-        assert await newcomer.request(entry.me, "join", b"hi", limit=10, timeout=60) == b"hi"
-        with pytest.raises(Refused, match="not a member"):
-            await newcomer.request(entry.me, "private", b"", limit=10, timeout=60)
-        assert not newcomer.post(entry.me, "t", b"early") and not entry.post(newcomer.me, "t", b"early")
-        assert "not a member there" in newcomer.dial_errors()[entry.me]
-        assert at_entry.events == at_newcomer.events == []
-
-        cluster.admit(newcomer.me)
-        assert entry.post(newcomer.me, "t", b"welcome")
-        await until(lambda: at_newcomer.payloads == [b"welcome"])
-        assert at_newcomer.about(entry) == at_entry.about(newcomer) == [True]
-        assert proxy.accepted == 1 and newcomer.dial_errors() == {}
-
-        cluster.remove(newcomer.me)
-        assert at_entry.about(newcomer) == [True, False]
-        await until(lambda: "not a member there" in newcomer.dial_errors().get(entry.me, ""))
+async def test_simultaneous_dials_give_one_channel_that_never_flaps(cluster):
+    nodes = cluster.add(6)
+    ears = [Ear(node) for node in nodes]
+    for node in nodes:
+        await cluster.launch(node)
+    for node in nodes:
+        for other in nodes:
+            node.introduce(other.me, [f"127.0.0.1:{other.port}"])
+    await cluster.mesh(nodes)
+    await until(lambda: sum(len(node._listener.connections) for node in nodes) == 15)
+    assert all([opened for _, opened in ear.events] == [True] * 5 for ear in ears)
 
 
-@in_loop
-async def test_a_node_that_lags_opens_no_channel_until_it_has_caught_up(tmp_path):
-    async with Cluster(tmp_path) as cluster:
-        hub, view = cluster.node(), set()
-        lagging, newcomer = cluster.node(view=lambda: view), cluster.node()
-        view |= {hub.me, lagging.me}
-        ear = Ear(lagging)
-        newcomer.serve("echo", echo, limit=9)
-        await cluster.launch(hub)
-        await cluster.launch(lagging, hub, listen=None)
-        await cluster.launch(newcomer, hub)
-        await until(lambda: "not a member there" in newcomer.dial_errors().get(lagging.me, ""))
-        assert not newcomer.connected(lagging.me)
-        await until(lambda: lagging.guests() == [newcomer.me])
-        asked = (lagging.request(newcomer.me, "echo", b"blocks", limit=9, timeout=60) for _ in range(300))
-        assert [await answer for answer in asked] == [b"blocks"] * 300  # answers are no flood
-        view.add(newcomer.me)
-        lagging.members_changed()
-        await until(lambda: newcomer.post(lagging.me, "t", b"hello"))
-        await until(lambda: ear.payloads == [b"hello"] and link_to(lagging, newcomer).direct)
+async def test_a_newcomer_asks_as_a_guest_and_becomes_a_member_on_the_same_connection(cluster):
+    entry, newcomer = cluster.node(), cluster.node(member=False, view=set)
+    entry.serve("join", echo, limit=10, guests=True)
+    entry.serve("private", echo, limit=10)
+    at_entry, at_newcomer = Ear(entry), Ear(newcomer)
+    proxy = await cluster.launch_behind_proxy(entry)
+    await cluster.launch(newcomer, entry, listen=None)
+    assert await newcomer.request(entry.me, "join", b"hi", limit=10, timeout=60) == b"hi"
+    with pytest.raises(Refused, match="not a member"):
+        await newcomer.request(entry.me, "private", b"", limit=10, timeout=60)
+    assert not newcomer.post(entry.me, "t", b"early") and not entry.post(newcomer.me, "t", b"early")
+    assert "not a member there" in newcomer.dial_errors()[entry.me]
+    assert at_entry.events == at_newcomer.events == []
+
+    cluster.admit(newcomer.me)
+    assert entry.post(newcomer.me, "t", b"welcome")
+    await until(lambda: at_newcomer.payloads == [b"welcome"])
+    assert at_newcomer.about(entry) == at_entry.about(newcomer) == [True]
+    assert proxy.accepted == 1 and newcomer.dial_errors() == {}
+
+    cluster.remove(newcomer.me)
+    assert at_entry.about(newcomer) == [True, False]
+    await until(lambda: "not a member there" in newcomer.dial_errors().get(entry.me, ""))
+
+
+async def test_a_node_that_lags_opens_no_channel_until_it_has_caught_up(cluster):
+    hub, view = cluster.node(), set()
+    lagging, newcomer = cluster.node(view=lambda: view), cluster.node()
+    view |= {hub.me, lagging.me}
+    ear = Ear(lagging)
+    newcomer.serve("echo", echo, limit=9)
+    await cluster.launch(hub)
+    await cluster.launch(lagging, hub, listen=None)
+    await cluster.launch(newcomer, hub)
+    await until(lambda: "not a member there" in newcomer.dial_errors().get(lagging.me, ""))
+    assert not newcomer.connected(lagging.me)
+    await until(lambda: lagging.guests() == [newcomer.me])
+    asked = (lagging.request(newcomer.me, "echo", b"blocks", limit=9, timeout=60) for _ in range(300))
+    assert [await answer for answer in asked] == [b"blocks"] * 300  # answers are no flood
+    view.add(newcomer.me)
+    lagging.members_changed()
+    await until(lambda: newcomer.post(lagging.me, "t", b"hello"))
+    await until(lambda: ear.payloads == [b"hello"] and link_to(lagging, newcomer).direct)
 
 
 @pytest.mark.parametrize("lower_returns", [False, True])
-@in_loop
 async def test_a_node_on_a_new_port_replaces_its_half_open_link(tmp_path, lower_returns):
     async with Cluster(tmp_path, replace(QUICK, heartbeat=600)) as cluster:
         stays, leaves = sorted(cluster.add(2), key=lambda node: node.me, reverse=lower_returns)
@@ -182,20 +169,18 @@ async def test_a_node_on_a_new_port_replaces_its_half_open_link(tmp_path, lower_
         await until(lambda: dict(stays.entry_points()).get(back.me) == (f"127.0.0.1:{back.port}",))
 
 
-@in_loop
-async def test_a_node_that_lost_its_address_book_outranks_its_old_record(tmp_path):
-    async with Cluster(tmp_path) as cluster:
-        hub, node = cluster.add(2)
-        await cluster.launch(hub)
-        for name in ("first", "second", "third", "restored"):
-            await cluster.launch(node, hub, advertise=[f"wss://127.0.0.1:{hub.port}/{name}"])
-            await until(lambda name=name: name in str(hub.entry_points()))
-            await cluster.stop(node)
-            if name == "third":
-                book = tmp_path / f"book-{node.me.hex()[:16]}.db"
-                assert stat.S_IMODE(book.stat().st_mode) == 0o600
-                book.unlink()
-            node = cluster.node(cluster.keys[node.me])
+async def test_a_node_that_lost_its_address_book_outranks_its_old_record(cluster, tmp_path):
+    hub, node = cluster.add(2)
+    await cluster.launch(hub)
+    for name in ("first", "second", "third", "restored"):
+        await cluster.launch(node, hub, advertise=[f"wss://127.0.0.1:{hub.port}/{name}"])
+        await until(lambda name=name: name in str(hub.entry_points()))
+        await cluster.stop(node)
+        if name == "third":
+            book = tmp_path / f"book-{node.me.hex()[:16]}.db"
+            assert stat.S_IMODE(book.stat().st_mode) == 0o600
+            book.unlink()
+        node = cluster.node(cluster.keys[node.me])
 
 
 async def pair_through_proxy(cluster, **options):
@@ -207,7 +192,6 @@ async def pair_through_proxy(cluster, **options):
     return a, b, proxy, *ears
 
 
-@in_loop
 async def test_silent_drops_are_noticed_at_both_ends_and_leak_nothing(tmp_path):
     async with Cluster(tmp_path, replace(BRISK, heartbeat=0.02, handshake=0.3)) as cluster:
         a, b, proxy, _, ear = await pair_through_proxy(cluster)
@@ -228,7 +212,6 @@ async def test_silent_drops_are_noticed_at_both_ends_and_leak_nothing(tmp_path):
         assert all(opened == (index % 2 == 0) for index, opened in enumerate(ear.about(a)))
 
 
-@in_loop
 async def test_heartbeats_carry_a_quiet_link_past_a_proxys_idle_limit(tmp_path):
     async with Cluster(tmp_path, replace(QUICK, heartbeat=0.05, linger=0.2)) as cluster:
         a, _, proxy, _, ear = await pair_through_proxy(cluster, idle_limit=0.3)
@@ -236,7 +219,6 @@ async def test_heartbeats_carry_a_quiet_link_past_a_proxys_idle_limit(tmp_path):
         assert ear.about(a) == [True] and proxy.idled_out == 0
 
 
-@in_loop
 async def test_a_link_too_slow_for_a_frame_between_heartbeats_stays_open(tmp_path, monkeypatch):
     monkeypatch.setattr(limits, "STALLED_BEATS", 1000)
     async with Cluster(tmp_path, replace(QUICK, heartbeat=0.05)) as cluster:
@@ -257,7 +239,6 @@ async def test_a_link_too_slow_for_a_frame_between_heartbeats_stays_open(tmp_pat
 
 
 @pytest.mark.parametrize("attack", ["tampered", "replayed", "reflected"])
-@in_loop
 async def test_a_meddled_frame_closes_the_channel(tmp_path, attack):
     async with Cluster(tmp_path, replace(QUICK, heartbeat=600)) as cluster:
         a, b, proxy, at_a, at_b = await pair_through_proxy(cluster)
@@ -278,22 +259,19 @@ async def test_a_meddled_frame_closes_the_channel(tmp_path, attack):
         assert len(at_a.messages) == (attack != "tampered") and at_b.messages == []
 
 
-@in_loop
-async def test_send_waits_for_a_slow_reader_and_a_full_queue_of_posts_closes(tmp_path):
-    async with Cluster(tmp_path) as cluster:
-        a, b, proxy, ear, _ = await pair_through_proxy(cluster)
-        proxy.pause()
-        sending = asyncio.create_task(a.send(b.me, "t", bytes(64 << 20)))
-        await asyncio.sleep(0.2)
-        assert not sending.done()
-        megabyte = bytes(1 << 20)
-        assert [a.post(b.me, "t", megabyte) for _ in range(70)] == [True] * 64 + [False] * 6
-        assert ear.about(b) == [True, False]
-        with pytest.raises(Unreachable):
-            await sending
+async def test_send_waits_for_a_slow_reader_and_a_full_queue_of_posts_closes(cluster):
+    a, b, proxy, ear, _ = await pair_through_proxy(cluster)
+    proxy.pause()
+    sending = asyncio.create_task(a.send(b.me, "t", bytes(64 << 20)))
+    await asyncio.sleep(0.2)
+    assert not sending.done()
+    megabyte = bytes(1 << 20)
+    assert [a.post(b.me, "t", megabyte) for _ in range(70)] == [True] * 64 + [False] * 6
+    assert ear.about(b) == [True, False]
+    with pytest.raises(Unreachable):
+        await sending
 
 
-@in_loop
 async def test_redialling_backs_off(tmp_path):
     async with Cluster(tmp_path, replace(QUICK, backoff=0.02, backoff_cap=0.4)) as cluster:
         a, b, proxy, *_ = await pair_through_proxy(cluster)
@@ -305,33 +283,27 @@ async def test_redialling_backs_off(tmp_path):
         await until(lambda: a.connected(b.me))
 
 
-@in_loop
-async def test_what_was_posted_before_a_clean_stop_arrives(tmp_path):
-    async with Cluster(tmp_path) as cluster:
-        a, b = cluster.add(2)
-        ear = Ear(b)
-        await cluster.start()
-        a.post(b.me, "t", b"goodbye")
-        await cluster.stop(a)
-        await until(lambda: ear.about(a) == [True, False])
-        assert ear.payloads == [b"goodbye"]
+async def test_what_was_posted_before_a_clean_stop_arrives(cluster):
+    a, b = cluster.add(2)
+    ear = Ear(b)
+    await cluster.start()
+    a.post(b.me, "t", b"goodbye")
+    await cluster.stop(a)
+    await until(lambda: ear.about(a) == [True, False])
+    assert ear.payloads == [b"goodbye"]
 
 
-@in_loop
-async def test_a_port_in_use_is_a_clear_error(tmp_path):
-    async with Cluster(tmp_path) as cluster:
-        with socket.create_server(LOOPBACK) as taken, pytest.raises(UserError, match=r"in use.*--listen"):
-            await cluster.node().start(taken.getsockname())
+async def test_a_port_in_use_is_a_clear_error(cluster):
+    with socket.create_server(LOOPBACK) as taken, pytest.raises(UserError, match=r"in use.*--listen"):
+        await cluster.node().start(taken.getsockname())
 
 
-@in_loop
-async def test_ipv6(tmp_path):
+async def test_ipv6(cluster):
     try:
         socket.create_server(("::1", 0), family=socket.AF_INET6).close()
     except OSError:
         pytest.skip("this machine has no IPv6 loopback")
-    async with Cluster(tmp_path) as cluster:
-        a, b = cluster.add(2)
-        await cluster.launch(a, listen=("::1", 0))
-        await cluster.start(hidden=[b])
-        assert link_to(b, a).address == f"[::1]:{a.port}"
+    a, b = cluster.add(2)
+    await cluster.launch(a, listen=("::1", 0))
+    await cluster.start(hidden=[b])
+    assert link_to(b, a).address == f"[::1]:{a.port}"

@@ -157,10 +157,10 @@ def test_a_record_is_bound_to_its_network_and_holds_no_link_local_address():
         check_record(sign_record(KEY, b"net", (1, 1), ("169.254.7.7:80",), ()), b"net")
 
 
-def drain(outbox, chunk):
+def drain(queue, chunk):
     inbox = Inbox()
-    while outbox:
-        frame = outbox.frame(chunk)
+    while queue:
+        frame = queue.frame(chunk)
         assert len(frame) + 16 <= frame_limit(chunk)
         for piece in pieces_of(frame):
             if (whole := inbox.add(piece)) is not None:
@@ -172,21 +172,19 @@ def drain(outbox, chunk):
     st.integers(1, 9000),
 )
 def test_messages_arrive_whole_and_in_order_by_topic(messages, chunk):
-    outbox = FrameQueue()
+    queue = FrameQueue()
     for number, (topic, payload) in enumerate(messages):
-        outbox.add(topic, Outgoing(FrameKind.MESSAGE, number, topic, payload))
-    assert sorted(drain(outbox, chunk), key=lambda each: each[0]) == sorted(
-        messages, key=lambda each: each[0]
-    )
-    assert outbox.queued == 0
+        queue.add(topic, Outgoing(FrameKind.MESSAGE, number, topic, payload))
+    assert sorted(drain(queue, chunk), key=lambda each: each[0]) == sorted(messages, key=lambda each: each[0])
+    assert queue.queued == 0
 
 
 def test_a_vote_waits_for_one_chunk_of_bulk_and_a_heartbeat_for_none():
-    outbox = FrameQueue()
-    outbox.add(b"bulk", Outgoing(FrameKind.MESSAGE, 0, b"bulk", bytes(100_000)))
-    outbox.add(b"vote", Outgoing(FrameKind.MESSAGE, 1, b"vote", b"yes"))
-    outbox.signal(FrameKind.BEAT)
-    pieces = [piece for _ in range(2) for piece in pieces_of(outbox.frame(1000))]
+    queue = FrameQueue()
+    queue.add(b"bulk", Outgoing(FrameKind.MESSAGE, 0, b"bulk", bytes(100_000)))
+    queue.add(b"vote", Outgoing(FrameKind.MESSAGE, 1, b"vote", b"yes"))
+    queue.signal(FrameKind.BEAT)
+    pieces = [piece for _ in range(2) for piece in pieces_of(queue.frame(1000))]
     assert [(piece.kind, piece.topic) for piece in pieces] == [
         (FrameKind.BEAT, b""),
         (FrameKind.MESSAGE, b"bulk"),
@@ -195,11 +193,11 @@ def test_a_vote_waits_for_one_chunk_of_bulk_and_a_heartbeat_for_none():
 
 
 def test_fuzzed_frames_raise_only_misbehaviour():
-    outbox = FrameQueue()
-    outbox.add(1, Outgoing(FrameKind.MESSAGE, 1, b"a", b"short"))
-    outbox.add(2, Outgoing(FrameKind.ANSWER, 2, b"", b"answer"))
+    queue = FrameQueue()
+    queue.add(1, Outgoing(FrameKind.MESSAGE, 1, b"a", b"short"))
+    queue.add(2, Outgoing(FrameKind.ANSWER, 2, b"", b"answer"))
     refused = 0
-    for frame in mutations(outbox.frame(1000), 5000):
+    for frame in mutations(queue.frame(1000), 5000):
         inbox = Inbox()
         try:
             for piece in pieces_of(frame):

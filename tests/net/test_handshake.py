@@ -15,9 +15,9 @@ def identity(key):
 
 
 def shake(change=lambda step, message: message):
-    dialler, listener = Initiator(ALICE, b"net"), Listener(BOB, b"net")
-    reply = listener.reply(change(0, dialler.greet()))
-    at_alice, proof = dialler.finish(change(1, reply), identity(BOB))
+    initiator, listener = Initiator(ALICE, b"net"), Listener(BOB, b"net")
+    reply = listener.reply(change(0, initiator.greet()))
+    at_alice, proof = initiator.finish(change(1, reply), identity(BOB))
     return at_alice, listener.finish(change(2, proof))
 
 
@@ -71,9 +71,9 @@ def test_garbage_is_refused(step, keep, garbage):
 
 
 def test_a_key_of_small_order_is_refused():
-    dialler = Initiator(ALICE, b"net")
+    initiator = Initiator(ALICE, b"net")
     with pytest.raises(Unreachable):
-        Listener(BOB, b"net").reply(dialler._greeting(bytes(32)))
+        Listener(BOB, b"net").reply(initiator._greeting(bytes(32)))
 
 
 def test_a_proof_cannot_be_passed_on_by_a_node_in_the_middle():
@@ -88,27 +88,27 @@ def test_a_proof_cannot_be_passed_on_by_a_node_in_the_middle():
 
 
 def test_another_key_is_named():
-    dialler = Initiator(ALICE, b"net")
+    initiator = Initiator(ALICE, b"net")
     with pytest.raises(Unreachable, match="another key"):
-        dialler.finish(Listener(EVE, b"net").reply(dialler.greet()), identity(BOB))
+        initiator.finish(Listener(EVE, b"net").reply(initiator.greet()), identity(BOB))
 
 
 def test_another_network_is_named_at_both_ends():
-    dialler = Initiator(ALICE, b"net")
-    with pytest.raises(GreetingRefused, match="wrong network") as rejection:
-        Listener(BOB, b"other").reply(dialler.greet())
+    initiator = Initiator(ALICE, b"net")
+    with pytest.raises(GreetingRefused, match="wrong network") as refusal:
+        Listener(BOB, b"other").reply(initiator.greet())
     with pytest.raises(Unreachable, match="wrong network"):
-        dialler.finish(rejection.value.reply, None)
+        initiator.finish(refusal.value.reply, None)
 
 
 def test_another_version_says_who_must_upgrade(monkeypatch):
-    dialler = Initiator(ALICE, b"net")
-    greeting = dialler.greet()
-    with monkeypatch.context() as newer, pytest.raises(GreetingRefused) as rejection:
+    initiator = Initiator(ALICE, b"net")
+    greeting = initiator.greet()
+    with monkeypatch.context() as newer, pytest.raises(GreetingRefused) as refusal:
         newer.setattr(handshake, "PROTOCOL_VERSION", 2)
         Listener(BOB, b"net").reply(greeting)
     with pytest.raises(Unreachable, match="2 there, 1 here; upgrade p2pnode on this node"):
-        dialler.finish(rejection.value.reply, None)
+        initiator.finish(refusal.value.reply, None)
 
 
 @pytest.mark.parametrize("attack", ["tampered", "replayed", "reflected", "skipped", "short"])

@@ -11,7 +11,7 @@ from p2pnode.net import limits, relay
 from p2pnode.net.exchange import Subscription
 from p2pnode.net.frames import FrameKind, pieces_of
 from p2pnode.net.transport import Unreachable
-from tests.net.helpers import QUICK, Cluster, Ear, bare_link, echo, hung_up, in_loop, link_to, piece, until
+from tests.net.helpers import QUICK, Cluster, Ear, bare_link, echo, hung_up, link_to, piece, until
 
 
 def tap(node, change=lambda message: message):
@@ -37,46 +37,39 @@ def tap(node, change=lambda message: message):
     ],
     ids=["line", "ring", "star"],
 )
-@in_loop
-async def test_everyone_reaches_everyone_when_advertised_addresses_do_not_work(tmp_path, edges):
-    async with Cluster(tmp_path) as cluster:
-        nodes, wall = cluster.add(6), await cluster.proxy()
-        for node in nodes:
-            node.serve("echo", echo, limit=1 << 20)
-            await cluster.launch(node, advertise=[wall.address])
-        for a, b in edges:
-            nodes[a].introduce(nodes[b].me, [f"127.0.0.1:{nodes[b].port}"])
-        await until(lambda: all(len(node.neighbours()) == 5 for node in nodes))
-        for a, b in itertools.permutations(nodes, 2):
-            assert await a.request(b.me, "echo", a.me * 2000, limit=1 << 20, timeout=60) == a.me * 2000
-        assert sum(link.direct for node in nodes for link in node.links()) == 2 * len(edges)
+async def test_everyone_reaches_everyone_when_advertised_addresses_do_not_work(cluster, edges):
+    nodes, wall = cluster.add(6), await cluster.proxy()
+    for node in nodes:
+        node.serve("echo", echo, limit=1 << 20)
+        await cluster.launch(node, advertise=[wall.address])
+    for a, b in edges:
+        nodes[a].introduce(nodes[b].me, [f"127.0.0.1:{nodes[b].port}"])
+    await until(lambda: all(len(node.neighbours()) == 5 for node in nodes))
+    for a, b in itertools.permutations(nodes, 2):
+        assert await a.request(b.me, "echo", a.me * 2000, limit=1 << 20, timeout=60) == a.me * 2000
+    assert sum(link.direct for node in nodes for link in node.links()) == 2 * len(edges)
 
 
-@in_loop
-async def test_a_relay_cannot_read_or_change_what_it_carries(tmp_path):
-    async with Cluster(tmp_path) as cluster:
-        hub, a, b = cluster.add(3)
-        tampering = []
-        seen = tap(
-            hub, lambda data: data[:-1] + bytes([data[-1] ^ 1]) if tampering and len(data) > 999 else data
-        )
-        ear = Ear(b)
-        await cluster.start(hidden=[a, b])
-        assert link_to(a, b).via == link_to(b, a).via == hub.me
-        secret = b"cholesterol 286 " * 1000
-        await a.send(b.me, "t", secret)
-        await until(lambda: ear.messages)
-        carried = b"".join(seen)
-        assert len(carried) > len(secret) and b"cholesterol" not in carried
+async def test_a_relay_cannot_read_or_change_what_it_carries(cluster):
+    hub, a, b = cluster.add(3)
+    tampering = []
+    seen = tap(hub, lambda data: data[:-1] + bytes([data[-1] ^ 1]) if tampering and len(data) > 999 else data)
+    ear = Ear(b)
+    await cluster.start(hidden=[a, b])
+    assert link_to(a, b).via == link_to(b, a).via == hub.me
+    secret = b"cholesterol 286 " * 1000
+    await a.send(b.me, "t", secret)
+    await until(lambda: ear.messages)
+    carried = b"".join(seen)
+    assert len(carried) > len(secret) and b"cholesterol" not in carried
 
-        tampering.append(True)
-        await a.send(b.me, "t", secret)
-        await until(lambda: False in ear.about(a))
-        assert ear.payloads == [secret]
+    tampering.append(True)
+    await a.send(b.me, "t", secret)
+    await until(lambda: False in ear.about(a))
+    assert ear.payloads == [secret]
 
 
 @pytest.mark.parametrize("how", ["stops", "swallows"])
-@in_loop
 async def test_relays_fail_over(tmp_path, how):
     async with Cluster(tmp_path, replace(QUICK, heartbeat=0.1, handshake=2, linger=600)) as cluster:
         *relays, a, b = cluster.add(4)
@@ -94,7 +87,6 @@ async def test_relays_fail_over(tmp_path, how):
 
 
 @pytest.mark.parametrize("lower_dials", [False, True])
-@in_loop
 async def test_a_busy_channel_moves_to_a_direct_link_and_loses_nothing(tmp_path, lower_dials):
     async with Cluster(tmp_path, replace(QUICK, upgrade_cap=0.05)) as cluster:
         hub = await cluster.launch(cluster.node())
@@ -118,28 +110,26 @@ async def test_a_busy_channel_moves_to_a_direct_link_and_loses_nothing(tmp_path,
         await until(lambda: not any(hub._overlay._dialler._relay._legs.values()))
 
 
-@in_loop
-async def test_a_slow_reader_holds_back_its_sender_and_nobody_else(tmp_path):
-    async with Cluster(tmp_path) as cluster:
-        hub, a, slow, quick = cluster.add(4)
-        at_slow, at_quick = Ear(slow), Ear(quick)
-        wall = await cluster.proxy()
-        await cluster.launch(hub, advertise=[wall.address])
-        proxy = await cluster.proxy(hub.port)
-        for node in (a, slow, quick):
-            node.introduce(hub.me, [proxy.address if node is slow else f"127.0.0.1:{hub.port}"])
-            await cluster.launch(node, listen=None)
-        await cluster.mesh([a, slow, quick])
-        proxy.pause()
-        payload = os.urandom(4 << 20)
-        sending = asyncio.create_task(a.send(slow.me, "t", payload))
-        await a.send(quick.me, "t", payload)
-        await until(lambda: at_quick.payloads == [payload])
-        assert not sending.done()
-        assert hub.bytes_received - len(payload) < 1.5 * limits.CIRCUIT_WINDOW
-        proxy.restore()
-        await until(lambda: at_slow.payloads == [payload])
-        await sending
+async def test_a_slow_reader_holds_back_its_sender_and_nobody_else(cluster):
+    hub, a, slow, quick = cluster.add(4)
+    at_slow, at_quick = Ear(slow), Ear(quick)
+    wall = await cluster.proxy()
+    await cluster.launch(hub, advertise=[wall.address])
+    proxy = await cluster.proxy(hub.port)
+    for node in (a, slow, quick):
+        node.introduce(hub.me, [proxy.address if node is slow else f"127.0.0.1:{hub.port}"])
+        await cluster.launch(node, listen=None)
+    await cluster.mesh([a, slow, quick])
+    proxy.pause()
+    payload = os.urandom(4 << 20)
+    sending = asyncio.create_task(a.send(slow.me, "t", payload))
+    await a.send(quick.me, "t", payload)
+    await until(lambda: at_quick.payloads == [payload])
+    assert not sending.done()
+    assert hub.bytes_received - len(payload) < 1.5 * limits.CIRCUIT_WINDOW
+    proxy.restore()
+    await until(lambda: at_slow.payloads == [payload])
+    await sending
 
 
 async def relayed_to(link):
@@ -150,32 +140,29 @@ async def relayed_to(link):
                 yield bytes(each.body)
 
 
-@in_loop
-async def test_a_sender_that_ignores_its_window_loses_the_circuit(tmp_path):
-    async with Cluster(tmp_path) as cluster:
-        hub, greedy, deaf = cluster.add(3)
-        await cluster.launch(hub)
-        address = f"127.0.0.1:{hub.port}"
-        async with (
-            bare_link(address, cluster.keys[greedy.me]) as sender,
-            bare_link(address, cluster.keys[deaf.me]) as receiver,
-        ):
-            await receiver.send(piece(FrameKind.ACCEPT))
-            await until(lambda: hub.connected(deaf.me))
-            await sender.send(
-                piece(FrameKind.ACCEPT) + piece(FrameKind.MESSAGE, relay.TOPIC, b"o12345678" + deaf.me)
-            )
-            for _ in range(100):
-                await sender.send(piece(FrameKind.MESSAGE, relay.TOPIC, b"d12345678" + bytes(30_000)))
-            carried = 0
-            async for message in relayed_to(receiver):
-                if message == b"x12345678":
-                    break
-                carried += len(message)
-            assert limits.CIRCUIT_WINDOW / 2 < carried <= relay.MAX_OWED
+async def test_a_sender_that_ignores_its_window_loses_the_circuit(cluster):
+    hub, greedy, deaf = cluster.add(3)
+    await cluster.launch(hub)
+    address = f"127.0.0.1:{hub.port}"
+    async with (
+        bare_link(address, cluster.keys[greedy.me]) as sender,
+        bare_link(address, cluster.keys[deaf.me]) as receiver,
+    ):
+        await receiver.send(piece(FrameKind.ACCEPT))
+        await until(lambda: hub.connected(deaf.me))
+        await sender.send(
+            piece(FrameKind.ACCEPT) + piece(FrameKind.MESSAGE, relay.TOPIC, b"o12345678" + deaf.me)
+        )
+        for _ in range(100):
+            await sender.send(piece(FrameKind.MESSAGE, relay.TOPIC, b"d12345678" + bytes(30_000)))
+        carried = 0
+        async for message in relayed_to(receiver):
+            if message == b"x12345678":
+                break
+            carried += len(message)
+        assert limits.CIRCUIT_WINDOW / 2 < carried <= relay.MAX_OWED
 
 
-@in_loop
 async def test_silent_circuits_cannot_lock_a_hidden_member_away(tmp_path):
     async with Cluster(tmp_path, replace(QUICK, handshake=600, heartbeat=600)) as cluster:
         hub, target = cluster.add(2)
@@ -190,22 +177,19 @@ async def test_silent_circuits_cannot_lock_a_hidden_member_away(tmp_path):
             await until(lambda: honest.connected(target.me))
 
 
-@in_loop
-async def test_a_relay_serves_members_only(tmp_path):
-    async with Cluster(tmp_path) as cluster:
-        hub, target = cluster.add(2)
-        seen = tap(target)
-        await cluster.start(hidden=[target])
-        stranger = cluster.node(member=False)
-        async with bare_link(f"127.0.0.1:{hub.port}", cluster.keys[stranger.me]) as link:
-            await link.send(
-                piece(FrameKind.ACCEPT) + piece(FrameKind.MESSAGE, relay.TOPIC, b"o12345678" + target.me)
-            )
-            await hung_up(link)
-        assert not any(b"12345678" in message for message in seen)
+async def test_a_relay_serves_members_only(cluster):
+    hub, target = cluster.add(2)
+    seen = tap(target)
+    await cluster.start(hidden=[target])
+    stranger = cluster.node(member=False)
+    async with bare_link(f"127.0.0.1:{hub.port}", cluster.keys[stranger.me]) as link:
+        await link.send(
+            piece(FrameKind.ACCEPT) + piece(FrameKind.MESSAGE, relay.TOPIC, b"o12345678" + target.me)
+        )
+        await hung_up(link)
+    assert not any(b"12345678" in message for message in seen)
 
 
-@in_loop
 async def test_fuzzed_relay_messages_break_nothing(tmp_path):
     async with Cluster(tmp_path, replace(QUICK, penalty=0)) as cluster:
         hub, target = cluster.add(2)
@@ -242,7 +226,6 @@ def spans(nodes):
     return len(reached) == len(nodes)
 
 
-@in_loop
 async def test_many_members_keep_few_links_and_outlive_their_entry_point(tmp_path):
     async with Cluster(tmp_path, replace(QUICK, heartbeat=0.5, linger=1, gossip=0.02)) as cluster:
         entry, *others = cluster.add(20)
@@ -260,7 +243,6 @@ async def test_many_members_keep_few_links_and_outlive_their_entry_point(tmp_pat
 
 @pytest.mark.soak
 @pytest.mark.parametrize("listening", [64, 2])
-@in_loop
 async def test_64_members_all_talking_trip_no_limit(tmp_path, listening):
     patient = replace(QUICK, gossip=0.05, backoff=0.1, backoff_cap=5, upgrade_cap=30, handshake=120)
     async with Cluster(tmp_path, patient) as cluster:
