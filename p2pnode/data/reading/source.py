@@ -69,7 +69,10 @@ def database(path: str) -> Iterator["DuckDBPyConnection"]:
     }
     try:
         with duckdb.connect(config=config) as db:
-            db.execute("SET enable_progress_bar = false; SET enable_external_file_cache = false")
+            # In Jupyter without ipywidgets the bar is off already, and to set it at all is an error.
+            if db.execute("SELECT current_setting('enable_progress_bar')").fetchall() == [(True,)]:
+                db.execute("SET enable_progress_bar = false")
+            db.execute("SET enable_external_file_cache = false")
             db.execute("SET disabled_optimizers = 'common_subexpressions'")  # quadratic in the columns
             yield db
     except duckdb.Error as error:
