@@ -32,11 +32,15 @@ def _repeated(name: str, form: str, text: str) -> Callable[[Command], Command]:
 _FILE = (
     list_option("--columns", help="The names of the columns, for a file with no header."),
     click.option("--header/--no-header", default=None, help="Take the first row as names, even numbers."),
+    click.option("--row-names/--no-row-names", default=None, help="Rows start with a name, as R writes."),
     click.option("--skip-rows", type=click.IntRange(min=0), metavar="N", help="Lines above the table."),
-    click.option("--encoding", metavar="E", help="If not UTF-8, UTF-16 or cp1252."),
+    click.option("--encoding", metavar="E", help="If not Unicode or cp1252."),
     click.option("--separator", metavar="CHAR", help="One character, 'tab' or 'space'."),
-    click.option("--decimal", type=click.Choice([".", ",", ""]), metavar=".|,", help="The decimal mark."),
+    click.option(
+        "--decimal", type=click.Choice([".", ",", ""]), metavar=".|,", help="The usual decimal mark."
+    ),
     click.option("--sheet", metavar="NAME", help="The sheet of a workbook."),
+    list_option("--verbatim", help="Categories to keep exactly as written: case, zeros, NA."),
     _repeated("--rename", "OLD=NEW", "Give a column another name."),
     _repeated("--recode", "COL:OLD=NEW", "Replace a value."),
     _repeated("--na", "COL=VALUE", "Read a value as missing; COL may be *."),
@@ -45,6 +49,7 @@ _OFFER = (
     list_option("--exclude", help="Columns to leave out of the offer."),
     list_option("--keep", help="Columns to offer though they look like ids, text or dates."),
     list_option("--categorical", help="Columns whose numbers are codes."),
+    list_option("--numeric", help="Columns of numbers, despite leading zeros or value labels."),
     click.option("--id", metavar="COL", help="The column that identifies a row. It is not offered."),
     click.option("--follow/--no-follow", default=None, help="Read the file afresh for each job."),
     click.option("--test", metavar="FILE", callback=_absolute, help="Test on this file's rows."),
@@ -88,8 +93,10 @@ def describe_share(summary: Summary) -> str:
     if summary.left_out:
         lines += ["", "Left out of the offer:"]
         lines += [f"  {name}: {why}" for name, why in summary.left_out.items()]
-    gaps = [f"{name} {summary.gaps[name]:,}" for name, _ in listed if summary.gaps.get(name)]
-    if notes := [f"Missing values: {', '.join(gaps)}."] * bool(gaps) + summary.notes:
+    notes = list(summary.notes)
+    if missing := [f"{name} {summary.gaps[name]:,}" for name, _ in listed if summary.gaps.get(name)]:
+        notes.insert(0, f"Missing values: {', '.join(missing)}.")
+    if notes:
         lines += ["", "For you alone:", *(f"  {note}" for note in notes)]
     return "\n".join(lines)
 
@@ -110,6 +117,8 @@ def _settings(options: ReadOptions) -> str:
         flag = "--" + name.replace("_", "-")
         if value is True:
             words.append(flag)
+        elif value is False and name == "row_names":
+            words.append("--no-row-names")
         elif value and name in ("rename", "recode", "na"):
             words += [word for item in value for word in (flag, item)]
         elif value:

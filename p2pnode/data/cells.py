@@ -5,7 +5,7 @@ import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from itertools import count
-from typing import cast
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,6 +17,7 @@ Column = Floats | Categories
 Mask = NDArray[np.bool_]
 
 EXACT_INTEGERS = 2**53
+LOGICAL = {"false": 0.0, "true": 1.0}  # in any case
 
 _PADDING = re.compile(r"^[\s\0\ufeff\u200b]+|[\s\0\ufeff\u200b]+$")
 _NEGATIVE = re.compile(r"\((.+)\)|(.+)-")  # as accountants write it
@@ -55,19 +56,50 @@ def number(text: str, mark: str) -> float | None:
     return float(text) if _INFINITE.fullmatch(text) else None
 
 
+def has_two_readings(text: str) -> bool:
+    """Whether the decimal mark decides which number this is, as for 1,234."""
+    point, comma = number(text, "."), number(text, ",")
+    return point is not None and comma is not None and point != comma
+
+
+def has_leading_zero(text: str) -> bool:
+    return text[:1] == "0" and text[1:2].isdigit()
+
+
 def spell(value: float, mark: str = "") -> str:
     return repr(float(value) + 0.0).removesuffix(".0").replace(".", mark or ".")
 
 
+def as_doubles(values: NDArray[Any]) -> Floats:
+    """A float32 becomes the number that it prints as: 36.2, where a cast would give 36.20000076."""
+    if values.dtype.itemsize >= 8:
+        return values.astype(np.float64)
+    distinct, places = np.unique(values, return_inverse=True)
+    return distinct.astype(str).astype(np.float64)[places]
+
+
 def factorise(texts: Iterable[str]) -> Categories:
-    """A column from cells as they stand in the file."""
+    """A column from cells as they stand in the file. Only a blank one is missing."""
     seen: defaultdict[str, int] = defaultdict(count().__next__)
     codes = np.fromiter(map(seen.__getitem__, texts), np.int32)
-    return respell(codes, [None if (name := strip(text)) in MISSING_CELLS else name for text in seen])
+    return respell(codes, [strip(text) or None for text in seen])
+
+
+def mark_missing(column: Column) -> Column:
+    """The column with `NA`, `?` and the like as missing values."""
+    if not isinstance(column, Categories) or MISSING_CELLS.isdisjoint(column.names):
+        return column
+    return respell(column.codes, [None if name in MISSING_CELLS else name for name in column.names])
+
+
+def level_counts(column: Categories) -> list[int]:
+    """The rows of each of `column.names`."""
+    counts: list[int] = np.bincount(column.codes + 1, minlength=len(column.names) + 1)[1:].tolist()
+    return counts
 
 
 def respell(codes: NDArray[np.int32], names: Sequence[str | None]) -> Categories:
-    """The column whose cells are `names[code]`: equal names merge, and None is a gap."""
+    """The column whose cells are `names[code]`: equal names merge, and None is missing."""
     seen: dict[str, int] = {}
     new = [-1 if name is None else seen.setdefault(name, len(seen)) for name in names]
     return Categories(np.array([*new, -1], np.int32)[codes], list(seen))

@@ -36,14 +36,16 @@ def mix(x: Hashes) -> Hashes:
     return x
 
 
-_GAP = np.uint64(0x7FF8000000000000)
+_MISSING = np.uint64(0x7FF8000000000000)
 
 
 def cell_words(column: Column, mark: str = "") -> Hashes:
     """A word for each cell, the same however a value is spelt and whether it was read as text or number."""
     if isinstance(column, Categories):
-        return np.array([*(_text_word(name, mark) for name in column.names), _GAP], np.uint64)[column.codes]
-    return np.where(np.isnan(column), _GAP, (column + 0.0).view(np.uint64))
+        return np.array([*(_text_word(name, mark) for name in column.names), _MISSING], np.uint64)[
+            column.codes
+        ]
+    return np.where(np.isnan(column), _MISSING, (column + 0.0).view(np.uint64))
 
 
 @lru_cache(maxsize=1 << 14)
@@ -55,10 +57,12 @@ def _text_word(text: str, mark: str) -> int:
 
 
 def row_hashes(key: bytes, size: int, words: Iterable[tuple[str, Hashes]]) -> Hashes:
-    """Neither the order of the columns counts, nor a column in which the row has a gap."""
+    """Neither the order of the columns counts, nor a column in which the row has a missing value."""
     total = np.zeros(size, np.uint64)
     for name, cells in words:
-        total += np.where(cells == _GAP, np.uint64(0), mix(cells ^ _word(key, f"column {fold_name(name)}")))
+        total += np.where(
+            cells == _MISSING, np.uint64(0), mix(cells ^ _word(key, f"column {fold_name(name)}"))
+        )
     return mix(total ^ _word(key, "row"))
 
 

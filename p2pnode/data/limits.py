@@ -7,6 +7,7 @@ MAX_NAME_LENGTH = 128  # of a column
 MAX_TABLE_NAME_LENGTH = 64
 MAX_ROW_CHARACTERS = 2_000_000
 MAX_WORKBOOK_BYTES = 50_000_000  # a workbook is read whole
+MAX_SHEET_CELLS = 20_000_000  # from A1 to the last row and column that hold a value
 
 HELD_OUT_ONE_IN = 5
 

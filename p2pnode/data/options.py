@@ -14,6 +14,7 @@ class ReadOptions(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_
 
     columns: tuple[str, ...] | None = None
     header: bool | None = None  # the first row holds names, though they look like values
+    row_names: bool | None = None  # each row starts with a name that has no cell in the header
     skip_rows: int | None = None
     encoding: str | None = None
     separator: str | None = None
@@ -22,6 +23,8 @@ class ReadOptions(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_
     exclude: tuple[str, ...] | None = None
     keep: tuple[str, ...] | None = None
     categorical: tuple[str, ...] | None = None
+    verbatim: tuple[str, ...] | None = None
+    numeric: tuple[str, ...] | None = None
     rename: tuple[str, ...] | None = None  # OLD=NEW
     recode: tuple[str, ...] | None = None  # COL:OLD=NEW
     na: tuple[str, ...] | None = None  # COL=VALUE
@@ -49,7 +52,9 @@ class Summary(Struct, frozen=True, kw_only=True):
     columns: dict[str, Offered]
     left_out: dict[str, str] = {}  # name to why
     notes: list[str] = []
-    gaps: dict[str, int] = {}
+    gaps: dict[str, int] = {}  # missing values, by column
+    verbatim: list[str] = []  # the offered columns whose levels must not be folded
+    orders: dict[str, list[str]] = {}  # an ordered category's levels, but for those of a few rows
     path: str = ""
     read_as: str = ""
     options: ReadOptions = ReadOptions()  # all that are in force, kept ones included

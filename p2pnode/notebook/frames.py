@@ -1,9 +1,11 @@
 """Data frames as files for `share` to read: Parquet, which keeps every bit of a number."""
 
+import json
 import os
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from datetime import timedelta
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, Protocol, TypeAlias
@@ -13,11 +15,11 @@ from msgspec import structs
 from numpy.typing import NDArray
 
 from p2pnode.common.names import fold_name
-from p2pnode.data.cells import as_text, number
+from p2pnode.data.cells import LOGICAL, as_doubles, number
 from p2pnode.data.options import ReadOptions
+from p2pnode.data.reading.parquet import ORDERS_KEY
 from p2pnode.data.reading.source import database, literal
 from p2pnode.errors import UserError
-from p2pnode.models.preprocessing.frames import to_column
 
 
 class DataFrame(Protocol):
@@ -45,6 +47,8 @@ def as_files(
             raise UserError("The options follow and dask need a file. Give its path in place of the frame.")
         else:
             path, codes = str(main), _write(data, main)
+            numeric = set(map(fold_name, options.numeric or ()))
+            codes = [name for name in codes if fold_name(name) not in numeric]
             categorical = (*(options.categorical or ()), *codes) if codes else options.categorical
             # An earlier share of this name may have been of files, or of a test frame that is gone.
             options = structs.replace(options, categorical=categorical, follow=False, dask="", test="")
@@ -87,34 +91,59 @@ def _columns(frame: DataFrame | Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _cells(values: Any) -> NDArray[Any]:
-    """Numbers as they are, and all else as text, in which a gap is empty."""
+    """Numbers as they are, durations in days, and all else as text, in which a missing value is empty."""
     if isinstance(values, np.ma.MaskedArray):
         values = values.tolist()
     cells = np.asarray(values, dtype=object if isinstance(values, list | tuple) else None)
-    whole = "int" in str(getattr(values, "dtype", "")).lower()  # with a gap, NumPy would round them to floats
+    whole = "int" in _type(values)  # with a missing value, NumPy would round them to floats
     if cells.dtype.kind in "iu":
         return cells.astype(f"{cells.dtype.kind}8")  # in this machine's byte order
+    if cells.dtype.kind == "m":
+        days: NDArray[np.float64] = cells / np.timedelta64(1, "D")
+        return days
     if cells.dtype.kind == "f" and not whole:
-        return cells.astype(np.float64)
-    return np.array(
-        ["" if cell is None or str(cell) == "NaT" else str(cell) for cell in values], dtype=object
-    )
+        return as_doubles(cells)
+    return np.array([_text(cell) for cell in values], dtype=object)
+
+
+def _text(cell: object) -> str:
+    if isinstance(cell, str):
+        return cell
+    if cell is None or str(cell) in ("nan", "NaN", "NaT", "<NA>"):
+        return ""
+    if isinstance(cell, timedelta):
+        return str(cell / timedelta(days=1))
+    return str(cell / np.timedelta64(1, "D") if isinstance(cell, np.timedelta64) else cell)
+
+
+def _type(values: Any) -> str:
+    """The name of a column's type, without the levels that Polars lists in it."""
+    return str(getattr(values, "dtype", "")).lower().partition("(")[0]
+
+
+def _order(values: Any) -> list[str]:
+    """The levels of an ordered pandas category or a Polars Enum."""
+    dtype: Any = getattr(values, "dtype", None)
+    ordered = _type(values) == "enum" or getattr(dtype, "ordered", False)
+    return [_text(level) for level in dtype.categories] if ordered else []
 
 
 def _write(frame: DataFrame | Mapping[str, Any], path: Path) -> list[str]:
-    """Gives the columns whose numbers the frame marks as the codes of a category."""
+    """Gives the columns that the frame marks as categories, and that would be read as numbers."""
     columns = _columns(frame)
     cells = {f"c{at}": _cells(values) for at, values in enumerate(columns.values())}
     quoted = [name.replace('"', '""') for name in columns]
     named = ", ".join(f'{key} AS "{name}"' for key, name in zip(cells, quoted, strict=True))
+    orders = literal(json.dumps([_order(values) for values in columns.values()]))
     with database("the data frame") as db:
         db.register("frame", cells)
-        db.execute(f"COPY (SELECT {named} FROM frame) TO {literal(str(path))} (FORMAT parquet)")
-    return [name for name, values in columns.items() if _holds_codes(name, values)]
-
-
-def _holds_codes(name: str, values: Any) -> bool:
-    if not str(getattr(values, "dtype", "")).lower().startswith(("categor", "enum")):
-        return False
-    levels = as_text(to_column(name, values, "category")).names
-    return any(number(level, "") is not None for level in levels)
+        db.execute(
+            f"COPY (SELECT {named} FROM frame) TO {literal(str(path))} "
+            f"(FORMAT parquet, KV_METADATA {{{literal(ORDERS_KEY)}: {orders}}})"
+        )
+    return [
+        name
+        for (name, values), written in zip(columns.items(), cells.values(), strict=True)
+        if _type(values) in ("category", "categorical", "enum")
+        and any(number(level, "") is not None or level.lower() in LOGICAL for level in map(str, set(written)))
+    ]

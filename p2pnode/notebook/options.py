@@ -14,6 +14,8 @@ class ShareOptions(TypedDict, total=False):
     exclude: Values
     keep: Values
     categorical: Values
+    verbatim: Values
+    numeric: Values
     rename: Mapping[str, str]
     recode: Mapping[str, Mapping[Any, object]]
     na: Mapping[str, Values]
@@ -23,6 +25,7 @@ class ShareOptions(TypedDict, total=False):
     # For files alone
     columns: Values
     header: bool
+    row_names: bool
     skip_rows: int
     encoding: str
     separator: str
@@ -49,7 +52,9 @@ def _given(options: Mapping[str, Any], known: type, lists: Sequence[str]) -> dic
 
 
 def read_options(options: Mapping[str, Any]) -> ReadOptions:
-    given = _given(options, ShareOptions, ("exclude", "keep", "categorical", "columns"))
+    given = _given(
+        options, ShareOptions, ("exclude", "keep", "categorical", "verbatim", "numeric", "columns")
+    )
     if "rename" in given:
         given["rename"] = [f"{old}={new}" for old, new in pairs("rename", given["rename"])]
     if "na" in given:

@@ -2,6 +2,7 @@
 
 import datetime
 import gzip
+import io
 import json
 
 import duckdb
@@ -35,6 +36,10 @@ SAME = {
     "bars": text(ROWS, delimiter="|"),
     "quoted": text(ROWS, quoting=1),
     "space after comma": text(ROWS, quoting=2).replace(",", ", "),
+    "spaces round quotes": text(ROWS, quoting=1).replace(",", " ,  "),
+    "blank last line": text(ROWS, quoting=1).replace(",", " ,") + "\n",
+    "blank quoted row": with_line(5, '"",""," ","",""'),
+    "R's row numbers": LINES[0] + "\n" + "".join(f'"{i + 1}",{line}\n' for i, line in enumerate(LINES[1:])),
     "crlf": CLEAN.replace("\n", "\r\n"),
     "cr": CLEAN.replace("\n", "\r"),
     "mixed line ends": CLEAN.replace("\n", "\r\n", 7),
@@ -42,6 +47,8 @@ SAME = {
     "bom": CLEAN.encode("utf-8-sig"),
     "utf-16": CLEAN.encode("utf-16"),
     "utf-16 with no bom": CLEAN.encode("utf-16-be"),
+    "utf-32": CLEAN.encode("utf-32"),
+    "utf-32 with no bom": CLEAN.encode("utf-32-be"),
     "cp1252": CLEAN.encode("cp1252"),
     "gzip": gzip.compress(CLEAN.encode("cp1252")),
     "title": "Survey, spring 2024\n\n" + CLEAN,
@@ -124,13 +131,37 @@ def test_options_settle_what_is_ambiguous(site):
         site.share("a,b\né,1\n".encode("cp1252"), encoding="utf-8")
 
 
+@pytest.mark.parametrize("last", ["", "x"])
+def test_one_cell_more_than_the_header_may_be_a_row_name(site, last):
+    content = "age\tbmi\tnote\n" + "".join(f"{3 * i}\t{50 + i % 9}\t22.5\t{last}\n" for i in range(30))
+    with pytest.raises(UserError, match=r"--row-names.*write\.table"):
+        site.share(content)
+    site.share(content, row_names=True)
+    assert site.rows()[1] == [51, 22.5, last or None]
+    if not last:
+        site.share(content, row_names=False)
+        assert site.rows()[1] == [3, 51, 22.5]
+
+
+@pytest.mark.parametrize("end", ["", "\n", "\r\n\r\n", ",\n"])
+def test_blank_rows_change_no_cell(site, end):
+    site.share('a,b\r\n1,  "x, y"\r\n2,"two\n\nlines"\r\n3,5\'10"\r\n4,"""" \r\n5,"\r\n,"\r\n' + end)
+    assert site.rows() == [[1, "x, y"], [2, "two\n\nlines"], [3, "5'10\""], [4, '"'], [5, ","]]
+
+
+@pytest.mark.parametrize("word", ["Ö", "≥5", "µg"])
+def test_short_utf8_is_not_taken_for_another_encoding(site, word):
+    site.share(f"a|b|c\n112|{word}|0.51\n674|{word}|0.09\n776|{word}|0.92\n")
+    assert site.rows()[0] == [112, word, 0.51]
+
+
 def test_a_file_name_is_no_pattern(site):
     site.write(text(people(5)), "a1.csv")
     site.share(CLEAN, file="a[1]*'.csv")
     assert site.rows() == ROWS
 
 
-def test_gaps(site):
+def test_missing_values(site):
     summary = site.share("a,b,c\n1,None,\n?,NA,\n NA , ,\n4,x,\nnan,Na,\n")
     assert summary.columns == {"a": "numeric", "b": "category", "c": "empty"}
     assert site.rows() == [[1, "None", None], [None] * 3, [None] * 3, [4, "x", None], [None, "Na", None]]
@@ -188,6 +219,56 @@ def test_workbooks(site):
         site.share(saved())
     with pytest.raises(UserError, match="Row 9, column age"):
         site.share(saved(), sheet="data copy")
+
+
+def workbook(site, rows, merged=()):
+    book = openpyxl.Workbook()
+    for row in rows:
+        book.active.append(row)
+    for cells in merged:
+        book.active.merge_cells(cells)
+    book.save(site.folder / "t.xlsx")
+    return (site.folder / "t.xlsx").read_bytes()
+
+
+def test_merged_cells_and_durations_in_a_workbook(site):
+    stay = datetime.timedelta(hours=36)
+    rows = [
+        ["Survey"],
+        ["ward", "left", "right", "stay"],
+        ["a", 1, 2, stay],
+        [None, 3, None, stay],
+        ["b", 4, 5],
+    ]
+    site.share(workbook(site, rows, ["A1:D1", "A3:A4", "B4:C4"]))
+    assert site.rows() == [["a", 1, 2, 1.5], ["a", 3, 3, 1.5], ["b", 4, 5, None]]
+
+
+@pytest.mark.parametrize(
+    "notes",
+    [
+        [["Site", "Bern", "checked"], ["Exported", 2024, "by AB"]],
+        [["Site", "Bern", "Ward", "3b", "checked"]],
+        [["Rows", 40, "Columns", 5, 2024]],
+    ],
+)
+def test_notes_above_a_table_point_to_skip_rows(site, notes):
+    content = workbook(site, [*notes, HEADER, *ROWS])
+    with pytest.raises(UserError, match="--skip-rows"):
+        site.share(content)
+    site.share(content, skip_rows=len(notes))
+    assert site.rows() == ROWS
+
+
+def test_a_stray_cell_far_from_the_table_is_named(site):
+    book = openpyxl.load_workbook(io.BytesIO(workbook(site, [HEADER, *ROWS])))
+    book.active["AZ1048576"].number_format = "0.0"
+    book.save(site.folder / "formatted.xlsx")
+    assert site.share((site.folder / "formatted.xlsx").read_bytes()).rows == len(ROWS)
+    book.active["AZ1048576"] = "x"
+    book.save(site.folder / "stray.xlsx")
+    with pytest.raises(UserError, match="cell AZ1048576"):
+        site.share((site.folder / "stray.xlsx").read_bytes())
 
 
 def test_a_workbook_tells_its_numbers_from_text_that_looks_like_them(site):

@@ -2,11 +2,16 @@
 
 import subprocess
 import sys
+from contextlib import closing
+from datetime import timedelta
 
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 
+from p2pnode.data.catalog import Catalog
+from p2pnode.data.ingest.take import take
 from p2pnode.data.options import ReadOptions
 from p2pnode.data.reading.reader import read_batches
 from p2pnode.errors import UserError
@@ -34,7 +39,7 @@ def test_numbers_keep_every_bit(tmp_path):
     columns, _ = read(frame, tmp_path, **dict.fromkeys(frame, "numeric"))
     for name in ("wide", "nullable", "boxed"):
         np.testing.assert_array_equal(columns[name], wide)
-    np.testing.assert_array_equal(columns["small"], frame["small"].to_numpy(np.float64))
+    np.testing.assert_array_equal(columns["small"], [float(str(cell)) for cell in frame["small"].to_numpy()])
 
 
 def test_arrays_keep_their_masks_and_byte_order(tmp_path):
@@ -43,7 +48,7 @@ def test_arrays_keep_their_masks_and_byte_order(tmp_path):
     np.testing.assert_array_equal([columns["masked"], columns["big"]], [[1.5, np.nan], [1, 2]])
 
 
-def test_text_gaps_codes_and_a_named_index_survive(tmp_path):
+def test_text_missing_values_codes_and_a_named_index_survive(tmp_path):
     quoted = 'a "b", c'
     frame = pd.DataFrame(
         {
@@ -67,6 +72,46 @@ def test_text_gaps_codes_and_a_named_index_survive(tmp_path):
         "patient": ["p", "q", "r"],
     }
     assert options.categorical == ("ward",)
+
+
+def shared(frame, folder, **options):
+    with (
+        closing(Catalog(folder / "catalog", bytes(32), take)) as catalog,
+        as_files(frame, None, read_options(options), folder) as (path, reading),
+    ):
+        return catalog.share("t", path, reading)
+
+
+def test_durations_are_days_and_float32_is_as_it_prints(tmp_path):
+    stays, heats = [timedelta(hours=36), None], [36.2, None]
+    frames = [
+        pd.DataFrame({"stay": pd.to_timedelta(stays), "heat": pd.array(heats, "Float32")}),
+        pl.DataFrame({"stay": stays, "heat": pl.Series(heats, dtype=pl.Float32)}),
+        {"stay": stays, "heat": np.array(heats, np.float32)},
+    ]
+    for frame in frames:
+        columns, _ = read(frame, tmp_path, stay="numeric", heat="numeric")
+        np.testing.assert_array_equal(list(columns.values()), [[1.5, np.nan], [36.2, np.nan]])
+
+
+def test_an_ordered_category_keeps_its_order(tmp_path):
+    cells, levels = ["case"] * 6 + ["control"] * 5 + ["other"] * 4 + [None], ["other", "control", "case"]
+    grades = pd.Categorical([1, 3] * 7 + [None] * 2, [3, 2, 1], ordered=True)
+    frame = pd.DataFrame(
+        {"y": pd.Categorical(cells, levels, ordered=True), "plain": pd.Categorical(cells), "grade": grades}
+    )
+    orders = shared(frame, tmp_path, rename={"y": "status"}, recode={"y": {"case": "ill"}}).orders
+    assert list(orders) == ["status", "grade"]
+    assert (orders["status"], list(map(float, orders["grade"]))) == (["control", "ill"], [3, 1])
+    frame = pl.DataFrame({"y": pl.Series(cells, dtype=pl.Enum(levels))})
+    assert shared(frame, tmp_path, rename={}, recode={}, categorical=[]).orders == {"y": ["control", "case"]}
+
+
+def test_verbatim_tells_the_text_na_from_a_missing_value(tmp_path):
+    frame = pd.DataFrame({"region": pd.Series(["NA", None, np.nan, pd.NA, "nan"], dtype=object)})
+    frame["flag"] = [True, False, True, True, False]
+    summary = shared(frame, tmp_path, verbatim="region")
+    assert (summary.verbatim, summary.gaps, summary.columns["flag"]) == (["region"], {"region": 3}, "numeric")
 
 
 def test_the_copy_is_private_and_goes_even_after_a_refusal(tmp_path):

@@ -10,9 +10,11 @@ from typing import Any, Self, TypeVar
 import numpy as np
 from msgspec import structs
 
+from p2pnode.common.names import counted
 from p2pnode.data.cluster import tasks
 from p2pnode.data.cluster.tasks import Opaque
 from p2pnode.data.limits import MAX_ROWS, batch_rows
+from p2pnode.data.reading.source import needs_extra
 from p2pnode.data.reading.table import Recipe, TableProfile
 from p2pnode.data.snapshots.snapshot import Part, RowBlock, Span, Stamp
 from p2pnode.errors import UserError
@@ -35,7 +37,7 @@ class Cluster:
         try:
             from distributed import Client
         except ImportError:
-            raise UserError("--dask needs an extra. Install it with: pip install 'p2pnode[dask]'") from None
+            raise needs_extra("--dask", "dask") from None
         self._address = address
         try:
             self._client = Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
@@ -77,8 +79,7 @@ class Cluster:
     def _lost(self, error: Exception) -> UserError:
         return UserError(
             f"The Dask cluster at {self._address} failed ({type(error).__name__}). "
-            "Check that it is up, and that "
-            "its scheduler and workers have this version of p2pnode."
+            "Check that it is up, and that its scheduler and workers have this version of p2pnode."
         )
 
     def results(self, function: Callable[..., T], calls: Sequence[tuple[Any, ...]]) -> Iterator[T]:
@@ -100,11 +101,13 @@ class Cluster:
             )
         # The first rows settle which columns identify a row.
         survey: TableProfile = self.result(self.submit(tasks.survey, files[spans[0].file], spans[0], recipe))
-        recipe = structs.replace(recipe, scheme=survey.scheme)
+        recipe = structs.replace(
+            recipe, scheme=survey.scheme, codes=tuple(r.name for r in survey.rules if r.coded)
+        )
         for more in self.results(tasks.survey, [(files[span.file], span, recipe) for span in spans[1:]]):
             survey.add(more.rows, more.tallies)
         survey.files, survey.spans = files, spans
-        survey.read_as = f"{len(files):,} Parquet file{'s' * (len(files) > 1)} on the cluster"
+        survey.read_as = f"{counted(len(files), 'Parquet file')} on the cluster"
         return survey
 
     def blocks(self, part: Part, recipe: Recipe, wanted: Sequence[int]) -> "ClusterBlocks":

@@ -13,9 +13,10 @@ from p2pnode.data.cluster.client import Cluster
 from p2pnode.data.ingest.child import ReadRequest
 from p2pnode.data.ingest.notes import notes_on
 from p2pnode.data.ingest.writer import write_rows
-from p2pnode.data.options import EXCLUDED, Summary
+from p2pnode.data.options import EXCLUDED, ReadOptions, Summary
+from p2pnode.data.reading import spellings
 from p2pnode.data.reading.table import Recipe, TableProfile
-from p2pnode.data.reading.tally import check_numeric, kind_of, why_left_out
+from p2pnode.data.reading.tally import check_numeric, holds_codes, kind_of, why_left_out
 from p2pnode.data.served.sketch import encode
 from p2pnode.data.snapshots import snapshot as snapshots
 from p2pnode.data.snapshots.selection import sketch_block
@@ -25,6 +26,7 @@ from p2pnode.errors import UserError
 
 class _Read(NamedTuple):
     survey: TableProfile
+    options: ReadOptions  # with what the file showed that they need
     part: Part
     left_out: dict[str, str]
     held: int
@@ -39,13 +41,13 @@ def take(request: ReadRequest) -> None:
         )
     with ExitStack() as stack:
         cluster = stack.enter_context(Cluster(options.dask)) if options.dask else None
-        survey, main, left_out, held = _read(
+        survey, options, main, left_out, held = _read(
             request.path, recipe, folder / "rows", cluster, request.whole_lines
         )
         kinds = recipe.kinds or {column.name: column.kind for column in main.columns}
         test = None
         if options.test:
-            like_main = structs.replace(recipe, kinds=kinds, scheme=survey.scheme)
+            like_main = structs.replace(recipe, options=options, kinds=kinds, scheme=survey.scheme)
             try:
                 test = _read(options.test, like_main, folder / "test", cluster, whole_lines=False).part
             except UserError as error:
@@ -54,6 +56,7 @@ def take(request: ReadRequest) -> None:
         raise UserError(
             f"{options.holdout_by} has so few groups that all are held out. Choose a finer column."
         )
+    categories = [rule for rule in survey.rules if kinds.get(rule.name) == "category"]
     summary = Summary(
         name=request.name,
         rows=main.rows,
@@ -61,7 +64,13 @@ def take(request: ReadRequest) -> None:
         columns=kinds,
         left_out=left_out,
         notes=list(notes_on(survey, kinds, options, held)),
-        gaps={c.name: gaps for c in main.columns if (gaps := main.rows - survey.tallies[c.position].filled)},
+        gaps={c.name: n for c in main.columns if (n := main.rows - survey.tallies[c.position].filled)},
+        verbatim=[rule.name for rule in survey.rules if rule.verbatim and rule.name in kinds],
+        orders={
+            r.name: order
+            for r in categories
+            if (order := spellings.ordered_levels(r, survey.tallies[r.position]))
+        },
         path=request.path,
         read_as=survey.read_as,
         options=options,
@@ -80,7 +89,7 @@ def take(request: ReadRequest) -> None:
 
 def _read(path: str, recipe: Recipe, folder: Path, cluster: Cluster | None, whole_lines: bool) -> _Read:
     read = cluster.survey if cluster else partial(write_rows, folder=folder, whole_lines=whole_lines)
-    survey = _survey(partial(read, path), recipe)
+    survey, recipe = _survey(partial(read, path), recipe)
     part, left_out = _decide(survey, recipe, folder)
     every, settled = range(len(part.columns)), structs.replace(recipe, scheme=survey.scheme)
     blocks = cluster.blocks(part, settled, every) if cluster else DiskBlocks(folder.parent, part, every)
@@ -89,19 +98,29 @@ def _read(path: str, recipe: Recipe, folder: Path, cluster: Cluster | None, whol
     for more, more_held in sums:
         sketches, held = sketches + more, held + more_held
     (folder / "sketches").write_bytes(encode(sketches))
-    return _Read(survey, part, left_out, held)
+    return _Read(survey, recipe.options, part, left_out, held)
 
 
-def _survey(read: Callable[[Recipe], TableProfile], recipe: Recipe) -> TableProfile:
-    """A category whose first chunks held only numbers lost their spelling, so it is read again as text."""
+def _survey(read: Callable[[Recipe], TableProfile], recipe: Recipe) -> tuple[TableProfile, Recipe]:
+    """Read the table, and once more if the whole of it shows that its first chunks were taken wrongly."""
     survey = read(recipe)
     tallied = [(rule, survey.tallies[rule.position]) for rule in survey.rules]
-    texts = [
-        rule.name
-        for rule, tally in tallied
-        if tally.plain and kind_of(rule, tally) == "category" and not why_left_out(rule, tally)
-    ]
-    return read(structs.replace(recipe, texts=tuple(texts))) if texts else survey
+    offered = [(rule, tally) for rule, tally in tallied if not why_left_out(rule, tally)]
+    # Chunks that held only numbers have lost their spelling.
+    texts = [rule.name for rule, tally in offered if tally.plain and kind_of(rule, tally) == "category"]
+    codes = []
+    recodes = []
+    if recipe.kinds is None:
+        codes = [rule.name for rule, tally in offered if holds_codes(rule, tally)]
+        recodes = [text for rule, tally in offered for text in spellings.spared_spellings(rule, tally)]
+    if not (texts or codes or recodes):
+        return survey, recipe
+    options = recipe.options
+    if recodes:
+        options = structs.replace(options, recode=(*(options.recode or ()), *recodes))
+    codes += [rule.name for rule in survey.rules if rule.coded]
+    recipe = structs.replace(recipe, options=options, texts=tuple(texts), codes=tuple(codes))
+    return read(recipe), recipe
 
 
 def _decide(survey: TableProfile, recipe: Recipe, folder: Path) -> tuple[Part, dict[str, str]]:
@@ -124,12 +143,15 @@ def _decide(survey: TableProfile, recipe: Recipe, folder: Path) -> tuple[Part, d
         kind = kind_of(rule, tally)
         if kind == "numeric":
             check_numeric(rule, tally)
+        spellings.check_changes(rule, tally)
+        spellings.check_levels(rule, tally)
         levels = survey.levels.get(rule.position, [])
         columns.append(Stored(rule.name, fold_name(rule.source), rule.position, kind, levels))
     if all(column.kind == "empty" for column in columns) and recipe.kinds is None:
         reasons = "; ".join(f"{name} {why}" for name, why in list(left_out.items())[:5]) or "all are empty"
         raise UserError(
-            f"No column is left to offer: {reasons}. If the columns ran together, give --separator."
+            f"No column is left to offer: {reasons}. If the columns ran together, give --separator; if "
+            "notes stand above the header, --skip-rows."
         )
     return Part(folder.name, survey.rows, columns, survey.files, survey.spans), left_out
 

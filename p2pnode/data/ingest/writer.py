@@ -13,8 +13,8 @@ from p2pnode.data.cells import Column
 from p2pnode.data.identity import Hashes, held_out, repeats
 from p2pnode.data.limits import MAX_ROWS, MAX_SPELLINGS
 from p2pnode.data.reading.formats import open_source
-from p2pnode.data.reading.hints import is_total_row
-from p2pnode.data.reading.table import Clean, Recipe, TableProfile, TableReader
+from p2pnode.data.reading.table import Recipe, TableProfile, TableReader
+from p2pnode.data.reading.totals import TotalsCheck
 from p2pnode.data.snapshots.snapshot import Stamp, read
 from p2pnode.errors import UserError
 from p2pnode.models.seam import Categories, Floats
@@ -27,7 +27,7 @@ def write_rows(path: str, recipe: Recipe, folder: Path, whole_lines: bool) -> Ta
     folder.mkdir(mode=0o700)
     stamp = Stamp.of(path)
     levels: dict[int, dict[str, int]] = {}
-    totals = _Totals()
+    totals = TotalsCheck()
     with TemporaryDirectory(dir=folder) as scratch:
         source = open_source(path, recipe.options, Path(scratch), whole_lines)
         table = TableReader(source, recipe)
@@ -42,8 +42,7 @@ def write_rows(path: str, recipe: Recipe, folder: Path, whole_lines: bool) -> Ta
                 _append(folder / "held", held_out(groups), "?")
             for position, column in chunk.columns.items():
                 _append(folder / str(position), _coded(column, levels.setdefault(position, {})), "<f8")
-            if source.typed_by_hand:
-                totals.add(chunk)
+            totals.add(chunk)
     if not survey.rows:
         raise UserError("The table is empty. Check that the export worked.")
     if Stamp.of(path) != stamp and not recipe.options.follow:
@@ -89,35 +88,3 @@ def _write_ids(folder: Path, rows: int) -> int:
         for ids in blocks("ids"):
             _append(folder / "held", held_out(ids), "?")
     return repeated
-
-
-class _Totals:
-    """Notices a last row that sums up the others, which would pass for a huge outlier."""
-
-    def __init__(self) -> None:
-        self._sums: dict[int, Floats] = {}
-        self._last: Clean | None = None
-
-    def add(self, chunk: Clean) -> None:
-        self._last = chunk
-        for position, column in chunk.columns.items():
-            if not isinstance(column, Categories):
-                self._sums[position] = self._sums.get(position, 0.0) + _moments(column)
-
-    def check(self) -> None:
-        if self._last is None:
-            return
-        numbers, texts = [], []
-        for position, column in self._last.columns.items():
-            if isinstance(column, Categories):
-                texts += [column.names[column.codes[-1]]] if column.codes[-1] >= 0 else []
-            elif not np.isnan(column[-1]):
-                numbers.append((column[-1], *(self._sums[position] - _moments(column[-1:]))))
-        if is_total_row(numbers, texts):
-            where = self._last.raw.where(self._last.raw.size - 1)
-            raise UserError(f"The last row, {where}, holds the totals of the rows above. Delete it.")
-
-
-def _moments(values: Floats) -> Floats:
-    values = np.clip(values[~np.isnan(values)], -1e100, 1e100)
-    return np.array([values.sum(), np.square(values).sum()])

@@ -1,10 +1,8 @@
 """Signs that a column is no measurement, or that its owner should take a second look."""
 
-import math
 import re
 import shlex
 from collections import Counter
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,6 +10,7 @@ import numpy as np
 from p2pnode.common.names import fold_level
 from p2pnode.data.cells import Column, spell
 from p2pnode.data.limits import MAX_SPELLINGS
+from p2pnode.models.limits import FLOOR
 from p2pnode.models.seam import Categories, Floats
 
 _ENOUGH = 10  # values to judge by
@@ -36,7 +35,6 @@ _DATE = re.compile(
 )
 _QUANTITY = re.compile(r"[-+(]?[$€£¥]? ?-?\d[\d., ]* ?(?:[^\W\d]{1,6}(?:/\w+)?|[%$€£°]\w?)?\)?")
 _DATE_RANGES = ((1e3, 8e4), (19e6, 21e6), (1e8, 5e18))  # a spreadsheet's days, 20240131, Unix time
-_TOTAL = re.compile(r"(grand )?totals?|sum|summe|gesamt|totale|totaal|合计|合計|итого", re.IGNORECASE)
 _MISSING_CODE = re.compile(r"0|-1|-9+|9+|9+[78]|-?9+\.9+")
 
 
@@ -95,11 +93,11 @@ def _spike(name: str, distinct: Floats, counts: list[int], values: Floats) -> st
         if len(distinct) > 1:
             rest = values[values != distinct[end]]
             low, high = np.percentile(rest, [25, 75])
-            gap = abs(distinct[end] - distinct[beside])
+            distance = abs(distinct[end] - distinct[beside])
             if len(distinct) > _ENOUGH:
-                apart = gap > (high - low) and gap > 4 * np.median(np.diff(distinct))
+                apart = distance > (high - low) and distance > 4 * np.median(np.diff(distinct))
             else:  # a scale of codes, where 0 is usually one of them
-                apart = code != "0" and len(distinct) > 2 and gap > np.ptp(rest) + 1
+                apart = code != "0" and len(distinct) > 2 and distance > np.ptp(rest) + 1
             if not apart:
                 continue
         share = "is always" if len(distinct) == 1 else f"has a spike of {counts[end] / len(values):.0%} at"
@@ -119,6 +117,18 @@ def _dates_in_order(column: Categories) -> bool:
     return False
 
 
+def is_often(rows: int, among: int) -> bool:
+    """Whether so many cells are a habit, and no slip of the hand."""
+    return rows >= max(3, min(FLOOR, among / 4), among / 100)
+
+
+def rarely_repeats(levels: Counter[str], filled: int) -> bool:
+    distinct = len(levels)
+    return distinct > MAX_SPELLINGS or (
+        distinct >= _ENOUGH and distinct > filled * (0.5 if filled >= 100 else 0.8)
+    )
+
+
 def unfit_text(name: str, levels: Counter[str], filled: int) -> str | None:
     """Why a column of text is no category."""
 
@@ -128,17 +138,15 @@ def unfit_text(name: str, levels: Counter[str], filled: int) -> str | None:
     if mostly(_DATE):
         return "looks like dates"
     distinct = len(levels)
-    rarely_repeats = distinct > MAX_SPELLINGS or (
-        distinct >= _ENOUGH and distinct > filled * (0.5 if filled >= 100 else 0.8)
-    )
+    rare = rarely_repeats(levels, filled)
     named_id = _SURE_ID.fullmatch(_words(name)) and distinct > max(2 * _ENOUGH, filled / 20)
     if named_id:
         return "looks like an id"
-    if (rarely_repeats or distinct > 3 * _ENOUGH) and mostly(_QUANTITY) and not _coded(levels):
+    if (rare or distinct > 3 * _ENOUGH) and mostly(_QUANTITY) and not _coded(levels):
         return f"holds numbers with a unit or sign, such as {next(iter(levels))!r}; remove it in the file"
     if sum(map(len, levels)) > 60 * distinct and distinct > filled / 5:
         return "looks like free text"
-    if rarely_repeats:
+    if rare:
         return (
             "looks like free text"
             if sum(" " in level for level in levels) > distinct / 2
@@ -162,12 +170,8 @@ def twin_levels(levels: Counter[str]) -> tuple[str, str] | None:
     return None
 
 
-def is_total_row(numbers: Sequence[Sequence[float]], texts: Sequence[str]) -> bool:
-    """Whether a row sums up the rest. Each number comes with the sum, and the sum of squares, above it."""
-    # The squares tell a total from a rare flag that happens to be set twice.
-    adding = sum(
-        abs(total - cell) <= 1e-4 * abs(cell) and abs(cell) > math.sqrt(3 * max(squares, 0))
-        for cell, total, squares in numbers
-    )
-    titled = any(_TOTAL.fullmatch(text.rstrip(":")) for text in texts)
-    return adding > 0 and (titled or adding > 1 or len(numbers) == 1)
+def na_is_a_level(levels: Counter[str], written_na: int, missing: int) -> bool:
+    """Whether NA stands among codes like it, such as EU, or beside another way to write a missing value."""
+    alike = [level for level in levels if re.fullmatch(r"[A-Z]{2,5}", level)]
+    coded = 2 * len(alike) >= len(levels) and not {"YES", "NO", "TRUE", "FALSE"} & set(alike)
+    return is_often(written_na, levels.total() + missing) and (coded or missing > written_na)

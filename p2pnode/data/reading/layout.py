@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import islice
+from itertools import islice, pairwise
 
 from p2pnode.common.names import MISSING_CELLS, fold_name
 from p2pnode.data.cells import number, strip
@@ -15,6 +15,7 @@ from p2pnode.errors import UserError
 
 # On a tie the earlier wins: decimal commas make a file of semicolons look regular under commas too.
 SEPARATORS = {"\t": "tab", ";": "semicolon", "|": "bar", ",": "comma"}
+NOTE_ROWS = 20  # how far down notes above a table may reach
 _HEAD_ROWS = 200
 _SAMPLE_CELLS = 30_000
 _EXCEL_HINT = re.compile(r'"?sep=(.)"?\s', re.IGNORECASE)
@@ -40,7 +41,7 @@ def find_layout(piece: TextPiece, options: ReadOptions) -> Layout:
     if width > MAX_COLUMNS:
         raise UserError(f"The table has {width:,} columns and the limit is {MAX_COLUMNS:,}. Export fewer.")
     start = 0 if options.header else _first_of_table(rows, width, bool(options.columns))
-    notes = [f"The table starts at line {rows[start].line}; the text above it is skipped."] * bool(start)
+    notes = [f"The table starts at line {rows[start].line}; the text above it is skipped."] if start else []
     first = [" ".join(strip(cell).split()) for cell in rows[start].cells]
     names = list(options.columns or first)
     has_header = options.header or list(map(fold_name, first[: len(names)])) == list(map(fold_name, names))
@@ -48,6 +49,7 @@ def find_layout(piece: TextPiece, options: ReadOptions) -> Layout:
     if not body:
         raise UserError("The table is empty: it has a header and no rows. Check that the export worked.")
     if not options.columns and not options.header:
+        _check_start(rows[start:])
         _check_header(names, rows[start].line, body)
     sample = list(islice(piece.from_line(body[0].line).rows(separator), max(20, _SAMPLE_CELLS // width)))
     return Layout(separator, _fit(names, body, options), body[0].line, sample, notes)
@@ -124,7 +126,8 @@ def _check_header(names: list[str], line: int, body: Sequence[Row]) -> None:
     if mostly or any(map(_is_among, names, below)):
         raise UserError(
             f"Line {line} looks like data, so the table seems to have no header. Name its columns with "
-            "--columns a,b,c, or give --header if that line does hold the names."
+            "--columns a,b,c, or give --header if that line does hold the names, or --skip-rows if the "
+            "header is further down."
         )
 
 
@@ -136,10 +139,26 @@ def _is_among(name: str, cells: Sequence[str]) -> bool:
     return bool(values) and min(values) <= value <= max(values)
 
 
+def _check_start(rows: Sequence[Row]) -> None:
+    """Notes that fill many columns pass for a header. The real one fills more, and stands above numbers."""
+    widest = 0
+    for row, below in pairwise(rows[:NOTE_ROWS]):
+        named, numbers = _filled(row), {i for i, cell in enumerate(below.cells) if _is_number(cell)}
+        words = not any(map(_is_number, row.cells)) and MISSING_CELLS.isdisjoint(row.cells[i] for i in named)
+        if 0 < widest < len(named) and words and numbers and numbers <= named:
+            raise UserError(
+                f"Line {row.line} looks like the header, and the text above it like notes. Give --skip-rows "
+                f"{row.line - 1}, or --skip-rows {rows[0].line - 1} --header if line {rows[0].line} is."
+            )
+        widest = max(widest, len(named))
+
+
 def _fit(names: list[str], body: Sequence[Row], options: ReadOptions) -> list[str]:
     """Names for every cell of the usual row."""
     width = len(names) if any(len(row.cells) == len(names) for row in body) else _usual_width(body)[0]
     used = 1 + max(max(_filled(row), default=0) for row in body if len(row.cells) == width)
+    if width == len(names) + 1 and _has_row_names(body, used == width, options):
+        return ["", *names]
     if used <= len(names) and not any(names[width:]):  # one side ends in a separator
         return (names + [""] * width)[:width]
     if options.columns:
@@ -147,43 +166,20 @@ def _fit(names: list[str], body: Sequence[Row], options: ReadOptions) -> list[st
             f"--columns has {len(names)} names, but line {body[0].line} has {len(body[0].cells)} cells. "
             "Name every column, and drop the unwanted ones with --exclude."
         )
-    if width == len(names) + 1 and [row.cells[0] for row in body] == [str(i + 1) for i in range(len(body))]:
-        return ["", *names]  # R writes no name above its row numbers
     raise ragged(body[0], len(names))
 
 
-def decimal_marks(layout: Layout, given: str | None) -> tuple[list[str], dict[int, str]]:
-    """Each column's decimal mark, and for the columns where it cannot be told, the message."""
-    width = len(layout.names)
-    if given:
-        return [given] * width, {}
-    shown: list[Counter[str]] = [Counter() for _ in range(width)]
-    unclear: dict[int, tuple[int, str]] = {}
-    for row in layout.sample:
-        for i, cell in enumerate(map(strip, row.cells[:width])):
-            if cell.isdigit():
-                continue
-            point, comma = number(cell, "."), number(cell, ",")
-            if point == comma:
-                shown[i]["word" if point is None and cell not in MISSING_CELLS else ""] += 1
-            elif point is None or comma is None:
-                shown[i]["," if point is None else "."] += 1
-            else:
-                unclear.setdefault(i, (row.line, cell))
-    own = ["" if 2 * seen["word"] > len(layout.sample) else _commoner(seen) for seen in shown]
-    of_file = set(own) - {""}
-    marks = [mark or (next(iter(of_file)) if len(of_file) == 1 else "") for mark in own]
-    doubts = {}
-    for i, (line, cell) in unclear.items():
-        # 1.234 is doubted only where decimal commas are at home.
-        doubtful = "," in cell or layout.separator == ";" or "," in of_file
-        if not marks[i] and doubtful and 2 * shown[i]["word"] <= len(layout.sample):
-            doubts[i] = (
-                f"Line {line}, column {layout.names[i]}: {cell} could be {number(cell, '.'):g} or "
-                f"{number(cell, ','):g}. Give --decimal . for the first, or --decimal , for the second."
-            )
-    return marks, doubts
-
-
-def _commoner(seen: Counter[str]) -> str:
-    return "," if seen[","] > seen["."] else "." if seen["."] else ""
+def _has_row_names(body: Sequence[Row], last_filled: bool, options: ReadOptions) -> bool:
+    """For rows that have one cell more than the header. R writes no name above its row names."""
+    if options.row_names is not None or options.columns:
+        return bool(options.row_names)
+    first = [strip(row.cells[0]) for row in body]
+    if len(set(first)) < len(first) or any(_is_number(cell) and not cell.isdigit() for cell in first):
+        return False
+    if last_filled and first == [str(i + 1) for i in range(len(body))]:
+        return True
+    other = "add the missing name" if last_filled else "give --no-row-names if each row ends in a separator"
+    raise UserError(
+        f"Line {body[0].line} has one cell more than the header. Give --row-names if the first cells are "
+        f"row names, as R's write.table writes them, or {other}."
+    )

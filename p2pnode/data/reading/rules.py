@@ -1,90 +1,37 @@
-"""The owner's options, resolved against a file's columns and applied to its cells."""
+"""The owner's options, resolved against a file's columns."""
 
 import re
 import unicodedata
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
 
-import numpy as np
-
-from p2pnode.common.names import MISSING_CELLS, fold_level, fold_name, suggestion
-from p2pnode.data.cells import Column, as_text, number, respell, spell, strip
+from p2pnode.common.names import fold_name, suggestion
+from p2pnode.data.cells import strip
 from p2pnode.data.limits import MAX_COLUMNS, MAX_NAME_LENGTH
 from p2pnode.data.options import ReadOptions
+from p2pnode.data.reading.column import ColumnRule
+from p2pnode.data.reading.source import FileColumn
 from p2pnode.errors import UserError
-from p2pnode.models.seam import Categories
 
 _ASSIGNS = re.compile(r"(?<![<>])=")  # not the sign in <=50K
-
-
-@dataclass
-class ColumnRule:
-    """How one column of the file is read."""
-
-    position: int
-    source: str  # its name in the file
-    name: str
-    mark: str
-    named: bool
-    excluded: bool = False
-    kept: bool = False
-    text: bool = False  # even if it holds only numbers
-    numeric: bool = False  # even if it holds many words
-    changes: dict[str, str | None] = field(default_factory=dict)  # by folded value; None makes a gap
-
-    def apply(self, raw: Column) -> tuple[Column, set[str]]:
-        """The column as numbers if it can be, and the changes that met a value."""
-        met: set[str] = set()
-        column = self._change(raw, met) if self.changes else raw
-        if self.text:
-            text = as_text(column)
-            return (
-                respell(text.codes, list(map(self._pointed, text.names))) if self.mark == "," else text
-            ), met
-        if isinstance(column, Categories):
-            values = []
-            for name in column.names:
-                if (value := number(name, self.mark)) is None or np.isinf(value):
-                    return column, met
-                values.append(value)
-            return np.array([*values, np.nan])[column.codes], met
-        return column, met
-
-    def _pointed(self, level: str) -> str:
-        return spell(value) if "," in level and (value := number(level, ",")) is not None else level
-
-    def key(self, value: str) -> str:
-        found = number(strip(value), self.mark)
-        return fold_level(value if found is None or strip(value).isdigit() else spell(found))
-
-    def _change(self, raw: Column, met: set[str]) -> Column:
-        if not isinstance(raw, Categories):
-            hits = {old: raw == value for old in self.changes if (value := number(old, "")) is not None}
-            met.update(old for old, rows in hits.items() if rows.any())
-            if all(self.changes[old] is None for old in met):
-                return np.where(np.any([hits[old] for old in met], axis=0), np.nan, raw)
-        text = as_text(raw, self.mark)
-        keys = [self.key(name) for name in text.names]
-        met.update(self.changes.keys() & keys)
-        return respell(text.codes, [self.changes.get(*pair) for pair in zip(keys, text.names, strict=True)])
 
 
 class ColumnRules:
     """With `lenient`, an option may name a column that this file lacks, as a test file may."""
 
-    def __init__(
-        self, names: Sequence[str], marks: Sequence[str], options: ReadOptions, lenient: bool
-    ) -> None:
-        if len(names) > MAX_COLUMNS:
+    def __init__(self, columns: Sequence[FileColumn], options: ReadOptions, lenient: bool) -> None:
+        if len(columns) > MAX_COLUMNS:
             raise UserError(
-                f"The table has {len(names):,} columns and the limit is {MAX_COLUMNS:,}. Export fewer."
+                f"The table has {len(columns):,} columns and the limit is {MAX_COLUMNS:,}. Export fewer."
             )
         self._lenient = lenient
         self.all = []
-        for i, (given, mark) in enumerate(zip(names, marks, strict=True)):
-            name = _printable(given)
+        for i, column in enumerate(columns):
+            given = _printable(column.name)
+            name = given or f"column {i + 1}"
             self.all.append(
-                ColumnRule(i, name or f"column {i + 1}", name or f"column {i + 1}", mark, bool(name))
+                ColumnRule(
+                    position=i, found=column, source=name, name=name, named=bool(given), mark=column.mark
+                )
             )
         self._index = {f"column {rule.position + 1}": rule for rule in self.all}
         self._in_file = {fold_name(rule.source): rule for rule in self.all}
@@ -97,15 +44,17 @@ class ColumnRules:
         self._check_names()
         for text in options.recode or ():
             for rule, change in self._split("--recode", "COL:OLD=NEW", text, ":"):
-                if len(sides := _ASSIGNS.split(change, maxsplit=1)) != 2 or strip(sides[0]) in MISSING_CELLS:
-                    raise UserError(f"--recode takes COL:OLD=NEW, where OLD is not a gap, and not {text!r}.")
-                rule.changes[rule.key(sides[0])] = (
-                    None if strip(sides[1]) in MISSING_CELLS else strip(sides[1])
-                )
+                sides = [strip(side) for side in _ASSIGNS.split(change, maxsplit=1)]
+                if len(sides) != 2 or rule.means_missing(sides[0]):
+                    raise UserError(
+                        f"--recode takes COL:OLD=NEW, not {text!r}. OLD may be a missing value such as NA "
+                        "only under --verbatim."
+                    )
+                rule.add_change(sides[0], None if rule.means_missing(sides[1]) else sides[1])
         for text in options.na or ():
             for rule, value in self._split("--na", "COL=VALUE", text, "="):
-                if strip(value) not in MISSING_CELLS:
-                    rule.changes[rule.key(value)] = None
+                if not rule.means_missing(strip(value)):
+                    rule.add_change(strip(value), None)
 
     def get(self, name: str) -> ColumnRule | None:
         """A column by its new name, else by its name in the file."""
@@ -133,7 +82,17 @@ class ColumnRules:
         for rule in self._named("--keep", options.keep):
             rule.kept = True
         for rule in self._named("--categorical", options.categorical):
-            rule.text = rule.kept = True
+            rule.take_as("category", options.decimal)
+        for rule in self._named("--verbatim", options.verbatim):
+            rule.take_as("category", options.decimal)
+            rule.verbatim = True
+        for rule in self._named("--numeric", options.numeric):
+            if rule.text:
+                raise UserError(
+                    f"--numeric names {rule.name}, and so does --categorical or --verbatim. Take it out of "
+                    "one; '' clears a list that an earlier share gave."
+                )
+            rule.take_as("numeric", options.decimal)
         self._named("--holdout-by", [options.holdout_by])
 
     def _split(self, option: str, form: str, text: str, sign: str) -> list[tuple[ColumnRule, str]]:

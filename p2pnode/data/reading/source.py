@@ -1,13 +1,15 @@
-"""What every file format gives: named columns in chunks of bounded size, parsed by DuckDB."""
+"""What every file format gives: named columns in chunks of bounded size, and the SQL that reads them."""
 
 import glob
 import os
 import re
-from collections.abc import Callable, Iterator, Mapping
+import shlex
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
@@ -21,22 +23,35 @@ if TYPE_CHECKING:
 DUCKDB_MEMORY = "1GB"  # a ceiling for very wide files; chunks keep the usual need far below it
 
 
+# How to read a column. Under "either", numbers with a leading zero come as text, since they may be codes.
+Wanted = Literal["text", "number", "either"]
+
+
 @dataclass(frozen=True)
 class Chunk:
-    columns: dict[int, Column]  # by position: numbers if all cells are plain ones or gaps, else text
+    columns: dict[int, Column]  # by position: numbers if all cells are plain ones or missing, else text
     size: int
     where: Callable[[int], str]  # a row's place in the file, such as "line 7"
+    last_row: Sequence[str] = ()  # all its cells, in a file that people edit and so may end in totals
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
+class FileColumn:
+    """What the file says of a column."""
+
+    name: str  # "" where it gives none
+    mark: str = ""  # the decimal mark, or "" if it has shown none
+    doubted: str = ""  # the marks that leave a cell such as 1,234 with two readings here
+    labels: Mapping[str, str] = field(default_factory=dict)  # of values, by their spelling
+    order: Sequence[str] = ()  # the values of an ordered category
+
+
+@dataclass(frozen=True, kw_only=True)
 class Source:
-    path: str
-    names: list[str]  # "" where the file gives none
-    marks: list[str]  # each column's decimal mark, or "" if the file has not shown one
+    columns: list[FileColumn]
     read_as: str
-    # Takes the positions to read, each with whether it is text. The caller may drop some between chunks.
-    chunks: Callable[[dict[int, bool]], Iterator[Chunk]]
-    typed_by_hand: bool = True  # so it may end in a row of totals
+    # Takes the positions to read. The caller may drop some, or want them otherwise, between chunks.
+    chunks: Callable[[dict[int, Wanted]], Iterator[Chunk]]
     notes: list[str] = field(default_factory=list)
 
 
@@ -45,12 +60,19 @@ def unreadable(path: str, error: Exception) -> UserError:
     return UserError(f"Cannot read {path}: {cause.rstrip('.')}. Check the file, or export it again.")
 
 
-def first_bytes(path: str) -> bytes:
+def needs_extra(what: str, extra: str) -> UserError:
+    return UserError(
+        f"{what} needs the extra '{extra}'. In the clone of p2pnode, run: "
+        f"{shlex.quote(sys.executable)} -m pip install '.[{extra}]'"
+    )
+
+
+def first_bytes(path: str, count: int = 4) -> bytes:
     if os.path.exists(path) and not os.path.isfile(path):
         raise UserError(f"{path} is a folder, pipe or device. Name a file.")
     try:
         with open(path, "rb") as file:
-            return file.read(4)
+            return file.read(count)
     except OSError as error:
         raise unreadable(path, error) from None
 
@@ -83,38 +105,43 @@ def literal(text: str) -> str:
     return "'" + text.replace("'", "''") + "'"
 
 
-_GAP_PATTERN = literal("|".join(map(re.escape, sorted(MISSING_CELLS))))  # far quicker to plan than a list
+_MISSING = literal("|".join(map(re.escape, sorted(MISSING_CELLS))))  # far quicker to plan than a list
 
 
 def file_literal(path: str | Path) -> str:
     return literal(glob.escape(str(path)))  # DuckDB takes every name as a pattern
 
 
-def plain_text(cell: str, mark: str) -> str:
-    """SQL for a text cell's number, NaN for a gap, or NULL if it needs a closer look."""
-    digits = f"replace(replace({cell}, '.', '!'), ',', '.')" if mark == "," else cell
-    value = f"try_cast({digits} AS DOUBLE)"
-    gap = f"{cell} IS NULL OR regexp_full_match(trim({cell}), {_GAP_PATTERN})"
-    plain = f"CASE WHEN NOT contains({cell}, '_') THEN {value} END"  # DuckDB reads 2020_01 as a number
-    return f"coalesce({plain}, CASE WHEN {gap} THEN 'nan'::DOUBLE END)"
+def cell_sql(cell: str, column: FileColumn, wanted: Wanted) -> str:
+    """SQL for a text cell as it is, or for its number: NaN if missing, NULL if it needs a closer look."""
+    if wanted == "text":
+        return f"coalesce({cell}, '')"
+    digits = f"replace(replace({cell}, '.', '!'), ',', '.')" if column.mark == "," else cell
+    unusual = [f"contains({cell}, '_')"]  # DuckDB reads 2020_01 as a number
+    if (mark := column.mark or ".") in column.doubted:
+        unusual.append(f"contains({cell}, '{mark}')")
+    if wanted == "either":  # comparisons are far quicker than a pattern
+        unusual.append(f"(CASE WHEN {cell} < '!' THEN ltrim({cell}) ELSE {cell} END) BETWEEN '00' AND '0:'")
+    plain = f"CASE WHEN {' OR '.join(unusual)} THEN NULL ELSE try_cast({digits} AS DOUBLE) END"
+    missing = f"{cell} IS NULL OR regexp_full_match(trim({cell}), {_MISSING})"
+    return f"coalesce({plain}, CASE WHEN {missing} THEN 'nan'::DOUBLE END)"
 
 
 def fetch(
-    db: "DuckDBPyConnection", rows: str, numbers: Mapping[int, str], as_text: dict[int, bool]
+    db: "DuckDBPyConnection", rows: str, select: Callable[[int, Wanted], str], wanted: dict[int, Wanted]
 ) -> dict[int, Column]:
-    """The columns c0, c1, ... of the query `rows`. `as_text` learns which ones hold more than numbers."""
+    """The columns of the query `rows`. `wanted` learns which ones hold more than plain numbers."""
     columns: dict[int, Column] = {}
-    pending = list(as_text)
+    pending = list(wanted)
     while pending:
-        cells = (f"coalesce(c{i}::VARCHAR, '')" if as_text[i] else numbers[i] for i in pending)
-        named = ", ".join(f"{cell} AS v{i}" for i, cell in zip(pending, cells, strict=True))
+        named = ", ".join(f"{select(i, wanted[i])} AS v{i}" for i in pending)
         found = db.execute(f"SELECT {named} FROM ({rows})").fetchnumpy()
         for i in pending:
             values = found.pop(f"v{i}")
-            if as_text[i]:
+            if wanted[i] == "text":
                 columns[i] = factorise(values)
             elif np.ma.is_masked(values) or (np.abs(values) >= EXACT_INTEGERS).any():  # long ids, infinities
-                as_text[i] = True
+                wanted[i] = "text"
             else:
                 columns[i] = np.asarray(values, np.float64)
         pending = [i for i in pending if i not in columns]

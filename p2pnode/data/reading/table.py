@@ -6,13 +6,14 @@ from dataclasses import dataclass, field
 from msgspec import Struct
 
 from p2pnode.common.names import fold_name
-from p2pnode.data.cells import Column, is_missing
+from p2pnode.data.cells import Column, is_missing, mark_missing
 from p2pnode.data.identity import Hashes, cell_words, row_hashes
 from p2pnode.data.limits import MAX_SPELLINGS
 from p2pnode.data.options import Offered, ReadOptions
 from p2pnode.data.reading import tally as tallies
-from p2pnode.data.reading.rules import ColumnRule, ColumnRules
-from p2pnode.data.reading.source import Chunk, Source
+from p2pnode.data.reading.column import ColumnRule
+from p2pnode.data.reading.rules import ColumnRules
+from p2pnode.data.reading.source import Chunk, Source, Wanted
 from p2pnode.data.reading.tally import ColumnTally
 from p2pnode.data.snapshots.snapshot import Scheme, Span, Stamp
 from p2pnode.errors import UserError
@@ -25,6 +26,7 @@ class Recipe(Struct, frozen=True, kw_only=True):
     earlier: tuple[Scheme, ...] = ()  # else the first of these that fits, else a new one
     kinds: dict[str, Offered] | None = None  # if the columns are settled: these, and no others
     texts: tuple[str, ...] = ()  # columns known to be categories
+    codes: tuple[str, ...] = ()  # columns of numbers known to be codes
 
 
 @dataclass(frozen=True)
@@ -34,7 +36,7 @@ class Clean:
     tallies: dict[int, ColumnTally]
 
 
-@dataclass
+@dataclass(kw_only=True)
 class TableProfile:
     """What one pass over a table found."""
 
@@ -61,19 +63,18 @@ class TableReader:
     ) -> None:
         self._source, self._recipe = source, recipe
         options = recipe.options
-        rules = self._rules = ColumnRules(
-            source.names, source.marks, options, lenient=recipe.kinds is not None
-        )
+        rules = self._rules = ColumnRules(source.columns, options, lenient=recipe.kinds is not None)
         if recipe.kinds is None:
             self.read = [rule for rule in rules.all if not rule.excluded]
         else:
             self.read = [rules.need(name, why_needed) for name in recipe.kinds]
             for rule, kind in zip(self.read, recipe.kinds.values(), strict=True):
-                rule.kept, rule.text, rule.numeric = True, kind == "category", kind == "numeric"
+                rule.take_as(kind, options.decimal)
         if not self.read:
             raise UserError("Every column is excluded. Give --exclude '' to clear the list.")
         for rule in self.read:
-            rule.text |= rule.name in recipe.texts
+            rule.coded = rule.name in recipe.codes
+            rule.text |= rule.coded or rule.name in recipe.texts
         self._id = rules.get(options.id) if options.id else None
         self._group = rules.get(options.holdout_by) if options.holdout_by else None
         self.scheme = self._settled_scheme()
@@ -91,21 +92,29 @@ class TableReader:
 
     def survey(self) -> TableProfile:
         excluded = [rule for rule in self._rules.all if rule.excluded]
-        return TableProfile(self.read, excluded, self._source.read_as, list(self._source.notes))
+        return TableProfile(
+            rules=self.read, excluded=excluded, read_as=self._source.read_as, notes=list(self._source.notes)
+        )
 
     def chunks(self, glance: bool = False) -> Iterator[Clean]:
         keys = [self._id, self._group, *map(self._identifier, self.scheme or ())]
-        wanted = {rule.position: False for rule in keys if rule} | {r.position: r.text for r in self.read}
+        wanted: dict[int, Wanted] = {rule.position: "number" for rule in keys if rule}
+        wanted |= {rule.position: rule.wanted for rule in self.read}
         unseen = set(wanted) if glance else set()
         for chunk in self._source.chunks(wanted):
             clean = Clean(chunk, {}, {})
             for rule in (rule for rule in self.read if rule.position in wanted):
-                column, met = rule.apply(chunk.columns[rule.position])
-                tally = tallies.count(rule, column, chunk.where, rule.position in unseen)
-                tally.met = met
+                at, first = rule.position, rule.position in unseen
+                column, tally = _clean(rule, chunk, first)
+                if first and tally.padded and not rule.text:
+                    if tallies.holds_codes(rule, tally):  # settled now, it spares a second pass
+                        rule.coded = rule.text = True
+                        column, tally = _clean(rule, chunk, first)
+                    elif tally.plain and tallies.why_left_out(rule, tally):
+                        wanted[at] = "number"
                 if tally.filled:
-                    unseen.discard(rule.position)
-                clean.columns[rule.position], clean.tallies[rule.position] = column, tally
+                    unseen.discard(at)
+                clean.columns[at], clean.tallies[at] = column, tally
             if self.scheme is None:
                 self.scheme = self._new_scheme(clean)
             yield clean
@@ -119,25 +128,33 @@ class TableReader:
 
     def _new_scheme(self, first: Clean) -> Scheme:
         """The columns on offer. Row numbers and export dates would make every row look new after an edit."""
-        offered = [rule for rule in self.read if not tallies.why_left_out(rule, first.tallies[rule.position])]
+        # Codes count even where they are left out: identities are stored, and took them as numbers.
+        offered = [r for r in self.read if r.coded or not tallies.why_left_out(r, first.tallies[r.position])]
         return tuple(sorted(fold_name(rule.source) for rule in offered or self.read))
 
     def hashes(self, chunk: Chunk) -> tuple[Hashes, Hashes | None]:
         """Each row's hash, and that of its group if rows are held out by groups. Options change neither."""
 
+        def cells(rule: ColumnRule) -> Column:
+            return mark_missing(chunk.columns[rule.position])
+
         def of(rules: dict[str, ColumnRule | None]) -> Hashes:
-            words = ((name, cell_words(chunk.columns[r.position], r.mark)) for name, r in rules.items() if r)
+            words = ((name, cell_words(cells(rule), rule.mark)) for name, rule in rules.items() if rule)
             return row_hashes(self._recipe.key, chunk.size, words)
 
         for option, rule in (("--id", self._id), ("--holdout-by", self._group)):
-            if rule and (missing := is_missing(chunk.columns[rule.position])).any():
+            if rule and (missing := is_missing(rule.as_read(chunk.columns[rule.position]))).any():
                 raise UserError(
                     f"Column {rule.name} is empty in {chunk.where(int(missing.argmax()))}, but {option} "
-                    "needs "
-                    f"a value in every row. Fill it in, or give {option} ''."
+                    f"needs a value in every row. Fill it in, or give {option} ''."
                 )
         rows = of(
             {"": self._id} if self._id else {name: self._identifier(name) for name in self.scheme or ()}
         )
         # Rows with one id are one person's, so they stay on one side of the split.
         return rows, of({"": self._group}) if self._group else rows if self._id else None
+
+
+def _clean(rule: ColumnRule, chunk: Chunk, glance: bool) -> tuple[Column, ColumnTally]:
+    cells = rule.apply(chunk.columns[rule.position])
+    return cells.column, tallies.count(rule, cells, chunk.where, glance)

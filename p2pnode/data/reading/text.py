@@ -16,6 +16,7 @@ from p2pnode.data.reading.source import first_bytes, unreadable
 from p2pnode.errors import UserError
 
 _SAMPLE_BYTES = 1 << 16
+_ENCODINGS = ["utf_8", "cp1252", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "utf_32_le", "utf_32_be"]
 _DAMAGE = (OSError, EOFError, zlib.error)
 
 
@@ -31,7 +32,7 @@ class TextPiece:
     line: int
 
     def rows(self, separator: str, strict: bool = False) -> Iterator[Row]:
-        """The rows that are not blank. Slower than DuckDB, but it knows the lines."""
+        """The rows that are not blank, to find the layout or name a line. No value is read from them."""
         csv.field_size_limit(len(self.text) + limits.MAX_ROW_CHARACTERS)
         lines = io.StringIO(self.text, newline="")
         reader = csv.reader(lines, delimiter=separator, skipinitialspace=separator != " ", strict=strict)
@@ -43,7 +44,8 @@ class TextPiece:
                 line = self.line + reader.line_num
         except csv.Error:
             raise UserError(
-                f"The quotes in line {line} do not pair up. Close the quote, or double a quote inside a cell."
+                f"The quotes in line {line} do not pair up. Close the quote, double a quote inside a cell, "
+                "or give --separator."
             ) from None
 
     def from_line(self, line: int) -> "TextPiece":
@@ -59,20 +61,34 @@ def _open(path: str) -> BinaryIO:
 
 
 def detect_encoding(path: str) -> str:
+    found = charset_normalizer.from_bytes(_sample(path), cp_isolation=_ENCODINGS, threshold=99)
+    # The library ranks by likeness to prose, and so puts cp1252 above valid UTF-8 for some tables.
+    if best := min(found, key=lambda match: match.encoding != "utf_8" or "\0" in str(match), default=None):
+        return best.encoding.replace("_", "-")
+    raise UserError(f"{path} is not text in Unicode or cp1252. Name its encoding with --encoding.")
+
+
+def _sample(path: str) -> bytes:
+    """The first block that is not plain ASCII, since the first accent may come late, in whole characters."""
     try:
         with _open(path) as file:
             sample = file.read(_SAMPLE_BYTES)
-            wide = sample.count(0) > len(sample) / 10
-            while not wide and sample and sample.isascii():  # the first accent may come late
-                sample = file.read(_SAMPLE_BYTES)
-            sample += b"" if wide else file.readline(limits.MAX_ROW_CHARACTERS)
+            while sample.isascii() and (block := file.read(_SAMPLE_BYTES)):
+                sample = block
+            while not sample[-4:].isascii() and len(sample) < 2 * _SAMPLE_BYTES and (more := file.read(4)):
+                sample += more
     except _DAMAGE as error:
         raise unreadable(path, error) from None
-    # One at a time: offered both, the library may prefer cp1252 for valid UTF-8.
-    for allowed in ([] if wide else [["utf_8"], ["cp1252"]]) + [["utf_16", "utf_16_le", "utf_16_be"]]:
-        if match := charset_normalizer.from_bytes(sample, cp_isolation=allowed, threshold=99).best():
-            return match.encoding.replace("_", "-")
-    raise UserError(f"{path} is not text in UTF-8, UTF-16 or cp1252. Name its encoding with --encoding.")
+    return sample
+
+
+def leading_bytes(path: str, count: int) -> bytes:
+    """The start of the file, from inside gzip if it is packed."""
+    try:
+        with _open(path) as file:
+            return file.read(count)
+    except _DAMAGE as error:
+        raise unreadable(path, error) from None
 
 
 def pieces(path: str, encoding: str, scale: int = 1) -> Iterator[TextPiece]:
