@@ -19,6 +19,7 @@ Mask = NDArray[np.bool_]
 EXACT_INTEGERS = 2**53
 LOGICAL = {"false": 0.0, "true": 1.0}  # in any case
 
+_POWERS = np.array([float(10**power) for power in range(64)])
 _PADDING = re.compile(r"^[\s\0\ufeff\u200b]+|[\s\0\ufeff\u200b]+$")
 _NEGATIVE = re.compile(r"\((.+)\)|(.+)-")  # as accountants write it
 _INFINITE = re.compile(r"[+-]?inf(inity)?", re.IGNORECASE)
@@ -70,12 +71,22 @@ def spell(value: float, mark: str = "") -> str:
     return repr(float(value) + 0.0).removesuffix(".0").replace(".", mark or ".")
 
 
+@np.errstate(over="ignore")
 def as_doubles(values: NDArray[Any]) -> Floats:
     """A float32 becomes the number that it prints as: 36.2, where a cast would give 36.20000076."""
+    doubles: Floats = values.astype(np.float64, copy=False)
     if values.dtype.itemsize >= 8:
-        return values.astype(np.float64)
-    distinct, places = np.unique(values, return_inverse=True)
-    return distinct.astype(str).astype(np.float64)[places]
+        return doubles
+    # The fewest digits that give the same float32 back. Printing every cell is far slower.
+    pending = np.flatnonzero(np.isfinite(doubles) & (doubles != 0))
+    places = np.finfo(values.dtype).precision - 1 - np.floor(np.log10(np.abs(doubles[pending]))).astype(int)
+    while len(pending):
+        scale, cells = _POWERS[np.abs(places)], doubles[pending]
+        rounded = np.where(places < 0, np.rint(cells / scale) * scale, np.rint(cells * scale) / scale)
+        same = rounded.astype(values.dtype) == values[pending]
+        doubles[pending[same]] = rounded[same]
+        pending, places = pending[~same], places[~same] + 1
+    return doubles
 
 
 def factorise(texts: Iterable[str]) -> Categories:

@@ -22,7 +22,7 @@ from p2pnode.data.reading.source import (
 
 PARQUET = b"PAR1"
 ORDERS_KEY = "p2pnode:orders"  # in the copy of a data frame: a JSON list of each column's ordered levels
-_NUMERIC = re.compile(r"U?(TINY|SMALL|BIG|HUGE)INT|U?INTEGER|DOUBLE|DECIMAL\(\d+,\d+\)")
+_NUMERIC = re.compile(r"U?(TINY|SMALL|BIG|HUGE)INT|U?INTEGER|FLOAT|DOUBLE|DECIMAL\(\d+,\d+\)")
 _DAY = 86_400  # seconds
 
 
@@ -42,7 +42,8 @@ def ranges(rows: int, columns: int) -> list[tuple[int, int]]:
 def open_parquet(path: str, decimal: str | None, only: tuple[int, int] | None = None) -> Source:
     types, rows = describe(path)
     fields, orders, notes = _metadata(path, list(types))
-    values = [_value(f"c{i}", kind, fields[i]) for i, kind in enumerate(types.values())]
+    kinds = list(types.values())
+    values = [_value(f"c{i}", kind, fields[i]) for i, kind in enumerate(kinds)]
     columns = [
         FileColumn(name=" ".join(name.split()), mark="" if numeric else decimal or "", order=order)
         for name, (_, numeric), order in zip(types, values, orders, strict=True)
@@ -56,7 +57,8 @@ def open_parquet(path: str, decimal: str | None, only: tuple[int, int] | None = 
             return cell_sql(value, columns[i], wanted)
         if wanted == "text":
             return f"coalesce(nullif(replace(({value})::VARCHAR, '-nan', 'nan'), 'nan'), '')"
-        return f"coalesce(({value})::DOUBLE, 'nan'::DOUBLE)"
+        width = "FLOAT" if kinds[i] == "FLOAT" else "DOUBLE"  # `fetch` widens a float32 as it prints
+        return f"coalesce(({value})::{width}, 'nan'::{width})"
 
     def chunks(wanted: dict[int, Wanted]) -> Iterator[Chunk]:
         with database(path) as db:
@@ -74,8 +76,6 @@ def _value(cell: str, kind: str, field: ArrowField) -> tuple[str, bool]:
         return f"{cell}::DOUBLE / {_DAY * field.per_second}", True
     if kind == "INTERVAL":
         return f"epoch({cell}) / {_DAY}", True
-    if kind == "FLOAT":  # 36.2, where a plain cast gives 36.20000076
-        return f"{cell}::VARCHAR::DOUBLE", True
     if kind == "BLOB":  # some writers do not mark text as text; other bytes, such as a hash, are escaped
         return f"coalesce(try(decode({cell})), {cell}::VARCHAR)", False
     return (cell, True) if _NUMERIC.fullmatch(kind) else (f"{cell}::VARCHAR", False)

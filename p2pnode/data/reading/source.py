@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Literal
 import numpy as np
 
 from p2pnode.common.names import MISSING_CELLS
-from p2pnode.data.cells import EXACT_INTEGERS, Column, factorise
+from p2pnode.data.cells import EXACT_INTEGERS, Column, as_doubles, factorise
 from p2pnode.errors import UserError
 
 if TYPE_CHECKING:
@@ -121,7 +121,8 @@ def cell_sql(cell: str, column: FileColumn, wanted: Wanted) -> str:
     if (mark := column.mark or ".") in column.doubted:
         unusual.append(f"contains({cell}, '{mark}')")
     if wanted == "either":  # comparisons are far quicker than a pattern
-        unusual.append(f"(CASE WHEN {cell} < '!' THEN ltrim({cell}) ELSE {cell} END) BETWEEN '00' AND '0:'")
+        padded = "BETWEEN '00' AND '0:'"
+        unusual += [f"{cell} {padded}", f"({cell} < '!' AND ltrim({cell}) {padded})"]
     plain = f"CASE WHEN {' OR '.join(unusual)} THEN NULL ELSE try_cast({digits} AS DOUBLE) END"
     missing = f"{cell} IS NULL OR regexp_full_match(trim({cell}), {_MISSING})"
     return f"coalesce({plain}, CASE WHEN {missing} THEN 'nan'::DOUBLE END)"
@@ -143,6 +144,6 @@ def fetch(
             elif np.ma.is_masked(values) or (np.abs(values) >= EXACT_INTEGERS).any():  # long ids, infinities
                 wanted[i] = "text"
             else:
-                columns[i] = np.asarray(values, np.float64)
+                columns[i] = as_doubles(np.asarray(values))
         pending = [i for i in pending if i not in columns]
     return columns
