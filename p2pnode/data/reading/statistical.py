@@ -76,7 +76,7 @@ def _read(path: str, kind: StatFormat, encoding: str | None, **what: Any) -> tup
         what["encoding"] = encoding
     try:
         cells, about = getattr(pyreadstat, kind.reader)(path, output_format="dict", **what)
-    except (pyreadstat.ReadstatError, pyreadstat.PyreadstatError, ValueError, OverflowError) as error:
+    except Exception as error:  # what pyreadstat raises on a bad file has no narrower base
         if isinstance(error, UnicodeError) or "encoding" in str(error):
             raise UserError(f"Cannot decode the text in {path}. Name its encoding with --encoding.") from None
         raise unreadable(path, error) from None
