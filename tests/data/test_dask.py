@@ -178,3 +178,12 @@ def test_a_worker_killed_midway_changes_nothing(both, cluster):
     assert sorted(worker.poll() or 0 for worker in cluster[1]) == [-9, 0]
     x = np.array([row[0] for row in collect(both.split("local", label="y").train)])
     np.testing.assert_allclose(before, [x @ x, len(x)], rtol=1e-13)
+
+
+def test_codes_that_show_only_in_a_later_file(site, cluster):
+    for number, code in enumerate(("4019", "0117")):
+        rows = f"SELECT '{code}' AS code, ['NA', 'EU'][range % 2 + 1] AS region FROM range(10)"
+        duckdb.sql(rows).to_parquet(str(site.folder / f"{number}.parquet"))
+    options = ReadOptions(dask=cluster[0], verbatim=("region",))
+    site.catalog.share("t", str(site.folder / "*.parquet"), options)
+    assert site.rows() == [["4019", "NA"], ["4019", "EU"]] * 5 + [["0117", "NA"], ["0117", "EU"]] * 5
