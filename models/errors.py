@@ -2,7 +2,12 @@
 
 
 class ModelError(Exception):
-    """A bad plan, a bad model file or a joint fit that failed. It rests on nothing that is private."""
+    """A bad plan, a bad model file or a joint fit that failed. Its message rests on nothing that is private."""
+
+    def __init__(self, message: str, private: str = "") -> None:
+        """`private` adds what only this site's owner may read."""
+        super().__init__(message)
+        self.private = private
 
 
 class SiteError(ModelError):

@@ -108,7 +108,7 @@ class Model(ABC):
         if predicted.ndim == 1:
             return {"prediction": predicted}
         classes = preprocessing.classes
-        probabilities = {f"probability_{name}": predicted[:, at] for at, name in enumerate(classes)}
+        probabilities = {f"probability_{classes[at]}": predicted[:, at] for at in preprocessing.class_order()}
         return {"prediction": [classes[at] for at in predicted.argmax(axis=1)], **probabilities}
 
     def evaluate(self, preprocessing: Preprocessing, rows: Rows[Scored], cohort: Cohort) -> Evaluation:

@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,6 +15,7 @@ from p2pnode.common.names import quoted
 from p2pnode.models import registry
 from p2pnode.models.errors import ModelError
 from p2pnode.models.model import Fit, Model, Parameters, Training
+from p2pnode.models.novelty import Novelty
 from p2pnode.models.options import Kind
 from p2pnode.models.plan import Parameter
 from p2pnode.models.preprocessing import Number, Preprocessing
@@ -22,7 +23,7 @@ from p2pnode.models.seam import Batch
 
 FORMAT = "p2pnode-model"
 STATS_FORMAT = "p2pnode-stats"
-VERSION = 1
+VERSION = 2  # adds verbatim categories. A file with none is written as version 1, which more readers open
 
 
 class FileHeader(Struct, frozen=True):
@@ -66,6 +67,9 @@ class ModelFile:
             kinds[self.preprocessing.exposure] = "numeric"
         return kinds
 
+    def novelty(self, allow_unknown: Collection[str] = ()) -> Novelty:
+        return Novelty(self.preprocessing, self.document.rows, allow_unknown)
+
     def predict(self, batch: Batch) -> dict[str, Sequence[Any]]:
         """The output columns: "prediction", then any probabilities."""
         needed = self.kinds
@@ -91,7 +95,7 @@ def dump(training: Training, fit: Fit) -> bytes:
     return encode(
         Document(
             format=FORMAT,
-            version=VERSION,
+            version=VERSION if training.preprocessing.verbatim else 1,
             model=training.plan.model,
             settings=settings,
             rows=training.count,

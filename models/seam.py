@@ -17,7 +17,7 @@ S = TypeVar("S")
 
 @dataclass(frozen=True)
 class Categories:
-    """A column of text. `codes` index `names`, which are spelt as in the file; -1 is a gap."""
+    """A column of text. `codes` index `names`, which are spelt as in the file; -1 is missing."""
 
     codes: NDArray[np.int32]
     names: Sequence[str]
@@ -25,7 +25,7 @@ class Categories:
 
 @dataclass(frozen=True)
 class Batch:
-    """Consecutive raw rows. A numeric column holds NaN for a gap and never an infinity."""
+    """Consecutive raw rows. A numeric column holds NaN for a missing value, and never an infinity."""
 
     columns: Mapping[str, Floats | Categories]
     size: int
@@ -108,6 +108,7 @@ class SiteRows:
     test: Rows[Batch]  # empty when nothing is held out
     excluded: Sequence[Rows[Batch]] = ()  # those that fail the filter, from each file
     unused: int = 0  # the rows of a test file, when nothing is held out
+    verbatim: frozenset[str] = frozenset()  # the columns whose levels the owner keeps as they are written
 
 
 @dataclass(frozen=True)

@@ -5,17 +5,29 @@ TYPE_CHECKING = False  # every command imports this file, so it imports nothing,
 if TYPE_CHECKING:
     from p2pnode.errors import UserError
     from p2pnode.models.errors import ModelError
+    from p2pnode.models.novelty import UnfamiliarRows
     from p2pnode.notebook.node import NeedsApproval, Node, connect
     from p2pnode.notebook.result import Result, load
     from p2pnode.notebook.simulation import simulate
 
-__all__ = ["ModelError", "NeedsApproval", "Node", "Result", "UserError", "connect", "load", "simulate"]
+__all__ = [
+    "ModelError",
+    "NeedsApproval",
+    "Node",
+    "Result",
+    "UnfamiliarRows",
+    "UserError",
+    "connect",
+    "load",
+    "simulate",
+]
 
 _MODULES = {
     "ModelError": "models.errors",
     "NeedsApproval": "notebook.node",
     "Node": "notebook.node",
     "Result": "notebook.result",
+    "UnfamiliarRows": "models.novelty",
     "UserError": "errors",
     "connect": "notebook.node",
     "load": "notebook.result",

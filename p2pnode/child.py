@@ -50,14 +50,14 @@ class _Return(Struct, array_like=True, tag=1):
 
 class _Raise(Struct, array_like=True, tag=2):
     kind: str
-    message: str
+    arguments: list[str]
     errno: int | None = None
 
     def error(self) -> Exception:
         if self.errno is not None:
-            return OSError(self.errno, self.message)
+            return OSError(self.errno, *self.arguments)
         known = next((kind for kind in _FAULTS if kind.__name__ == self.kind), None)
-        return known(self.message) if known else ChildFailed(f"{self.kind}: {self.message}")
+        return known(*self.arguments) if known else ChildFailed(f"{self.kind}: {self.arguments[0]}")
 
 
 def _pack_array(array: Any) -> Any:
@@ -131,11 +131,12 @@ class Pipe:
 
 def _described(error: BaseException) -> _Raise:
     if isinstance(error, OSError) and error.errno:
-        return _Raise("OSError", error.strerror or "", error.errno)
+        return _Raise("OSError", [error.strerror or ""], error.errno)
     kind = next((kind for kind in _FAULTS if isinstance(error, kind)), type(error))
     if kind not in _FAULTS:
         traceback.print_exception(error)
-    return _Raise(kind.__name__, str(error).encode(errors="replace").decode())
+    texts = [str(error), error.private] if isinstance(error, ModelError) else [str(error)]
+    return _Raise(kind.__name__, [text.encode(errors="replace").decode() for text in texts])
 
 
 class Child(Pipe):

@@ -1,5 +1,6 @@
 """A job's record: request, cohort, consents, the "standardised" record, and the result that all sign."""
 
+from collections.abc import Sequence
 from typing import Annotated, Literal
 
 from msgspec import Meta
@@ -22,7 +23,7 @@ from p2pnode.chain.contracts.members import name_of
 from p2pnode.chain.contracts.offers import OFFERS, offer_key
 from p2pnode.chain.errors import Rejected
 from p2pnode.chain.signing import digest
-from p2pnode.chain.state import State, StateTable
+from p2pnode.chain.state import StateTable
 
 MAX_OPEN_REQUESTS = 32  # for each requester
 
@@ -129,13 +130,12 @@ def job_of(sender: bytes, body: Body) -> bytes:
     return job_id(sender, body) if isinstance(body, JobRequest) else body.job
 
 
-def next_candidates(
-    state: State, request: JobRequest, job: JobState, height: int, without: tuple[bytes, ...] = ()
-) -> tuple[Candidate, ...]:
-    """Whom matching would choose now. Nodes call it to see what a Skip or Rematch would lead to."""
+def carried_over(
+    job: JobState, without: Sequence[bytes] = ()
+) -> tuple[Sequence[Candidate], dict[bytes, str]]:
+    """Who keeps a seat in the next matching, and who is gone. Nodes call it to foresee a Skip or Rematch."""
     gone = dict(job.gone) | dict.fromkeys(without, ABSENCES["silent"])
-    seated = chosen(job.candidates) if job.phase != "matching" else ()
-    return match(state, request, job.requester, height, seated, gone)
+    return chosen(job.candidates) if job.phase != "matching" else (), gone
 
 
 def apply(call: Call, body: Body) -> None:
@@ -165,7 +165,7 @@ def _open(call: Call, key: bytes, request: JobRequest) -> JobState:
 
 def _seat(call: Call, request: JobRequest, job: JobState) -> JobState:
     """Begin a new epoch with the cohort that matching gives."""
-    candidates = next_candidates(call.state, request, job, call.height)
+    candidates = match(call.state, request, job.requester, call.height, *carried_over(job))
     reason = shortfall(call.state, request, candidates)
     cohort = [Participant(job.requester, request.table)]
     phase: Phase = "consenting"

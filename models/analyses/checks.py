@@ -4,7 +4,7 @@ from collections import Counter
 
 from msgspec.structs import replace
 
-from p2pnode.common.names import fold_level, fold_name, quoted, suggestion
+from p2pnode.common.names import fold_name, quoted, suggestion
 from p2pnode.models.analyses.analysis import Declaration
 from p2pnode.models.errors import ModelError
 from p2pnode.models.limits import MAX_FEATURES, MAX_LEVELS
@@ -72,7 +72,7 @@ def _levels(plan: Plan) -> dict[str, tuple[str, ...]]:
             )
         if column.kind == "numeric" and column != plan.label:
             raise ModelError(f"--levels names {name!r}, which is numeric. Share it with --categorical.")
-        keys = {fold_level(level) for level in levels}
+        keys = {level.strip() for level in levels}  # case may matter, in a verbatim column
         if "" in keys or not 0 < len(keys) == len(levels) <= MAX_LEVELS:
             raise ModelError(
                 f"--levels for {name!r} needs 1 to {MAX_LEVELS} levels, all different and none blank."

@@ -14,9 +14,9 @@ from p2pnode.models.model import Model
 from p2pnode.models.modelfile import ModelFile
 from p2pnode.models.plan import Plan
 from p2pnode.models.preprocessing import Category, Preprocessing, take
-from p2pnode.models.preprocessing.standardise import prepare
+from p2pnode.models.preprocessing.standardise import Needs, prepare
 from p2pnode.models.rows import count_rows
-from p2pnode.models.seam import Batch, Floats, Site
+from p2pnode.models.seam import Site
 
 MAX_LOCAL_ROWS = 50_000  # a larger site fits its own model on an even sample
 
@@ -39,23 +39,24 @@ def compare(plan: Plan, site: Site, joint: ModelFile) -> dict[str, Any]:
 
 def _score_alone(plan: Plan, model: Model, joint: Preprocessing, site: Site) -> dict[str, Any]:
     plan = structs.replace(plan, solver="auto" if "auto" in model.solvers else plan.solver)
+    # A column of no use at this site is dropped, and rows that were left out need no second count.
+    plan, site = (
+        structs.replace(plan, features_named=False),
+        replace(site, rows=replace(site.rows, excluded=())),
+    )
     cohort, label = LocalCohort(), joint.label
     if isinstance(label, Category):
         # The classes stay the joint ones, so that both models answer the same question.
         levels = {name: named for name, named in plan.levels.items() if name != label.name}
         unlabelled = structs.replace(plan, label=None, levels=levels)
-        own = prepare(unlabelled, site, cohort, "none", model.encoding).preprocessing
-        sizes = site.rows.train.add_up(lambda batch: _class_sizes(label, batch))
+        own = prepare(unlabelled, site, cohort, Needs(label="none", encoding=model.encoding)).preprocessing
+        sizes = site.rows.train.add_up(label.tally)
         own = structs.replace(own, label=structs.replace(label, counts=tuple(map(int, sizes))))
     elif label is None:
         own = joint  # distances compare only in the same units
     else:
-        own = prepare(plan, site, cohort, "number", model.encoding).preprocessing
+        own = prepare(plan, site, cohort, Needs(label="number", encoding=model.encoding)).preprocessing
     rows = count_rows(site.rows.train)
     training = training_of(plan, model, own, site, cohort, count=rows, own_count=rows)
     fit = model.fit(replace(training, progress=lambda *_: None, private=True))
     return model.evaluate(own, score(plan, model, own, fit.parameters, site.rows.test), cohort).metrics
-
-
-def _class_sizes(label: Category, batch: Batch) -> Floats:
-    return np.bincount(label.encode(batch.columns[label.name]), None, len(label.levels)).astype(np.float64)

@@ -16,12 +16,11 @@ from p2pnode.models.limits import FLOOR, MAX_CLASSES
 from p2pnode.models.model import Model
 from p2pnode.models.options import ROLES, Sign
 from p2pnode.models.plan import LabelUse, Plan
-from p2pnode.models.preprocessing import Category, Preprocessing, standardise
+from p2pnode.models.preprocessing import Category, Preprocessing, labels, standardise
 from p2pnode.models.preprocessing.local_summary import LocalSummary, summarise
 from p2pnode.models.releases import ANYTHING
 from p2pnode.models.results.finding import values_of
 from p2pnode.models.results.performance import Performance
-from p2pnode.models.rows import count_rows
 from p2pnode.models.seam import Cohort, Release, Site
 from p2pnode.models.settings import read_settings
 
@@ -62,6 +61,7 @@ class ModelFitting(Analysis):
                 )
         if len(plan.positive) > MAX_CLASSES or not all(map(fold_level, plan.positive)):
             raise ModelError(f"--positive takes up to {MAX_CLASSES} values, none of them blank.")
+        labels.check_name(plan, self._label_use(plan))
         return self.model.check(plan)
 
     def releases(self, plan: Plan) -> list[Release]:
@@ -84,13 +84,10 @@ class ModelFitting(Analysis):
         model, signs = self.model, self._signs(plan)
         most_values = {column.name: MAX_CLASSES for column in plan.targets}
         held_out = summarise(site.rows.test, plan.targets, most_values, signs)
-        extras = [held_out.rows, sum(map(count_rows, site.rows.excluded))]
-        prepared = standardise.prepare(
-            plan, site, cohort, self._label_use(plan), model.encoding, extras, signs
-        )
+        needs = standardise.Needs(label=self._label_use(plan), encoding=model.encoding, signs=signs)
+        prepared = standardise.prepare(plan, site, cohort, needs, held_out.rows)
         site.owner.standardised()
-        tests, left_out = prepared.extras
-        preprocessing = prepared.preprocessing
+        preprocessing, tests = prepared.preprocessing, prepared.test_rows
         training = training_of(
             plan, model, preprocessing, site, cohort, count=prepared.rows, own_count=prepared.own_rows
         )
@@ -101,8 +98,6 @@ class ModelFitting(Analysis):
             warnings.append(
                 f"The fit has not converged after {fit.rounds} rounds. Do not rely on its parameters."
             )
-        if plan.exposure is not None and left_out:
-            warnings.append(f"{left_out} rows with no exposure were left out, whatever they counted.")
         if plan.holdout:
             scored = score(plan, model, preprocessing, fit.parameters, site.rows.test)
         else:
@@ -115,7 +110,7 @@ class ModelFitting(Analysis):
         else:
             evaluation = model.evaluate(preprocessing, scored, cohort)
         performance = Performance(
-            metrics=evaluation.metrics,
+            metrics=_in_class_order(evaluation.metrics, preprocessing),
             metrics_on="test" if plan.holdout else "training",
             curves=evaluation.curves,
             history=list(fit.history),
@@ -126,11 +121,11 @@ class ModelFitting(Analysis):
             "test_rows": tests,
             "rounds": fit.rounds,
             "converged": fit.converged,
-            **_describe(preprocessing),
+            **_describe(plan, preprocessing),
             **fit.report,
             **values_of(performance),
-            "left_out": left_out,
             **prepared.report(),
+            **prepared.changes(),
             "warnings": warnings,
         }
         notes = prepared.notes + _unknown_labels(plan, preprocessing, held_out)
@@ -161,9 +156,7 @@ def _unknown_labels(plan: Plan, preprocessing: Preprocessing, held_out: LocalSum
     label = preprocessing.label
     if not isinstance(label, Category) or plan.positive:
         return []
-    unknown = [
-        name for name in held_out.columns[label.name].tally or () if fold_level(name) not in label.codes
-    ]
+    unknown = [name for name in held_out.columns[label.name].tally or () if label.place(name) is None]
     if not unknown:
         return []
     return [
@@ -171,7 +164,16 @@ def _unknown_labels(plan: Plan, preprocessing: Preprocessing, held_out: LocalSum
     ]
 
 
-def _describe(preprocessing: Preprocessing) -> dict[str, Any]:
+def _in_class_order(metrics: dict[str, Any], preprocessing: Preprocessing) -> dict[str, Any]:
+    if "confusion" not in metrics or not preprocessing.classes:
+        return metrics
+    order = preprocessing.class_order()
+    return metrics | {
+        "confusion": [[metrics["confusion"][actual][called] for called in order] for actual in order]
+    }
+
+
+def _describe(plan: Plan, preprocessing: Preprocessing) -> dict[str, Any]:
     columns = preprocessing.columns()
     categories = [feature for feature in preprocessing.features if isinstance(feature, Category)]
     described: dict[str, Any] = {
@@ -182,7 +184,9 @@ def _describe(preprocessing: Preprocessing) -> dict[str, Any]:
     if preprocessing.label is not None:
         described["label"] = preprocessing.label.name
     if preprocessing.classes:
-        described["classes"] = list(preprocessing.classes)
+        described["classes"] = [preprocessing.classes[at] for at in preprocessing.class_order()]
     if len(preprocessing.classes) == 2:
         described["positive"] = preprocessing.classes[1]
+    elif preprocessing.classes and plan.inference:
+        described["baselines"][described["label"]] = preprocessing.classes[0]
     return described

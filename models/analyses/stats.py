@@ -15,7 +15,6 @@ from p2pnode.models.preprocessing import Category, Number, numbers, standardise
 from p2pnode.models.preprocessing.joint_counts import JointCount
 from p2pnode.models.results.description import CategoryColumn, Description, NumericColumn
 from p2pnode.models.results.finding import values_of
-from p2pnode.models.rows import count_rows
 from p2pnode.models.seam import Batch, Cohort, Floats, Release, Rows, Site
 
 MAX_CORRELATED = 200  # numeric columns
@@ -44,8 +43,8 @@ class JointStatistics(Analysis):
         return [*standardise.RELEASES, QUARTILES, PAIRS, PRODUCTS]
 
     def run(self, plan: Plan, site: Site, cohort: Cohort) -> Outcome:
-        left_out = sum(map(count_rows, site.rows.excluded))
-        prepared = standardise.prepare(plan, site, cohort, "none", "raw", [left_out])
+        needs = standardise.Needs(label="none", encoding="raw", contrasts=False)
+        prepared = standardise.prepare(plan, site, cohort, needs)
         site.owner.standardised()
         counts, features = prepared.counts, prepared.preprocessing.features
         numeric = [  # of the values, with no missing one filled in
@@ -62,7 +61,7 @@ class JointStatistics(Analysis):
                 f"Correlations are given for the first {MAX_CORRELATED} numeric columns."
             )
         varying = varying[:MAX_CORRELATED]
-        everywhere = [counts[column.name].sites_with_numbers == cohort.size for column in varying]
+        everywhere = [counts[column.name].sites == cohort.size for column in varying]
         numbers = {each.name: _numeric(each, counts[each.name], quartiles.get(each)) for each in numeric}
         description = Description(
             columns={
@@ -76,11 +75,10 @@ class JointStatistics(Analysis):
         report = {
             "model": plan.model,
             "rows": prepared.rows,
-            "left_out": prepared.extras[0],
             "mean": {column.name: column.mean for column in numeric},
             "std": {column.name: column.std for column in numeric},
             **values_of(description),
-            "dropped": prepared.dropped,
+            **prepared.report(),
             "warnings": prepared.warnings,
         }
         header = {"format": modelfile.STATS_FORMAT, "version": 1}

@@ -1,5 +1,7 @@
 """A model file as a fitted scikit-learn estimator, for its scorers and inspection tools."""
 
+import warnings
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any, NoReturn
 
@@ -8,16 +10,16 @@ from numpy.typing import NDArray
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.metrics import accuracy_score
 
-from p2pnode.common.names import level_order
 from p2pnode.models import modelfile
 from p2pnode.models.errors import ModelError
-from p2pnode.models.preprocessing import Category, Preprocessing, Table, as_categories, numbers
+from p2pnode.models.novelty import UnfamiliarRows
+from p2pnode.models.preprocessing import Category, Table, as_categories, numbers
 from p2pnode.models.preprocessing.frames import RowsError, to_batch, to_column
-from p2pnode.models.seam import Categories, Floats
+from p2pnode.models.seam import Batch, Categories, Floats
 from p2pnode.models.survival.concordance import pairs
 
 
-def load_estimator(data: bytes) -> "JointEstimator":
+def load_estimator(data: bytes, allow_unknown: Sequence[str] = ()) -> "JointEstimator":
     """The estimator for the bytes of a model file."""
     file = modelfile.load(data)
     if file.model.label == "none":
@@ -26,25 +28,15 @@ def load_estimator(data: bytes) -> "JointEstimator":
         kind = JointRisk
     else:
         kind = JointClassifier if file.preprocessing.classes else JointRegressor
-    return kind(data)
-
-
-def class_values(preprocessing: Preprocessing) -> NDArray[Any]:
-    """The classes in the model's order, as a data frame holds them: numbers or truth values if all are."""
-    names = preprocessing.classes
-    if {name.lower() for name in names} == {"false", "true"}:
-        return np.array([name.lower() == "true" for name in names])
-    if any(level_order(name)[0] for name in names):
-        return np.array(names, dtype=object)
-    values = [level_order(name)[1] for name in names]
-    return np.array([*map(int if all(value == int(value) for value in values) else float, values)])
+    return kind(data, allow_unknown)
 
 
 class JointEstimator(BaseEstimator):  # type: ignore[misc]
     """Takes raw rows: a data frame by column name, or an array in the order of `feature_names_in_`."""
 
-    def __init__(self, data: bytes) -> None:
+    def __init__(self, data: bytes, allow_unknown: Sequence[str] = ()) -> None:
         self.data = data
+        self.allow_unknown = allow_unknown
 
     @cached_property
     def file(self) -> modelfile.ModelFile:
@@ -65,10 +57,17 @@ class JointEstimator(BaseEstimator):  # type: ignore[misc]
         )
 
     def predict(self, X: Any) -> NDArray[Any]:
-        return np.asarray(self.file.predict(to_batch(X, self.file.kinds))["prediction"])
+        return np.asarray(self.file.predict(self._batch(X))["prediction"])
+
+    def _batch(self, X: Any) -> Batch:
+        novelty = self.file.novelty(self.allow_unknown)
+        batch = novelty.add(to_batch(X, self.file.kinds, verbatim=self.file.preprocessing.verbatim))
+        if found := novelty.warnings():
+            warnings.warn(" ".join(found), UnfamiliarRows, stacklevel=4)
+        return batch
 
     def _table(self, X: Any) -> Table:
-        return self.file.preprocessing.transform(to_batch(X, self.file.kinds))
+        return self.file.preprocessing.transform(self._batch(X))
 
     def _outputs(self, X: Any) -> Floats:
         return self.file.model.predict(self.file.preprocessing, self.file.parameters, self._table(X))
@@ -78,7 +77,9 @@ class JointEstimator(BaseEstimator):  # type: ignore[misc]
         label = self.file.preprocessing.label
         assert isinstance(label, Category)
         if (column.codes < 0).any():
-            raise RowsError(f"The label {label.name!r} has gaps. Leave those rows out of the score.")
+            raise RowsError(
+                f"The label {label.name!r} has missing values. Leave those rows out of the score."
+            )
         places = label.encode(column)
         for code, name in enumerate(column.names):
             if name in label.levels:  # such as "1|2|3", which `predict` gives
@@ -108,16 +109,18 @@ class JointClassifier(ClassifierMixin, JointEstimator):  # type: ignore[misc]
 
     @property
     def classes_(self) -> NDArray[Any]:
-        return np.sort(class_values(self.file.preprocessing))
+        return np.sort(self.file.preprocessing.class_values())
 
     def predict(self, X: Any) -> NDArray[Any]:
-        return np.asarray(class_values(self.file.preprocessing)[self._outputs(X).argmax(axis=1)])
+        return np.asarray(self.file.preprocessing.class_values()[self._outputs(X).argmax(axis=1)])
 
     def predict_proba(self, X: Any) -> Floats:
-        return self._outputs(X)[:, np.argsort(class_values(self.file.preprocessing))]
+        return self._outputs(X)[:, self.file.preprocessing.class_order()]
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        truth = self._class_places(as_categories(to_column("y", y, "category")))
+        label = self.file.preprocessing.label
+        verbatim = isinstance(label, Category) and label.verbatim
+        truth = self._class_places(as_categories(to_column("y", y, "category", verbatim)))
         return float(accuracy_score(truth, self._outputs(X).argmax(axis=1), sample_weight=sample_weight))
 
 
@@ -130,10 +133,12 @@ class JointRisk(JointRegressor):
         assert time is not None and label is not None
         if sample_weight is not None:
             raise RowsError("Concordance takes no weights. Leave out sample_weight.")
-        outcome = to_batch(y, {time: "numeric", label.name: "category"})
+        outcome = to_batch(
+            y, {time: "numeric", label.name: "category"}, verbatim=self.file.preprocessing.verbatim
+        )
         times, status = numbers(outcome, time), as_categories(outcome.columns[label.name])
         if np.isnan(times).any():
-            raise RowsError(f"The time {time!r} has gaps. Leave those rows out of the score.")
+            raise RowsError(f"The time {time!r} has missing values. Leave those rows out of the score.")
         agreeing, comparable = pairs(self._outputs(X), times, self._class_places(status) == 1)
         return float(agreeing / comparable) if comparable else np.nan
 

@@ -62,7 +62,7 @@ class _Graph:
 
 def convert(file: ModelFile, predictor: Predictor) -> bytes:
     graph, classes = _Graph(list(file.kinds)), file.preprocessing.classes
-    x = _design(graph, file.preprocessing)
+    x, order = _design(graph, file.preprocessing), file.preprocessing.class_order()
     if isinstance(predictor.scores, Centroids):
         centres = predictor.scores.centres
         far = graph.op("Add", graph.op("MatMul", x, -2 * centres.T), np.square(centres).sum(axis=1))
@@ -80,7 +80,10 @@ def convert(file: ModelFile, predictor: Predictor) -> bytes:
             scores = graph.op("Mul", scores, [0.0, 1.0])
         best = graph.op("ArgMax", scores, axis=1, keepdims=0)
         graph.output("prediction", graph.op("Gather", np.array(classes, object), best), TensorProto.STRING)
-        graph.output("probabilities", graph.op("Softmax", scores, axis=1), TensorProto.DOUBLE, len(classes))
+        sorted_scores = graph.op("Gather", scores, order, axis=1)
+        graph.output(
+            "probabilities", graph.op("Softmax", sorted_scores, axis=1), TensorProto.DOUBLE, len(classes)
+        )
     elif predictor.link is IDENTITY:
         graph.output("prediction", graph.vector(_scores(graph, file, predictor, x)), TensorProto.DOUBLE)
     else:
@@ -97,7 +100,7 @@ def convert(file: ModelFile, predictor: Predictor) -> bytes:
         producer_name="p2pnode",
     )
     if len(graph.outputs) > 1 and classes:
-        helper.set_model_props(model, {"classes": json.dumps(classes)})
+        helper.set_model_props(model, {"classes": json.dumps([classes[at] for at in order])})
     onnx.checker.check_model(model)
     return bytes(model.SerializeToString())
 
@@ -123,8 +126,11 @@ def _design(graph: _Graph, preprocessing: Preprocessing) -> str:
 
 def _levels(graph: _Graph, category: Category) -> str:
     """By patterns, since ONNX's own lower-casing needs a locale that many machines lack."""
-    cases = [(_spellings(key, category.levels[code]), code) for key, code in category.codes.items()]
-    cases.append(("|".join(map(re.escape, sorted(MISSING_CELLS))), category.missing))
+    if category.verbatim:
+        cases = [*((re.escape(key), code) for key, code in category.codes.items()), ("", category.missing)]
+    else:
+        cases = [(_spellings(key, category.levels[code]), code) for key, code in category.spellings().items()]
+        cases.append(("|".join(map(re.escape, sorted(MISSING_CELLS))), category.missing))
     found: Any = category.other
     for pattern, code in cases:
         matches = graph.op("RegexFullMatch", category.name, pattern=f"{_SPACE}*(?:{pattern}){_SPACE}*")

@@ -16,10 +16,9 @@ from sklearn.impute import SimpleImputer
 from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardScaler, TargetEncoder
 
-from p2pnode.common.names import MISSING_CELLS, fold_level
+from p2pnode.common.names import MISSING_CELLS
 from p2pnode.models.errors import ModelError
 from p2pnode.models.export import Unexportable
-from p2pnode.models.export.estimator import class_values
 from p2pnode.models.kmeans import Centroids
 from p2pnode.models.links import IDENTITY, LOG, LOGIT
 from p2pnode.models.modelfile import ModelFile
@@ -93,7 +92,9 @@ def _steps(feature: Number | Category, preprocessing: Preprocessing) -> list[Any
     if isinstance(feature, Number):
         filler = SimpleImputer(strategy="constant", fill_value=feature.mean)
         return [_cast("float64")] if raw else [_cast("float64"), filler, StandardScaler()]
-    tidy = [_cast("object"), _cast("str"), *map(FunctionTransformer, (np.strings.strip, np.strings.lower))]
+    tidy = [_cast("object"), _cast("str"), FunctionTransformer(np.strings.strip)]
+    if not feature.verbatim:
+        tidy.append(FunctionTransformer(np.strings.lower))
     # A target encoder is a table from text to a number, with a default: here, to the level's index.
     table = TargetEncoder(categories=[sorted(_spellings(feature))], target_type="continuous")
     levels = np.arange(preprocessing.first_level, len(feature.levels), dtype=np.float64)
@@ -113,16 +114,18 @@ def _restore(step: Any, feature: Number | Category, preprocessing: Preprocessing
 
 
 def _spellings(category: Category) -> dict[str, int]:
-    """The level of each cell, once it is stripped and in lower case."""
-    forms = [form for key in category.codes for form in (key, f"{key}.0")]
+    """The level of each cell, once it is stripped and, unless it is verbatim, in lower case."""
+    if category.verbatim:
+        return dict.fromkeys(["", "None", "nan", "<NA>"], category.missing) | category.codes
+    forms = [form for key in category.spellings() for form in (key, f"{key}.0")]
     forms += [level.lower() for level in category.levels]
-    known = {form: category.codes[key] for form in forms if (key := fold_level(form)) in category.codes}
+    known = {form: at for form in forms if (at := category.place(form)) is not None}
     return dict.fromkeys(["none", *map(str.lower, MISSING_CELLS)], category.missing) | known
 
 
 def _sorted_classes(preprocessing: Preprocessing, by_output: NDArray[Any]) -> NDArray[Any]:
     """scikit-learn's classes are sorted, so the last axis, which is by output, may have to follow."""
-    order = np.argsort(class_values(preprocessing))
+    order = preprocessing.class_order()
     if len(order) > 2:
         return by_output[..., order]
     return -by_output if len(order) == 2 and order[0] else by_output
@@ -148,7 +151,7 @@ def _linear(preprocessing: Preprocessing, scores: LinearScores) -> Any:
         model = linear_model.LogisticRegression()
         model.coef_ = _sorted_classes(preprocessing, coef.T).T.copy()
         model.intercept_ = _sorted_classes(preprocessing, intercept)
-        model.classes_ = np.sort(class_values(preprocessing))
+        model.classes_ = np.sort(preprocessing.class_values())
     else:
         model = linear_model.LinearRegression()
         model.coef_, model.intercept_ = coef[0], intercept[0]
@@ -165,7 +168,7 @@ def _network(preprocessing: Preprocessing, layers: list[tuple[Floats, Floats]], 
         model.partial_fit(x, y)
     else:
         model.partial_fit(x, y, classes=np.unique(y))
-        model.classes_ = model._label_binarizer.classes_ = np.sort(class_values(preprocessing))
+        model.classes_ = model._label_binarizer.classes_ = np.sort(preprocessing.class_values())
     weights, biases = (_sorted_classes(preprocessing, each) for each in last)
     model.coefs_, model.intercepts_ = map(list, zip(*hidden, (weights, biases), strict=True))
     for made_up in ("_optimizer", "_best_coefs", "_best_intercepts", "_random_state"):
@@ -190,7 +193,7 @@ def _trees(preprocessing: Preprocessing, trees: TreeEnsemble) -> Any:
     model._preprocessor = None  # the pipeline's levels are already indices
     del model._feature_subsample_rng
     if classes:
-        model.classes_ = np.sort(class_values(preprocessing))
+        model.classes_ = np.sort(preprocessing.class_values())
 
     places = np.array([features.index(each) for each in preprocessing.features])
     roots = trees.roots.ravel()

@@ -3,20 +3,20 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import numpy as np
 from msgspec import Meta, Struct, field
 from numpy.typing import NDArray
 
-from p2pnode.common.names import fold_level
+from p2pnode.common.names import LOGICAL, level_key, level_order
 from p2pnode.models.errors import SiteError
 from p2pnode.models.plan import Column
 from p2pnode.models.seam import Batch, Categories, Floats
 
-# standardised: gaps filled, a 0/1 column for each level but the first, all scaled to mean 0 and variance 1.
+# standardised: missing values filled, a 0/1 column for each level but the first, all standardised.
 # one-hot: the same, with a column for the first level too.
-# raw: a column for each feature. Numbers are as read, with NaN for a gap; a category is its level's index.
+# raw: a column for each feature. Numbers are as read, with NaN if missing; a category is its level's index.
 Encoding = Literal["standardised", "one-hot", "raw"]
 
 OTHER = "(other)"
@@ -25,23 +25,32 @@ MISSING = "(missing)"
 
 class Number(Struct, frozen=True, forbid_unknown_fields=True, tag="numeric", tag_field="kind"):
     name: str
-    mean: float  # also fills gaps
-    std: Annotated[float, Meta(ge=0)]  # over all rows, once gaps are filled
+    mean: float  # also fills missing values
+    std: Annotated[float, Meta(ge=0)]  # over all rows, once missing values are filled
 
     @property
     def scale(self) -> float:
         return self.std or 1.0
 
 
-class Category(Struct, frozen=True, forbid_unknown_fields=True, tag="category", tag_field="kind"):
+class Category(
+    Struct,
+    frozen=True,
+    forbid_unknown_fields=True,
+    kw_only=True,
+    omit_defaults=True,
+    tag="category",
+    tag_field="kind",
+):
     """A joint vocabulary. The first level is the baseline; of two classes, the last is the positive one."""
 
     name: str
     levels: tuple[str, ...]  # as users spell them
     counts: tuple[int, ...]  # joint training rows
-    codes: dict[str, int]  # folded spelling to level
+    codes: dict[str, int]  # from a spelling's `level_key` to its level
     other: int  # the level for any other spelling
     missing: int = field(name="gap")  # the level for a missing value
+    verbatim: bool = False  # its levels compare exactly as they are written
 
     def __post_init__(self) -> None:
         places = (self.other, self.missing, *self.codes.values())
@@ -50,11 +59,25 @@ class Category(Struct, frozen=True, forbid_unknown_fields=True, tag="category", 
         if min(self.counts) < 0 or sum(self.counts) == 0:
             raise ValueError("a category has no rows")
 
+    def spellings(self) -> dict[str, int]:
+        """The codes, and for a column of TRUE and FALSE also 1 and 0, as which a file may now be read."""
+        logical = not self.verbatim and self.codes.keys() <= LOGICAL.keys()
+        return self.codes | {f"{float(LOGICAL[key]):g}": at for key, at in self.codes.items() if logical}
+
+    def place(self, spelling: str) -> int | None:
+        """None for a level that was rare or unseen."""
+        key = level_key(spelling, self.verbatim)
+        return self.codes[key] if key in self.codes else self.spellings().get(key)
+
     def encode(self, column: Floats | Categories) -> NDArray[np.intp]:
         """The index of each row's level."""
         text = as_categories(column)
-        places = [self.codes.get(fold_level(name), self.other) for name in text.names]
+        places = [self.other if (at := self.place(name)) is None else at for name in text.names]
         return np.array([*places, self.missing], dtype=np.intp)[text.codes]
+
+    def tally(self, batch: Batch) -> Floats:
+        """The rows of each level."""
+        return np.bincount(self.encode(batch.columns[self.name]), None, len(self.levels)).astype(np.float64)
 
     def indicators(self) -> list[Number]:
         """The 0/1 column of each level."""
@@ -87,10 +110,29 @@ class Preprocessing(Struct, frozen=True, forbid_unknown_fields=True):
         """Empty unless the model classifies."""
         return self.label.levels if isinstance(self.label, Category) else ()
 
+    def class_values(self) -> NDArray[Any]:
+        """In the model's order, as a data frame holds them: numbers or truth values if all are."""
+        names = self.classes
+        if {name.lower() for name in names} == {"false", "true"}:
+            return np.array([name.lower() == "true" for name in names])
+        values = [level_order(name)[1] for name in names]
+        if any(level_order(name)[0] for name in names) or len(set(values)) < len(names):
+            return np.array(names, dtype=object)
+        return np.array([*map(int if all(value == int(value) for value in values) else float, values)])
+
+    def class_order(self) -> list[int]:
+        """Every output has its classes sorted, as scikit-learn's scorers assume. These are their places."""
+        return list(map(int, np.argsort(self.class_values())))
+
     @property
     def outputs(self) -> int:
         """The scores that a model gives each row: one, unless there are more than two classes."""
         return len(self.classes) if len(self.classes) > 2 else 1
+
+    @property
+    def verbatim(self) -> tuple[str, ...]:
+        columns = (*self.features, self.label)
+        return tuple(each.name for each in columns if isinstance(each, Category) and each.verbatim)
 
     @property
     def first_level(self) -> int:
@@ -98,7 +140,7 @@ class Preprocessing(Struct, frozen=True, forbid_unknown_fields=True):
         return 1 if self.encoding == "standardised" else 0
 
     def columns(self) -> list[Number]:
-        """The name, mean and spread of each column of `x`; for raw rows, of what they would expand to."""
+        """The name, mean and std of each column of `x`; for raw rows, of what they would expand to."""
         return [
             column
             for feature in self.features

@@ -1,15 +1,17 @@
 """From a data frame or an array to a batch of raw rows. Needs no pandas."""
 
-from collections.abc import Iterable, Mapping
+import unicodedata
+from collections.abc import Container, Iterable, Mapping
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from p2pnode.common.names import MISSING_CELLS, fold_name, suggestion
+from p2pnode.common.names import LOGICAL, MISSING_CELLS, fold_name, suggestion
 from p2pnode.models.errors import ModelError
 from p2pnode.models.options import Kind
 from p2pnode.models.preprocessing import as_categories
+from p2pnode.models.preprocessing.arrays import plain_cells
 from p2pnode.models.seam import Batch, Categories, Floats
 
 
@@ -17,30 +19,30 @@ class RowsError(ModelError, ValueError):
     """Rows that a model cannot take. A ValueError too, which is what scikit-learn's tools expect."""
 
 
-def to_batch(rows: Any, kinds: Mapping[str, Kind], index: int = 0) -> Batch:
+def to_batch(rows: Any, kinds: Mapping[str, Kind], index: int = 0, verbatim: Container[str] = ()) -> Batch:
     """A frame or a mapping gives its columns by name, in any order; an array, in the order of `kinds`."""
     found = _by_name(rows, kinds) if _names(rows) is not None else _by_place(rows, kinds)
-    columns = {name: to_column(name, found[name], kind) for name, kind in kinds.items()}
+    columns = {name: to_column(name, found[name], kind, name in verbatim) for name, kind in kinds.items()}
     sizes = {len(values) for values in found.values()}
     if len(sizes) > 1:
         raise RowsError("The columns differ in length. Give each a value for every row.")
     return Batch(columns, max(sizes, default=0), index)
 
 
-def to_column(name: str, values: Any, kind: Kind) -> Floats | Categories:
-    """Cells mean what they would in a file: `?`, `NA` and blanks are gaps, as are None and NaN."""
+def to_column(name: str, values: Any, kind: Kind, verbatim: bool = False) -> Floats | Categories:
+    """Cells mean what they would in a file: `?`, `NA` and blanks are missing, as are None and NaN."""
     if np.ndim(values) != 1:
         raise RowsError(f"The column {name!r} must hold one value for each row.")
-    cells = np.asarray(values, dtype=object if isinstance(values, list | tuple) else None)
+    cells = plain_cells(values)
     if kind == "category":
-        return as_categories(cells.astype(np.float64)) if cells.dtype == np.float64 else _text(cells)
-    if cells.dtype.kind in "biuf":
+        return as_categories(cells) if cells.dtype == np.float64 else _text(cells, verbatim)
+    if cells.dtype.kind in "iuf":
         column = cells.astype(np.float64)
     else:
-        text = _text(cells)
+        text = _text(cells, False)
         column = np.array([*(_number(name, cell) for cell in text.names), np.nan])[text.codes]
     if np.isinf(column).any():
-        raise RowsError(f"The column {name!r} holds an infinite value. Correct it, or make it a gap.")
+        raise RowsError(f"The column {name!r} holds an infinite value. Correct it, or leave it empty.")
     return column
 
 
@@ -77,19 +79,18 @@ def _by_place(rows: Any, wanted: Iterable[str]) -> dict[str, Any]:
     return dict(zip(names, cells.T, strict=True))
 
 
-def _text(cells: NDArray[Any]) -> Categories:
+def _text(cells: NDArray[Any], verbatim: bool) -> Categories:
+    missing = {""} if verbatim else MISSING_CELLS
     codes = np.full(len(cells), -1, np.int32)
     seen: dict[str, int] = {}
     for at, cell in enumerate(cells):
-        if cell is not None and (text := str(cell).strip()) not in MISSING_CELLS:
+        if (text := unicodedata.normalize("NFC", str(cell).strip())) not in missing:
             codes[at] = seen.setdefault(text, len(seen))
     return Categories(codes, list(seen))
 
 
 def _number(name: str, text: str) -> float:
     try:
-        return float({"True": "1", "False": "0"}.get(text, text))
+        return float(LOGICAL.get(text.lower(), text))
     except ValueError:
-        raise RowsError(
-            f"The column {name!r} holds {text[:40]!r}, where the model needs a number or a gap."
-        ) from None
+        raise RowsError(f"The column {name!r} holds {text[:40]!r}, where the model needs a number.") from None

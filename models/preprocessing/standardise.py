@@ -6,12 +6,14 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from p2pnode.common.names import fold_level, quoted
+from p2pnode.common.names import quoted
 from p2pnode.models.errors import ModelError
 from p2pnode.models.limits import FLOOR, MAX_CLASSES, MAX_WIDTH, RAW_SQUARES, RAW_SUMS
 from p2pnode.models.options import Sign
 from p2pnode.models.plan import Column, LabelUse, Plan
-from p2pnode.models.preprocessing import OTHER, Category, Encoding, Number, Preprocessing, vocabulary
+from p2pnode.models.preprocessing import OTHER, Category, Encoding, Number, Preprocessing, labels, vocabulary
+from p2pnode.models.preprocessing.consistency import other_coding
+from p2pnode.models.preprocessing.exclusions import Exclusions
 from p2pnode.models.preprocessing.joint_counts import (
     COUNTS,
     IDENTIFYING,
@@ -20,12 +22,14 @@ from p2pnode.models.preprocessing.joint_counts import (
     count_levels,
     identifying_columns,
 )
+from p2pnode.models.preprocessing.labels import LABEL_CODING
 from p2pnode.models.preprocessing.local_summary import FEW_VALUES, LocalSummary, summarise
+from p2pnode.models.preprocessing.review import REVIEW, Review
 from p2pnode.models.seam import Cohort, Release, Site
 
 SUMS = Release("the sum of each numeric column", "The joint mean of each numeric column.")
 SQUARES = Release("squared deviations from the joint means", "The joint standard deviation of each.")
-RELEASES = [LEVELS, COUNTS, IDENTIFYING, SUMS, SQUARES]
+RELEASES = [LEVELS, COUNTS, LABEL_CODING, IDENTIFYING, SUMS, SQUARES, REVIEW]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,71 +37,73 @@ class Prepared:
     preprocessing: Preprocessing
     rows: int
     own_rows: int
+    test_rows: int
     counts: Mapping[str, JointCount]
-    extras: list[int]
+    losses: Exclusions
     dropped: dict[str, str]  # column to the reason
-    warnings: list[str] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)  # for this site alone
+    warnings: list[str]
+    notes: list[str]  # for this site alone
 
     def report(self) -> dict[str, object]:
-        """What was filled, folded and dropped."""
+        """The rows and columns that were left out."""
+        causes = self.losses.by_cause()
+        return {"left_out": sum(causes.values()), "left_out_by": causes, "dropped": self.dropped}
+
+    def changes(self) -> dict[str, object]:
+        """The cells that a model sees otherwise than they are."""
         features, label = self.preprocessing.features, self.preprocessing.label
         filled = {feature.name: self.counts[feature.name].missing for feature in features}
         folded = {
-            column.name: vocabulary.folded_rows(self.counts[column.name])
+            column.name: vocabulary.folded_rows(self.counts[column.name], column.codes)
             for column in (*features, label)
             if isinstance(column, Category)
         }
         return {
             "filled": {name: rows for name, rows in filled.items() if rows},
             "folded": {name: rows for name, rows in folded.items() if rows},
-            "dropped": self.dropped,
-            "warnings": self.warnings,
         }
 
 
-def prepare(
-    plan: Plan,
-    site: Site,
-    cohort: Cohort,
-    use: LabelUse,
-    encoding: Encoding,
-    extras: Sequence[int] = (),
-    signs: Mapping[str, Sign] | None = None,
-) -> Prepared:
-    """`extras` are further counts of this site, which are added up in the same round as the levels."""
+@dataclass(frozen=True, kw_only=True)
+class Needs:
+    """What an analysis asks of preprocessing."""
+
+    label: LabelUse
+    encoding: Encoding
+    signs: Mapping[str, Sign] = field(default_factory=dict)
+    contrasts: bool = True  # a category is of use only if it has two levels
+
+
+def prepare(plan: Plan, site: Site, cohort: Cohort, needs: Needs, own_tests: int = 0) -> Prepared:
     given = {name: list(levels) for name, levels in plan.levels.items()}
     most_values = {}
-    if plan.label is not None and use != "number":
+    if plan.label is not None and needs.label != "number":
         # The usual codes count as named, or a rare outcome with four rows at each site would be no class.
         usual = ("0", "1") if plan.label.kind == "numeric" else ()
         given.setdefault(plan.label.name, []).extend([*plan.positive, *usual])
-        most_values[plan.label.name] = FEW_VALUES if use == "either" else MAX_CLASSES
-    own = summarise(site.rows.train, plan.columns, most_values, signs or {})
-    counts, totals = count_levels(
-        site.rows.train, own, plan.columns, given, [own.rows, *extras], site.secret, cohort
-    )
-    rows = totals[0]
-    if rows < FLOOR:
-        raise ModelError(f"The cohort has fewer than {FLOOR} training rows. Bring more, or use --no-holdout.")
-
-    warnings: list[str] = []
-    label = _classes(plan, counts, use, warnings)
-    targets = [column for column in plan.targets if label is None or column.name != label.name]
-    for column in targets:
-        if reason := _below_floor(column, counts[column.name]):
-            raise ModelError(f"The column {column.name!r} cannot be used: {reason}.")
-    reasons = {column.name: _below_floor(column, counts[column.name]) for column in plan.features}
-    dropped = {name: reason for name, reason in reasons.items() if reason}
+        most_values[plan.label.name] = FEW_VALUES if needs.label == "either" else MAX_CLASSES
+    own = summarise(site.rows.train, plan.columns, most_values, needs.signs)
+    own_losses = Exclusions.at_site(plan.query, site.rows, own.rows + own_tests)
+    extras = [own.rows, own_tests, *own_losses.counts]
+    counts, (rows, tests, *lost) = count_levels(site, own, plan.columns, given, extras, cohort)
+    losses = Exclusions(plan.query, lost, rows + tests)
+    try:
+        label, dropped = _usable(plan, counts, rows, needs, cohort)
+    except ModelError as error:  # perhaps for the very rows that are gone
+        raise ModelError(" ".join([str(error), *losses.warnings()]), error.private) from None
+    reviewed = [
+        each for each in plan.columns if each.name not in dropped and not (label and each == plan.label)
+    ]
     dropped |= _screen(plan, counts, dropped, site, cohort)
     kept = [column for column in plan.features if column.name not in dropped]
     if not kept:
         causes = "; ".join(f"{name!r}: {reason}" for name, reason in list(dropped.items())[:5])
         raise ModelError(f"No feature is left to use ({causes}). Name others with --features.")
 
-    numeric = [column.name for column in kept if column.kind == "numeric"]
-    if label is None and plan.label is not None:
-        numeric.append(plan.label.name)
+    # Times are compared only within a site, so their units do not matter and their mean is not released.
+    numeric = [
+        each.name for each in reviewed if each.kind == "numeric" and each.name not in (*dropped, plan.time)
+    ]
     scaled = _scale(numeric, own, counts, rows, cohort)
     features = tuple(
         scaled.get(column.name)
@@ -105,55 +111,75 @@ def prepare(
         for column in kept
     )
     target = label or (scaled[plan.label.name] if plan.label else None)
-    preprocessing = Preprocessing(encoding, features, target, plan.exposure, plan.time)
+    preprocessing = Preprocessing(needs.encoding, features, target, plan.exposure, plan.time)
     if preprocessing.width > MAX_WIDTH:
         raise ModelError(
             f"The categories expand to {preprocessing.width} columns, and the limit is {MAX_WIDTH}. "
             "Name fewer columns with --features."
         )
-    warnings += [f"The column {name!r} was left out: {reason}." for name, reason in dropped.items()]
-    warnings += _warnings(plan, kept, counts, rows)
-    notes = _notes(kept, label, counts) if cohort.size > 1 else []
+    remarks = Review(
+        columns=[each for each in reviewed if each.name != plan.time],
+        counts=counts,
+        scaled=scaled,
+        summary=own,
+        rows=rows,
+        label=label,
+        own_losses=own_losses,
+        losses=losses,
+    ).run(site.rows, cohort)
+    warnings = [
+        *(labels.warnings(plan, label, counts[label.name], needs.label) if label else ()),
+        *(f"The column {name!r} was left out: {reason}." for name, reason in dropped.items()),
+        *losses.warnings(),
+        *remarks.warnings,
+        *_warnings(plan, preprocessing, counts, rows, needs),
+    ]
     return Prepared(
         preprocessing=preprocessing,
         rows=rows,
         own_rows=own.rows,
+        test_rows=tests,
         counts=counts,
-        extras=totals[1:],
+        losses=losses,
         dropped=dropped,
         warnings=warnings,
-        notes=notes,
+        notes=remarks.notes + (_notes(kept, label, counts) if cohort.size > 1 else []),
     )
 
 
-def _classes(
-    plan: Plan, counts: Mapping[str, JointCount], use: LabelUse, warnings: list[str]
-) -> Category | None:
-    if plan.label is None or use == "number":
-        return None
-    name, count = plan.label.name, counts[plan.label.name]
-    if use == "either":
-        values = vocabulary.common_levels(count)
-        whole = all("." not in value for value in values)
-        if not (whole and len(values) <= FEW_VALUES and vocabulary.folded_rows(count) < FLOOR):
-            return None
-        if len(values) > 2:
-            warnings.append(
-                f"The {len(values)} values of {name!r} were taken as classes. "
-                "If they are amounts, pass --param task=regression."
-            )
-    label = vocabulary.classes(name, count, plan.positive, plan.levels.get(name, ()), use == "event")
-    if rare := [level for level in plan.positive if fold_level(level) not in label.codes]:
-        warnings.append(
-            f"Fewer than {FLOOR} joint training rows have {name!r} = {quoted(rare)}, "
-            "so any that do count as negative."
-        )
-    elif vocabulary.folded_rows(count) and not plan.positive:
-        warnings.append(
-            f"Rare values of the label {name!r} were counted as the class {label.levels[label.other]!r}. "
-            "Correct them with `share --recode`, or name them with --levels."
-        )
-    return label
+def _usable(
+    plan: Plan, counts: Mapping[str, JointCount], rows: int, needs: Needs, cohort: Cohort
+) -> tuple[Category | None, dict[str, str]]:
+    """The label's classes, if it has any; and why each default feature that cannot be used cannot."""
+    if rows < FLOOR:
+        raise ModelError(f"The cohort has fewer than {FLOOR} training rows. Bring more, or use --no-holdout.")
+    label = None
+    if plan.label is not None and labels.has_classes(counts[plan.label.name], needs.label):
+        labels.check_coding(plan, plan.label.name, counts[plan.label.name], cohort)
+        label = labels.classes(plan, plan.label.name, counts[plan.label.name], needs.label)
+    dropped = {}
+    for column in plan.columns:
+        count = counts[column.name]
+        if label and column == plan.label:
+            continue
+        if reason := _below_floor(column, count) or (needs.contrasts and _one_level(column, count)):
+            if column in plan.targets:
+                raise ModelError(f"The column {column.name!r} cannot be used: {reason}.")
+            if plan.features_named:
+                raise ModelError(
+                    f"The column {column.name!r} cannot be used: {reason}. Take it out of --features."
+                )
+            dropped[column.name] = reason
+    return label, dropped
+
+
+def _one_level(column: Column, count: JointCount) -> str:
+    if column.kind == "numeric" or len((levels := vocabulary.category(column.name, count)).levels) > 1:
+        return ""
+    if count.levels[next(iter(levels.codes))] == sum(count.joint):
+        return f"every row has the level {levels.levels[0]!r}"
+    thin = "; if a level is spread thinly over the sites, name it with --levels" if count.unnamed else ""
+    return f"no level but {levels.levels[0]!r} has {FLOOR} rows{thin}"
 
 
 def _below_floor(column: Column, count: JointCount) -> str:
@@ -179,7 +205,9 @@ def _screen(
         subject = (
             f"column {named[0]!r} identifies" if len(named) == 1 else f"columns {quoted(named)} identify"
         )
-        site.owner.confirm(f"The {subject} your site, so another member could work out its own totals.")
+        codings = [each.describe(name) for name in named if (each := other_coding(counts[name]))]
+        risk = f"The {subject} your site, so another member could work out its own totals."
+        site.owner.confirm(" ".join([risk, *codings]))
     reason = "it identifies a site (name it with --features to ask that site's owner)"
     return {name: reason for name in identifying if name in optional}
 
@@ -206,19 +234,28 @@ def _scale(
     }
 
 
-def _warnings(plan: Plan, kept: Sequence[Column], counts: Mapping[str, JointCount], rows: int) -> list[str]:
+def _warnings(
+    plan: Plan, preprocessing: Preprocessing, counts: Mapping[str, JointCount], rows: int, needs: Needs
+) -> list[str]:
     warnings = []
-    for column in kept:
-        name, count = column.name, counts[column.name]
+    for feature in preprocessing.features:
+        name, count = feature.name, counts[feature.name]
         if 2 * count.missing > rows:
             warnings.append(
                 f"The column {name!r} is mostly filled in: {count.missing} of {rows} rows have no value."
             )
-        if column.kind == "category" and not count.mostly_named:
+        if isinstance(feature, Category) and not count.mostly_named:
             warnings.append(f"Most values of {name!r} are rare, and were folded into {OTHER}.")
+        if isinstance(feature, Number) and not feature.std and needs.contrasts:
+            warnings.append(f"The column {name!r} is constant, so it has no effect.")
+    for name, count in counts.items():
+        if 0 < count.verbatim_sites < count.sites:
+            warnings.append(
+                f"Only some sites share {name!r} with --verbatim. At the others, `NA` is a missing value."
+            )
     for name, levels in plan.levels.items():
         common = vocabulary.common_levels(counts[name])
-        if rare := [level for level in levels if fold_level(level) not in common]:
+        if rare := [level for level in levels if counts[name].key(level) not in common]:
             warnings.append(
                 f"--levels names {quoted(rare)} for {name!r}, which fewer than {FLOOR} joint rows have."
             )
@@ -232,7 +269,7 @@ def _notes(kept: Sequence[Column], label: Category | None, counts: Mapping[str, 
     if label is not None:
         count = counts[label.name]
         held = dict(zip(count.spellings, count.own, strict=False))
-        if lacking := [count.spellings[key] for key in label.codes if not held[key]]:
+        if lacking := [count.spellings[key] for key in label.codes if count.levels[key] and not held[key]]:
             notes.append(
                 f"This site has no training rows with {label.name!r} = {quoted(lacking)}, "
                 "which other sites have. Check that all sites code the label alike."

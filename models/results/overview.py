@@ -10,10 +10,12 @@ from p2pnode.models.results.finding import Finding
 
 class Sites(Finding, frozen=True, kw_only=True):
     members: list[str]
+    tables: dict[str, str] = {}
     not_in_cohort: dict[str, str] = {}
 
     def facts(self) -> Iterator[tuple[str, Cell]]:
         yield "Sites", ", ".join(self.members)
+        yield "Tables", which_tables(self.tables)
         yield "Not in the cohort", listed((f"{name} ({why})" for name, why in self.not_in_cohort.items()), 8)
 
 
@@ -21,6 +23,7 @@ class RowCounts(Finding, frozen=True, kw_only=True):
     rows: int
     test_rows: int = 0
     left_out: int = 0
+    left_out_by: dict[str, int] = {}
     filled: dict[str, int] = {}
     folded: dict[str, int] = {}
     dropped: dict[str, str] = {}
@@ -28,7 +31,8 @@ class RowCounts(Finding, frozen=True, kw_only=True):
     def facts(self) -> Iterator[tuple[str, Cell]]:
         held = f" for training, {self.test_rows:,} held out" if self.test_rows else ""
         yield "Joint rows", f"{self.rows:,}{held}"
-        yield "Rows left out", self.left_out or None
+        causes = f" ({_each(self.left_out_by, '{1:,} {0}')})" if self.left_out_by else ""
+        yield "Rows left out", f"{self.left_out:,}{causes}" if self.left_out else None
         yield "Missing values filled in", _each(self.filled, "{} {:,}")
         yield "Rows with a rare level, folded", _each(self.folded, "{} {:,}")
         yield "Columns left out", _each(self.dropped, "{} ({})")
@@ -53,6 +57,15 @@ class Fitting(Finding, frozen=True, kw_only=True):
         yield "Fit", f"{state} after {counted(self.rounds, 'round')}{solver}{params}"
 
 
+class Strata(Finding, frozen=True, kw_only=True):
+    events: int  # among the training rows
+    stratified_by: str
+
+    def facts(self) -> Iterator[tuple[str, Cell]]:
+        yield "Events", self.events
+        yield "Stratified by", f"{self.stratified_by}: each has a baseline hazard of its own"
+
+
 class Identifiers(Finding, frozen=True, kw_only=True):
     job: str
     model_hash: str
@@ -60,6 +73,16 @@ class Identifiers(Finding, frozen=True, kw_only=True):
     def facts(self) -> Iterator[tuple[str, Cell]]:
         yield "Job", Code(self.job) if self.job else None
         yield "Model hash", Code(self.model_hash)
+
+
+def which_tables(tables: Mapping[str, str]) -> str:
+    """From each site's table."""
+    sites: dict[str, list[str]] = {}
+    for site, table in tables.items():
+        sites.setdefault(table, []).append(site)
+    if len(sites) == 1 and len(tables) > 1:
+        return f"{next(iter(sites))} at every site"
+    return "; ".join(f"{table} at {', '.join(names)}" for table, names in sites.items())
 
 
 def _each(values: Mapping[str, object], form: str) -> str:

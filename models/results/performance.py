@@ -76,6 +76,7 @@ class Performance(Finding, frozen=True, kw_only=True):
     history: list[float]
     test_rows: int = 0
     classes: list[str] = []
+    positive: str = ""
 
     def summary(self) -> list[dict[str, Any]]:
         return [{"metric": key, "value": value} for key, value in scores(self.metrics).items()]
@@ -93,7 +94,8 @@ class Performance(Finding, frozen=True, kw_only=True):
             yield self._confusion(self.metrics["confusion"], "")
         elif self.metrics.keys() >= set(_CELLS):
             tp, fp, tn, fn = map(self.metrics.get, _CELLS)
-            yield self._confusion([[tn, fp], [fn, tp]], f"TP {tp}  FP {fp}  TN {tn}  FN {fn}")
+            matrix = [[tp, fn], [fp, tn]] if self.positive == self.classes[0] else [[tn, fp], [fn, tp]]
+            yield self._confusion(matrix, f"TP {tp}  FP {fp}  TN {tn}  FN {fn}")
 
     def _curves(self) -> Iterator[Curve]:
         if roc := self.curves.roc:

@@ -9,12 +9,12 @@ from p2pnode.models.results.blocks import Facts, Section
 from p2pnode.models.results.description import Description
 from p2pnode.models.results.estimates import Coefficients
 from p2pnode.models.results.finding import Finding, title_of
-from p2pnode.models.results.overview import Fitting, Identifiers, RowCounts, Sites
+from p2pnode.models.results.overview import Fitting, Identifiers, RowCounts, Sites, Strata
 from p2pnode.models.results.performance import Comparison, Performance
 from p2pnode.models.results.structure import Clusters, Importances
 
 FINDINGS: tuple[type[Finding], ...] = (
-    *(Sites, RowCounts, Fitting, Identifiers),
+    *(Sites, RowCounts, Strata, Fitting, Identifiers),
     *(Description, Coefficients, Clusters, Importances, Performance, Comparison),
 )
 

@@ -16,10 +16,11 @@ from p2pnode.models.links import LOG
 from p2pnode.models.model import Fit, Model, Parameters, Training
 from p2pnode.models.plan import LabelUse, Plan
 from p2pnode.models.predictor import LinearScores, Predictor
-from p2pnode.models.preprocessing import Preprocessing, Table
+from p2pnode.models.preprocessing import Category, Preprocessing, Table
 from p2pnode.models.reproducible import Cholesky
 from p2pnode.models.results.estimates import Coefficients, Inference, Inferred
 from p2pnode.models.results.finding import values_of
+from p2pnode.models.results.overview import Strata
 from p2pnode.models.seam import Cohort, Floats, Release, Rows
 from p2pnode.models.settings import Setting
 from p2pnode.models.solvers import Solution
@@ -115,6 +116,9 @@ class Cox(Model):
         scales = np.array([column.scale for column in columns])
         coef = dict(zip(objective.names, (solution.theta / scales + 0.0).tolist(), strict=True))
         report = {"params": dict(training.plan.params)} | values_of(Coefficients(coef=coef))
+        label = training.preprocessing.label
+        assert isinstance(label, Category)
+        report |= values_of(Strata(events=label.counts[1], stratified_by="site"))
         if training.plan.inference and solution.converged:
             report |= values_of(_inference(solution, scales))
         return solution.as_fit({"coef": solution.theta}, report)

@@ -12,6 +12,7 @@ from p2pnode.cli.common import interactive, report, tell
 from p2pnode.client import Client
 from p2pnode.common.names import listed
 from p2pnode.files import check_replaceable, write_whole
+from p2pnode.models.results.overview import which_tables
 from p2pnode.report.terminal import result_text
 
 ROUND_SECONDS = 0.5  # between lines, once the first rounds have been shown
@@ -52,6 +53,7 @@ class _Progress:
     def __call__(self, job: dict[str, Any]) -> None:
         if len(job["members"]) > 1:
             self._tell("cohort", f"Job {job['job']}: {job['model']} with {listed(job['members'], 64)}")
+            self._tell("tables", f"  on {which_tables(job['tables'])}")
             self._tell(
                 "others",
                 "\n".join(f"  {name} {why}" for name, why in list(job["not_in_cohort"].items())[:12]),

@@ -10,8 +10,9 @@ from pathlib import Path
 from typing import IO, Any
 
 import click
+from msgspec.structs import replace
 
-from p2pnode.cli.common import json_option
+from p2pnode.cli.common import json_option, list_option, tell
 from p2pnode.cli.reading import predict_options
 from p2pnode.data.options import ReadOptions
 from p2pnode.text import spreadsheet_text
@@ -36,20 +37,27 @@ def _write_json(rows: Iterator[dict[str, Any]], file: IO[str]) -> None:
 @click.argument("model", type=click.Path(exists=True, dir_okay=False, path_type=Path))
 @click.argument("file", type=click.Path())
 @predict_options
+@list_option("--allow-unknown", help="Predict although these columns hold no value that the model knows.")
 @json_option
-def predict(model: Path, file: str, options: ReadOptions, as_json: bool) -> None:
+def predict(
+    model: Path, file: str, options: ReadOptions, allow_unknown: tuple[str, ...] | None, as_json: bool
+) -> None:
     """Predict for each row of FILE, as CSV on standard output."""
     from p2pnode.data.reading.reader import read_batches
     from p2pnode.models import modelfile
 
     loaded = modelfile.load(model.read_bytes())
-    outputs = map(loaded.predict, read_batches(file, options, loaded.kinds))
+    novelty = loaded.novelty(allow_unknown or ())
+    batches = read_batches(file, replace(options, verbatim=loaded.preprocessing.verbatim), loaded.kinds)
+    outputs = map(loaded.predict, map(novelty.add, batches))
     rows = (
         dict(zip(batch, row, strict=True)) for batch in outputs for row in zip(*batch.values(), strict=True)
     )
     # Held back until every row is read, so that a bad line never leaves half an answer.
     with tempfile.TemporaryFile("w+", encoding="utf-8") as held:
         (_write_json if as_json else _write_csv)(rows, held)
+        for warning in novelty.warnings():
+            tell(f"Warning: {warning}")
         held.seek(0)
         shutil.copyfileobj(held, sys.stdout)
 

@@ -6,10 +6,11 @@ from collections.abc import Iterable
 from decimal import Decimal
 from difflib import get_close_matches
 
-# The cells that mean a gap. Not "None" or "Na": those are real levels.
+# The cells that mean a missing value. Not "None" or "Na": those are real levels.
 MISSING_CELLS = frozenset(
     {"", "?", ".", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "\\N"}
 )
+LOGICAL = {"false": 0.0, "true": 1.0}  # in any case
 
 _NUMBER = re.compile(r"([+-]?)(?=\.?[0-9])0*([0-9]*)(?:\.([0-9]*))?")
 
@@ -27,6 +28,10 @@ def fold_level(level: str) -> str:
         return key
     digits = f"{number[2] or '0'}.{number[3] or ''}".rstrip("0").rstrip(".")
     return f"-{digits}" if number[1] == "-" and digits != "0" else digits
+
+
+def level_key(level: str, verbatim: bool) -> str:
+    return level if verbatim else fold_level(level)
 
 
 def level_order(key: str) -> tuple[bool, Decimal, str]:

@@ -16,7 +16,7 @@ from p2pnode.text import split_names
 Fields = Mapping[str, str]  # a field that was not sent is ""
 
 _PARTNERS = {
-    "matched": "The last cohort, else all that fit",
+    "matched": "All that fit",
     "named": "Those that I choose",
     "local": "None: this site alone",
 }

@@ -34,6 +34,7 @@ class OpenTable:
         snapshot = self._snapshot = snapshots.load(self._folder)
         parts = snapshot.parts if source.query.split else [snapshot.main]
         self._splits_main = source.query.split and snapshot.test is None
+        self._whole: set[str] = set()  # the parts from which the filter is known to take no row
         with ExitStack() as stack:
             if snapshot.options.dask:
                 # Here, since the reader's modules would slow the start of every other job.
@@ -72,12 +73,19 @@ class OpenTable:
             return opened.blocks.rows(partial(self._selector(opened, source).batch, name))
 
         main, *tests = self._parts
+        verbatim = set(map(fold_name, self._snapshot.summary.verbatim))
+        filtered = [
+            each for each in self._parts if source.query.filter and each.part.folder not in self._whole
+        ]
         unused = None if tests else self._snapshot.test
         return SiteRows(
             train=side(main, "train" if self._splits_main else "all"),
             test=side(tests[0], "all") if tests else side(main, "test" if self._splits_main else "none"),
-            excluded=[side(each, "excluded") for each in self._parts if source.query.filter],
+            excluded=[side(each, "excluded") for each in filtered],
             unused=unused.rows if unused else 0,
+            verbatim=frozenset(
+                each.name for each in source.query.columns if fold_name(each.name) in verbatim
+            ),
         )
 
     def _selector(self, opened: _OpenPart, source: RowSource) -> Selector:
@@ -88,6 +96,8 @@ class OpenTable:
         part, selector = opened.part, self._selector(opened, source)
         counts = opened.blocks.each(selector.count)
         counted = sum(counts, next(counts))
+        if counted.rows == part.rows:
+            self._whole.add(part.folder)
         held, unused, *unused_cells = counted.sketches
         aspects = {HELD_OUT: held} if self._splits_main else {}
         for place, cells in zip(opened.places.values(), unused_cells, strict=True):

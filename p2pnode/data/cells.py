@@ -5,7 +5,7 @@ import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from itertools import count
-from typing import Any, cast
+from typing import cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,9 +17,7 @@ Column = Floats | Categories
 Mask = NDArray[np.bool_]
 
 EXACT_INTEGERS = 2**53
-LOGICAL = {"false": 0.0, "true": 1.0}  # in any case
 
-_POWERS = np.array([float(10**power) for power in range(64)])
 _PADDING = re.compile(r"^[\s\0\ufeff\u200b]+|[\s\0\ufeff\u200b]+$")
 _NEGATIVE = re.compile(r"\((.+)\)|(.+)-")  # as accountants write it
 _INFINITE = re.compile(r"[+-]?inf(inity)?", re.IGNORECASE)
@@ -72,23 +70,6 @@ def spell(value: float, mark: str = "") -> str:
 
 
 @np.errstate(over="ignore")
-def as_doubles(values: NDArray[Any]) -> Floats:
-    """A float32 becomes the number that it prints as: 36.2, where a cast would give 36.20000076."""
-    doubles: Floats = values.astype(np.float64, copy=False)
-    if values.dtype.itemsize >= 8:
-        return doubles
-    # The fewest digits that give the same float32 back. Printing every cell is far slower.
-    pending = np.flatnonzero(np.isfinite(doubles) & (doubles != 0))
-    places = np.finfo(values.dtype).precision - 1 - np.floor(np.log10(np.abs(doubles[pending]))).astype(int)
-    while len(pending):
-        scale, cells = _POWERS[np.abs(places)], doubles[pending]
-        rounded = np.where(places < 0, np.rint(cells / scale) * scale, np.rint(cells * scale) / scale)
-        same = rounded.astype(values.dtype) == values[pending]
-        doubles[pending[same]] = rounded[same]
-        pending, places = pending[~same], places[~same] + 1
-    return doubles
-
-
 def factorise(texts: Iterable[str]) -> Categories:
     """A column from cells as they stand in the file. Only a blank one is missing."""
     seen: defaultdict[str, int] = defaultdict(count().__next__)

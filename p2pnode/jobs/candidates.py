@@ -1,28 +1,100 @@
-"""Why members are not in a job's cohort, in words that say what to do."""
+"""Which members may be in a job's cohort with which table, and why the others are not."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from msgspec.structs import replace
 
-from p2pnode.chain.contracts.jobs import JOBS, REQUESTS, JobState
-from p2pnode.chain.contracts.matching import Candidate, shortfall
+from p2pnode.chain.contracts.jobs import ABSENCES, JOBS, REQUESTS, JobState
+from p2pnode.chain.contracts.matching import (
+    MAX_COHORT,
+    Candidate,
+    JobRequest,
+    chosen,
+    match,
+    misfits,
+    shortfall,
+)
+from p2pnode.chain.contracts.members import MEMBERS, name_of
+from p2pnode.chain.contracts.offers import OFFERS, offer_key
 from p2pnode.chain.state import State
+from p2pnode.common.names import quoted
 from p2pnode.jobs import protocol
 
 
-def explained(state: State, candidates: Sequence[Candidate]) -> tuple[Candidate, ...]:
-    return tuple(
-        replace(each, left_out=protocol.explain(state, each.member, each.left_out)) for each in candidates
-    )
+def stand_in_fault(state: State, request: JobRequest, member: bytes, table: str) -> str:
+    """Why a table of another name may hold other rows than those asked for, though its columns fit."""
+    if table == request.table:
+        return ""
+    offers = {offer.table: offer for _, offer in OFFERS.items(state, member)}
+    if request.table in offers:
+        faults = protocol.explain(state, member, ", ".join(misfits(offers[request.table], request, 3)))
+        return f"{faults} in its {request.table!r}" if faults else f"has since shared {request.table!r}"
+    if len(fitting := [name for name, offer in offers.items() if not misfits(offer, request, 1)]) > 1:
+        return f"has no table {request.table!r}, and several with its columns ({quoted(fitting, 3)})"
+    for other, _ in MEMBERS.items(state):
+        if all(OFFERS.get(state, offer_key(other, name)) for name in (request.table, table)):
+            return (
+                f"has no table {request.table!r}, and {table!r} is another table at {name_of(state, other)}"
+            )
+    return ""
+
+
+def wrong_tables(state: State, request: JobRequest, candidates: Iterable[Candidate]) -> dict[bytes, str]:
+    """The chain's matching goes by columns alone, so the requester passes over these members."""
+    faults = {c.member: stand_in_fault(state, request, c.member, c.table) for c in candidates if c.score}
+    return {member: fault for member, fault in faults.items() if fault}
+
+
+def foreseen(
+    state: State,
+    request: JobRequest,
+    requester: bytes,
+    height: int,
+    seated: Sequence[Candidate] = (),
+    gone: Mapping[bytes, str] | None = None,
+) -> tuple[Candidate, ...]:
+    """The candidates as they will stand once the requester has passed over the wrong tables."""
+    candidates = match(state, request, requester, height, seated, gone)
+    if wrong := wrong_tables(state, request, candidates):
+        candidates = match(state, request, requester, height, seated, {**(gone or {}), **wrong})
+    return _explained(state, request, candidates)
 
 
 def explained_job(state: State, key: bytes) -> JobState | None:
     """The chain's record of a job, for people to read."""
-    if (job := JOBS.get(state, key)) is None:
-        return None
-    candidates, reason = explained(state, job.candidates), job.reason
-    if reason and candidates != job.candidates:
-        request = REQUESTS.require(state, key)
-        if reason == shortfall(state, request, job.candidates):
-            reason = shortfall(state, request, candidates)
+    job = JOBS.get(state, key)
+    if job is None or not any(each.left_out for each in job.candidates):
+        return job
+    request = REQUESTS.require(state, key)
+    candidates, reason = _explained(state, request, job.candidates), job.reason
+    if reason == shortfall(state, request, job.candidates):
+        reason = shortfall(state, request, candidates)
     return replace(job, candidates=candidates, reason=reason)
+
+
+def absentees(state: State, request: JobRequest, job: JobState, height: int) -> list[str]:
+    """A warning for each member that a reader of the result might expect to be in the cohort."""
+    gone = dict(job.gone)
+    reasons = {
+        each.member: each.left_out
+        for each in _explained(state, request, job.candidates)
+        if each.left_out and (each.score or each.member in gone or each.table == request.table)
+    }
+    if not request.others:
+        anyone = replace(request, others=True, parties=MAX_COHORT)
+        unasked = {each.member for each in chosen(foreseen(state, anyone, job.requester, height))}
+        reasons |= dict.fromkeys(sorted(unasked - set(request.partners)), "fits, and --with does not name it")
+    return [f"{name_of(state, member)} is not in this result: it {why}." for member, why in reasons.items()]
+
+
+def _explained(state: State, request: JobRequest, candidates: Sequence[Candidate]) -> tuple[Candidate, ...]:
+    def reason(each: Candidate) -> str:
+        if each.left_out == ABSENCES["unwanted"]:
+            offers = (
+                offer for _, offer in OFFERS.items(state, each.member) if not misfits(offer, request, 1)
+            )
+            tables = sorted((offer.table for offer in offers), key=lambda name: name != request.table)
+            return (tables and stand_in_fault(state, request, each.member, tables[0])) or each.left_out
+        return protocol.explain(state, each.member, each.left_out)
+
+    return tuple(replace(each, left_out=reason(each)) for each in candidates)

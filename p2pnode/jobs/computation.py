@@ -10,6 +10,7 @@ from p2pnode.child import Child
 from p2pnode.cohort.errors import Stopped
 from p2pnode.cohort.inprocess import run_together
 from p2pnode.cohort.sessions import Session
+from p2pnode.common.names import quoted
 from p2pnode.data.snapshots.selection import RowSource, Selection
 from p2pnode.errors import UserError
 from p2pnode.identity import derive
@@ -30,7 +31,8 @@ class TooFewRows(UserError):
 def check_floor(selection: Selection, table: str) -> None:
     if selection.usable >= MIN_ROWS:
         return
-    lost = f", and {selection.left_out} that this job leaves out" if selection.left_out else ""
+    causes = quoted(sorted(selection.row_sets[0].filtered_by or ()))
+    lost = f", and {selection.left_out} more with no usable value in {causes}" if selection.left_out else ""
     raise TooFewRows(f"A site needs {MIN_ROWS} usable rows. {table} has {selection.usable}{lost}.")
 
 

@@ -5,14 +5,14 @@ import logging
 from collections.abc import Awaitable, Callable
 
 from p2pnode.chain.contracts.cohorts import COHORTS, cohort_of
-from p2pnode.chain.contracts.jobs import JobState
+from p2pnode.chain.contracts.jobs import JOBS, JobState
 from p2pnode.chain.contracts.matching import JobRequest
 from p2pnode.chain.contracts.members import CHARTER
 from p2pnode.common.names import listed
 from p2pnode.data.snapshots.selection import Selection
 from p2pnode.jobs.context import Context
 from p2pnode.jobs.isolation import newly_isolated
-from p2pnode.jobs.records import JobRecord, Trust
+from p2pnode.jobs.records import Ending, JobRecord, Trust
 
 log = logging.getLogger(__name__)
 
@@ -109,11 +109,20 @@ class ConsentGate:
         if context.me == job.requester:
             # Asking is consent to whomever matching finds, unless anyone at all can be found.
             is_open = CHARTER.require(context.ledger.state).open
-            trusted = trusted.union(self._request.partners if is_open else job.members)
+            trusted = trusted.union(self._known() if is_open else job.members)
         strangers = [context.name(member) for member in job.members if member not in trusted]
         if not strangers or self._record.approved_epoch == job.epoch:
             return []
         return [f"Your standing trust for {self._record.table} does not cover {listed(strangers)}."]
+
+    def _known(self) -> set[bytes]:
+        """Those whom the owner has named, and the members of this table's last job."""
+        context = self._context
+        named = set() if self._request.others else set(self._request.partners)
+        for record in reversed(context.records.jobs()):
+            if record.table == self._record.table and not record.local and record.ending == Ending("done"):
+                return named.union(JOBS.require(context.ledger.state, record.id).members)
+        return named
 
     async def _isolation(self, started: int | None) -> list[str]:
         context, job, request, me = self._context, self._job, self._request, self._context.me
@@ -127,8 +136,7 @@ class ConsentGate:
         pending = [c for c in earlier if c.key not in served and any(seat.member == me for seat in c.seats)]
         known = list(set(earlier) - set(pending))
         pairs = await asyncio.to_thread(newly_isolated, self._cohort, known, pending)
-        by_default = request.others and request.partners  # the last cohort, which the owner did not name
-        if me == job.requester and request.parties == 2 and not by_default:
+        if me == job.requester and request.parties == 2:
             # The owner asked for just this pair, and so gave up its own totals, but no third site's.
             pairs = {(curious, site) for curious, site in pairs if site != me}
         own = self._own_devices(tuple(site for _, site in pairs))

@@ -12,6 +12,7 @@ from p2pnode.chain.signing import digest, model_hash
 from p2pnode.cohort.sessions import Session
 from p2pnode.data.snapshots.selection import Selection
 from p2pnode.identity import derive
+from p2pnode.jobs.candidates import absentees
 from p2pnode.jobs.computation import Computation, check_floor, select_rows
 from p2pnode.jobs.consent import ConsentGate
 from p2pnode.jobs.context import Context
@@ -69,6 +70,8 @@ class EpochRun:
         outcome = context.records.outcome(record.id)
         recording = tasks.create_task(self._record_standardised())
         if outcome is None or outcome.epoch != self.epoch:
+            # Nobody is asked about a cohort that the requester is about to change.
+            await context.changes.until(lambda: not self.stalls.wrong_tables(self._job()))
             context.processes.warm_up(record.id)
             plan = await self._plan()
             rows = await select_rows(context, record, plan)
@@ -140,7 +143,9 @@ class EpochRun:
             found = await self.computation.run(
                 plan, rows.source, derive(context.secret, "job", name), session
             )
-            return StoredOutcome(self.epoch, found.document, found.report, found.private, found.comparable)
+            absent = absentees(context.ledger.state, self._request, self._job(), context.ledger.height + 1)
+            report = found.report | {"warnings": [*absent, *found.report["warnings"]]}
+            return StoredOutcome(self.epoch, found.document, report, found.private, found.comparable)
         finally:
             del context.computing[record.id]
             context.changes.notify()

@@ -8,15 +8,17 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
+from msgspec.structs import replace
+
 from p2pnode import memory
 from p2pnode.chain.blocks import Block
-from p2pnode.chain.codec import encode
+from p2pnode.chain.codec import decode, encode
 from p2pnode.chain.contracts import jobs
 from p2pnode.chain.contracts.jobs import JOBS, OPEN
-from p2pnode.chain.contracts.matching import JobRequest, match, shortfall
+from p2pnode.chain.contracts.matching import JobRequest, chosen, match, shortfall
 from p2pnode.errors import UserError
 from p2pnode.jobs import planning
-from p2pnode.jobs.candidates import explained
+from p2pnode.jobs.candidates import foreseen
 from p2pnode.jobs.context import Context
 from p2pnode.jobs.messages import ANSWER_SECONDS, PLAN_TOPIC, STATUS_TOPIC, MemberStatus
 from p2pnode.jobs.options import Partners
@@ -132,9 +134,9 @@ class Jobs:
         if partners.local and partners != Partners(local=True):
             raise UserError("--local is this site alone. Leave out the options that choose partners.")
         if not partners.local:
-            request = planning.make_request(
-                state, context.me, table, salted, partners, self._last_partners(table)
-            )
+            request = planning.make_request(state, context.me, table, salted, partners)
+            if partners.parties is not None and request.others:
+                request = replace(request, partners=self._first_choice(request))
             await self._check_partners(request)
             await context.shares.published(table, ANSWER_SECONDS)  # as it may not be just after an upgrade
             record.id, record.request = jobs.job_id(context.me, request), encode(request)
@@ -149,23 +151,36 @@ class Jobs:
         context, ledger = self.context, self.context.ledger
 
         def lacking() -> str:
-            candidates = match(ledger.state, request, context.me, ledger.height + 1)
-            return shortfall(ledger.state, request, explained(ledger.state, candidates))
+            candidates = foreseen(ledger.state, request, context.me, ledger.height + 1)
+            return shortfall(ledger.state, request, candidates)
 
-        if not request.wait and not await context.changes.until(lambda: not lacking(), LAG_SECONDS / 2):
+        # A member that is passed over is never asked again, so the wait for its right table would be in vain.
+        seated = not shortfall(
+            ledger.state, request, match(ledger.state, request, context.me, ledger.height + 1)
+        )
+        if (seated or not request.wait) and not await context.changes.until(
+            lambda: not lacking(), LAG_SECONDS / 2
+        ):
+            later = "" if request.wait else ", or add --wait for partners who have yet to come"
             raise UserError(
-                f"Too few sites fit: {lacking()}. Choose columns with --features, sites with --with or "
-                "--parties, or add --wait for partners who have yet to come. A site can mend a column with "
-                "`share --rename` or `--categorical`."
+                f"Too few sites fit: {lacking()}. Choose columns with --features, or sites with --with or "
+                f"--parties{later}. A site can mend a column with `share --rename` or `--categorical`, and a "
+                "table's name with `share --as`."
             )
 
-    def _last_partners(self, table: str) -> list[bytes]:
+    def _first_choice(self, request: JobRequest) -> tuple[bytes, ...]:
+        """Scores drift, so `--parties N` asks those whom it chose the first time, whatever became of them."""
         context = self.context
-        for record in reversed(context.records.jobs()):
-            if record.table == table and not record.local and record.ending == Ending("done"):
-                members = JOBS.require(context.ledger.state, record.id).members
-                return [member for member in members if member != context.me]
-        return []
+        for record in context.records.jobs():
+            earlier = (
+                decode(record.request, JobRequest)
+                if record.request and record.table == request.table
+                else None
+            )
+            if earlier and earlier.others and len(earlier.partners) + 1 == earlier.parties == request.parties:
+                return earlier.partners
+        candidates = foreseen(context.ledger.state, request, context.me, context.ledger.height + 1)
+        return tuple(candidate.member for candidate in chosen(candidates))
 
     async def find(self, prefix: str) -> bytes:
         """The one job whose id starts so: one of this node's if it can be, else any on the chain."""

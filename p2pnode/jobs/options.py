@@ -19,7 +19,7 @@ class PartnerOptions(TypedDict, total=False):
         Option(
             "count",
             "Sites",
-            "Sites, this one included. Default: this table's last cohort, else all that fit, at least 3.",
+            "Sites, this one included. Default: all that fit, and at least 3.",
         ),
     ]
     partners: Annotated[Values, Option("members", "Partners", "These partners and no others.", flag="--with")]
@@ -86,7 +86,9 @@ def split_options(given: Mapping[str, Any], options: type) -> tuple[dict[str, An
 def _read(name: str, option: Option, value: Any) -> Any:
     match option.shape:
         case "columns" | "values" | "members":
-            return texts(value)
+            if not (items := texts(value)) and option.shape != "values":  # else it would mean all of them
+                raise UserError(f"{option.typed(name)} is empty. Name at least one, or leave the option out.")
+            return items
         case "levels":
             return {str(column): texts(levels) for column, levels in pairs(name, value)}
         case "params":  # JSON would turn an infinity into null

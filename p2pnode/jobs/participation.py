@@ -232,7 +232,7 @@ class Participation:
                 reason = f"{self._context.name(error.member)}: {reason}" if error.member else reason
                 return Ending("failed", reason, "fit", reason[:MAX_REASON])
             case ModelError():
-                return Ending("failed", reason, "fit", reason[:MAX_REASON])
+                return Ending("failed", f"{reason} {error.private}".strip(), "fit", reason[:MAX_REASON])
         log.error("job %s met an unexpected error", self.record.id.hex(), exc_info=error)
         return Ending(
             "failed", f"Unexpected {type(error).__name__}: {reason}. The daemon's log says more.", "site"

@@ -14,7 +14,7 @@ from p2pnode.chain.contracts.matching import MAX_COHORT, JobRequest
 from p2pnode.chain.contracts.members import MEMBERS, member_named
 from p2pnode.chain.signing import digest
 from p2pnode.chain.state import State
-from p2pnode.common.names import fold_name, suggestion
+from p2pnode.common.names import LOGICAL, fold_name, suggestion
 from p2pnode.data.options import Summary
 from p2pnode.errors import UserError
 from p2pnode.jobs.options import Partners, converted, read_options
@@ -35,6 +35,11 @@ def make_plan(options: Mapping[str, Any], table: Summary, elsewhere: Mapping[str
     """
     model = converted(options.get("model"), str, "model")
     given = read_options({k: v for k, v in options.items() if k != "model"}, OPTIONS)
+    for name, value in given.items():
+        for other, implied in OPTIONS[name].implies.items() if value else ():
+            if given.get(other, implied) != implied:
+                words = OPTIONS[other].words[implied].lower()
+                raise UserError(f"{OPTIONS[name].typed(name)} means {words}. Leave out the option {other}.")
     offered = {fold_name(name): name for name in table.columns}
     left_out = {fold_name(name): why for name, why in table.left_out.items()}
 
@@ -63,7 +68,13 @@ def make_plan(options: Mapping[str, Any], table: Summary, elsewhere: Mapping[str
         )
     if not features:
         raise UserError(f"{table.name} has no column left to use as a feature.")
-    levels = {column(name, may_be_empty=True).name: each for name, each in given.get("levels", {}).items()}
+    # An order of one level may have lost its first to the floor.
+    used = {each.name for each in (*features, *roles.values()) if each.kind == "category"}
+    levels = {name: order for name, order in table.orders.items() if name in used and len(order) > 1}
+    levels |= {column(name, may_be_empty=True).name: each for name, each in given.get("levels", {}).items()}
+    if (label := roles.get("label")) and label.kind == "numeric":  # as a column of TRUE and FALSE is
+        given["positive"] = _as_numbers(given.get("positive", ()))
+        levels = {name: _as_numbers(each) if name == label.name else each for name, each in levels.items()}
     given |= {
         "model": model,
         "features": features,
@@ -72,6 +83,10 @@ def make_plan(options: Mapping[str, Any], table: Summary, elsewhere: Mapping[str
     }
     plan: Plan = converted(given, Plan)
     return plan
+
+
+def _as_numbers(values: Sequence[str]) -> list[str]:
+    return [f"{LOGICAL[value.lower()]:g}" if value.lower() in LOGICAL else value for value in values]
 
 
 def offered_kinds(state: State) -> dict[str, Kind]:
@@ -128,10 +143,7 @@ def requested_plan(salted: bytes, request: JobRequest) -> Plan:
     return plan
 
 
-def make_request(
-    state: State, me: bytes, table: str, salted: bytes, wish: Partners, last: Sequence[bytes]
-) -> JobRequest:
-    """`last` holds the partners of the last job on this table."""
+def make_request(state: State, me: bytes, table: str, salted: bytes, wish: Partners) -> JobRequest:
     partners = tuple(dict.fromkeys(find_member(state, name) for name in wish.named))
     partners = tuple(partner for partner in partners if partner != me)
     if wish.named:
@@ -140,11 +152,6 @@ def make_request(
             raise UserError(f"--with makes {parties} sites, this one included. Leave out --parties.")
     elif wish.parties is not None:
         parties = least = wish.parties
-    elif last and wish.min_parties is None:
-        # The same cohort again exposes nothing new. With --min-parties it would only ever shrink.
-        partners = tuple(last)
-        parties = len(partners) + 1
-        least = min(parties, DEFAULT_MINIMUM)
     else:
         parties, least = MAX_COHORT, DEFAULT_MINIMUM
     least = least if wish.min_parties is None else wish.min_parties

@@ -5,10 +5,10 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 
-from p2pnode.chain.contracts.jobs import JOBS, Absence, Body, JobState, Rematch, Skip, Step, next_candidates
+from p2pnode.chain.contracts.jobs import JOBS, Absence, Body, JobState, Rematch, Skip, Step, carried_over
 from p2pnode.chain.contracts.matching import Candidate, JobRequest, chosen, shortfall
 from p2pnode.chain.errors import Rejected
-from p2pnode.jobs.candidates import explained
+from p2pnode.jobs.candidates import foreseen, wrong_tables
 from p2pnode.jobs.context import Context
 from p2pnode.jobs.messages import ask_status
 from p2pnode.jobs.records import JobRecord
@@ -95,11 +95,18 @@ class StallMonitor:
 
     def _candidates_without(self, job: JobState, members: Sequence[bytes]) -> Sequence[Candidate]:
         ledger = self._context.ledger
-        return next_candidates(ledger.state, self._request, job, ledger.height + 1, tuple(members))
+        return foreseen(
+            ledger.state, self._request, job.requester, ledger.height + 1, *carried_over(job, members)
+        )
 
     def shortfall_without(self, job: JobState, members: Sequence[bytes]) -> str:
         state = self._context.ledger.state
-        return shortfall(state, self._request, explained(state, self._candidates_without(job, members)))
+        return shortfall(state, self._request, self._candidates_without(job, members))
+
+    def wrong_tables(self, job: JobState) -> list[bytes]:
+        """The partners that the requester is about to pass over."""
+        seated = chosen(job.candidates) if job.phase == "consenting" else ()
+        return list(wrong_tables(self._context.ledger.state, self._request, seated))
 
     def _decide(self, job: JobState) -> Step | None:
         config, deadline = self._context.config, self._record.deadline
@@ -115,7 +122,7 @@ class StallMonitor:
                 raise DeadlinePassed(f"The deadline passed, and {lack}.")
             self._unmatched_at = self._context.ledger.height
             return None
-        blocked = self._context.blocked()
+        blocked = self._context.blocked().union(self.wrong_tables(job))
         if unwanted := [member for member in job.members if member in blocked]:
             return Skip(self._record.id, job.epoch, tuple(unwanted), "unwanted")
         if job.phase == "running":

@@ -77,6 +77,9 @@ def summary(jobs: Jobs, key: bytes) -> dict[str, Any]:
         "created": record and record.created,
         "requester": context.name(job.requester if job else context.me),
         "members": [context.name(member) for member in (job.members if job else [context.me])],
+        "tables": {context.name(seat.member): printable(seat.table) for seat in job.cohort}
+        if job
+        else {context.name(context.me): record and record.table},
         "not_in_cohort": {
             context.name(c.member): printable(c.left_out)
             for c in (job.candidates if job else ())
@@ -135,7 +138,7 @@ def outcome_of(jobs: Jobs, key: bytes) -> StoredOutcome:
 def result(jobs: Jobs, key: bytes) -> dict[str, Any]:
     outcome, view = outcome_of(jobs, key), summary(jobs, key)
     return {
-        **{name: view[name] for name in ("job", "members", "not_in_cohort")},
+        **{name: view[name] for name in ("job", "members", "tables", "not_in_cohort")},
         **outcome.report,
         "model_hash": model_hash(outcome.document).hex(),
         "private": outcome.private,

@@ -5,21 +5,20 @@ import os
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from datetime import timedelta
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 from msgspec import structs
-from numpy.typing import NDArray
 
-from p2pnode.common.names import fold_name
-from p2pnode.data.cells import LOGICAL, as_doubles, number
+from p2pnode.common.names import LOGICAL, fold_name
+from p2pnode.data.cells import number
 from p2pnode.data.options import ReadOptions
 from p2pnode.data.reading.parquet import ORDERS_KEY
 from p2pnode.data.reading.source import database, literal
 from p2pnode.errors import UserError
+from p2pnode.models.preprocessing.arrays import cell_text, plain_cells, type_name
 
 
 class DataFrame(Protocol):
@@ -90,48 +89,17 @@ def _columns(frame: DataFrame | Mapping[str, Any]) -> dict[str, Any]:
     return dict(columns)
 
 
-def _cells(values: Any) -> NDArray[Any]:
-    """Numbers as they are, durations in days, and all else as text, in which a missing value is empty."""
-    if isinstance(values, np.ma.MaskedArray):
-        values = values.tolist()
-    cells = np.asarray(values, dtype=object if isinstance(values, list | tuple) else None)
-    whole = "int" in _type(values)  # with a missing value, NumPy would round them to floats
-    if cells.dtype.kind in "iu":
-        return cells.astype(f"{cells.dtype.kind}8")  # in this machine's byte order
-    if cells.dtype.kind == "m":
-        days: NDArray[np.float64] = cells / np.timedelta64(1, "D")
-        return days
-    if cells.dtype.kind == "f" and not whole:
-        return as_doubles(cells)
-    return np.array([_text(cell) for cell in values], dtype=object)
-
-
-def _text(cell: object) -> str:
-    if isinstance(cell, str):
-        return cell
-    if cell is None or str(cell) in ("nan", "NaN", "NaT", "<NA>"):
-        return ""
-    if isinstance(cell, timedelta):
-        return str(cell / timedelta(days=1))
-    return str(cell / np.timedelta64(1, "D") if isinstance(cell, np.timedelta64) else cell)
-
-
-def _type(values: Any) -> str:
-    """The name of a column's type, without the levels that Polars lists in it."""
-    return str(getattr(values, "dtype", "")).lower().partition("(")[0]
-
-
 def _order(values: Any) -> list[str]:
     """The levels of an ordered pandas category or a Polars Enum."""
     dtype: Any = getattr(values, "dtype", None)
-    ordered = _type(values) == "enum" or getattr(dtype, "ordered", False)
-    return [_text(level) for level in dtype.categories] if ordered else []
+    ordered = type_name(values) == "enum" or getattr(dtype, "ordered", False)
+    return [cell_text(level) for level in dtype.categories] if ordered else []
 
 
 def _write(frame: DataFrame | Mapping[str, Any], path: Path) -> list[str]:
     """Gives the columns that the frame marks as categories, and that would be read as numbers."""
     columns = _columns(frame)
-    cells = {f"c{at}": _cells(values) for at, values in enumerate(columns.values())}
+    cells = {f"c{at}": plain_cells(values) for at, values in enumerate(columns.values())}
     quoted = [name.replace('"', '""') for name in columns]
     named = ", ".join(f'{key} AS "{name}"' for key, name in zip(cells, quoted, strict=True))
     orders = literal(json.dumps([_order(values) for values in columns.values()]))
@@ -144,6 +112,6 @@ def _write(frame: DataFrame | Mapping[str, Any], path: Path) -> list[str]:
     return [
         name
         for (name, values), written in zip(columns.items(), cells.values(), strict=True)
-        if _type(values) in ("category", "categorical", "enum")
+        if type_name(values) in ("category", "categorical", "enum")
         and any(number(level, "") is not None or level.lower() in LOGICAL for level in map(str, set(written)))
     ]

@@ -7,6 +7,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from p2pnode.files import check_replaceable, write_whole
+from p2pnode.jobs.options import texts
+from p2pnode.models.options import Values
 from p2pnode.models.results.presentation import present
 from p2pnode.notebook.display import SummaryTable, cell_html
 from p2pnode.report.markup import h
@@ -17,17 +19,20 @@ if TYPE_CHECKING:
     from p2pnode.models.export.estimator import JointEstimator
 
 
-def _estimator(document: bytes) -> "JointEstimator":
+def _estimator(document: bytes, allow_unknown: Values) -> "JointEstimator":
     from p2pnode.models.export.estimator import (
         load_estimator,  # and with it scikit-learn, which takes a second
     )
 
-    return load_estimator(document)
+    return load_estimator(document, tuple(texts(allow_unknown)))
 
 
-def load(path: str | os.PathLike[str]) -> "JointEstimator":
-    """A model file as a fitted scikit-learn estimator, which takes raw rows. It needs no daemon."""
-    return _estimator(Path(path).expanduser().read_bytes())
+def load(path: str | os.PathLike[str], *, allow_unknown: Values = ()) -> "JointEstimator":
+    """A model file as a fitted scikit-learn estimator, which takes raw rows. It needs no daemon.
+
+    It refuses rows in which a column has no known value at all, unless `allow_unknown` names that column.
+    """
+    return _estimator(Path(path).expanduser().read_bytes(), allow_unknown)
 
 
 @dataclass(frozen=True, repr=False)
@@ -56,9 +61,9 @@ class Result:
     def warnings(self) -> list[str]:
         return list(self.values["warnings"])
 
-    def estimator(self) -> "JointEstimator":
+    def estimator(self, *, allow_unknown: Values = ()) -> "JointEstimator":
         """The model as a fitted scikit-learn estimator, which takes raw rows."""
-        return _estimator(self.document)
+        return _estimator(self.document, allow_unknown)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model file, for `load`, `predict` and `verify`."""

@@ -1,5 +1,6 @@
 """A study tried in one process: the reader, plan, floors, algorithms and secure sum of a real one."""
 
+import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field, replace
@@ -119,6 +120,10 @@ def simulate(
         outcome.private["notes"] = offer.notes + outcome.private["notes"]
     document, private = outcomes[0].document, [outcome.private for outcome in outcomes]
     values = {"job": "", "members": names, "not_in_cohort": {}, **outcomes[0].report, "warnings": warnings}
+    files = {
+        name: os.path.basename(data) for name, data in tables.items() if isinstance(data, str | os.PathLike)
+    }
+    values["tables"] = dict.fromkeys(names, "a data frame") | files
     values |= {"model_hash": model_hash(document).hex(), "private": private[0]}
     return Result(msgspec.json.decode(msgspec.json.encode(values)), document, private)  # as a daemon sends it
 

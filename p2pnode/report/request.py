@@ -6,6 +6,7 @@ from typing import Any
 
 from p2pnode.models.options import Option, command_for, declared
 from p2pnode.models.results.blocks import Bullets, Cell, Facts, ResultTable, Section
+from p2pnode.models.results.overview import which_tables
 
 JobView = Mapping[str, Any]
 
@@ -31,6 +32,7 @@ def request(job: JobView) -> Section:
     parties = [
         ("Asked by", member(job["requester"])),
         ("Cohort", ", ".join(map(member, job["members"]))),
+        ("Tables", which_tables(job["tables"]) if len(job["tables"]) > 1 else ""),
         ("Your table", job["table"]),
     ]
     return Section(f"Job {job['job']}", [Facts([*parties, *plan_facts(job)])])

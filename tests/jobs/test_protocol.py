@@ -3,8 +3,7 @@
 import pytest
 from msgspec.structs import replace
 
-from p2pnode.chain.contracts.matching import match
-from p2pnode.jobs.candidates import explained
+from p2pnode.jobs.candidates import foreseen
 from p2pnode.jobs.planning import request_for, requested_plan, salt_plan
 from p2pnode.jobs.protocol import PROTOCOL, on_chain
 from p2pnode.models.errors import ModelError
@@ -29,8 +28,7 @@ def plan(model):
 def test_matching_goes_by_the_protocol(model, theirs, reason):
     market = Market("ab")
     market.offer("b", models=(theirs,))
-    candidates = match(market.state, request_for(plan(model), "t", b""), market.ids["a"], 9)
-    (candidate,) = explained(market.state, candidates)
+    (candidate,) = foreseen(market.state, request_for(plan(model), "t", b""), market.ids["a"], 9)
     assert candidate.left_out.startswith(reason) and bool(candidate.left_out) == bool(reason)
     assert "@" not in candidate.left_out
 

@@ -187,8 +187,9 @@ async def test_a_retracted_application_does_not_come_back_by_itself(world):
 
 
 async def test_an_open_network_takes_newcomers_while_its_founder_is_down(world):
-    a, *_ = await world.council("abcd", open=True)
-    await until(lambda: len(a.network.entry_points()) == 4)
+    a, *_ = sites = await world.council("abcd", open=True)
+    # The others learn each other's addresses through the founder.
+    await until(lambda: all(len(site.network.entry_points()) == 4 for site in sites))
     word = a.admissions.invite()
     await a.stop()
     await asyncio.gather(world.join("x", word), world.join("y", word, listen=False))

@@ -6,9 +6,8 @@ from functools import cached_property
 
 import numpy as np
 
-from p2pnode.common.names import MISSING_CELLS, fold_level
+from p2pnode.common.names import LOGICAL, MISSING_CELLS, fold_level
 from p2pnode.data.cells import (
-    LOGICAL,
     Column,
     as_text,
     has_leading_zero,

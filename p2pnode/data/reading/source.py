@@ -14,8 +14,9 @@ from typing import TYPE_CHECKING, Literal
 import numpy as np
 
 from p2pnode.common.names import MISSING_CELLS
-from p2pnode.data.cells import EXACT_INTEGERS, Column, as_doubles, factorise
+from p2pnode.data.cells import EXACT_INTEGERS, Column, factorise
 from p2pnode.errors import UserError
+from p2pnode.models.preprocessing.arrays import as_doubles
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection

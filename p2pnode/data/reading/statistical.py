@@ -10,10 +10,11 @@ from typing import Any
 import numpy as np
 
 from p2pnode.data import limits
-from p2pnode.data.cells import Column, as_doubles, factorise, spell, strip
+from p2pnode.data.cells import Column, factorise, spell, strip
 from p2pnode.data.options import ReadOptions
 from p2pnode.data.reading.source import Chunk, FileColumn, Source, Wanted, needs_extra, unreadable
 from p2pnode.errors import UserError
+from p2pnode.models.preprocessing.arrays import as_doubles
 
 _TIME = re.compile(r"([DM]?TIME|HHMM|MMSS)[\d.]*")  # the formats of SPSS and SAS for a length of time
 _DAY = 86_400  # seconds

@@ -1,0 +1,101 @@
+"""The rows that a job leaves out: how many for each cause, and whether their loss could bias the result."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from p2pnode.common.names import counted, listed
+from p2pnode.models.filters import meets
+from p2pnode.models.limits import FLOOR
+from p2pnode.models.plan import Condition, RowQuery
+from p2pnode.models.preprocessing import Category, take
+from p2pnode.models.seam import Batch, Floats, SiteRows
+
+LARGE = 0.1  # the share of rows whose loss is a warning
+UNUSED = "in a test file, which this job does not use"
+
+_CAUSES = {"present": "with no value in {!r}", "nonzero": "with a zero in {!r}"}
+
+
+@dataclass(frozen=True)
+class Exclusions:
+    """Of one site, or of the cohort."""
+
+    query: RowQuery
+    counts: Sequence[int]  # by the first condition that a row fails; then the rows of unused test files
+    kept: int
+
+    @classmethod
+    def at_site(cls, query: RowQuery, rows: SiteRows, kept: int) -> "Exclusions":
+        counts = np.zeros(len(query.filter))
+        for part in rows.excluded:
+            counts += part.add_up(lambda batch: _by_condition(query.filter, batch))
+        return cls(query, [*map(int, counts), rows.unused], kept)
+
+    @property
+    def filtered(self) -> int:
+        return sum(self.counts[:-1])
+
+    def by_cause(self) -> dict[str, int]:
+        causes = [_CAUSES[each.test].format(each.column) for each in self.query.filter] + [UNUSED]
+        return {cause: rows for cause, rows in zip(causes, self.counts, strict=True) if rows}
+
+    def describe(self) -> str:
+        largest = sorted(self.by_cause().items(), key=lambda item: -item[1])
+        lost, causes = sum(self.counts), listed((f"{rows:,} {cause}" for cause, rows in largest), 5)
+        whole = lost + self.kept
+        return f"{lost:,} of {counted(whole, 'row')} ({lost / whole:.0%}) were left out: {causes}."
+
+    def warnings(self) -> Iterator[str]:
+        zeros = any(
+            rows and each.test == "nonzero"
+            for each, rows in zip(self.query.filter, self.counts, strict=False)
+        )
+        # A row of no exposure may hold events, so even a few are worth a word.
+        if zeros or 0 < sum(self.counts) >= LARGE * (sum(self.counts) + self.kept):
+            yield self.describe()
+
+    def is_lopsided(self, joint: "Exclusions") -> bool:
+        """Whether this site lost far more of its rows than the others did."""
+        return _lopsided(self.filtered, self.kept, joint.filtered - self.filtered, joint.kept - self.kept)
+
+
+def lost_by_class(label: Category, rows: SiteRows) -> Floats:
+    """Zeros unless this site has enough such rows that none of their labels shows."""
+
+    def count(batch: Batch) -> Floats:
+        labelled = take(batch, np.flatnonzero(meets(Condition(label.name), batch.columns[label.name])))
+        return label.tally(labelled)
+
+    lost = sum((part.add_up(count) for part in rows.excluded), np.zeros(len(label.levels)))
+    return lost if lost.sum() >= FLOOR else np.zeros_like(lost)
+
+
+def class_warnings(label: Category, lost: Floats, kept: int) -> Iterator[str]:
+    """`kept` includes the held-out rows, whose classes are taken to be like those of the training rows."""
+    sizes = np.array(label.counts) * (kept / sum(label.counts))
+    for level, own, size in zip(label.levels, lost.tolist(), sizes.tolist(), strict=True):
+        others, rest = float(lost.sum()) - own, kept - size
+        if _lopsided(own, size, others, rest):
+            yield (
+                f"The rows that were left out differ in their outcome, which can bias the result: "
+                f"{own / (own + size):.0%} of those whose {label.name!r} is {level} ({own:,.0f} rows), "
+                f"against {others / (others + rest):.0%} of the others."
+            )
+
+
+def _by_condition(conditions: Sequence[Condition], batch: Batch) -> Floats:
+    failing = np.array([~meets(each, batch.columns[each.column]) for each in conditions])
+    return np.bincount(failing.argmax(axis=0), minlength=len(conditions)).astype(np.float64)
+
+
+def _lopsided(lost: float, kept: float, others_lost: float, others_kept: float) -> bool:
+    """A share that is twice the others' and a tenth higher, or a third higher; and not by chance."""
+    size, others = lost + kept, others_lost + others_kept
+    if lost < FLOOR or others < FLOOR:
+        return False
+    share, usual, pooled = lost / size, others_lost / others, (lost + others_lost) / (size + others)
+    error = math.sqrt(pooled * (1 - pooled) * (1 / size + 1 / others))
+    return share - usual > max(min(usual, 1 / 3), 0.1, 3 * error)
