@@ -1,7 +1,6 @@
 """The chain on disk: final blocks, the state after the last of them, and an authority's promises."""
 
 import os
-import sqlite3
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
@@ -18,7 +17,7 @@ from p2pnode.chain.contracts import members
 from p2pnode.chain.contracts.members import Genesis
 from p2pnode.chain.state import Draft
 from p2pnode.chain.storage import Update
-from p2pnode.common.database import StorageError, open_database
+from p2pnode.common.database import DamagedFile, StorageError, connect, open_database, with_checksums
 
 MIGRATIONS = (
     """
@@ -26,6 +25,7 @@ MIGRATIONS = (
     CREATE TABLE state (key BLOB PRIMARY KEY, value BLOB NOT NULL) WITHOUT ROWID;
     CREATE TABLE node (name TEXT PRIMARY KEY, value BLOB NOT NULL)
     """,
+    with_checksums("blocks", "state", "node"),
 )
 
 _decode_block = msgspec.msgpack.Decoder(FinalBlock).decode
@@ -34,19 +34,28 @@ _decode_block = msgspec.msgpack.Decoder(FinalBlock).decode
 class Store:
     """The committed state. It reads on one connection and writes on another, so no read waits."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, *, read_only: bool = False) -> None:
         self._path = path
         self._writing = threading.Lock()
         self._before: dict[bytes, bytes | None] = {}  # old values of the keys that are being written
-        with self._explained():
-            self._writer = open_database(path, MIGRATIONS)
-            self._reader = open_database(path, MIGRATIONS)
-            node = dict(self._reader.execute("SELECT name, value FROM node"))
+        self._writer = open_database(path, MIGRATIONS, read_only=read_only)
+        self._reader = self._writer if read_only else connect(path, "rw")
+        self.migrated = self._writer.migrated
+        node: dict[str, bytes] = dict(self._reader.rows("node"))
         decode = msgspec.msgpack.decode
-        self.genesis: Genesis | None = decode(node["genesis"], type=Genesis) if node else None
-        self.tip: Tip = decode(node["tip"], type=Tip) if node else Tip(b"", 0, b"")
-        self.promises = decode(node["promises"], type=Promises) if "promises" in node else None
+        try:
+            self.genesis: Genesis | None = decode(node["genesis"], type=Genesis) if node else None
+            self.tip: Tip = decode(node["tip"], type=Tip) if node else Tip(b"", 0, b"")
+            self.promises = decode(node["promises"], type=Promises) if "promises" in node else None
+        except (KeyError, TypeError, ValueError, msgspec.DecodeError):
+            self.close()
+            raise DamagedFile(path, "its genesis, tip or votes are unreadable") from None
         self.restored: bytes | None = node.get("restored")
+
+    @property
+    def damage(self) -> DamagedFile | None:
+        """Any that has been met since it was opened."""
+        return self._reader.damage or self._writer.damage
 
     @property
     def height(self) -> int:
@@ -64,13 +73,20 @@ class Store:
     def get(self, key: bytes) -> bytes | None:
         if key in self._before:
             return self._before[key]
-        row = self._reader.execute("SELECT value FROM state WHERE key = ?", (key,)).fetchone()
-        return row[0] if row else None
+        row = self._reader.row("state", "WHERE key >= ? ORDER BY key", key)
+        if row and row[0] == key:
+            return bytes(row[1])
+        self._check_before(key)
+        return None
+
+    def _check_before(self, key: bytes) -> None:
+        """A row whose key is damaged would pass for absent, but the search for it ends next to it."""
+        self._reader.row("state", "WHERE key < ? ORDER BY key DESC", key)
 
     def scan(self, prefix: bytes) -> Iterator[tuple[bytes, bytes]]:
-        query = "SELECT key, value FROM state WHERE key >= ? ORDER BY key"
+        self._check_before(prefix)
         entries = Draft()
-        with closing(self._reader.execute(query, (prefix,))) as rows:
+        with closing(self._reader.scan("state", "WHERE key >= ? ORDER BY key", prefix)) as rows:
             entries.writes.update(takewhile(lambda row: row[0].startswith(prefix), rows))
         entries.writes.update(self._before)
         return entries.scan(prefix)
@@ -82,7 +98,9 @@ class Store:
     def encoded_blocks(self, start: int, stop: int) -> Iterator[bytes]:
         # A query for each, since a cursor left open would pin every other read to its snapshot.
         for height in range(max(start, 1), min(stop, self.height + 1)):
-            yield self._reader.execute("SELECT data FROM blocks WHERE height = ?", (height,)).fetchone()[0]
+            if (row := self._reader.row("blocks", "WHERE height = ?", height)) is None:
+                raise self._reader.damaged(f"block {height} is gone")
+            yield row[1]
 
     def found(self, genesis: Genesis) -> None:
         """Write height 0."""
@@ -122,35 +140,24 @@ class Store:
             self._apply(update)
 
     def _apply(self, update: Update) -> None:
-        db, writes = self._writer, update.writes.items()
-        blocks = ((final.block.header.height, encode(final)) for final in update.blocks)
-        db.executemany("INSERT INTO blocks VALUES (?, ?)", blocks)
-        db.executemany("REPLACE INTO state VALUES (?, ?)", (pair for pair in writes if pair[1] is not None))
-        db.executemany("DELETE FROM state WHERE key = ?", ((key,) for key, value in writes if value is None))
+        db = self._writer
+        for final in update.blocks:
+            db.put("blocks", final.block.header.height, encode(final))
+        for key, value in update.writes.items():
+            if value is None:
+                db.delete("state", "WHERE key = ?", key)
+            else:
+                db.put("state", key, value)
         self._note("tip", encode(update.tip))
         if update.promises:
             self._note("promises", encode(update.promises))
         if update.resumed:
-            db.execute("DELETE FROM node WHERE name = 'restored'")
+            db.delete("node", "WHERE name = 'restored'")
 
     def _note(self, name: str, value: bytes) -> None:
-        self._writer.execute("REPLACE INTO node VALUES (?, ?)", (name, value))
+        self._writer.put("node", name, value)
 
     @contextmanager
     def _transaction(self) -> Iterator[None]:
-        with self._writing, self._explained(), self._writer:
+        with self._writing, self._writer.transaction():
             yield
-
-    @contextmanager
-    def _explained(self) -> Iterator[None]:
-        try:
-            yield
-        except (sqlite3.OperationalError, OSError) as error:
-            raise StorageError(
-                f"Cannot write the chain to {self._path} ({error}). If the disk is full, make room and "
-                "start p2pnode again: nothing is lost."
-            ) from error
-        except sqlite3.DatabaseError as error:
-            raise StorageError(
-                f"{self._path} is damaged ({error}). Restore this node from a backup."
-            ) from error

@@ -1,9 +1,9 @@
 """Writing a file whole or not at all."""
 
-import os
 import tempfile
 from pathlib import Path
 
+from p2pnode.common.disk import flush
 from p2pnode.errors import UserError
 
 
@@ -22,8 +22,6 @@ def write_whole(path: Path, data: bytes) -> None:
     with tempfile.TemporaryDirectory(dir=path.parent, prefix=".writing-") as folder:
         draft = Path(folder, path.name)
         draft.touch(mode=0o600)
-        with draft.open("wb") as file:
-            file.write(data)
-            file.flush()
-            os.fsync(file.fileno())
+        draft.write_bytes(data)
+        flush(draft)
         draft.replace(path)

@@ -5,21 +5,27 @@ transaction, and a crash can take only results that nothing was yet built on: th
 again.
 """
 
+import logging
 import os
 import sys
 import threading
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
 from p2pnode.cohort.errors import CohortError
-from p2pnode.common.database import open_database
+from p2pnode.common.database import DamagedFile, open_database, with_checksums
+from p2pnode.common.disk import flush
+from p2pnode.errors import UserError
 from p2pnode.mpc.hashing import digest, fingerprint
 from p2pnode.mpc.operations import Finish, Operation
 
+log = logging.getLogger(__name__)
+
 INLINE_BYTES = 2**16  # longer results go in a file for each job, which is several times quicker than SQLite
 
-_MIGRATIONS = [
+MIGRATIONS = [
     """
     CREATE TABLE members (job BLOB, member BLOB, PRIMARY KEY (job, member)) WITHOUT ROWID;
     CREATE TABLE steps (
@@ -33,7 +39,9 @@ _MIGRATIONS = [
         inline BLOB, start INTEGER,
         PRIMARY KEY (job, step)
     )
-    """
+    """,
+    with_checksums("members", "steps", "results"),
+    "CREATE TABLE lost (job BLOB PRIMARY KEY, checksum INTEGER) WITHOUT ROWID",
 ]
 
 
@@ -80,14 +88,21 @@ _NOTHING = _Unflushed()
 class Journal:
     """Any thread may call it, but only one at a time writes for a job."""
 
-    def __init__(self, path: Path) -> None:
-        self._db = open_database(path, _MIGRATIONS)
+    def __init__(self, path: Path, *, read_only: bool = False) -> None:
+        self._db = open_database(path, MIGRATIONS, read_only=read_only)
         self._folder = path.with_name(path.name + "-totals")
-        self._folder.mkdir(mode=0o700, exist_ok=True)
-        _flush_path(path.parent)
+        if not read_only:
+            self._folder.mkdir(mode=0o700, exist_ok=True)
+            flush(path.parent)
+        self._lost = {job for (job,) in self._db.rows("lost")}
         self._unflushed: dict[bytes, _Unflushed] = {}
         self._forgotten: set[bytes] = set()  # a cancelled job's thread may still be about to record a total
         self._lock = threading.Lock()
+
+    @property
+    def damage(self) -> DamagedFile | None:
+        """Any that has been met since it was opened."""
+        return self._db.damage
 
     def close(self) -> None:
         try:
@@ -99,12 +114,38 @@ class Journal:
 
     def released(self, job: bytes) -> list[Released]:
         """Everything that this node contributed to, whether or not a result came."""
-        query = "SELECT step, what, operation, length FROM steps WHERE job = ?"
         with self._lock:
-            steps = {step: Released(*row) for step, *row in self._db.execute(query, (job,))}
-            for step, row in self._unflushed.get(job, _NOTHING).steps.items():
-                steps[step] = Released(row.what, row.operation, row.length)
-        return [steps[step] for step in sorted(steps) if steps[step].operation != Finish.name]
+            rows = {step: _Step(*row) for _, step, *row in self._db.rows("steps", "WHERE job = ?", job)}
+            rows |= self._unflushed.get(job, _NOTHING).steps
+        steps = [rows[step] for step in sorted(rows) if rows[step].operation != Finish.name]
+        released = [Released(step.what, step.operation, step.length) for step in steps]
+        if job in self._lost:
+            released.append(Released(f"perhaps more: {self._db.path.name} was lost or damaged", "sum", 0))
+        return released
+
+    def mark_lost(self, jobs: Iterable[bytes]) -> None:
+        """Say that this journal replaces one that may have held more steps of these jobs."""
+        with self._lock, self._db.transaction():
+            for job in jobs:
+                self._db.put("lost", job)
+                self._lost.add(job)
+
+    def damaged_totals(self) -> dict[Path, tuple[bytes, int]]:
+        """Each file that does not hold what was stored in it, with its job and the first such step."""
+        with self._lock:
+            stored = self._db.rows("results", "WHERE start IS NOT NULL ORDER BY job, step")
+        found: dict[Path, tuple[bytes, int]] = {}
+        for job, step, *row in stored:
+            if self._file(job) not in found and self._read(job, _Result(*row)) is None:
+                with self._lock:
+                    if self._result(job, step):  # else a running daemon has just finished with it
+                        found[self._file(job)] = job, step
+        return found
+
+    def rewind(self, job: bytes, step: int) -> None:
+        """Drop the results from this step on. They come from the peers again, or from the same inputs."""
+        with self._lock, self._db.transaction():
+            self._db.delete("results", "WHERE job = ? AND step >= ?", job, step)
 
     def forget(self, job: bytes) -> None:
         """Drop the totals. The empty result of the last step stays, for peers that missed the end."""
@@ -112,25 +153,28 @@ class Journal:
             self._forgotten.add(job)
             self._unflushed.get(job, _NOTHING).results.clear()
         self.flush(job)
-        with self._lock, self._db:
-            self._db.execute("DELETE FROM results WHERE job = ? AND size > 0", (job,))
+        with self._lock, self._db.transaction():
+            self._db.delete("results", "WHERE job = ? AND size > 0", job)
         self._file(job).unlink(missing_ok=True)
 
     def position(self, job: bytes) -> int:
         """The first step with no result."""
-        query = "SELECT coalesce(max(step), -1) FROM results WHERE job = ?"
         with self._lock:
-            last: int = self._db.execute(query, (job,)).fetchone()[0]
-            return 1 + max([last, *self._unflushed.get(job, _NOTHING).results])
+            last = self._db.row("results", "WHERE job = ? ORDER BY step DESC", job)
+            return 1 + max([int(last[1]) if last else -1, *self._unflushed.get(job, _NOTHING).results])
 
     def has_member(self, job: bytes, member: bytes) -> bool:
-        query = "SELECT 1 FROM members WHERE job = ? AND member = ?"
         with self._lock:
-            stored = self._db.execute(query, (job, member)).fetchone() is not None
+            stored = self._db.row("members", "WHERE job = ? AND member = ?", job, member) is not None
             return stored or member in self._unflushed.get(job, _NOTHING).members
 
     def contribute(self, job: bytes, step: int, tag: bytes, operation: Operation[object]) -> None:
         """Call before a step begins. Two totals for one step would give away the change in an input."""
+        if job in self._lost:
+            raise UserError(
+                f"{self._db.path} was lost or damaged while this job ran, so this node cannot tell what it "
+                "has already given. Run the job again."
+            )
         with self._lock:
             before = self._step(job, step)
         key = before.key if before else os.urandom(32)
@@ -167,17 +211,17 @@ class Journal:
                 return
             in_file = any(result.start is not None for result in unflushed.results.values())
         if in_file:  # before a row points to it. What a crash leaves at the file's end is never read
-            _flush_path(self._file(job))
+            flush(self._file(job))
         with self._lock:
             if self._unflushed.get(job) is not unflushed:  # `forget` or `close` has written it meanwhile
                 return
-            with self._db as db:
+            with self._db.transaction():
                 for member in unflushed.members:
-                    db.execute("INSERT OR IGNORE INTO members VALUES (?, ?)", (job, member))
+                    self._db.put("members", job, member)
                 for step, row in unflushed.steps.items():
-                    db.execute("REPLACE INTO steps VALUES (?, ?, ?, ?, ?, ?, ?, ?)", (job, step, *row))
+                    self._db.put("steps", job, step, *row)
                 for step, result in unflushed.results.items():
-                    db.execute("REPLACE INTO results VALUES (?, ?, ?, ?, ?, ?)", (job, step, *result))
+                    self._db.put("results", job, step, *result)
             del self._unflushed[job]
 
     def entry(self, job: bytes, step: int) -> JournalEntry | None:
@@ -186,47 +230,47 @@ class Journal:
             asked, stored = self._step(job, step), self._result(job, step)
         if asked is None or stored is None:
             return None
+        if (result := self._read(job, stored)) is None:
+            path = self._db.path if stored.start is None else self._file(job)
+            log.warning("%s is missing or damaged: it lacks the total of '%s'", path, asked.what)
+            return None
+        return JournalEntry(asked.tag, result, stored.digest)
+
+    def _read(self, job: bytes, stored: _Result) -> bytearray | None:
         result = bytearray(stored.inline or stored.size)
         if stored.start is not None:
             try:
                 with self._file(job).open("rb") as file:
                     file.seek(stored.start)
                     file.readinto(result)
-            except FileNotFoundError:
+            except OSError:
                 return None
-        return JournalEntry(asked.tag, result, stored.digest) if digest(result) == stored.digest else None
+        return result if digest(result) == stored.digest else None
 
     def _step(self, job: bytes, step: int) -> _Step | None:
-        query = "SELECT operation, what, length, key, tag, fingerprint FROM steps WHERE job = ? AND step = ?"
-        row = self._unflushed.get(job, _NOTHING).steps.get(step)
-        row = row or self._db.execute(query, (job, step)).fetchone()
-        return row and _Step(*row)
+        if unflushed := self._unflushed.get(job, _NOTHING).steps.get(step):
+            return unflushed
+        row = self._db.row("steps", "WHERE job = ? AND step = ?", job, step)
+        return _Step(*row[2:]) if row else None
 
     def _result(self, job: bytes, step: int) -> _Result | None:
-        query = "SELECT digest, size, inline, start FROM results WHERE job = ? AND step = ?"
-        row = self._unflushed.get(job, _NOTHING).results.get(step)
-        row = row or self._db.execute(query, (job, step)).fetchone()
-        return row and _Result(*row)
+        if unflushed := self._unflushed.get(job, _NOTHING).results.get(step):
+            return unflushed
+        row = self._db.row("results", "WHERE job = ? AND step = ?", job, step)
+        return _Result(*row[2:]) if row else None
 
     def _file(self, job: bytes) -> Path:
         return self._folder / job.hex()
 
     def _append(self, job: bytes, result: bytearray) -> int:
+        self._folder.mkdir(mode=0o700, exist_ok=True)
         with open(self._file(job), "ab", opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
             start = file.tell()
             if start == 0:
-                _flush_path(self._folder)
+                flush(self._folder)
             file.write(result)
             file.flush()
             if sys.platform == "linux":
                 # The disk starts now, beside the next step's arithmetic, and earlier totals leave the cache.
                 os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
         return start
-
-
-def _flush_path(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)

@@ -1,18 +1,20 @@
 """The tables that a node shares, their snapshots, and the rows that each job gets."""
 
 import json
+import logging
 import secrets
 import shutil
 import threading
 from collections.abc import Callable, Iterator, Set
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from functools import cache
 from pathlib import Path
 
 import msgspec
 from msgspec import structs
 
-from p2pnode.common.database import open_database
+from p2pnode.common.database import DamagedFile, Database, open_database, with_checksums
+from p2pnode.common.disk import flush, set_aside
 from p2pnode.common.names import listed, suggestion
 from p2pnode.data.identity import derive
 from p2pnode.data.ingest.child import Children, ReadRequest
@@ -22,13 +24,19 @@ from p2pnode.data.reading.table import Recipe
 from p2pnode.data.served import record as served
 from p2pnode.data.served.sketch import changed
 from p2pnode.data.snapshots import snapshot as snapshots
+from p2pnode.data.snapshots.checksums import DamagedSnapshot
+from p2pnode.data.snapshots.integrity import Expected, check
 from p2pnode.data.snapshots.selection import RowSource, Selection
-from p2pnode.data.snapshots.snapshot import Part, Scheme, Snapshot, Stamp, read_sketch
+from p2pnode.data.snapshots.snapshot import MANIFEST, Part, Scheme, Snapshot, Stamp, read_sketch
 from p2pnode.errors import UserError
 from p2pnode.models.limits import FLOOR
 from p2pnode.models.plan import RowQuery
 
-_MIGRATIONS = [
+log = logging.getLogger(__name__)
+
+DATABASE, SNAPSHOTS, UNFINISHED = "tables.sqlite", "snapshots", "unfinished"
+
+MIGRATIONS = [
     f"""
     CREATE TABLE shares (name TEXT PRIMARY KEY, snapshot TEXT NOT NULL, summary BLOB NOT NULL);
     CREATE TABLE schemes (name TEXT NOT NULL, scheme TEXT NOT NULL, PRIMARY KEY (name, scheme));
@@ -38,6 +46,10 @@ _MIGRATIONS = [
     {served.SCHEMA}
     """,
     served.WITH_JOBS,
+    with_checksums("shares", "schemes", "lengths", "served", "served_aspects", "exposed"),
+    served.WITH_LOSSES,
+    # A second copy of each manifest, by which a snapshot can be rebuilt.
+    "CREATE TABLE manifests (snapshot TEXT PRIMARY KEY, manifest BLOB NOT NULL, checksum INTEGER)",
 ]
 
 
@@ -48,16 +60,24 @@ class Catalog:
         self, folder: Path, secret: bytes, take: Callable[[ReadRequest], None] | None = None
     ) -> None:
         """`take` reads a file into a snapshot; by default a child process does."""
-        self._snapshots, self._unfinished = folder / "snapshots", folder / "unfinished"
+        self._snapshots, self._unfinished = folder / SNAPSHOTS, folder / UNFINISHED
         shutil.rmtree(self._unfinished, ignore_errors=True)
         for path in (folder, self._snapshots, self._unfinished):
             path.mkdir(mode=0o700, parents=True, exist_ok=True)
         self._key = derive(secret, "row identity")
-        self._db = open_database(folder / "tables.sqlite", _MIGRATIONS)
+        self._db = open_database(folder / DATABASE, MIGRATIONS)
         self._served = served.ServedRows(self._db)
         self._lock = threading.RLock()
+        self._checking = threading.Lock()
+        self._checked: dict[str, list[Stamp]] = {}  # each snapshot's files, as they were when found whole
+        self._db_checked = Stamp.of(str(self._db.path))
         self._children = Children()
         self._take = take or self._children.take
+
+    @property
+    def damage(self) -> DamagedFile | None:
+        """Any that the database has shown since it was opened."""
+        return self._db.damage
 
     def close(self) -> None:
         self._children.stop()
@@ -70,9 +90,8 @@ class Catalog:
         earlier = self.summary(name)
         options = options.over(earlier.options) if earlier else options
         recipe = Recipe(options=options, key=self._key, earlier=self._schemes(name))
-        with self._taken(name, path, recipe) as (folder, fresh), self._lock, self._db:
+        with self._taken(name, path, recipe) as (folder, fresh), self._lock, self._db.transaction():
             self._adopt(folder, fresh)
-            self._db.execute("INSERT OR IGNORE INTO schemes VALUES (?, ?)", (name, json.dumps(fresh.scheme)))
         excluded = [column for column, why in earlier.left_out.items() if why == EXCLUDED] if earlier else []
         if returned := [column for column in excluded if column in fresh.summary.columns]:
             note = (
@@ -82,32 +101,31 @@ class Catalog:
         return fresh.summary
 
     def unshare(self, name: str) -> None:
-        with self._lock, self._db:
+        with self._lock, self._db.transaction():
             self._current(name)
-            self._db.execute("DELETE FROM shares WHERE name = ?", (name,))
+            self._db.delete("shares", "WHERE name = ?", name)
 
     def summary(self, name: str) -> Summary | None:
         with self._lock:
-            row = self._db.execute("SELECT summary FROM shares WHERE name = ?", (name,)).fetchone()
-        return msgspec.json.decode(row[0], type=Summary) if row else None
+            row = self._db.row("shares", "WHERE name = ?", name)
+        return msgspec.json.decode(row[2], type=Summary) if row else None
 
     def names(self) -> list[str]:
         with self._lock:
-            return [name for (name,) in self._db.execute("SELECT name FROM shares ORDER BY name")]
+            return [name for name, _, _ in self._db.rows("shares", "ORDER BY name")]
 
     def snapshot(self, name: str) -> str:
         """The snapshot for a new job. A followed file is read again if it has changed."""
         with self._lock:
             current = self._current(name)
-            old = snapshots.load(self._snapshots / current)
+        old = self._whole(current)
         files = [stamp for part in old.parts for stamp in part.files]
         if not old.options.follow or (not old.options.dask and all(Stamp.of(s.path) == s for s in files)):
             return current
-        recipe = Recipe(options=old.options, key=self._key, scheme=old.scheme, kinds=old.summary.columns)
         with (
-            self._taken(name, old.summary.path, recipe, old.whole_lines) as (folder, fresh),
+            self._taken_again(old) as (folder, fresh),
             self._lock,
-            self._db,
+            self._db.transaction(),
         ):
             if self._current(name) == current and not _few_inserted(
                 self._snapshots / current, old.main, folder, fresh.main
@@ -121,42 +139,108 @@ class Catalog:
     def select(self, snapshot: str, query: RowQuery, measure: Callable[[RowSource], Selection]) -> Selection:
         """The same rows every time, after a restart too. `measure` makes each pass over them."""
         folder = self._snapshots / snapshot
-        stored = snapshots.load(folder)
+        stored = self._whole(snapshot)
         whole = measure(RowSource(str(folder), self._key, query, stored.main.rows))
         return self._hold_back(snapshot, whole, measure) if stored.options.follow else whole
 
     def differencing_risk(self, selection: Selection) -> str | None:
         """Why serving these rows would newly reveal a few of them, in words for the owner alone."""
         with self._lock:
+            self._check_database()
             risks = (self._served.risk(row_set) for row_set in selection.row_sets if row_set.rows)
             return next(filter(None, risks), None)
 
     def record(self, selection: Selection, job: str, waived: bool = False) -> None:
         """If the rule was `waived`, as among one owner's devices, what these rows reveal stays new."""
-        with self._lock, self._db:
+        with self._lock, self._db.transaction():
             for row_set in selection.row_sets:
                 if row_set.rows:
                     self._served.record(row_set, job, waived)
 
+    def repair(self, name: str) -> None:
+        """Rebuild this table's snapshot if it is damaged. Raises UserError if that cannot be done."""
+        with self._lock:
+            current = self._current(name)
+        self._whole(current)
+
     def sweep(self, keep: Set[str]) -> None:
         """Delete the snapshots that are neither current nor in `keep`."""
-        with self._lock, self._db:
-            wanted = {*keep, *(snapshot for (snapshot,) in self._db.execute("SELECT snapshot FROM shares"))}
-            unwanted = [folder for folder in self._snapshots.iterdir() if folder.name not in wanted]
-            self._db.executemany("DELETE FROM lengths WHERE snapshot = ?", [(f.name,) for f in unwanted])
+        with self._lock, self._db.transaction():
+            wanted = {*keep, *(snapshot for _, snapshot, _ in self._db.rows("shares"))}
+            unwanted = [folder for folder in self._snapshots.glob("*") if folder.name not in wanted]
+            for snapshot in {row[0] for row in self._db.rows("manifests")}.union(f.name for f in unwanted):
+                if snapshot not in wanted:
+                    self._db.delete("lengths", "WHERE snapshot = ?", snapshot)
+                    self._db.delete("manifests", "WHERE snapshot = ?", snapshot)
+                    self._checked.pop(snapshot, None)
         for folder in unwanted:
             shutil.rmtree(folder, ignore_errors=True)
 
     def _current(self, name: str) -> str:
-        row = self._db.execute("SELECT snapshot FROM shares WHERE name = ?", (name,)).fetchone()
+        row = self._db.row("shares", "WHERE name = ?", name)
         if row is None:
             raise UserError(f"This node shares no table {name}. {suggestion(name, self.names())}")
-        return str(row[0])
+        return str(row[1])
+
+    def _check_database(self) -> None:
+        """A row that a damaged index hides would pass for rows that were never served."""
+        if (stamp := Stamp.of(str(self._db.path))) != self._db_checked:
+            self._db.execute("PRAGMA shrink_memory")  # so that the pages come from the disk
+            self._db.check(MIGRATIONS)
+            self._db_checked = stamp
+
+    def _whole(self, snapshot: str) -> Snapshot:
+        """Find damage before a job is consented to. Each read checks again, so this need not be often."""
+        folder = self._snapshots / snapshot
+
+        def stamps() -> list[Stamp]:
+            return [Stamp.of(str(path)) for path in sorted([folder, *folder.rglob("*")])]
+
+        with self._checking:
+            if self._checked.get(snapshot) != stamps():
+                with self._lock:
+                    known = expected(self._db, snapshot)
+                try:
+                    if (found := check(folder, known)).version < snapshots.VERSION:
+                        snapshots.save(folder, found)
+                except DamagedSnapshot as damage:
+                    if known.manifest is None or not self._rebuild(folder, known.manifest, damage):
+                        raise
+                if known.manifest is None:
+                    with self._lock, self._db.transaction():
+                        self._db.put("manifests", snapshot, (folder / MANIFEST).read_bytes())
+                self._checked[snapshot] = stamps()
+        return snapshots.load(folder)
+
+    def _rebuild(self, folder: Path, manifest: bytes, damage: DamagedSnapshot) -> bool:
+        """From the second copy of its manifest, and from the owner's file if that gives the same bytes."""
+        old, tables = snapshots.decode(manifest, folder), self._snapshots.parent
+        if damage.path == folder / MANIFEST and folder.is_dir():
+            set_aside([damage.path], tables, damage.fact)
+            snapshots.write_manifest(folder, manifest)
+        try:
+            check(folder, Expected(manifest=manifest))
+        except DamagedSnapshot:
+            if any(Stamp.of(file.path).size != file.size for part in old.parts for file in part.files):
+                return False
+            try:
+                with self._taken_again(old) as (draft, fresh):
+                    snapshots.write_manifest(draft, manifest)
+                    check(draft, Expected(manifest=manifest))
+                    # The same numbers could stand for other names.
+                    if [part.columns for part in fresh.parts] != [part.columns for part in old.parts]:
+                        return False
+                    set_aside([folder], tables, damage.fact)
+                    self._move(draft, folder.name)
+            except UserError:
+                return False
+        log.warning("%s The snapshot of %r was rebuilt.", damage.fact, old.summary.name)
+        return True
 
     def _schemes(self, name: str) -> tuple[Scheme, ...]:
         """The ways in which rows have been identified: this name's first, then the widest."""
         with self._lock:
-            rows = self._db.execute("SELECT name, scheme FROM schemes ORDER BY rowid").fetchall()
+            rows = self._db.rows("schemes", "ORDER BY rowid")
         schemes = [(other != name, tuple(json.loads(scheme))) for other, scheme in rows]
         return tuple(dict.fromkeys(s for _, s in sorted(schemes, key=lambda pair: (pair[0], -len(pair[1])))))
 
@@ -165,18 +249,25 @@ class Catalog:
         self, name: str, path: str, recipe: Recipe, whole_lines: bool = False
     ) -> Iterator[tuple[Path, Snapshot]]:
         folder = self._unfinished / secrets.token_hex(12)
-        folder.mkdir(mode=0o700)
+        folder.mkdir(mode=0o700, parents=True)
         try:
             self._take(ReadRequest(name, path, str(folder), recipe, whole_lines))
             yield folder, snapshots.load(folder)
         finally:
             shutil.rmtree(folder, ignore_errors=True)
 
+    def _taken_again(self, old: Snapshot) -> AbstractContextManager[tuple[Path, Snapshot]]:
+        recipe = Recipe(options=old.options, key=self._key, scheme=old.scheme, kinds=old.summary.columns)
+        return self._taken(old.summary.name, old.summary.path, recipe, old.whole_lines)
+
+    def _move(self, folder: Path, snapshot: str) -> None:
+        self._snapshots.mkdir(mode=0o700, exist_ok=True)
+        folder.rename(self._snapshots / snapshot)
+        flush(self._snapshots)
+
     def _adopt(self, folder: Path, fresh: Snapshot) -> None:
-        folder.rename(self._snapshots / folder.name)
-        snapshots.sync(self._snapshots)
-        row = (fresh.summary.name, folder.name, msgspec.json.encode(fresh.summary))
-        self._db.execute("INSERT OR REPLACE INTO shares VALUES (?, ?, ?)", row)
+        self._move(folder, folder.name)
+        register(self._db, self._snapshots / folder.name, fresh)
 
     def _hold_back(
         self, snapshot: str, whole: Selection, measure: Callable[[RowSource], Selection]
@@ -189,19 +280,38 @@ class Catalog:
             return whole if same else measure(structs.replace(whole.source, length=length))
 
         key = (snapshot, json.dumps(sorted(map(structs.astuple, whole.source.query.filter))))
-        query = "SELECT length FROM lengths WHERE snapshot = ? AND required = ?"
+        where = "WHERE snapshot = ? AND required = ?"
         with self._lock:
-            row = self._db.execute(query, key).fetchone()
+            row = self._db.row("lengths", where, *key)
             earlier = [] if row else self._served.forerunners(whole.row_sets[0])
         if row is None:
             matches = (
                 old.length for old in earlier if not changed(first(old.length).row_sets[0].sketch, old.sketch)
             )
             length = next(matches, whole.source.length)
-            with self._lock, self._db:
-                self._db.execute("INSERT OR IGNORE INTO lengths VALUES (?, ?, ?)", (*key, length))
-                row = self._db.execute(query, key).fetchone()
-        return first(row[0])
+            with self._lock, self._db.transaction():
+                row = self._db.row("lengths", where, *key) or (*key, length)
+                self._db.put("lengths", *row)
+        return first(row[2])
+
+
+def register(db: Database, folder: Path, snapshot: Snapshot) -> None:
+    """Make this the snapshot of its table."""
+    name, scheme = snapshot.summary.name, json.dumps(snapshot.scheme)
+    db.put("shares", name, folder.name, msgspec.json.encode(snapshot.summary))
+    if snapshot.version == snapshots.VERSION:
+        db.put("manifests", folder.name, (folder / MANIFEST).read_bytes())
+    if not db.row("schemes", "WHERE name = ? AND scheme = ?", name, scheme):
+        db.put("schemes", name, scheme)
+
+
+def expected(db: Database, snapshot: str) -> Expected:
+    manifest, share = (db.row(table, "WHERE snapshot = ?", snapshot) for table in ("manifests", "shares"))
+    return Expected(
+        manifest=manifest[1] if manifest else None,
+        summary=msgspec.json.decode(share[2], type=Summary) if share else None,
+        schemes=frozenset(tuple(json.loads(scheme)) for _, scheme in db.rows("schemes")),
+    )
 
 
 def _few_inserted(folder: Path, old: Part, fresh_folder: Path, fresh: Part) -> bool:
@@ -212,7 +322,8 @@ def _few_inserted(folder: Path, old: Part, fresh_folder: Path, fresh: Part) -> b
     if old.spans:  # the identities are on the cluster
         return True
     before, after = (
-        snapshots.read(at / old.folder / "ids", "<u8", old.rows - 1, 1) for at in (folder, fresh_folder)
+        snapshots.files_of(*where).read("ids", "<u8", old.rows - 1, 1)
+        for where in ((folder, old), (fresh_folder, fresh))
     )
     return bool(before != after)
 

@@ -6,7 +6,7 @@ from typing import Any, Literal, TypeVar
 import msgspec
 from msgspec import Struct
 
-from p2pnode.common.database import open_database
+from p2pnode.common.database import DamagedFile, checksum, open_database, with_checksums
 from p2pnode.models.seam import Release
 
 T = TypeVar("T")
@@ -18,7 +18,8 @@ MIGRATIONS = [
     CREATE TABLE jobs (id BLOB PRIMARY KEY, settled INTEGER NOT NULL, value BLOB NOT NULL);
     CREATE TABLE outcomes (job BLOB PRIMARY KEY, value BLOB NOT NULL);
     CREATE TABLE served_cohorts (key BLOB PRIMARY KEY);
-    """
+    """,
+    with_checksums("settings", "trust", "jobs", "outcomes", "served_cohorts"),
 ]
 
 
@@ -66,70 +67,95 @@ class StoredOutcome(Struct, frozen=True):
 
 
 class Records:
-    def __init__(self, path: Path) -> None:
-        self._db = open_database(path, MIGRATIONS)
+    def __init__(self, path: Path, *, read_only: bool = False) -> None:
+        self._db = open_database(path, MIGRATIONS, read_only=read_only)
+        self.migrated = self._db.migrated
+        # The owner's decisions stay in memory, where later damage to a key cannot make one look absent.
+        self._settings: dict[str, bytes] = dict(self._db.rows("settings"))
+        self._trust: dict[str, bytes] = dict(self._db.rows("trust"))
+
+    @property
+    def damage(self) -> DamagedFile | None:
+        """Any that has been met since it was opened."""
+        return self._db.damage
 
     def close(self) -> None:
         self._db.close()
 
-    def _one(self, query: str, key: object, kind: type[T]) -> T | None:
-        row = self._db.execute(query, (key,)).fetchone()
-        return row and msgspec.json.decode(row[0], type=kind)
+    def _decode(self, value: bytes | None, kind: type[T]) -> T | None:
+        try:
+            return None if value is None else msgspec.json.decode(value, type=kind)
+        except (TypeError, ValueError, msgspec.DecodeError):
+            raise self._db.damaged("a record is unreadable") from None
 
-    def _write(self, statement: str, *values: object) -> None:
-        with self._db:
-            self._db.execute(statement, values)
+    def _one(self, table: str, clause: str, key: bytes, kind: type[T]) -> T | None:
+        row = self._db.row(table, clause, key)
+        return self._decode(row[-1], kind) if row else None
 
     def setting(self, name: str, kind: Any) -> Any:
-        return self._one("SELECT value FROM settings WHERE name = ?", name, kind)
+        return self._decode(self._settings.get(name), kind)
+
+    def setting_names(self) -> list[str]:
+        return list(self._settings)
 
     def set(self, name: str, value: object) -> None:
-        self._write("REPLACE INTO settings VALUES (?, ?)", name, msgspec.json.encode(value))
+        if (data := msgspec.json.encode(value)) != self._settings.get(name):
+            with self._db.transaction():
+                self._db.put("settings", name, data)
+            self._settings[name] = data
 
     def trust(self, table: str) -> Trust | None:
         """None unless the owner shares this table."""
-        return self._one("SELECT value FROM trust WHERE table_name = ?", table, Trust)
+        return self._decode(self._trust.get(table), Trust)
+
+    def shared_tables(self) -> list[str]:
+        return list(self._trust)
 
     def set_trust(self, table: str, trust: Trust | None) -> None:
         if trust is None:
-            self._write("DELETE FROM trust WHERE table_name = ?", table)
+            self._trust.pop(table, None)
+            with self._db.transaction():
+                self._db.delete("trust", "WHERE table_name = ?", table)
         else:
-            self._write("REPLACE INTO trust VALUES (?, ?)", table, msgspec.json.encode(trust))
+            with self._db.transaction():
+                self._db.put("trust", table, data := msgspec.json.encode(trust))
+            self._trust[table] = data
 
     def job(self, job: bytes) -> JobRecord | None:
-        return self._one("SELECT value FROM jobs WHERE id = ?", job, JobRecord)
+        return self._one("jobs", "WHERE id = ?", job, JobRecord)
 
     def jobs(self, *, unsettled: bool = False) -> list[JobRecord]:
         """Oldest first."""
-        rows = self._db.execute(
-            "SELECT value FROM jobs WHERE NOT (? AND settled) ORDER BY rowid", (unsettled,)
-        )
-        return [msgspec.json.decode(value, type=JobRecord) for (value,) in rows]
+        rows = self._db.rows("jobs", "WHERE NOT (? AND settled) ORDER BY rowid", unsettled)
+        return [record for *_, value in rows if (record := self._decode(value, JobRecord))]
 
     def job_ids(self, prefix: str) -> list[bytes]:
         """Those that start with these hex digits."""
-        rows = self._db.execute("SELECT id FROM jobs WHERE instr(lower(hex(id)), ?) = 1", (prefix,))
-        return [key for (key,) in rows]
+        return [key for key, *_ in self._db.rows("jobs", "WHERE instr(lower(hex(id)), ?) = 1", prefix)]
 
     def save(self, record: JobRecord) -> None:
-        self._write(
-            "INSERT INTO jobs VALUES (?, ?, ?) ON CONFLICT DO UPDATE"
-            " SET settled = excluded.settled, value = excluded.value",
-            *(record.id, record.settled, msgspec.json.encode(record)),
-        )
+        row = (record.id, int(record.settled), msgspec.json.encode(record))
+        with self._db.transaction():
+            self._db.execute(  # `put` would move it to the end
+                "INSERT INTO jobs VALUES (?, ?, ?, ?) ON CONFLICT DO UPDATE"
+                " SET settled = excluded.settled, value = excluded.value, checksum = excluded.checksum",
+                (*row, checksum("jobs", *row)),
+            )
 
     def outcome(self, job: bytes) -> StoredOutcome | None:
-        return self._one("SELECT value FROM outcomes WHERE job = ?", job, StoredOutcome)
+        return self._one("outcomes", "WHERE job = ?", job, StoredOutcome)
 
     def set_outcome(self, job: bytes, outcome: StoredOutcome | None) -> None:
-        if outcome is None:
-            self._write("DELETE FROM outcomes WHERE job = ?", job)
-        else:
-            self._write("REPLACE INTO outcomes VALUES (?, ?)", job, msgspec.json.encode(outcome))
+        with self._db.transaction():
+            if outcome is None:
+                self._db.delete("outcomes", "WHERE job = ?", job)
+            else:
+                self._db.put("outcomes", job, msgspec.json.encode(outcome))
 
     def served_cohorts(self) -> frozenset[bytes]:
         """The keys of the cohorts to whose sums this node has contributed."""
-        return frozenset(key for (key,) in self._db.execute("SELECT key FROM served_cohorts"))
+        return frozenset(key for (key,) in self._db.rows("served_cohorts"))
 
     def serve_cohort(self, key: bytes) -> None:
-        self._write("INSERT OR IGNORE INTO served_cohorts VALUES (?)", key)
+        with self._db.transaction():
+            self._db.put("served_cohorts", key)

@@ -1,6 +1,8 @@
 """Snapshots on disk, and the child process that takes them."""
 
 import json
+import random
+import shutil
 import subprocess
 import sys
 import tarfile
@@ -8,10 +10,13 @@ import tracemalloc
 from pathlib import Path
 
 import duckdb
+import numpy as np
 import pytest
 
 from p2pnode.data.options import ReadOptions
+from p2pnode.data.snapshots import snapshot as snapshots
 from p2pnode.errors import UserError
+from tests.damage import KINDS, damage
 from tests.data.tables import collect, people, text
 
 ROWS = people(50)
@@ -62,23 +67,89 @@ def test_a_job_keeps_its_rows_until_they_are_swept(site):
         site.catalog.snapshot("t")
 
 
-def test_a_damaged_or_newer_snapshot_is_refused(site):
+def folder_of(site):
+    return site.folder / "catalog" / "snapshots" / site.catalog.snapshot("t")
+
+
+def files_in(folder):
+    return sorted(path for path in folder.rglob("*") if path.is_file())
+
+
+def test_a_newer_snapshot_is_refused(site):
     site.share(text(ROWS))
-    folder = site.folder / "catalog" / "snapshots" / site.catalog.snapshot("t")
-    (folder / "rows" / "0").write_bytes(bytes(16))
-    with pytest.raises(UserError, match="damaged"):
-        site.rows()
-    (folder / "manifest.json").write_text(json.dumps({"version": 2}))
+    folder = folder_of(site)
+    (folder / "manifest.json").write_text(json.dumps({"version": snapshots.VERSION + 1}))
     with pytest.raises(UserError, match="newer p2pnode"):
-        site.rows()
+        snapshots.load(folder)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_damaged_file_is_rebuilt_from_its_unchanged_source_and_else_named(site, kind):
+    draw = random.Random(kind)
+    site.share(text(ROWS))
+    folder = folder_of(site)
+    for path in files_in(folder):
+        site.write(text(ROWS))
+        whole = path.read_bytes()
+        damage(path, kind, draw)
+        assert site.rows() == ROWS
+        assert path.read_bytes().startswith(whole)
+        site.write(text(ROWS).replace("Bern", "Chur"))  # the same size, and the same numbers for its levels
+        if path.name != "manifest.json" and kind != "append":
+            damage(path, kind, draw)
+            with pytest.raises(UserError, match=f"{path} is (damaged|missing).*Share the table again"):
+                site.rows()
+            path.write_bytes(whole)
+    assert kind in ("delete", "append") or list(site.folder.glob("catalog/damaged/*/*/rows/ids"))
+
+
+def test_damage_between_two_passes_of_a_job_is_caught_in_the_bytes_it_reads(site):
+    """Batches of 70 columns do not end where the checksums' blocks do."""
+    values = np.random.default_rng(0).integers(1, 99, (20_000, 70))
+    site.share(text(values.tolist(), [f"x{place}" for place in range(70)]))
+    rows = site.split(holdout=False).train
+    assert rows.add_up(lambda batch: batch.columns["x3"].sum()) == values[:, 3].sum()
+    with (folder_of(site) / "rows" / "3").open("r+b") as file:
+        file.seek(-8, 2)
+        file.write(bytes(8))
+    with pytest.raises(UserError, match="rows/3 is damaged"):
+        rows.add_up(lambda batch: batch.columns["x3"].sum())
+
+
+def open_first_release(site):
+    site.catalog.close()
+    shutil.rmtree(site.folder / "catalog")
+    with tarfile.open(Path(__file__).parent / "fixtures" / "catalog-1.tar.gz") as archive:
+        archive.extractall(site.folder, filter="data")
+    site.restart()
+    return next((site.folder / "catalog" / "snapshots").iterdir())
+
+
+def test_the_sketches_of_the_first_format_vouch_for_it_before_it_gets_checksums(site):
+    draw, folder = random.Random(0), open_first_release(site)
+    rows = site.rows()
+    assert snapshots.load(folder).version == snapshots.VERSION
+    for path in files_in(open_first_release(site) / "rows"):
+        for kind in ("flip", "flip", "zero", "truncate", "delete"):
+            open_first_release(site)
+            damage(path, kind, draw)
+            with pytest.raises(UserError, match=r"rows/\w+ .*is (damaged|missing)"):
+                site.rows()
+            assert snapshots.load(folder).version == 1
+    for old, new in (('"x"', '"z"'), ('"rows":20', '"rows":19'), ('"position":0', '"position":1')):
+        manifest = open_first_release(site) / "manifest.json"
+        before, found, after = manifest.read_text().rpartition(old)
+        assert found
+        manifest.write_text(before + new + after)
+        with pytest.raises(UserError, match="is damaged"):
+            site.rows()
+    open_first_release(site)
+    assert site.rows() == rows
 
 
 def test_the_first_released_format_still_opens(site):
     """A change of hash would move every site's held-out rows, and blind the record of rows served."""
-    site.catalog.close()
-    with tarfile.open(Path(__file__).parent / "fixtures" / "catalog-1.tar.gz") as archive:
-        archive.extractall(site.folder, filter="data")
-    site.restart()
+    open_first_release(site)
     held = [[2.5, "y"], [None, "x"], [0.0, "x"]]
     assert collect(site.split().test) == held
     content = "a,b\n" + "".join(f"{i % 9 / 2},{'xy'[i % 2]}\n" for i in range(20))

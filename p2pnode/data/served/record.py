@@ -1,14 +1,16 @@
 """The record of row sets served, and the protection against differencing: none may differ by a few rows."""
 
 import json
-import sqlite3
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from p2pnode.common.names import counted, quoted
-from p2pnode.data.served.sketch import Sketch, changed, decode, difference, distance, encode
+from p2pnode.data.served.sketch import Sketch, changed, decode, difference, distance, encode, is_balanced
 from p2pnode.models.limits import FLOOR
+
+if TYPE_CHECKING:  # a process that only reads rows needs no SQLite
+    from p2pnode.common.database import Database
 
 SCHEMA = """
 CREATE TABLE served (
@@ -25,6 +27,7 @@ ALTER TABLE served ADD job TEXT;
 ALTER TABLE served ADD filtered_by TEXT;
 ALTER TABLE served_aspects ADD job TEXT
 """
+WITH_LOSSES = "CREATE TABLE losses (day TEXT PRIMARY KEY, checksum INTEGER)"
 HELD_OUT = ""  # the one aspect that is not a column
 
 
@@ -48,34 +51,45 @@ class _Earlier(NamedTuple):
 class ServedRows:
     """The caller holds the lock and the transaction."""
 
-    def __init__(self, db: sqlite3.Connection) -> None:
+    def __init__(self, db: "Database") -> None:
         self._db = db
 
     def risk(self, new: RowSet) -> str | None:
         """Rows that an owner has already agreed to reveal are not asked about again."""
         for name, why in self._differences(new):
-            if not self._db.execute("SELECT 1 FROM exposed WHERE difference = ?", (name,)).fetchone():
+            if not self._db.row("exposed", "WHERE difference = ?", name):
                 return f"{why} Subtracting the two jobs' totals could reveal single rows."
         return None
 
+    def mark_lost(self, day: str) -> None:
+        """Say that this record replaces one that may have held more."""
+        self._db.put("losses", day)
+
+    def is_plausible(self) -> bool:
+        """All that can be known of rows that were stored without checksums."""
+        try:
+            for _, _, offered, _, _, sketch, *_ in self._db.rows("served"):
+                if not (frozenset(json.loads(offered)) and is_balanced(sketch)):
+                    return False
+            return all(is_balanced(sketch) for _, _, sketch, _ in self._db.scan("served_aspects"))
+        except (TypeError, ValueError):
+            return False
+
     def record(self, new: RowSet, job: str, waived: bool) -> None:
-        names = [] if waived else [(name,) for name, _ in self._differences(new)]
-        self._db.executemany("INSERT OR IGNORE INTO exposed VALUES (?)", names)
+        for exposure, _ in [] if waived else list(self._differences(new)):
+            self._db.put("exposed", exposure)
         key = next(
             (key for key, old, _ in self._near(new) if _same(old, new) and old.offered == new.offered), None
         )
         if key is None:
             offered, filtered_by = (json.dumps(sorted(each or ())) for each in (new.offered, new.filtered_by))
+            key = last[0] + 1 if (last := self._db.row("served", "ORDER BY id DESC")) else 1
             row = (new.scheme, offered, new.rows, new.length, encode(new.sketch), job, filtered_by)
-            key = self._db.execute("INSERT INTO served VALUES (NULL, ?, ?, ?, ?, ?, ?, ?)", row).lastrowid
-        self._db.executemany(
-            "INSERT INTO served_aspects SELECT :key, :name, :sketch, :job WHERE NOT EXISTS "
-            "(SELECT 1 FROM served_aspects WHERE served = :key AND name = :name AND sketch = :sketch)",
-            (
-                {"key": key, "name": name, "sketch": encode(sketch), "job": job}
-                for name, sketch in new.aspects.items()
-            ),
-        )
+            self._db.put("served", key, *row)
+        for name, sketch in new.aspects.items():
+            aspect = (key, name, encode(sketch))
+            if not self._db.row("served_aspects", "WHERE served = ? AND name = ? AND sketch = ?", *aspect):
+                self._db.put("served_aspects", *aspect, job)
 
     def forerunners(self, new: RowSet) -> list[RowSet]:
         """Served sets that `new` may extend by too few rows, the largest first."""
@@ -84,12 +98,8 @@ class ServedRows:
         return sorted(within, key=lambda old: (old.rows, old.length), reverse=True)
 
     def _near(self, new: RowSet) -> Iterator[_Earlier]:
-        found = self._db.execute(
-            "SELECT id, scheme, offered, rows, length, sketch, job, filtered_by FROM served "
-            "WHERE rows > ? AND rows < ?",
-            (new.rows - FLOOR, new.rows + FLOOR),
-        )
-        for key, scheme, offered, rows, length, sketch, job, filtered_by in found.fetchall():
+        found = self._db.rows("served", "WHERE rows > ? AND rows < ?", new.rows - FLOOR, new.rows + FLOOR)
+        for key, scheme, offered, rows, length, sketch, job, filtered_by in found:
             old = RowSet(
                 scheme=scheme,
                 offered=frozenset(json.loads(offered)),
@@ -103,6 +113,12 @@ class ServedRows:
                 yield _Earlier(key, old, job)
 
     def _differences(self, new: RowSet) -> Iterator[tuple[bytes, str]]:
+        if loss := self._db.row("losses", "ORDER BY day DESC"):
+            why = (
+                f"The record of rows served ({self._db.path.name}) was lost or damaged before {loss[0]}, so "
+                "this job's rows may differ by just a few from those of a job before then."
+            )
+            yield difference(new.sketch, 0 * new.sketch) + loss[0].encode(), why
         for key, old, job in self._near(new):
             more = new.rows - old.rows
             if _same(old, new):
@@ -119,10 +135,8 @@ class ServedRows:
 
     def _changed_aspects(self, key: int, new: RowSet) -> Iterator[tuple[bytes, str]]:
         for name, sketch in new.aspects.items():
-            found = self._db.execute(
-                "SELECT sketch, job FROM served_aspects WHERE served = ? AND name = ?", (key, name)
-            )
-            for old, job in [(decode(data), job) for data, job in found]:
+            found = self._db.rows("served_aspects", "WHERE served = ? AND name = ?", key, name)
+            for old, job in [(decode(data), job) for _, _, data, job in found]:
                 if 0 < (rows := changed(old, sketch)) < FLOOR:
                     what = "held-out rows differ by" if name == HELD_OUT else f"column {name!r} differs in"
                     why = f"The {what} {counted(rows, 'row')} from what {_job(job)} used."

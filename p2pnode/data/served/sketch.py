@@ -51,6 +51,11 @@ def difference(one: Sketch, other: Sketch) -> bytes:
     return blake2b(min(encode(one - other), encode(other - one)), digest_size=16).digest()
 
 
+def is_balanced(data: bytes) -> bool:
+    """Every row adds one word to each table, so the tables of an undamaged sketch have one sum."""
+    return len(data) == 4 * TABLES * BUCKETS and len(set(decode(data).sum(axis=1, dtype=np.uint32))) == 1
+
+
 def encode(sketch: Sketch) -> bytes:
     return sketch.astype("<u4").tobytes()
 

@@ -1,15 +1,18 @@
 """A snapshot: the rows as they were when shared, in files that NumPy alone streams.
 
-    manifest.json       a `Snapshot`
+    manifest.json       a `Snapshot`, with its checksum
     PART/N              the file's column N, as little-endian doubles; a category holds its level's number
     PART/ids            each row's identity, 8 bytes
     PART/held           one byte a row: 1 if it is in the fixed fifth
     PART/sketches       the sketch of all rows, then one for each column
+    PART/checksums      a CRC-32 for each 16 KiB of each of those files
 
-PART is `rows`, or `test` for --test. Under --dask a part has its sketches only.
+PART is `rows`, or `test` for --test. Under --dask a part has its sketches only. Version 1 had no
+checksums: the catalog adds them before a job reads it.
 """
 
 import os
+import zlib
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
@@ -18,21 +21,24 @@ from typing import Any, Protocol, TypeVar, cast
 
 import msgspec
 import numpy as np
-from msgspec import Struct
+from msgspec import Struct, structs
 from numpy.typing import NDArray
 
+from p2pnode.common.disk import flush
 from p2pnode.data.cells import Column, Mask
 from p2pnode.data.identity import Hashes
 from p2pnode.data.limits import batch_rows
 from p2pnode.data.options import Offered, ReadOptions, Summary
 from p2pnode.data.served.sketch import SHAPE, Sketch
+from p2pnode.data.snapshots.checksums import CheckedFiles, Checksums, DamagedSnapshot, write_checksums
 from p2pnode.errors import UserError
 from p2pnode.models.rows import LocalRows
 from p2pnode.models.seam import Batch, Categories, Rows
 
 T = TypeVar("T")
 
-VERSION = 1
+VERSION = 2
+MANIFEST = "manifest.json"
 
 Scheme = tuple[str, ...]  # the folded names of the columns that identify a row; empty under --id
 
@@ -75,6 +81,12 @@ class Part(Struct, frozen=True):
     columns: list[Stored]
     files: list[Stamp]
     spans: list[Span] = []
+    checksums: dict[str, Checksums] = {}  # by file; `save` adds them
+
+    @property
+    def file_names(self) -> list[str]:
+        rows = [] if self.spans else ["ids", "held", *(str(column.position) for column in self.columns)]
+        return [*rows, "sketches"]
 
 
 class Snapshot(Struct, frozen=True, kw_only=True):
@@ -94,54 +106,71 @@ class Snapshot(Struct, frozen=True, kw_only=True):
         return [self.main] if self.test is None else [self.main, self.test]
 
 
-class _Versioned(Struct):
+class _Manifest(Struct):
     version: int
+    checksum: int = 0
+    snapshot: msgspec.Raw = msgspec.Raw()
 
 
 def load(folder: Path) -> Snapshot:
     try:
-        text = (folder / "manifest.json").read_bytes()
-        if msgspec.json.decode(text, type=_Versioned).version > VERSION:
+        return decode((folder / MANIFEST).read_bytes(), folder)
+    except OSError:
+        raise DamagedSnapshot(folder / MANIFEST) from None
+
+
+def decode(text: bytes, folder: Path) -> Snapshot:
+    try:
+        manifest = msgspec.json.decode(text, type=_Manifest)
+        if manifest.version > VERSION:
             raise UserError(f"{folder} was written by a newer p2pnode. Upgrade p2pnode to open it.")
-        return msgspec.json.decode(text, type=Snapshot)
-    except (OSError, msgspec.DecodeError):
-        raise _damaged(folder) from None
+        if manifest.version == 1:
+            return msgspec.json.decode(text, type=Snapshot)
+        if (manifest.version, manifest.checksum) == (VERSION, zlib.crc32(manifest.snapshot)):
+            return msgspec.json.decode(manifest.snapshot, type=Snapshot)
+    except (ValueError, msgspec.DecodeError):
+        pass
+    raise DamagedSnapshot(folder / MANIFEST)
 
 
 def save(folder: Path, snapshot: Snapshot) -> None:
-    (folder / "manifest.json").write_bytes(msgspec.json.encode(snapshot))
-    for path in [*folder.rglob("*"), folder]:
-        sync(path)
+    """Take the checksums of the files as they are now, and put everything on the disk."""
+
+    def checked(part: Part) -> Part:
+        return structs.replace(part, checksums=write_checksums(folder / part.folder, part.file_names))
+
+    test = snapshot.test and checked(snapshot.test)
+    text = msgspec.json.encode(
+        structs.replace(snapshot, version=VERSION, main=checked(snapshot.main), test=test)
+    )
+    for path in folder.rglob("*"):
+        flush(path)
+    write_manifest(folder, msgspec.json.encode(_Manifest(VERSION, zlib.crc32(text), msgspec.Raw(text))))
 
 
-def sync(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
+def write_manifest(folder: Path, text: bytes) -> None:
+    draft = folder / f".{MANIFEST}"
+    draft.touch(mode=0o600)
+    draft.write_bytes(text)
+    flush(draft)
+    draft.replace(folder / MANIFEST)
+    flush(folder)
 
 
 def read(path: Path, dtype: str, start: int, count: int) -> NDArray[Any]:
-    """Read rather than mapped, since mapped pages count as resident."""
-    try:
-        values = np.fromfile(path, dtype, count, offset=start * np.dtype(dtype).itemsize)
-    except OSError:
-        raise _damaged(path.parent) from None
-    if len(values) != count:
-        raise _damaged(path.parent)
-    return values
+    """From a file that is still being written, and so has no checksums yet."""
+    return CheckedFiles(path.parent, {}).read(path.name, dtype, start, count)
+
+
+def files_of(folder: Path, part: Part) -> CheckedFiles:
+    return CheckedFiles(folder / part.folder, part.checksums)
 
 
 def read_sketch(folder: Path, part: Part, column: int | None = None) -> Sketch:
     """The sketch of all rows, or of the column at this place in `part.columns`."""
     size = SHAPE[0] * SHAPE[1]
     start = 0 if column is None else (column + 1) * size
-    return read(folder / part.folder / "sketches", "<u4", start, size).reshape(SHAPE)
-
-
-def _damaged(folder: Path) -> UserError:
-    return UserError(f"The snapshot in {folder} is missing or damaged. Share the table again.")
+    return files_of(folder, part).read("sketches", "<u4", start, size).reshape(SHAPE)
 
 
 @dataclass(frozen=True)
@@ -165,13 +194,13 @@ class RowBlocks(Protocol):
 
 class DiskBlocks:
     def __init__(self, folder: Path, part: Part, wanted: Sequence[int]) -> None:
-        self._folder, self._part, self._step = folder / part.folder, part, batch_rows(len(wanted))
+        self._files, self._part, self._step = files_of(folder, part), part, batch_rows(len(wanted))
 
     def each(self, function: Callable[[RowBlock], T]) -> Iterator[T]:
         for index, start in enumerate(range(0, self._part.rows, self._step)):
             size = min(self._step, self._part.rows - start)
-            ids = read(self._folder / "ids", "<u8", start, size)
-            held = read(self._folder / "held", "?", start, size)
+            ids = self._files.read("ids", "<u8", start, size)
+            held = self._files.read("held", "?", start, size)
             yield function(RowBlock(index, start, ids, held, cache(partial(self._column, start, size))))
 
     def rows(self, batch: Callable[[RowBlock], Batch]) -> Rows[Batch]:
@@ -179,7 +208,7 @@ class DiskBlocks:
 
     def _column(self, start: int, size: int, place: int) -> Column:
         stored = self._part.columns[place]
-        values = read(self._folder / str(stored.position), "<f8", start, size)
+        values = self._files.read(str(stored.position), "<f8", start, size)
         if stored.kind == "category":
             return Categories(np.where(np.isnan(values), -1, values).astype(np.int32), stored.levels)
         return values
