@@ -1,6 +1,5 @@
 """A node's folder as one file, taken while it runs, and a new folder made from that file."""
 
-import os
 import sqlite3
 import tempfile
 import time
@@ -15,9 +14,13 @@ from filelock import FileLock, Timeout
 from p2pnode.chain.contracts.members import name_of
 from p2pnode.chain.signing import node_id
 from p2pnode.chain.store import Store
+from p2pnode.common.database import DamagedFile
+from p2pnode.common.disk import DAMAGED, flush
+from p2pnode.common.salvage import DRAFTS
 from p2pnode.errors import UserError
 from p2pnode.home import Home
 from p2pnode.identity import read_key
+from p2pnode.inspection import Inspection
 
 FORMAT = 1
 MANIFEST = "p2pnode-backup.json"
@@ -35,18 +38,24 @@ class Manifest(msgspec.Struct, frozen=True):
 
 
 def back_up(home: Home, file: Path) -> Manifest:
-    if not home.chain_db.exists():
+    if not home.holds_node():
         raise UserError(f"{home.folder} holds no node. Give the node's folder with --home.")
     if file.exists():
         raise UserError(f"{file} exists, and a backup never replaces a file. Name another.")
     if not file.parent.is_dir() or file.resolve().is_relative_to(home.folder.resolve()):
         raise UserError(f"Name a file in a folder that exists, outside the node's own ({home.folder}).")
+    with Inspection(home) as found:
+        if problems := list(found.problems()):
+            raise UserError("Cannot copy a damaged node, so no backup was made. " + "\n".join(problems))
+        if found.store is None or found.store.genesis is None:
+            raise UserError("This node is in no network yet, so there is nothing to back up.")
     for _ in range(ATTEMPTS):
         with tempfile.TemporaryDirectory(dir=file.parent, prefix=".backup-") as scratch:
             draft = Path(scratch, "backup")
             if manifest := _pack(home, draft):
-                _flush(draft)
+                flush(draft)
                 draft.rename(file)
+                flush(file.parent)
                 return manifest
         time.sleep(PAUSE_SECONDS)
     raise UserError("The node's tables kept changing during the backup. Run it again once `share` is done.")
@@ -64,12 +73,13 @@ def restore(home: Home, file: Path) -> Manifest:
         ):
             staged = Home(Path(scratch))
             manifest = _unpack(file, staged)
-            _mark(staged)
+            _mark(staged, file)
             # A daemon will not start on a chain without its key, so a restore that is cut short cannot run.
             for path in sorted(
                 staged.folder.iterdir(), key=lambda p: (p != staged.chain_db, p == staged.key)
             ):
                 path.rename(home.folder / path.name)
+            flush(home.folder)
     except Timeout:
         raise UserError(f"A daemon is using {home.folder}. Give another --home.") from None
     return manifest
@@ -82,7 +92,10 @@ def _contents(home: Home) -> list[Path]:
     files = [
         path
         for path in home.folder.rglob("*")
-        if path.is_file() and path not in passing and not path.name.endswith(("-wal", "-shm", "-journal"))
+        if path.is_file()
+        and path not in passing
+        and not path.name.endswith(("-wal", "-shm", "-journal", "-commits"))
+        and {DAMAGED, DRAFTS}.isdisjoint(path.relative_to(home.folder).parts)
     ]
     return sorted(files, key=lambda path: (path != home.node_db, path == home.chain_db, path))
 
@@ -97,9 +110,7 @@ def _pack(home: Home, draft: Path) -> Manifest | None:
         with zipfile.ZipFile(draft, "w", strict_timestamps=False) as archive:
             for path, name in zip(files, names, strict=True):
                 archive.write(_copy_database(path, copy) if path.suffix in DATABASES else path, name)
-            with closing(Store(copy)) as store:  # the chain came last
-                if store.genesis is None:
-                    raise UserError("This node is in no network yet, so there is nothing to back up.")
+            with closing(Store(copy, read_only=True)) as store:  # the chain came last
                 made = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
                 manifest = Manifest(FORMAT, name_of(store, me), store.height, made, names)
             archive.writestr(MANIFEST, msgspec.json.encode(manifest))
@@ -119,11 +130,6 @@ def _copy_database(path: Path, copy: Path) -> Path:
     return copy
 
 
-def _flush(path: Path) -> None:
-    with path.open("rb") as written:
-        os.fsync(written.fileno())
-
-
 def _unpack(file: Path, staged: Home) -> Manifest:
     try:
         with zipfile.ZipFile(file) as archive:
@@ -135,12 +141,17 @@ def _unpack(file: Path, staged: Home) -> Manifest:
         raise UserError(f"{file} is damaged, or is not a backup ({error}). Try another copy.") from None
     for path in staged.folder.rglob("*"):
         path.chmod(0o700 if path.is_dir() else 0o600)
-        if path.is_file():
-            _flush(path)
+        flush(path)
     return manifest
 
 
-def _mark(staged: Home) -> None:
-    read_key(staged)
+def _mark(staged: Home, file: Path) -> None:
+    """An earlier release backed up damage too. That of other files can be mended in the restored node."""
+    with Inspection(staged) as found:
+        for path in (staged.key, staged.chain_db):
+            if isinstance(fault := found.faults.get(path), DamagedFile | UserError):
+                raise UserError(f"{file} is damaged: its {path.name} is not whole. Try another copy.")
+            if fault is not None:
+                raise fault
     with closing(Store(staged.chain_db)) as store:
         store.mark_restored()

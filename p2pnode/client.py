@@ -2,6 +2,7 @@
 
 import http.client
 import json
+import zlib
 from collections.abc import Callable
 from typing import Any
 
@@ -15,36 +16,58 @@ class NotRunning(UserError):
     """No daemon answers for this folder."""
 
 
+def describe_api(port: int, token: str) -> bytes:
+    """The text of api.json. The checksum keeps the token from going to a port that damage has changed."""
+    return msgspec.json.encode(
+        {"port": port, "token": token, "checksum": zlib.crc32(f"{port} {token}".encode())}
+    )
+
+
 class Client:
     def __init__(self, home: Home) -> None:
         self.home = home
 
     def call(self, action: str, /, **arguments: object) -> Any:
         """Run one of the API's actions and give its JSON answer."""
-        not_running = NotRunning(f"No daemon is running for {self.home.folder}. Start one: p2pnode start")
-        try:
-            api = json.loads(self.home.api.read_bytes())
-        except FileNotFoundError:
-            raise not_running from None
+        port, token = self._api()
         try:
             body = msgspec.json.encode(arguments)
         except UnicodeEncodeError as error:
             raise UserError(f"{error.object!r} is not valid UTF-8. Rename it, or type it again.") from None
-        connection = http.client.HTTPConnection("127.0.0.1", api["port"])
+        connection = http.client.HTTPConnection("127.0.0.1", port)
         try:
-            headers = {"Authorization": f"Bearer {api['token']}"}
+            headers = {"Authorization": f"Bearer {token}"}
             connection.request("POST", f"/api/{action}", body, headers)
             response = connection.getresponse()
             answer = json.loads(response.read())
         except (OSError, http.client.HTTPException, ValueError):
-            raise not_running from None
+            raise self._not_running() from None
         finally:
             connection.close()
         if response.status == http.HTTPStatus.UNAUTHORIZED:  # another daemon has taken a dead one's port
-            raise not_running
+            raise self._not_running()
         if response.status != http.HTTPStatus.OK:
             raise UserError(answer["error"])
         return answer
+
+    def _not_running(self) -> NotRunning:
+        return NotRunning(f"No daemon is running for {self.home.folder}. Start one: p2pnode start")
+
+    def _api(self) -> tuple[int, str]:
+        try:
+            api = json.loads(self.home.api.read_bytes())
+            port, token = api["port"], api["token"]
+            unchecked = api.keys() == {"port", "token"}  # from a daemon of the first release
+            if unchecked or api == json.loads(describe_api(port, token)):
+                return int(port), token.encode("ascii").decode()
+        except FileNotFoundError:
+            raise self._not_running() from None
+        except (ValueError, KeyError, TypeError, AttributeError):
+            pass
+        raise NotRunning(
+            f"{self.home.api} is damaged. A running daemon writes it again within seconds, so try once more. "
+            "If none is running: p2pnode start"
+        )
 
     def publish(self, table: str, waiting: Callable[[str], None]) -> None:
         """Return once the chain has the last `share` or `unshare` of this table."""

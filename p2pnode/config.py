@@ -36,5 +36,7 @@ def read_config(home: Home) -> Config:
                     f"{home.config}: unknown key '{key}'. {suggestion(key, Config.__struct_fields__)}"
                 )
         return msgspec.convert(table, Config)
+    except OSError as error:
+        raise UserError(f"Cannot read {home.config}: {error.strerror}. Check its permissions.") from None
     except (ValueError, msgspec.ValidationError) as error:
         raise UserError(f"{home.config}: {error}. Correct it and start again.") from None

@@ -5,12 +5,10 @@ import logging
 import os
 import signal
 import socket
-import sqlite3
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, closing, suppress
 from dataclasses import dataclass
 
-from filelock import FileLock, Timeout
 from nacl.signing import SigningKey
 
 from p2pnode.api.node import RunningNode
@@ -28,6 +26,7 @@ from p2pnode.chain.contracts.members import (
 )
 from p2pnode.chain.signing import node_id
 from p2pnode.chain.store import Store
+from p2pnode.chain_repair import ChainRepair
 from p2pnode.cohort.journal import Journal
 from p2pnode.cohort.sessions import SessionManager
 from p2pnode.config import DEFAULT_LISTEN, Config
@@ -45,12 +44,14 @@ from p2pnode.ledger.admission import Admissions
 from p2pnode.ledger.invite import Landmark, parse_invite
 from p2pnode.ledger.joining import check_name, join
 from p2pnode.ledger.ledger import Ledger
+from p2pnode.lock import locked
 from p2pnode.net.address import parse_listen
 from p2pnode.net.network import Network
+from p2pnode.repair import repair_databases, repair_totals
 
 log = logging.getLogger(__name__)
 
-LOCK_SECONDS = 0.5
+WATCH_SECONDS = 1.0
 
 
 @dataclass(frozen=True)
@@ -67,17 +68,8 @@ class Start:
 def run(home: Home, config: Config, start: Start) -> None:
     os.umask(0o077)
     home.folder.mkdir(parents=True, exist_ok=True)
-    try:
-        with FileLock(home.lock, timeout=LOCK_SECONDS, mode=0o600):
-            asyncio.run(_until_signalled(home, config, start))
-    except Timeout:
-        raise UserError(
-            f"A daemon is running for {home.folder} already. For a second node, use --home."
-        ) from None
-    except sqlite3.Error as error:
-        raise UserError(
-            f"Cannot use {home.folder}: {error}. If the disk is full, make room and start again."
-        ) from None
+    with locked(home, "For a second node, use --home."):
+        asyncio.run(_until_signalled(home, config, start))
 
 
 async def _until_signalled(home: Home, config: Config, start: Start) -> None:
@@ -98,20 +90,29 @@ class _Daemon:
     def __init__(self, home: Home, config: Config, start: Start, stack: AsyncExitStack) -> None:
         self.home, self.config, self.start, self.stack = home, config, start, stack
         make_key(home)
+        self._chain_damage = repair_databases(home, _warn, owner_agrees=False)
         self.key: SigningKey = read_key(home)
         self.me = node_id(self.key)
         self.records = stack.enter_context(closing(Records(home.node_db)))
-        self.store = stack.enter_context(closing(Store(home.chain_db)))
         self.api = Api()
         self._port: int | None = None
 
     async def run(self) -> None:
         await self.stack.enter_async_context(self.api.serving(self.home, self.config.api_port))
+        if self._chain_damage is not None:
+            invite = parse_invite(self.start.invite) if self.start.invite else None
+            repair = ChainRepair(self.home, self.me, self.records, self._chain_damage)
+            await repair.fetch(self._listening, invite, self._repairing)
+        self.store = self.stack.enter_context(closing(Store(self.home.chain_db)))
         genesis = self._check_same_network() if self.store.genesis else await self._first_genesis()
         if self.store.genesis is None:
             self.store.found(genesis)
             self.records.set("invite", None)
+        self._note_files(genesis)
         node = self._assemble(genesis)
+        if self.start.invite is not None:  # a node that has lost its address book may know no other way in
+            for entry in parse_invite(self.start.invite).entry_points:
+                node.network.introduce(entry.node, entry.addresses)
         await self._listen(node.network)
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(node.ledger.run())
@@ -122,6 +123,7 @@ class _Daemon:
             await self._sync(node.ledger)
             tasks.create_task(node.shares.run())
             tasks.create_task(node.jobs.run())
+            tasks.create_task(self._watch(node))
             self.api.node = node
             where = f"listening on port {node.network.port}" if node.network.port else "with no open port"
             log.info("%s (%s) is up, %s", name_of(self.store, self.me), fingerprint(self.me), where)
@@ -130,6 +132,28 @@ class _Daemon:
                     "It has founded a network. Invite each partner with `p2pnode invite`. It is the only "
                     "authority, so keep a copy of it: `p2pnode backup FILE`."
                 )
+
+    def _note_files(self, genesis: Genesis) -> None:
+        """A second word on what the other files hold, by which their loss is noticed and mended."""
+        configured = self.home.config.exists()
+        if self.records.setting("configured", bool) and not configured:
+            _warn(f"{self.home.config} is missing. All but listen and advertise are back at their defaults.")
+        for setting, value in (("id", self.me), ("genesis", genesis), ("configured", configured)):
+            self.records.set(setting, value)
+
+    async def _watch(self, node: RunningNode) -> None:
+        """Stop at damage, whichever part has met it, since only a start can mend it."""
+        while True:
+            for part in (self.store, self.records, node.jobs.context.journal, node.shares.catalog):
+                if part.damage is not None:
+                    raise UserError(f"{part.damage.fact} The node has stopped. Run `p2pnode doctor`.")
+            if peers := sorted(entry for entry in node.network.entry_points() if entry[0] != self.me):
+                self.records.set("peers", peers)  # to start a new address book from
+            await asyncio.sleep(WATCH_SECONDS)
+
+    def _repairing(self, news: str) -> None:
+        self.api.starting = news
+        _warn(news)
 
     async def _sync(self, ledger: Ledger) -> None:
         """Wait until the chain shows this node as a member, and check that it is the inviter's chain."""
@@ -168,6 +192,11 @@ class _Daemon:
         founding = start.open or (start.name is not None and records.setting("refused", bool))
         if text is None and not founding:
             text = records.setting("invite", str | None)
+        if text is None and records.setting("lost", bool) and not (start.name or start.open):
+            raise UserError(
+                f"{self.home.node_db} was lost, and with it any invite. Join with --join, or found a network "
+                "with --name."
+            )
         for setting, value in (("name", name), ("invite", text), ("refused", False)):
             records.set(setting, value)
         if text is None:
@@ -182,6 +211,7 @@ class _Daemon:
             records.set("refused", True)
             raise
         records.set("landmark", invite.landmark)
+        records.set("peers", [(entry.node, entry.addresses) for entry in invite.entry_points])
         return genesis
 
     @asynccontextmanager
@@ -216,6 +246,7 @@ class _Daemon:
     def _assemble(self, genesis: Genesis) -> RunningNode:
         home, stack, store, secret = self.home, self.stack, self.store, bytes(self.key)
         journal = stack.enter_context(closing(Journal(home.journal_db)))
+        repair_totals(journal, _warn)
         catalog = stack.enter_context(closing(Catalog(home.tables, derive(secret, "rows"))))
         hook = stack.enter_context(closing(ApprovalHook(self.config.on_approval)))
         network = Network(
@@ -230,6 +261,10 @@ class _Daemon:
         context = Context(self.config, secret, network, ledger, sessions, journal, self.records, shares, hook)
         recover(context)
         return RunningNode(home, self.config, network, ledger, admissions, shares, Jobs(context))
+
+
+def _warn(news: str) -> None:
+    log.warning("%s", news)
 
 
 def _moves_members(block: Block) -> bool:

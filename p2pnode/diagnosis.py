@@ -3,7 +3,6 @@
 import asyncio
 import shutil
 from collections.abc import Iterator
-from contextlib import closing
 from typing import Any, Literal
 
 from msgspec import Struct
@@ -17,12 +16,12 @@ from p2pnode.chain.store import Store
 from p2pnode.chain.votes import quorum
 from p2pnode.client import Client, NotRunning
 from p2pnode.common.database import StorageError
+from p2pnode.common.disk import DAMAGED, REASON
 from p2pnode.common.names import listed
 from p2pnode.config import read_config
 from p2pnode.errors import UserError
 from p2pnode.home import Home
-from p2pnode.identity import read_key
-from p2pnode.jobs.records import Records
+from p2pnode.inspection import Inspection
 from p2pnode.ledger.invite import Invite, parse_invite
 from p2pnode.net.book import Book
 from p2pnode.net.faults import Fault
@@ -44,22 +43,24 @@ class Finding(Struct, frozen=True):
 def diagnose(home: Home, invite: str | None) -> Iterator[Finding]:
     """`invite` is one to try without spending it. By default it is that of a join that did not finish."""
     try:
-        if not home.key.exists() and not home.chain_db.exists():
+        if not home.holds_node():
             if invite is None:
                 raise UserError(f"{home.folder} holds no node. Run `p2pnode start`, or give its --home.")
             yield from _newcomer(parse_invite(invite), SigningKey.generate())
             return
-        key = read_key(home)
-        yield from _folder(home)
-        status, finding = _daemon(home)
-        yield finding
-        with closing(Store(home.chain_db)) as store, closing(Records(home.node_db)) as records:
+        with Inspection(home) as found:
+            yield from _folder(found)
+            status, finding = _daemon(home)
+            yield finding
+            key, store, records, book = found.key, found.store, found.records, found.book
+            if key is None or store is None or records is None or book is None:
+                return
             if store.genesis is not None:
                 if invite is not None and parse_invite(invite).network != store.tip.network:
                     raise UserError("Wrong network: this node belongs to another than the invite's.")
                 yield from _standing(store, node_id(key), status)
-                yield from _network(home, store, key, running=status is not None)
-            elif invite := invite or records.setting("invite", str):
+                yield from _network(home, store, book, key, running=status is not None)
+            elif invite := invite or records.setting("invite", str | None):
                 yield from _newcomer(parse_invite(invite), key)
             else:
                 raise UserError("This node is in no network. Run `p2pnode start`, with --join to join one.")
@@ -67,26 +68,34 @@ def diagnose(home: Home, invite: str | None) -> Iterator[Finding]:
         yield Finding("node", "problem", str(error))
 
 
-def _folder(home: Home) -> Iterator[Finding]:
-    faults = []
+def _folder(found: Inspection) -> Iterator[Finding]:
+    home, faults = found.home, list(found.problems())
     try:
         read_config(home)
     except UserError as error:
         faults.append(str(error))
-    if home.key.stat().st_mode & 0o077:
+    if found.key and home.key.stat().st_mode & 0o077:
         faults.append(f"Other users may read the secret key. Run: chmod 600 {home.key}")
     if (free := shutil.disk_usage(home.folder).free) < LOW_DISK:
         faults.append(f"Only {free >> 20} MiB are free, and a node stops when its disk is full. Make room.")
     yield from (Finding("folder", "problem", fault) for fault in faults)
     if not faults:
         yield Finding("folder", "ok", f"{home.folder} is in order.")
+    if found.setting("configured", bool) and not home.config.exists():
+        yield Finding("folder", "note", f"{home.config} was there at the last start, and is missing now.")
+    for reason in sorted(
+        r for folder in (home.folder, home.tables) for r in folder.glob(f"{DAMAGED}/*/{REASON}")
+    ):
+        why = reason.read_text(encoding="utf-8", errors="replace").strip()
+        yield Finding("folder", "note", f"Mended: {why} Delete {reason.parent} once you no longer need it.")
 
 
 def _daemon(home: Home) -> tuple[dict[str, Any] | None, Finding]:
     try:
         status = Client(home).call("status")
-    except NotRunning:
-        return None, Finding("daemon", "problem", "The daemon is not running. Start it: p2pnode start")
+    except NotRunning as error:
+        text = "The daemon is not running. Start it: p2pnode start"
+        return None, Finding("daemon", "problem", str(error) if home.api.name in str(error) else text)
     except UserError as error:
         return None, Finding("daemon", "problem", str(error).replace("\n  ", " ").replace("\n", ". "))
     return status, Finding("daemon", "ok", f"p2pnode {status['version']} is running.")
@@ -128,12 +137,11 @@ def _newcomer(invite: Invite, key: SigningKey) -> Iterator[Finding]:
         yield Finding("member", "problem", text)
 
 
-def _network(home: Home, store: Store, key: SigningKey, *, running: bool) -> Iterator[Finding]:
+def _network(home: Home, store: Store, book: Book, key: SigningKey, *, running: bool) -> Iterator[Finding]:
     me, authorities = node_id(key), authorities_of(store)
-    with closing(Book(home.peers_db)) as book:
-        known = {*book.entry_points, *(member for member, _ in MEMBERS.items(store))} - {me}
-        listening = {node: book.addresses(node) for node in sorted(known) if book.addresses(node)}
-        own = book.addresses(me)
+    known = {*book.entry_points, *(member for member, _ in MEMBERS.items(store))} - {me}
+    listening = {node: book.addresses(node) for node in sorted(known) if book.addresses(node)}
+    own = book.addresses(me)
     spare = [node for node in listening if node not in authorities][MAX_PROBED:]
     addresses = {node: places for node, places in listening.items() if node not in spare}
     faults = _probe(addresses | ({me: own} if running and own else {}), key, store.tip.network)
@@ -164,8 +172,10 @@ def _quorum(store: Store, me: bytes, faults: dict[bytes, str | None]) -> Finding
     down = [name_of(store, node) for node in authorities if not _answers(faults.get(node))]
     unknown = [name_of(store, node) for node in authorities if node not in faults and node != me]
     needed, up = quorum(len(authorities)), len(authorities) - len(down) - len(unknown)
-    count = f"{up} of {len(authorities)}" + " (counting this node)" * (me in authorities)
-    text = f"{count}, and a block needs {needed}." + f" Down: {listed(down)}." * bool(down)
+    own = " (counting this node)" if me in authorities else ""
+    text = f"{up} of {len(authorities)}{own}, and a block needs {needed}."
+    if down:
+        text += f" Down: {listed(down)}."
     if up + len(unknown) < needed:
         return Finding("authorities", "problem", f"Too few authorities are up: {text}")
     if unknown:

@@ -16,6 +16,18 @@ class Home:
         chosen = folder or os.environ.get("P2PNODE_HOME") or platformdirs.user_data_path("p2pnode")
         return cls(Path(chosen).expanduser().absolute())
 
+    def holds_node(self) -> bool:
+        """Whether any file shows that a node was started here, whichever others are gone."""
+        return (
+            any(path.exists() for path in (self.key, self.node_db, self.chain_db)) or self.has_been_member()
+        )
+
+    def has_been_member(self) -> bool:
+        """These are made only once a node has founded or joined a network."""
+        return any(
+            path.exists() for path in (self.journal_db, self.invites_db, self.tables / "tables.sqlite")
+        )
+
     @property
     def key(self) -> Path:
         return self.folder / "identity.key"

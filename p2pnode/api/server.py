@@ -1,10 +1,12 @@
 """The control API's HTTP server: on loopback, behind a token that only the owner can read."""
 
+import asyncio
 import logging
 import secrets
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from http import HTTPStatus
+from pathlib import Path
 
 import msgspec
 from aiohttp import web
@@ -14,6 +16,7 @@ from p2pnode.api import governance, history, jobs, operations, status, tables
 from p2pnode.api.action import Actions
 from p2pnode.api.node import RunningNode
 from p2pnode.chain.errors import Rejected
+from p2pnode.client import describe_api
 from p2pnode.common.database import StorageError
 from p2pnode.console.server import Console
 from p2pnode.errors import UserError
@@ -32,10 +35,28 @@ ACTIONS = {
     **operations.actions,
 }
 MAX_BODY_BYTES = 4 * 2**20
+KEEP_SECONDS = 1.0
 
 
 def _reply(value: object, status: int = HTTPStatus.OK) -> web.Response:
     return web.Response(body=msgspec.json.encode(value), status=status, content_type="application/json")
+
+
+async def _keep(path: Path, text: bytes) -> None:
+    """Without this file, the owner could not reach the daemon again."""
+    while True:
+        await asyncio.sleep(KEEP_SECONDS)
+        if not _holds(path, text):
+            with suppress(OSError):
+                write_whole(path, text)
+                log.warning("%s was missing or damaged, and has been written again", path)
+
+
+def _holds(path: Path, text: bytes) -> bool:
+    try:
+        return path.read_bytes() == text
+    except OSError:
+        return False
 
 
 class Api:
@@ -66,8 +87,12 @@ class Api:
                     f"Cannot use port {port}: {error.strerror}. Change api_port in {home.config}."
                 ) from None
             console.port = runner.addresses[0][1]
-            write_whole(home.api, msgspec.json.encode({"port": runner.addresses[0][1], "token": self._token}))
-            yield
+            write_whole(home.api, text := describe_api(console.port, self._token))
+            keeping = asyncio.create_task(_keep(home.api, text))
+            try:
+                yield
+            finally:
+                keeping.cancel()
         finally:
             home.api.unlink(missing_ok=True)
             await runner.cleanup()

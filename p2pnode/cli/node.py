@@ -7,7 +7,8 @@ from typing import Any
 import click
 
 from p2pnode.cli.common import call, home, json_option, report
-from p2pnode.common.names import listed
+from p2pnode.common.database import StorageError
+from p2pnode.common.names import counted, listed
 from p2pnode.config import DEFAULT_LISTEN, read_config
 from p2pnode.text import printable, table
 
@@ -15,6 +16,10 @@ from p2pnode.text import printable, table
 class _LogFormat(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
         return printable(super().format(record), keep="\n")
+
+    def formatException(self, ei: Any) -> str:
+        """A damaged file is no bug, wherever it is met."""
+        return str(ei[1]) if isinstance(ei[1], StorageError) else super().formatException(ei)
 
 
 @click.command()
@@ -63,13 +68,12 @@ def start(
 
 def _describe_status(node: dict[str, Any]) -> str:
     faults = node["faults_survived"]
-    survives = (
-        f"survives {faults} fault{'s' * (faults > 1)}" if faults else "survives no fault; four survive one"
-    )
+    survives = f"survives {counted(faults, 'fault')}" if faults else "survives no fault; four survive one"
+    syncing = ", syncing" if node["syncing"] else ""
     rows = [
         ("Node", f"{node['name']} ({node['id'][:24]}), p2pnode {node['version']}"),
         ("Network", f"{node['network']} ({'open' if node['open'] else 'closed'}, rules {node['rules']})"),
-        ("Chain", f"height {node['height']}, head {node['head'][:16]}" + ", syncing" * node["syncing"]),
+        ("Chain", f"height {node['height']}, head {node['head'][:16]}{syncing}"),
         ("Authorities", f"{listed(node['authorities'])} ({survives})"),
         ("Peers", f"{listed(node['peers']) or 'none'} (of {len(node['members']) - 1} other members)"),
         ("Tables", listed(node["tables"]) or "none"),
@@ -95,9 +99,13 @@ def _link(peer: dict[str, Any]) -> str:
     return f"through {peer['via']}" if peer["via"] else f"direct, {peer['address']}"
 
 
+def _role(peer: dict[str, Any]) -> str:
+    role = "authority" if peer["authority"] else "member"
+    return f"{role}, blocked" if peer["blocked"] else role
+
+
 def _describe_peers(peers: list[dict[str, Any]]) -> str:
-    roles = [("authority" if p["authority"] else "member") + ", blocked" * p["blocked"] for p in peers]
-    rows = [(p["name"], p["fingerprint"], role, _link(p)) for p, role in zip(peers, roles, strict=True)]
+    rows = [(peer["name"], peer["fingerprint"], _role(peer), _link(peer)) for peer in peers]
     return table(("NAME", "FINGERPRINT", "ROLE", "LINK"), rows)
 
 

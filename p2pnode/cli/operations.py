@@ -1,6 +1,8 @@
 """doctor, backup, restore, resume, metrics, service and completion."""
 
 import getpass
+import os
+import re
 import sys
 from pathlib import Path
 
@@ -9,6 +11,7 @@ import msgspec
 from click import shell_completion
 
 from p2pnode.cli.common import call, home, interactive, json_option, report, say, tell
+from p2pnode.common.names import counted
 from p2pnode.errors import UserError
 from p2pnode.text import table
 
@@ -43,11 +46,17 @@ WantedBy=multi-user.target"""
 @click.option(
     "--join", "invite", metavar="INVITE", help="Try this invite's entry points, without spending it."
 )
+@click.option("--repair", is_flag=True, help="First mend damaged files, accepting what is lost with them.")
+@click.option("--network", metavar="ID", help="With --repair: the network whose chain this node has lost.")
 @json_option
-def doctor(invite: str | None, as_json: bool) -> None:
+def doctor(invite: str | None, repair: bool, network: str | None, as_json: bool) -> None:
     """Say what is wrong with this node or its network, whether or not the daemon runs."""
     from p2pnode.diagnosis import diagnose
 
+    if network is not None and not (repair and re.fullmatch(r"[0-9a-fA-F]{64}", network)):
+        raise click.UsageError("--network goes with --repair, and takes the 64 digits that `status` shows.")
+    if repair and home().holds_node():
+        _repair(bytes.fromhex(network) if network else None)
     findings = list(diagnose(home(), invite))
     problems = sum(finding.level == "problem" for finding in findings)
     rows = [(f.level.upper() if f.level == "problem" else f.level, f.check, f.text) for f in findings]
@@ -57,7 +66,16 @@ def doctor(invite: str | None, as_json: bool) -> None:
         lambda _: table(rows[0], rows[1:]),
     )
     if problems:
-        raise UserError(f"Found {problems} problem{'s' * (problems > 1)}, listed with what to do.")
+        raise UserError(f"Found {counted(problems, 'problem')}, listed with what to do.")
+
+
+def _repair(network: bytes | None) -> None:
+    from p2pnode.lock import locked
+    from p2pnode.repair import repair
+
+    os.umask(0o077)
+    with locked(home(), "Stop it before a repair."):
+        repair(home(), network, tell)
 
 
 @click.command()
@@ -117,7 +135,7 @@ def service(user: str) -> None:
     words = [sys.executable, "-P", "-m", "p2pnode", "--home", str(home().folder), "start"]
     escapes = str.maketrans({"\\": "\\\\", '"': '\\"', "\n": "\\n", "%": "%%", "$": "$$"})
     say(UNIT.format(user=user, command=" ".join(f'"{word.translate(escapes)}"' for word in words)))
-    if not home().chain_db.exists():
+    if not home().holds_node():
         tell(f"{home().folder} holds no node yet. Found or join a network with `p2pnode start` first.")
 
 

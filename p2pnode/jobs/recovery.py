@@ -1,10 +1,12 @@
-"""What a node restored from a backup learns, from the chain, about its lost copy's last days."""
+"""What a node that was restored, or that lost records, learns from the chain about its own past."""
 
 import logging
 
 from p2pnode.chain.blocks import Block
 from p2pnode.chain.contracts import dispatch, jobs
-from p2pnode.chain.contracts.offers import Withdraw
+from p2pnode.chain.contracts.cohorts import COHORTS
+from p2pnode.chain.contracts.members import MEMBERS
+from p2pnode.chain.contracts.offers import OFFERS, Withdraw
 from p2pnode.jobs.context import Context
 from p2pnode.jobs.records import Trust
 
@@ -14,6 +16,10 @@ log = logging.getLogger(__name__)
 def recover(context: Context) -> None:
     """Go through what this node did after its backup, until the chain has noted the restore."""
     store = context.ledger.store
+    if context.records.setting("lost", bool):
+        _assume_the_worst(context)
+    if "blocked" not in context.records.setting_names():
+        context.records.set("blocked", ())  # so that a repair can tell "no one" from "lost"
     catching_up = store.restored is not None
 
     def on_block(block: Block) -> None:
@@ -25,6 +31,20 @@ def recover(context: Context) -> None:
             catching_up = False
 
     context.ledger.on_block(on_block)
+
+
+def _assume_the_worst(context: Context) -> None:
+    """Fill the gaps that a repair of the node's database has left."""
+    records, state, me = context.records, context.ledger.state, context.me
+    if records.setting("blocked", frozenset[bytes] | None) is None:
+        records.set("blocked", [member for member, _ in MEMBERS.items(state) if member != me])
+    for _, offer in OFFERS.items(state, me):
+        if records.trust(offer.table) is None and offer.table in context.shares.catalog.names():
+            context.shares.decide(offer.table, Trust())
+    for _, cohort in COHORTS.items(state):
+        if any(seat.member == me for seat in cohort.seats):
+            records.serve_cohort(cohort.key)
+    records.set("lost", False)
 
 
 def _take_account(context: Context, body: dispatch.Body) -> None:

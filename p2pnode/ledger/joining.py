@@ -135,7 +135,7 @@ async def _ask_around(
 ) -> tuple[Genesis, Answer] | None:
     """Greet every entry point at once, then petition them one at a time, the quickest first."""
     others = [entry.node for entry in invite.entry_points if entry.node != network.me]
-    greetings = [asyncio.create_task(_greet(network, node, invite.network, faults)) for node in others]
+    greetings = [asyncio.create_task(greet(network, node, invite.network, faults)) for node in others]
     outcome = None
     try:
         for greeting in asyncio.as_completed(greetings):
@@ -158,7 +158,7 @@ async def _ask_around(
     return outcome
 
 
-async def _greet(
+async def greet(
     network: Network, node: bytes, expected: bytes, faults: dict[bytes, str]
 ) -> tuple[bytes, Genesis] | None:
     try:

@@ -62,11 +62,14 @@ class Ledger:
             return None
         if self._replica.is_needed():
             return (
-                "This authority was restored from a backup, and no block can be made without it. It signs "
-                "again once every other member is connected, or once its owner confirms that no member has "
-                f"a block above {self.height}."
+                "This authority was restored from a backup or had its chain rebuilt, and no block can be "
+                "made without it. It signs again once every other member is connected, or once its owner "
+                f"confirms that no member has a block above {self.height}."
             )
-        return "This node was restored from a backup. It signs nothing until the authorities have noted that."
+        return (
+            "This node was restored from a backup or had its chain rebuilt. It signs nothing until the "
+            "authorities have noted that."
+        )
 
     def resume_signing(self) -> None:
         """Take the owner's word that no member has a later block or vote from this node's lost copy."""

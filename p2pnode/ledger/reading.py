@@ -11,14 +11,18 @@ from p2pnode.chain.store import Store
 from p2pnode.errors import UserError
 from p2pnode.home import Home
 
+_ADVICE = "Start the daemon afresh, which fetches it again, or restore a backup."
+
 
 @contextmanager
 def own_chain(home: Home) -> Iterator[Chain]:
     """The chain as it is now. Final blocks never change, so a running daemon cannot disturb the reading."""
     missing = UserError(f"{home.folder} holds no chain. Give the node's --home, or an export with --chain.")
     if not home.chain_db.exists():
+        if home.has_been_member():
+            raise UserError(f"{home.chain_db} is missing. {_ADVICE}")
         raise missing
-    with closing(Store(home.chain_db)) as store, _explained(home.chain_db, "Restore it from a backup."):
+    with closing(Store(home.chain_db, read_only=True)) as store, _explained(home.chain_db, _ADVICE):
         if store.genesis is None:
             raise missing
         yield Chain(
