@@ -70,6 +70,16 @@ def log_of(path: Path) -> Path:
     return path.with_name(f"{path.name}-wal")
 
 
+def index_of(path: Path) -> Path:
+    return path.with_name(f"{path.name}-shm")
+
+
+def has_lost_log(path: Path) -> bool:
+    """For a database with no counter. SQLite makes the log before its index, and deletes it after."""
+    gone = not log_of(path).exists() and index_of(path).exists() and not log_of(path).exists()
+    return gone and not commits_noted(path)
+
+
 def commits_noted(path: Path) -> int:
     """The database has had at least this many. A counter that is itself damaged says nothing."""
     with suppress(OSError, ValueError):
@@ -244,6 +254,8 @@ def connect(path: Path, mode: str | None) -> Database:
 
 def connect_to_read(path: Path) -> Database:
     """Closing it neither takes in a log that may be damaged, nor leaves an empty one behind."""
+    if has_lost_log(path):
+        return connect(path, "ro&immutable=1")  # which leaves the sign of that
     return connect(path, "ro" if log_of(path).exists() else "rw")
 
 
@@ -256,6 +268,8 @@ def open_database(
     Unless it is `durable`, a power cut may take the last commits.
     """
     version = 0
+    if has_lost_log(path) and not is_blank(path):
+        raise DamagedFile(path, f"{log_of(path).name} was lost, and with it the last commits")
     if not is_blank(path):
         with closing(connect_to_read(path)) as found:
             with found.explained():

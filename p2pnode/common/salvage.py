@@ -12,6 +12,8 @@ from p2pnode.common.database import (
     commits_noted,
     connect_to_read,
     counter_of,
+    has_lost_log,
+    index_of,
     is_blank,
     layout_after,
     log_of,
@@ -43,8 +45,9 @@ def sound_rows(path: Path, table: str) -> Iterator[Row]:
 
 def is_current(path: Path) -> bool:
     """Whether the sound rows are the latest. If not, they may hold decisions that were since undone."""
-    noted = commits_noted(path)
-    return not noted or any(row[-1] >= noted for row in sound_rows(path, "commits"))
+    if not (noted := commits_noted(path)):
+        return not has_lost_log(path)
+    return any(row[-1] >= noted for row in sound_rows(path, "commits"))
 
 
 def salvage(path: Path, draft: Path, migrations: Sequence[str]) -> None:
@@ -66,7 +69,7 @@ def replacing(damage: DamagedFile) -> Iterator[Path]:
     try:
         yield draft
         # The counter goes last: while it is there, a database that is not counts as lost, and never as new.
-        set_aside([path, log_of(path), path.with_name(f"{path.name}-shm")], path.parent, damage.fact)
+        set_aside([path, log_of(path), index_of(path)], path.parent, damage.fact)
         draft.replace(path)
         counter_of(path).unlink(missing_ok=True)
         with suppress(FileNotFoundError):

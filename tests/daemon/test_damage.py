@@ -304,3 +304,24 @@ def test_damage_under_a_running_daemon(sites, tmp_path):
     (label,) = a.home.tables.glob("snapshots/*/rows/3")
     label.write_bytes(bytes(label.stat().st_size))
     assert f"{label} is damaged" in a.reaches(a.begin(**LOCAL), "failed")["reason"]
+
+
+@pytest.mark.parametrize("name", ["node.db", "chain.db", "journal.db", "tables/tables.sqlite"])
+def test_a_job_that_meets_a_damaged_database_names_it(sites, name):
+    (a, b), _ = consortium(sites, "ab", "--same-owner", "members")
+    pair = {**LOGISTIC, "partners": {"parties": 2}}
+    first = a.begin(**pair)
+    model = b.result(first)["model_hash"]
+    b.restart()  # which empties the logs into the files
+    path = b.home.folder / name
+    with path.open("r+b") as file:
+        file.seek(4096)
+        file.write(b"\xa5" * (path.stat().st_size - 4096))
+    assert path.name in problems(b)
+    job = a.begin(**pair)
+    eventually(lambda: b.process.poll() is not None or a.job(job)["state"] == "done")
+    if b.process.poll() is None:  # it had the pages in memory
+        assert a.result(job)["model_hash"] == model
+    else:
+        assert f"{path} is damaged" in b.log.read_text().splitlines()[-1]
+    assert "disk is full" not in b.log.read_text()

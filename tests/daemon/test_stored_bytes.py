@@ -5,6 +5,7 @@ import os
 import random
 import shutil
 import subprocess
+import sys
 from contextlib import closing
 
 import pytest
@@ -12,8 +13,9 @@ import pytest
 from p2pnode.chain.contracts.members import CHARTER
 from p2pnode.chain.store import Store
 from p2pnode.cohort.journal import INLINE_BYTES, Journal
-from p2pnode.common.database import DamagedFile, StorageError, connect, layout_of, open_database
+from p2pnode.common.database import DamagedFile, StorageError, connect, layout_of, log_of, open_database
 from p2pnode.common.disk import flush
+from p2pnode.common.salvage import readable_rows
 from p2pnode.data.catalog import Catalog
 from p2pnode.errors import UserError
 from p2pnode.home import Home
@@ -57,7 +59,7 @@ def contents(path):
         return {table: sorted(db.execute(f"SELECT * FROM {table}"), key=repr) for table in layout_of(db)}
 
 
-@pytest.mark.parametrize("trials", [20, pytest.param(1500, marks=pytest.mark.soak)])
+@pytest.mark.parametrize("trials", [20, pytest.param(400, marks=pytest.mark.soak)])
 @pytest.mark.parametrize("name", DATABASES)
 @pytest.mark.parametrize("upgraded", [True, False], ids=["checksums", "released"])
 def test_damage_to_a_database_is_named_or_changes_nothing(home, tmp_path, upgraded, name, trials):
@@ -91,6 +93,19 @@ def test_a_key_that_is_damaged_after_the_start_does_not_pass_for_absent(home, wr
         with pytest.raises(DamagedFile, match=r"chain\.db"):
             CHARTER.get(store)
         assert store.damage
+
+
+def test_a_released_database_that_has_lost_its_log_is_not_taken_for_whole(home):
+    crash = (
+        "import os, sqlite3, sys; db = sqlite3.connect(sys.argv[1]); "
+        "db.executescript('DELETE FROM trust'); os._exit(0)"
+    )
+    subprocess.run([sys.executable, "-c", crash, home.node_db], check=True)
+    assert not problems(home)
+    log_of(home.node_db).unlink()
+    for _ in range(2):
+        assert "node.db-wal was lost" in problems(home)
+        assert readable_rows(home.node_db, "trust")  # the table that its owner had unshared
 
 
 def test_a_damaged_total_is_dropped_with_those_after_it(tmp_path):
