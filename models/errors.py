@@ -2,7 +2,7 @@
 
 
 class ModelError(Exception):
-    """A bad plan, a bad model file or a joint fit that failed. Its message rests on nothing that is private."""
+    """A bad plan, a bad model file or a joint fit that failed. Its message rests on nothing private."""
 
     def __init__(self, message: str, private: str = "") -> None:
         """`private` adds what only this site's owner may read."""
@@ -12,3 +12,8 @@ class ModelError(Exception):
 
 class SiteError(ModelError):
     """A fault in this site's own rows. Only its owner may read the message."""
+
+
+def constant_warning(name: str) -> str:
+    """Preprocessing and a solver can each find this, and it is said once."""
+    return f"The column {name!r} is constant, so it has no effect."

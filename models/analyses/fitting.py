@@ -93,7 +93,7 @@ class ModelFitting(Analysis):
         )
         fit = model.fit(training)
 
-        warnings = [*prepared.warnings, *fit.warnings]
+        warnings = list(dict.fromkeys([*prepared.warnings, *fit.warnings]))
         if not fit.converged:
             warnings.append(
                 f"The fit has not converged after {fit.rounds} rounds. Do not rely on its parameters."

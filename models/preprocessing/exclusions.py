@@ -30,7 +30,7 @@ class Exclusions:
     @classmethod
     def at_site(cls, query: RowQuery, rows: SiteRows, kept: int) -> "Exclusions":
         counts = np.zeros(len(query.filter))
-        for part in rows.excluded:
+        for part in rows.excluded if query.filter else ():
             counts += part.add_up(lambda batch: _by_condition(query.filter, batch))
         return cls(query, [*map(int, counts), rows.unused], kept)
 

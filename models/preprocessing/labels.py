@@ -44,7 +44,8 @@ def has_classes(count: JointCount, use: LabelUse) -> bool:
 
 
 def check_coding(plan: Plan, name: str, count: JointCount, cohort: Cohort) -> None:
-    if all(sites in (0, count.sites) for sites in count.holders[:-2]):
+    held = [sites for sites in count.holders[:-2] if sites]
+    if len(held) <= 2 or min(held) == count.sites:
         return
     coding = other_coding(count, set(map(count.key, (*plan.positive, *plan.levels.get(name, ())))))
     if cohort.sum(LABEL_CODING, np.array([float(coding is not None)]), magnitude=1, precision=0)[0]:

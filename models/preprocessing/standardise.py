@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from p2pnode.common.names import quoted
-from p2pnode.models.errors import ModelError
+from p2pnode.models.errors import ModelError, constant_warning
 from p2pnode.models.limits import FLOOR, MAX_CLASSES, MAX_WIDTH, RAW_SQUARES, RAW_SUMS
 from p2pnode.models.options import Sign
 from p2pnode.models.plan import Column, LabelUse, Plan
@@ -247,7 +247,7 @@ def _warnings(
         if isinstance(feature, Category) and not count.mostly_named:
             warnings.append(f"Most values of {name!r} are rare, and were folded into {OTHER}.")
         if isinstance(feature, Number) and not feature.std and needs.contrasts:
-            warnings.append(f"The column {name!r} is constant, so it has no effect.")
+            warnings.append(constant_warning(name))
     for name, count in counts.items():
         if 0 < count.verbatim_sites < count.sites:
             warnings.append(

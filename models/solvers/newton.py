@@ -6,7 +6,7 @@ import numpy as np
 
 from p2pnode.common.names import quoted
 from p2pnode.models import reproducible
-from p2pnode.models.errors import ModelError
+from p2pnode.models.errors import ModelError, constant_warning
 from p2pnode.models.reproducible import Cholesky
 from p2pnode.models.seam import Floats
 from p2pnode.models.solvers.objective import Objective, Point
@@ -58,8 +58,11 @@ def without_collinear(objective: Objective, first: Point) -> tuple[Objective, Po
     warnings = {}
     for at in np.flatnonzero(objective.free & ~factor.kept).tolist():
         others = objective.columns(factor.solve(first.hessian[at]), 1e-4)
-        name, cause = objective.names[at], f"collinear with {quoted(others)}" if others else "constant"
-        warnings[name] = f"The column {name!r} is {cause}, so its coefficient is held at zero."
+        name = objective.names[at]
+        collinear = (
+            f"The column {name!r} is collinear with {quoted(others)}, so its coefficient is held at zero."
+        )
+        warnings[name] = collinear if others else constant_warning(name)
     free = factor.kept
     first = replace(
         first, gradient=first.gradient * free, hessian=first.hessian * np.multiply.outer(free, free)

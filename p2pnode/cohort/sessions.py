@@ -93,7 +93,7 @@ class Session(CohortMember):
     def _replay(self, step: int, what: str, tag: bytes) -> tuple[bytearray, bytes]:
         entry = self._journal.entry(self._job, step)
         if entry is None:
-            raise CohortError(f"The stored result of '{what}' is gone or damaged. Run the job again.")
+            raise CohortError(f"The result of '{what}' in journal.db is gone or damaged. Run the job again.")
         if entry.tag != tag:
             raise CohortError(
                 f"The job cannot resume: it now asks for '{what}', which is not what it asked for before. "

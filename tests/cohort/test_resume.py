@@ -210,7 +210,7 @@ async def test_a_damaged_total_is_never_used(world, tmp_path):
     assert {path.stat().st_mode & 0o077 for path in tmp_path.rglob("*")} == {0}
     file.write_bytes(b"x" + file.read_bytes()[1:])
     world.all[0].open(algorithm)
-    assert "'long' is gone or damaged" in str((await world.outcomes())[0])
+    assert "'long' in journal.db is gone or damaged" in str((await world.outcomes())[0])
 
 
 async def test_nothing_leaves_before_it_and_all_earlier_totals_are_on_disk(tmp_path, monkeypatch):

@@ -86,7 +86,7 @@ def test_the_same_rows_under_the_same_rules(both):
         local.left_out,
     )
     kept = both.folder / "catalog" / "snapshots" / both.catalog.snapshot("far")
-    assert {path.name for path in kept.rglob("*")} == {"manifest.json", "rows", "sketches"}
+    assert {path.name for path in kept.rglob("*")} == {"manifest.json", "rows", "sketches", "checksums"}
     near, selection = both.serve("local", label="y"), both.select("far", label="y")
     assert (collect(both.open(selection).train), collect(both.open(selection).test)) == (
         collect(both.open(near).train),

@@ -85,7 +85,7 @@ class Member:
 
 @dataclass
 class RecordingOwner:
-    """Accepts every exposure, and notes how many results had been released by then."""
+    """Accepts every risk, and notes how many results had been released by then."""
 
     released: list
     standardised_calls: int = 0
@@ -98,8 +98,8 @@ class RecordingOwner:
     def progress(self, round_number, change):
         self.rounds.append((round_number, change))
 
-    def confirm(self, exposure):
-        self.confirmed.append((exposure, len(self.released)))
+    def confirm(self, risk):
+        self.confirmed.append((risk, len(self.released)))
 
 
 def together(size, work, jitter=False, meeting=None):

@@ -4,6 +4,9 @@ import numpy as np
 import pytest
 
 from p2pnode.models.errors import ModelError
+from p2pnode.models.preprocessing.joint_counts import IDENTIFYING
+from p2pnode.models.preprocessing.labels import LABEL_CODING
+from p2pnode.models.preprocessing.review import REVIEW
 from tests.models.frames import amounts, hold_out, unlike_sites, yes_no
 from tests.models.helpers import Meeting, train
 
@@ -11,10 +14,9 @@ COUNTS = 2  # the union of levels, and the counts under them
 
 
 def assert_same_totals(*runs):
-    """But for the round that asks whether a column sets a site apart, which follows from the counts."""
-    first, second = (
-        [release for release in each if "identifies a site" not in release.what] for each in runs
-    )
+    """But for the rounds that count sites, not rows."""
+    of_sites = {IDENTIFYING.name, LABEL_CODING.name, REVIEW.name}
+    first, second = ([release for release in each if release.what not in of_sites] for each in runs)
     assert [release.what for release in first] == [release.what for release in second] != []
     assert all(np.array_equal(a.value, b.value) for a, b in zip(first, second, strict=True))
 
@@ -53,11 +55,11 @@ def test_five_rows_at_a_site_name_a_level_and_others_count_under_it():
 
 def test_a_level_that_the_job_names_still_needs_five_joint_rows():
     frames = sites(yes_no, g=[["a", "b"]] * 3)
-    frames[0].loc[:3, ["g", "y"]] = "rare"
-    plain = train(frames, "logistic", "y", positive=("yes",))
-    probing = train(frames, "logistic", "y", positive=("yes", "rare"), levels={"g": ("rare",)})
+    frames[0].loc[:3, "g"] = "rare"
+    plain = train(frames, "logistic", "y")
+    probing = train(frames, "logistic", "y", levels={"g": ("rare",)})
     assert_same_totals(plain.released[COUNTS:], probing.released[COUNTS:])
-    assert len(probing.report["warnings"]) == 2
+    assert "--levels names 'rare'" in probing.report["warnings"][0]
 
 
 @pytest.mark.parametrize(("usual", "odd"), [(0, [1, 1, 1, 1]), (1, [0]), (2.5, [7.1, 9.3])])
@@ -66,7 +68,11 @@ def test_a_column_that_a_few_rows_set_apart_is_dropped_before_any_sum(usual, odd
     marked = [frame.assign(flag=float(usual)) for frame in plain]
     for at, value in enumerate(odd):
         marked[at % 3].loc[at, "flag"] = value
-    run = train(marked, "linear", "y", features=["x0", "x1", "flag"])
+    meeting = Meeting(3)
+    with pytest.raises(ModelError, match="'flag' cannot be used: fewer than 5 joint rows differ"):
+        train(marked, "linear", "y", features=["x0", "x1", "flag"], meeting=meeting)
+    assert len(meeting.released) == COUNTS
+    run = train(marked, "linear", "y")
     assert "fewer than 5 joint rows differ" in run.report["dropped"]["flag"]
     assert_same_totals(train(plain, "linear", "y").released[COUNTS:], run.released[COUNTS:])
 

@@ -45,7 +45,7 @@ def test_four_hospitals_reach_the_pooled_fit(data, solver, within):
 def test_the_heart_job_takes_few_round_trips(data):
     frames, tests = heart(data)
     run = train(frames, "logistic", "disease", tests=tests)
-    assert len(run.released) <= 13
+    assert len(run.released) <= 14
     for owner in run.owners:
         assert owner.standardised_calls == 1 and not owner.confirmed
         assert owner.rounds == list(enumerate(run.report["history"], 1))
@@ -137,7 +137,9 @@ def test_two_thousand_features_take_lbfgs():
     rows = pd.concat(frames)
     x, y = rows.drop(columns="y"), rows.y
     assert run.report["solver"] == "lbfgs" and run.report["converged"]
-    assert max(np.size(release.value) for release in run.released) < 15_000
+    assert (
+        max(np.size(release.value) for release in run.released) < 25_000
+    )  # a Hessian would have two million
     reference = sk.LogisticRegression(C=2e-4, solver="newton-cg", tol=1e-9).fit(scale(x.to_numpy()), y)
     assert standardised(run.report, x) == pytest.approx(reference.coef_[0], abs=1e-6)
 

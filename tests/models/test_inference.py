@@ -80,7 +80,9 @@ def test_motorcycle_claims_leave_out_zero_exposures(data):
     assert_same(run.report, reference)
     assert run.report["metrics"]["deviance"] == pytest.approx(reference.deviance, rel=1e-10)
     assert (run.report["rows"], run.report["left_out"]) == (64548 - 2074, 2074)
-    assert run.report["warnings"] == ["2074 rows with no exposure were left out, whatever they counted."]
+    assert run.report["warnings"] == [
+        "2,074 of 64,548 rows (3%) were left out: 2,074 with a zero in 'duration'."
+    ]
 
 
 def test_several_classes_are_measured_against_the_first():
@@ -126,8 +128,8 @@ def test_collinear_and_constant_columns_are_named_and_held_at_zero(solver):
         train(each, "logistic", "y", inference=True, solver=solver).report for each in (frames, padded)
     )
     assert report["warnings"] == [
+        "The column 'one' is constant, so it has no effect.",
         "The column 'total' is collinear with 'x0', 'x1', so its coefficient is held at zero.",
-        "The column 'one' is constant, so its coefficient is held at zero.",
     ]
     assert report["coef"] == pytest.approx(plain["coef"] | {"total": 0, "one": 0})
     assert report["std_error"] == pytest.approx(plain["std_error"] | {"total": None, "one": None})

@@ -47,7 +47,7 @@ def many(count):
         ({"time": "t"}, "takes no --time"),
         ({"levels": {"sexe": ("f",)}}, "Did you mean 'sex'"),
         ({"levels": {"age": ("1",)}}, "--categorical"),
-        ({"levels": {"sex": ("F", " f")}}, "all different"),
+        ({"levels": {"sex": ("F", " F")}}, "all different"),
         ({"model": "lasso", "inference": True}, "takes no --inference.*linear or logistic"),
         ({"inference": True, "params": {"C": 2}}, "no penalty"),
         ({"inference": True, "params": {"class_weight": "balanced"}}, "Leave out class_weight"),

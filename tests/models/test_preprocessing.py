@@ -153,7 +153,7 @@ def test_predictions_keep_the_spelling_of_the_label():
     last, first = (train(frames, "logistic", "y", positive=positive) for positive in ((), ("ILL",)))
     assert (last.report["positive"], first.report["positive"]) == ("Well", "Ill")
     assert first.report["coef"]["x0"] == pytest.approx(-last.report["coef"]["x0"])
-    assert list(first.predict(frames[1])) == ["prediction", "probability_Well", "probability_Ill"]
+    assert list(first.predict(frames[1])) == ["prediction", "probability_Ill", "probability_Well"]
     assert set(first.predict(frames[1]).prediction) == {"Ill", "Well"}
 
 
