@@ -6,6 +6,7 @@ import signal
 import sys
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
+from itertools import repeat
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -15,7 +16,9 @@ from msgspec.structs import replace
 from p2pnode.cli.common import json_option, tell
 from p2pnode.cli.following import out_option, wait_for_result
 from p2pnode.cli.options import analysis_options, model_option
+from p2pnode.cli.reading import demo_options
 from p2pnode.data.options import ReadOptions
+from p2pnode.errors import UserError
 from p2pnode.jobs.options import Partners
 from p2pnode.models.options import TrainOptions
 
@@ -31,13 +34,16 @@ def _site_names(files: list[str]) -> list[str]:
     return names if usable else [f"site-{number}" for number in range(1, len(files) + 1)]
 
 
-def _share(daemon: "Daemon", file: str) -> Any:
-    shared = daemon.client.call("share", name=TABLE, path=file, options=ReadOptions(), same_owner=["members"])
+def _share(daemon: "Daemon", file: str, reading: ReadOptions) -> Any:
+    try:
+        shared = daemon.client.call("share", name=TABLE, path=file, options=reading, same_owner=["members"])
+    except UserError as error:
+        raise UserError(f"At {daemon.name}: {error}") from None
     daemon.client.publish(TABLE, tell)
     return shared
 
 
-def _suitable_model(options: dict[str, Any], file: str, kinds: dict[str, Any]) -> str:
+def _suitable_model(options: dict[str, Any], file: str, reading: ReadOptions, kinds: dict[str, Any]) -> str:
     from p2pnode.common.names import fold_name
     from p2pnode.demo.sites import read_columns
 
@@ -48,7 +54,7 @@ def _suitable_model(options: dict[str, Any], file: str, kinds: dict[str, Any]) -
     ]
     if options.get("positive") or not numeric:
         return "logistic"
-    (values,) = read_columns(file, {numeric[0]: "numeric"}).values()
+    (values,) = read_columns(file, reading, {numeric[0]: "numeric"}).values()
     return "logistic" if len(set(values) - {None}) <= 2 else "linear"
 
 
@@ -56,6 +62,7 @@ def _suitable_model(options: dict[str, Any], file: str, kinds: dict[str, Any]) -
 @click.argument("files", nargs=-1, type=click.Path(exists=True, dir_okay=False))
 @model_option
 @analysis_options(TrainOptions)
+@demo_options
 @out_option
 @json_option
 def demo(
@@ -63,12 +70,14 @@ def demo(
     model: str | None,
     options: dict[str, Any],
     partners: Partners,
+    reading: ReadOptions,
     out: Path | None,
     as_json: bool,
 ) -> None:
     """Run one job on real daemons on this machine, one for each file, then clean up.
 
     One file is dealt out to three sites. With none, three sites hold scikit-learn's breast cancer data.
+    The options for reading apply to every file.
     """
     from p2pnode.demo import sites
     from p2pnode.demo.consortium import Consortium
@@ -87,14 +96,15 @@ def demo(
             if model not in ("kmeans", "stats"):
                 options.setdefault("label", sites.CANCER_LABEL)
         elif len(paths) == 1:
-            offered = _share(daemons[0], paths[0])["columns"]
+            offered = _share(daemons[0], paths[0], reading)["columns"]
             kinds: dict[str, Any] = {name: kind for name, kind in offered.items() if kind != "empty"}
-            paths = list(map(str, sites.deal(paths[0], kinds, network.folder)))
+            paths = list(map(str, sites.deal(paths[0], reading, kinds, network.folder)))
+            reading = sites.as_dealt(reading, kinds)
         with ThreadPoolExecutor() as pool:
-            shared = list(pool.map(_share, daemons, paths))
+            shared = list(pool.map(_share, daemons, paths, repeat(reading)))
         for daemon, table in zip(daemons, shared, strict=True):
             tell(f"{daemon.name} offers {table['rows']:,} rows, which stay with it")
-        options["model"] = model or _suitable_model(options, paths[0], shared[0]["columns"])
+        options["model"] = model or _suitable_model(options, paths[0], reading, shared[0]["columns"])
         if not (partners.named or partners.parties or partners.min_parties or partners.local):
             partners = replace(partners, parties=len(daemons))
         client = daemons[0].client

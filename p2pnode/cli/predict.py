@@ -40,7 +40,7 @@ def _write_json(rows: Iterator[dict[str, Any]], file: IO[str]) -> None:
 @list_option("--allow-unknown", help="Predict although these columns hold no value that the model knows.")
 @json_option
 def predict(
-    model: Path, file: str, options: ReadOptions, allow_unknown: tuple[str, ...] | None, as_json: bool
+    model: Path, file: str, reading: ReadOptions, allow_unknown: tuple[str, ...] | None, as_json: bool
 ) -> None:
     """Predict for each row of FILE, as CSV on standard output."""
     from p2pnode.data.reading.reader import read_batches
@@ -48,7 +48,7 @@ def predict(
 
     loaded = modelfile.load(model.read_bytes())
     novelty = loaded.novelty(allow_unknown or ())
-    batches = read_batches(file, replace(options, verbatim=loaded.preprocessing.verbatim), loaded.kinds)
+    batches = read_batches(file, replace(reading, verbatim=loaded.preprocessing.verbatim), loaded.kinds)
     outputs = map(loaded.predict, map(novelty.add, batches))
     rows = (
         dict(zip(batch, row, strict=True)) for batch in outputs for row in zip(*batch.values(), strict=True)

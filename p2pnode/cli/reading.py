@@ -40,16 +40,18 @@ _FILE = (
         "--decimal", type=click.Choice([".", ",", ""]), metavar=".|,", help="The usual decimal mark."
     ),
     click.option("--sheet", metavar="NAME", help="The sheet of a workbook."),
-    list_option("--verbatim", help="Categories to keep exactly as written: case, zeros, NA."),
     _repeated("--rename", "OLD=NEW", "Give a column another name."),
     _repeated("--recode", "COL:OLD=NEW", "Replace a value."),
     _repeated("--na", "COL=VALUE", "Read a value as missing; COL may be *."),
 )
-_OFFER = (
+_KINDS = (
     list_option("--exclude", help="Columns to leave out of the offer."),
     list_option("--keep", help="Columns to offer though they look like ids, text or dates."),
     list_option("--categorical", help="Columns whose numbers are codes."),
+    list_option("--verbatim", help="Categories to keep exactly as written: case, zeros, NA."),
     list_option("--numeric", help="Columns of numbers, despite leading zeros or value labels."),
+)
+_ROWS = (
     click.option("--id", metavar="COL", help="The column that identifies a row. It is not offered."),
     click.option("--follow/--no-follow", default=None, help="Read the file afresh for each job."),
     click.option("--test", metavar="FILE", callback=_absolute, help="Test on this file's rows."),
@@ -65,18 +67,23 @@ def _gathering(command: Command, options: Sequence[Callable[[Command], Command]]
     @functools.wraps(command)
     def gather(*args: Any, **given: Any) -> Any:
         ours = {name: given.pop(name) for name in ReadOptions.__struct_fields__ if name in given}
-        return command(*args, options=ReadOptions(**ours), **given)
+        return command(*args, reading=ReadOptions(**ours), **given)
 
     return with_options(gather, options)
 
 
 def reading_options(command: Command) -> Command:
-    """Add the reading and test-row options of `share`, passed as `options: ReadOptions`."""
-    return _gathering(command, _FILE + _OFFER)
+    """Add the reading and test-row options of `share`, passed as `reading: ReadOptions`."""
+    return _gathering(command, _FILE + _KINDS + _ROWS)
+
+
+def demo_options(command: Command) -> Command:
+    """Add the options that several sites' files can have in common, passed as `reading: ReadOptions`."""
+    return _gathering(command, _FILE + _KINDS)
 
 
 def predict_options(command: Command) -> Command:
-    """Add the options that make sense for rows to predict, passed as `options: ReadOptions`."""
+    """Add the options that make sense for rows to predict, passed as `reading: ReadOptions`."""
     return _gathering(command, _FILE)
 
 

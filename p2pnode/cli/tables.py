@@ -40,7 +40,7 @@ def share(
     name: str,
     trust: tuple[str, ...] | None,
     same_owner: tuple[str, ...] | None,
-    options: ReadOptions,
+    reading: ReadOptions,
     as_json: bool,
 ) -> None:
     """Offer a table to the network. Only its columns' names and kinds, and a size class, are published.
@@ -48,7 +48,7 @@ def share(
     Sharing a name again takes a new snapshot and keeps its settings.
     """
     path = os.path.abspath(os.path.expanduser(file))
-    shared = call("share", name=name, path=path, options=options, trust=trust, same_owner=same_owner)
+    shared = call("share", name=name, path=path, options=reading, trust=trust, same_owner=same_owner)
     Client(home()).publish(shared["name"], tell)
     report(
         shared, as_json, lambda s: f"{describe_share(msgspec.convert(s, Summary))}\n\n{_describe_consent(s)}"

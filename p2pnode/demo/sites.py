@@ -39,10 +39,10 @@ def breast_cancer(folder: Path) -> list[Path]:
     ]
 
 
-def read_columns(path: str, kinds: Mapping[str, Kind]) -> dict[str, list[object]]:
-    """Whole columns, with None for a gap."""
+def read_columns(path: str, reading: ReadOptions, kinds: Mapping[str, Kind]) -> dict[str, list[object]]:
+    """Whole columns, with None for a missing value."""
     columns: dict[str, list[object]] = {name: [] for name in kinds}
-    for batch in read_batches(path, ReadOptions(), kinds):
+    for batch in read_batches(path, reading, kinds):
         for name, column in batch.columns.items():
             if isinstance(column, Categories):
                 columns[name] += [column.names[code] if code >= 0 else None for code in column.codes.tolist()]
@@ -51,9 +51,15 @@ def read_columns(path: str, kinds: Mapping[str, Kind]) -> dict[str, list[object]
     return columns
 
 
-def deal(path: str, kinds: Mapping[str, Kind], folder: Path) -> list[Path]:
+def deal(path: str, reading: ReadOptions, kinds: Mapping[str, Kind], folder: Path) -> list[Path]:
     """One table's rows, dealt out to three sites."""
-    rows = list(zip(*read_columns(path, kinds).values(), strict=True))
+    rows = list(zip(*read_columns(path, reading, kinds).values(), strict=True))
     return [
         _write(folder / f"{name}.csv", list(kinds), rows[at :: len(NAMES)]) for at, name in enumerate(NAMES)
     ]
+
+
+def as_dealt(reading: ReadOptions, kinds: Mapping[str, Kind]) -> ReadOptions:
+    """How to read what `deal` wrote, so that a third of the rows is not taken otherwise than the whole."""
+    categories = tuple(name for name, kind in kinds.items() if kind == "category")
+    return ReadOptions(keep=tuple(kinds), categorical=categories, verbatim=reading.verbatim, decimal=".")

@@ -116,14 +116,14 @@ def test_trust_does_not_cover_what_would_newly_isolate_a_site(sites):
         assert released(job, a, b, c) == []
         site.approve(job)
     a.result(job)
-    assert sorted(a.result(a.begin(model="ridge", label="cost"))["members"]) == ["a", "b", "c"]
+    assert sorted(a.result(a.begin(model="ridge", label="cost"))["members"]) == ["a", "b", "c", "d"]
 
     job = a.begin(**LOGISTIC, features=["u"], partners={"named": ["d"]})
     assert "cohort of two" in d.is_asked(job)
     d.approve(job)
     assert a.result(job)["members"] == ["a", "d"]
-    job = d.begin(**LOGISTIC)  # the last cohort again, by default, and on more columns
-    assert "cohort of two" in d.is_asked(job)
+    job = d.begin(**LOGISTIC, partners={"named": ["a"]})  # the same pair, on more columns
+    assert "cohort of two" in a.is_asked(job)
     d.call("cancel", job=job)
 
     job = a.begin(**LOGISTIC, partners={"named": ["b"]})  # asking for a pair gives away no third site

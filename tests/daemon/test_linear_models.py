@@ -30,7 +30,7 @@ def test_motorcycle_claims_by_zone(sites, data):
     assert result["std_error"] == pytest.approx(dict(reference.bse.drop("const")), rel=1e-6)
     assert (result["left_out"], list(result["dropped"])) == (2074, ["zon"])
     shown = first.run("result", result["job"])
-    assert "Rate ratio" in shown and "2074 rows with no exposure" in shown
+    assert "Rate ratio" in shown and "2,074 with a zero in 'duration'" in shown
 
 
 def test_several_classes_and_a_lasso(sites, tmp_path):

@@ -140,8 +140,8 @@ def test_the_command_line_gives_only_what_was_typed():
 
     @click.command()
     @reading_options
-    def share(options):
-        seen.append(options)
+    def share(reading):
+        seen.append(reading)
 
     typed = ["--columns", ", ".join(HEADER), "--exclude", "", "--na", "a=1,5", "--na", "b=0", "--no-follow"]
     for words in ([], typed):

@@ -10,6 +10,7 @@ import gc
 import json
 import signal
 import sys
+from functools import wraps
 from pathlib import Path
 
 from p2pnode.cli.main import main
@@ -30,6 +31,7 @@ if __name__ == "__main__":
             file.write(plain)
         return plain
 
+    @wraps(real_progress)  # its annotations decode what the job's process sends
     def progress(computation, *arguments):
         while (notes / "busy").exists():
             (notes / "computing").touch()
