@@ -65,20 +65,25 @@ def idle_memory(daemons: Sequence[Daemon]) -> tuple[str, str]:
     return below(max(process_of(daemon).memory_info().rss for daemon in daemons), 70e6, megabytes)
 
 
+def _started_children(process: psutil.Process) -> list[psutil.Process]:
+    """Until it runs its own program, a child shares its parent's memory."""
+    return [child for child in process.children(recursive=True) if child.cmdline() != process.cmdline()]
+
+
 @dataclass
 class Peak:
     size: int = 0
 
 
 @contextmanager
-def peak_memory(daemon: Daemon) -> Iterator[Peak]:
-    """The daemon's highest resident memory, together with that of the children that read files for it."""
+def peak_memory(daemon: Daemon, every: float = 0.1) -> Iterator[Peak]:
+    """The daemon's highest resident memory, together with that of the children that read and compute for it."""
     process, peak, done = process_of(daemon), Peak(), threading.Event()
 
     def watch() -> None:
-        while not done.wait(0.1):
+        while not done.wait(every):
             with suppress(psutil.NoSuchProcess, OSError, ValueError):  # a child has just ended
-                children = sum(map(high_water_mark, process.children(recursive=True)))
+                children = sum(map(high_water_mark, _started_children(process)))
                 peak.size = max(peak.size, process.memory_info().rss + children)
 
     watcher = threading.Thread(target=watch)

@@ -10,9 +10,9 @@ from pathlib import Path
 from benchmarks.common import Options, below, duration, print_table, scratch
 from benchmarks.daemons import (
     SETTLE_SECONDS,
-    high_water_mark,
     idle_memory,
     megabytes,
+    peak_memory,
     process_of,
     share,
     train,
@@ -72,7 +72,9 @@ def _nearby(daemons: Sequence[Daemon]) -> Iterator[Sequence[str]]:
     first, *later = (train(daemons, "heart", "disease")[0] for _ in range(6))
     yield "`train`, the daemons' first job", *below(first, 2, duration)
     yield "`train`, median of the next five", *below(statistics.median(later), 2, duration)
-    yield "Peak resident during those jobs", *below(max(map(high_water_mark, processes)), 150e6, megabytes)
+    with peak_memory(daemons[0], every=0.005) as peak:  # a job of its own, since watching takes time
+        train(daemons, "heart", "disease")
+    yield "Peak resident, with the job's process", *below(peak.size, 150e6, megabytes)
     yield "Idle again, resident", *idle_memory(daemons)
     for command in "status", "--help":
         seconds = statistics.median(typed(daemons[0], command)[0] for _ in range(7))

@@ -52,7 +52,7 @@ def pooled(options: Options) -> None:
     scaled = time.perf_counter()
     model = LogisticRegression(solver="newton-cholesky", tol=TOLERANCE).fit(x, y)
     end = time.perf_counter()
-    gap = np.abs([result["coef"][name] * result["std"][name] for name in names] - model.coef_[0]).max()
+    difference = np.abs([result["coef"][name] * result["std"][name] for name in names] - model.coef_[0]).max()
     print_table(
         f"Logistic regression on three sites of {rows:,} rows by {len(names)} columns",
         ("What", "Measured", "Target"),
@@ -62,7 +62,7 @@ def pooled(options: Options) -> None:
             (f"scikit-learn in memory, {model.n_iter_[0]} iterations", duration(end - scaled), ""),
             ("The same with `StandardScaler`", duration(end - start), ""),
             ("`train` / the fit alone", *below(ours / (end - scaled), 1.5, "{:.2f}".format)),
-            ("Largest gap in standardised coefficients", f"{gap:.0e}", ""),
+            ("Largest difference in standardised coefficients", f"{difference:.0e}", ""),
             ("Idle again, resident", *idle),
         ],
     )

@@ -35,7 +35,7 @@ def test_the_trial_gives_its_pooled_figures_whatever_was_run_before(sites, data,
     known = pooled[pooled.birth.notna()]
     fit = smf.logit("y ~ arm", known.assign(y=1 * known.birth.isin(events))).fit(disp=0)
     composite = ky.json(*main[:5], "birth", *main[6:], "arm", "--positive", ",".join(events))
-    assert composite["p_value"]["arm=T"] == pytest.approx(fit.pvalues["arm[T.T]"], rel=1e-6)
+    assert composite["inference"]["terms"][1]["p_value"] == pytest.approx(fit.pvalues["arm[T.T]"], rel=1e-6)
 
     treated = [frame[frame.arm == "T"] for frame in frames[:3]]
     sites.share_all(save(tmp_path, treated), *UNASKED, name="opt_T", among=nodes[:3])
