@@ -77,7 +77,7 @@ class Peak:
 
 @contextmanager
 def peak_memory(daemon: Daemon, every: float = 0.1) -> Iterator[Peak]:
-    """The daemon's highest resident memory, together with that of the children that read and compute for it."""
+    """The daemon's highest resident memory, with that of the children that read and compute for it."""
     process, peak, done = process_of(daemon), Peak(), threading.Event()
 
     def watch() -> None:

@@ -20,14 +20,13 @@ import msgspec
 import numpy as np
 from msgspec import Raw, Struct
 
-from p2pnode.common.database import StorageError
 from p2pnode.errors import UserError
 from p2pnode.models.errors import ModelError, SiteError
 from p2pnode.version import VERSION
 
 T = TypeVar("T")
 
-_FAULTS = (SiteError, ModelError, UserError, StorageError, MemoryError)  # the most specific first
+_FAULTS = (SiteError, ModelError, UserError, MemoryError)  # the most specific first
 
 
 class ChildEnded(Exception):

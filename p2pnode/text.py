@@ -6,8 +6,6 @@ import unicodedata
 from collections.abc import Iterable, Sequence
 from itertools import starmap, zip_longest
 
-from rich.cells import cell_len
-
 _DIRECTION_OVERRIDES = frozenset("\u202a\u202b\u202c\u202d\u202e\u2066\u2067\u2068\u2069")
 
 
@@ -37,6 +35,8 @@ def spreadsheet_text(text: str) -> str:
 
 def table(header: Sequence[str], rows: Iterable[Sequence[object]], right: Sequence[bool] = ()) -> str:
     """Aligned in any script. `right` says which columns are aligned to the right."""
+    from rich.cells import cell_len
+
     lines = [[printable(str(cell)) for cell in row] for row in (header, *rows)]
     widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
 

@@ -20,6 +20,12 @@ class Declaration:
 
 
 @dataclass(frozen=True)
+class CheckedPlan:
+    plan: Plan  # in its normal form
+    releases: tuple[Release, ...]
+
+
+@dataclass(frozen=True)
 class Outcome:
     document: bytes  # the file that the cohort signs; the same bytes on every member
     report: dict[str, Any]  # joint: the keys of its findings

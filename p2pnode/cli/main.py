@@ -1,46 +1,40 @@
 """The entry point: its commands, and failures as messages."""
 
 import sys
+from collections.abc import Iterator
+from importlib import import_module
 
 import click
 
-from p2pnode.cli import (
-    audit,
-    console,
-    demo,
-    export,
-    governance,
-    jobs,
-    node,
-    operations,
-    predict,
-    report,
-    tables,
-    train,
-)
 from p2pnode.cli.common import tell
 from p2pnode.common.database import StorageError
 from p2pnode.errors import UserError
 from p2pnode.models.errors import ModelError
 from p2pnode.version import VERSION
 
-COMMANDS: list[click.Command] = [
-    *demo.commands,
-    *node.commands,
-    *tables.commands,
-    *train.commands,
-    *jobs.commands,
-    *predict.commands,
-    *export.commands,
-    *governance.commands,
-    *audit.commands,
-    *operations.commands,
-    *console.commands,
-    *report.commands,
-]
+_MODULES = (
+    *("node", "train", "jobs", "tables", "predict", "export"),
+    *("governance", "audit", "operations", "console", "report", "demo"),
+)
 
 
-@click.group(commands=COMMANDS, context_settings={"help_option_names": ["-h", "--help"]})
+class _LazyGroup(click.Group):
+    """Loads modules only until it finds the command, so that the daemon carries none but the first."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return sorted(str(command.name) for command in self._commands())
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        return next((command for command in self._commands() if command.name == cmd_name), None)
+
+    def _commands(self) -> Iterator[click.Command]:
+        for module in _MODULES:
+            for command in import_module(f"p2pnode.cli.{module}").commands:
+                self.add_command(command)  # for click's suggestions
+                yield command
+
+
+@click.group(cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"]})
 @click.option(
     "--home",
     type=click.Path(file_okay=False),

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from nacl.hashlib import blake2b
 
 from p2pnode.common.names import fold_name
+from p2pnode.data.recipe import Recipe
 from p2pnode.data.served.record import HELD_OUT, RowSet
 from p2pnode.data.snapshots import snapshot as snapshots
 from p2pnode.data.snapshots.selection import RowSource, Selection, Selector, Side, places_of
@@ -39,7 +40,6 @@ class OpenTable:
             if snapshot.options.dask:
                 # Here, since the reader's modules would slow the start of every other job.
                 from p2pnode.data.cluster.client import Cluster
-                from p2pnode.data.reading.table import Recipe
 
                 cluster = stack.enter_context(Cluster(snapshot.options.dask))
                 recipe = Recipe(options=snapshot.options, key=source.key, scheme=snapshot.scheme)

@@ -20,7 +20,7 @@ from p2pnode.data.identity import derive
 from p2pnode.data.ingest.child import Children, ReadRequest
 from p2pnode.data.limits import MAX_TABLE_NAME_LENGTH
 from p2pnode.data.options import EXCLUDED, ReadOptions, Summary
-from p2pnode.data.reading.table import Recipe
+from p2pnode.data.recipe import Recipe
 from p2pnode.data.served import record as served
 from p2pnode.data.served.sketch import changed
 from p2pnode.data.snapshots import snapshot as snapshots

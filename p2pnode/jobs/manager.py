@@ -24,6 +24,7 @@ from p2pnode.jobs.messages import ANSWER_SECONDS, PLAN_TOPIC, STATUS_TOPIC, Memb
 from p2pnode.jobs.options import Partners
 from p2pnode.jobs.participation import Participation
 from p2pnode.jobs.records import Ending, JobRecord
+from p2pnode.models.registry import is_built_in
 from p2pnode.net import wire
 from p2pnode.net.transport import Refused
 
@@ -53,12 +54,16 @@ class Jobs:
                 tasks.create_task(self._see_through(await self._starting.get()))
 
     async def _see_through(self, participation: Participation) -> None:
+        record = participation.record
         try:
             await participation.run()
+            # A plug-in may leave anything behind in its process.
+            if record.ending == Ending("done") and is_built_in(planning.read_plan(record.salted_plan).model):
+                self.context.processes.keep_as_spare(record.id)
         finally:
-            self.context.processes.end(participation.record.id)
-        del self.active[participation.record.id]
-        self._notice(participation.record.id)
+            self.context.processes.end(record.id)
+        del self.active[record.id]
+        self._notice(record.id)
         self.context.changes.notify()
         await self.context.shares.sweep()
         if not await self.context.changes.until(lambda: self.context.computing, QUIET_SECONDS):

@@ -5,15 +5,13 @@ import logging
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
+from contextlib import suppress
 from typing import TypeVar
 
 from p2pnode.child import Child, ChildEnded
 from p2pnode.errors import UserError
-from p2pnode.jobs import inspection
-from p2pnode.jobs.inspection import CheckedPlan
-from p2pnode.models.analyses.analysis import Declaration
+from p2pnode.models.analyses.analysis import CheckedPlan, Declaration
 from p2pnode.models.plan import Plan
-from p2pnode.models.registry import is_built_in
 
 T = TypeVar("T")
 
@@ -25,6 +23,7 @@ MAX_PREPARING = 4  # jobs that nobody has agreed to yet, so that requests alone 
 ATTEMPTS = 3
 
 _TASKS = "p2pnode.jobs.tasks"
+_SPARE, _FORM = b"spare", b"form"  # in place of a job's id
 
 
 class JobProcesses:
@@ -38,11 +37,18 @@ class JobProcesses:
     def warm_up(self, job: bytes) -> None:
         """Let Python start while the job is on its way through the chain."""
         if job not in self._idle and len(self._idle) < MAX_IDLE:
-            self._rest(job, Child(_TASKS))
+            self._rest(job, self._take(job))
 
     def end(self, job: bytes) -> None:
         if child := self._wake(job):
             child.end()
+
+    def keep_as_spare(self, job: bytes) -> None:
+        """Starting Python takes longer than a small job, and jobs often come in a row."""
+        if child := self._wake(job):
+            with suppress(ChildEnded):
+                child.notify("close_table")
+            self._rest(_SPARE, child)
 
     def hand_over(self, draft: bytes, job: bytes) -> None:
         """A request gets its id only once its plan has been checked."""
@@ -52,7 +58,7 @@ class JobProcesses:
     async def run(self, job: bytes, work: Callable[[Child], T]) -> T:
         """Do `work` on a thread. If it is cancelled or fails, the process is ended at once."""
         for _ in range(ATTEMPTS):
-            child = self._wake(job) or Child(_TASKS)
+            child = self._take(job)
             try:
                 result = await _on_thread(work, child)
             except BaseException as error:
@@ -73,19 +79,17 @@ class JobProcesses:
             return await self.run(job, work)
 
     async def check(self, job: bytes, plan: Plan) -> CheckedPlan:
-        """A plug-in may import anything, so the daemon loads none."""
-        if is_built_in(plan.model):
-            return await asyncio.to_thread(inspection.check, plan)
         return await self.prepare(job, lambda child: child.call("check", CheckedPlan, plan))
 
     async def declaration(self, name: str) -> Declaration:
-        if is_built_in(name):
-            return await asyncio.to_thread(inspection.declaration, name)
         if name not in self._declarations:
             self._declarations[name] = await self.prepare(
-                b"", lambda child: child.call("declaration", Declaration, name)
+                _FORM, lambda child: child.call("declaration", Declaration, name)
             )
         return self._declarations[name]
+
+    def _take(self, job: bytes) -> Child:
+        return self._wake(job) or self._wake(_SPARE) or Child(_TASKS)
 
     def _wake(self, job: bytes) -> Child | None:
         if job not in self._idle:

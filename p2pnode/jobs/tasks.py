@@ -1,4 +1,4 @@
-"""What a job's own process runs. It alone loads plug-ins and rows; it has no key, socket or database."""
+"""What a job's own process runs. It alone loads models and rows; it has no key, socket or database."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -9,17 +9,23 @@ from p2pnode import memory
 from p2pnode.child import parent
 from p2pnode.data.access import OpenTable
 from p2pnode.data.snapshots.selection import RowSource, Selection
-from p2pnode.jobs.inspection import check, declaration
 from p2pnode.models.analyses import dispatch
-from p2pnode.models.analyses.analysis import Outcome
+from p2pnode.models.analyses.analysis import CheckedPlan, Declaration, Outcome
 from p2pnode.models.plan import Plan
 from p2pnode.models.seam import Floats, Release, Site
-
-__all__ = ["check", "compare", "declaration", "measure", "run"]
 
 memory.tune_allocator()
 
 _open: list[OpenTable] = []  # the last one, so that a cluster loads a job's rows once
+
+
+def declaration(name: str) -> Declaration:
+    return dispatch.declaration(name)
+
+
+def check(plan: Plan) -> CheckedPlan:
+    plan = dispatch.check_plan(plan)
+    return CheckedPlan(plan, tuple(dispatch.releases(plan)))
 
 
 def measure(source: RowSource) -> Selection:
@@ -35,9 +41,14 @@ def compare(plan: Plan, source: RowSource, secret: bytes, outcome: Outcome) -> d
     return dispatch.compare(plan, Site(_table(source).rows(source), secret, _Daemon(1)), outcome)
 
 
+def close_table() -> None:
+    if _open:
+        _open.pop().close()
+
+
 def _table(source: RowSource) -> OpenTable:
     if _open and not _open[0].serves(source):
-        _open.pop().close()
+        close_table()
     if not _open:
         _open.append(OpenTable(source))
     return _open[0]

@@ -15,7 +15,8 @@ from p2pnode.data.cluster import tasks
 from p2pnode.data.cluster.tasks import Opaque
 from p2pnode.data.limits import MAX_ROWS, batch_rows
 from p2pnode.data.reading.source import needs_extra
-from p2pnode.data.reading.table import Recipe, TableProfile
+from p2pnode.data.reading.table import TableProfile
+from p2pnode.data.recipe import Recipe
 from p2pnode.data.snapshots.snapshot import Part, RowBlock, Span, Stamp
 from p2pnode.errors import UserError
 from p2pnode.models.seam import Batch, Floats, Rows

@@ -15,7 +15,8 @@ from p2pnode.data.cells import Column, Mask, join, take
 from p2pnode.data.identity import Hashes, Places, held_out, repeats
 from p2pnode.data.reading import parquet
 from p2pnode.data.reading.source import first_bytes
-from p2pnode.data.reading.table import Clean, Recipe, TableProfile, TableReader
+from p2pnode.data.reading.table import Clean, TableProfile, TableReader
+from p2pnode.data.recipe import Recipe
 from p2pnode.data.snapshots.snapshot import RowBlock, Span, Stamp
 from p2pnode.errors import UserError
 

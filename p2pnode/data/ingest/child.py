@@ -3,7 +3,7 @@
 from msgspec import Struct
 
 from p2pnode.child import Child, ChildEnded, ChildFailed
-from p2pnode.data.reading.table import Recipe
+from p2pnode.data.recipe import Recipe
 from p2pnode.errors import UserError
 
 

@@ -15,8 +15,9 @@ from p2pnode.data.ingest.notes import notes_on
 from p2pnode.data.ingest.writer import write_rows
 from p2pnode.data.options import EXCLUDED, ReadOptions, Summary
 from p2pnode.data.reading import spellings
-from p2pnode.data.reading.table import Recipe, TableProfile
+from p2pnode.data.reading.table import TableProfile
 from p2pnode.data.reading.tally import check_numeric, holds_codes, kind_of, why_left_out
+from p2pnode.data.recipe import Recipe
 from p2pnode.data.served.sketch import encode
 from p2pnode.data.snapshots import snapshot as snapshots
 from p2pnode.data.snapshots.selection import sketch_block

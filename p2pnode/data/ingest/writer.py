@@ -13,8 +13,9 @@ from p2pnode.data.cells import Column
 from p2pnode.data.identity import Hashes, held_out, repeats
 from p2pnode.data.limits import MAX_ROWS, MAX_SPELLINGS
 from p2pnode.data.reading.formats import open_source
-from p2pnode.data.reading.table import Recipe, TableProfile, TableReader
+from p2pnode.data.reading.table import TableProfile, TableReader
 from p2pnode.data.reading.totals import TotalsCheck
+from p2pnode.data.recipe import Recipe
 from p2pnode.data.snapshots.snapshot import Stamp, read
 from p2pnode.errors import UserError
 from p2pnode.models.seam import Categories, Floats

@@ -3,30 +3,18 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from msgspec import Struct
-
 from p2pnode.common.names import fold_name
 from p2pnode.data.cells import Column, is_missing, mark_missing
 from p2pnode.data.identity import Hashes, cell_words, row_hashes
 from p2pnode.data.limits import MAX_SPELLINGS
-from p2pnode.data.options import Offered, ReadOptions
 from p2pnode.data.reading import tally as tallies
 from p2pnode.data.reading.column import ColumnRule
 from p2pnode.data.reading.rules import ColumnRules
 from p2pnode.data.reading.source import Chunk, Source, Wanted
 from p2pnode.data.reading.tally import ColumnTally
+from p2pnode.data.recipe import Recipe
 from p2pnode.data.snapshots.snapshot import Scheme, Span, Stamp
 from p2pnode.errors import UserError
-
-
-class Recipe(Struct, frozen=True, kw_only=True):
-    options: ReadOptions
-    key: bytes = b""
-    scheme: Scheme | None = None  # if it is settled
-    earlier: tuple[Scheme, ...] = ()  # else the first of these that fits, else a new one
-    kinds: dict[str, Offered] | None = None  # if the columns are settled: these, and no others
-    texts: tuple[str, ...] = ()  # columns known to be categories
-    codes: tuple[str, ...] = ()  # columns of numbers known to be codes
 
 
 @dataclass(frozen=True)
