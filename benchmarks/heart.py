@@ -72,6 +72,11 @@ def _nearby(daemons: Sequence[Daemon]) -> Iterator[Sequence[str]]:
     first, *later = (train(daemons, "heart", "disease")[0] for _ in range(6))
     yield "`train`, the daemons' first job", *below(first, 2, duration)
     yield "`train`, median of the next five", *below(statistics.median(later), 2, duration)
+    paced = statistics.median(_after_a_pause(daemons) for _ in range(5))
+    yield (
+        f"`train`, median of five that each follow a pause of {SETTLE_SECONDS} s",
+        *below(paced, 2, duration),
+    )
     with peak_memory(daemons[0], every=0.005) as peak:  # a job of its own, since watching takes time
         train(daemons, "heart", "disease")
     yield "Peak resident, with the job's process", *below(peak.size, 150e6, megabytes)
@@ -79,6 +84,12 @@ def _nearby(daemons: Sequence[Daemon]) -> Iterator[Sequence[str]]:
     for command in "status", "--help":
         seconds = statistics.median(typed(daemons[0], command)[0] for _ in range(7))
         yield f"`{command}`", *below(seconds, 0.3, duration)
+
+
+def _after_a_pause(daemons: Sequence[Daemon]) -> float:
+    """Long enough that every daemon must start a new process for the job."""
+    time.sleep(SETTLE_SECONDS)
+    return train(daemons, "heart", "disease")[0]
 
 
 def _distant(daemons: Sequence[Daemon], solver: str) -> Sequence[object]:

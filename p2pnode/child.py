@@ -142,7 +142,8 @@ class Child(Pipe):
     """A process that serves the functions of `module`."""
 
     def __init__(self, module: str) -> None:
-        start = "from p2pnode.child import main; main()"
+        # Imports make many objects and little garbage, so fewer collections start a child sooner.
+        start = "import gc; gc.set_threshold(20_000); from p2pnode.child import main; main()"
         lifeline, self._lifeline = os.pipe()  # nothing is written to it, and it closes when this process ends
         with open(lifeline, "rb"):
             self._process = subprocess.Popen(

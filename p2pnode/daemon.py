@@ -45,6 +45,7 @@ from p2pnode.ledger.invite import Landmark, parse_invite
 from p2pnode.ledger.joining import check_name, join
 from p2pnode.ledger.ledger import Ledger
 from p2pnode.lock import locked
+from p2pnode.memory import Trimmer
 from p2pnode.net.address import parse_listen
 from p2pnode.net.network import Network
 from p2pnode.repair import repair_databases, repair_totals
@@ -86,6 +87,15 @@ async def _until_signalled(home: Home, config: Config, start: Start) -> None:
     log.info("stopped")
 
 
+async def _stay_small(context: Context) -> None:
+    """Not during a job, whose sums reuse one another's memory."""
+    trimmer = Trimmer()
+    while True:
+        await asyncio.sleep(WATCH_SECONDS)
+        if not context.computing:
+            trimmer.trim()
+
+
 class _Daemon:
     def __init__(self, home: Home, config: Config, start: Start, stack: AsyncExitStack) -> None:
         self.home, self.config, self.start, self.stack = home, config, start, stack
@@ -124,6 +134,7 @@ class _Daemon:
             tasks.create_task(node.shares.run())
             tasks.create_task(node.jobs.run())
             tasks.create_task(self._watch(node))
+            tasks.create_task(_stay_small(node.jobs.context))
             self.api.node = node
             where = f"listening on port {node.network.port}" if node.network.port else "with no open port"
             log.info("%s (%s) is up, %s", name_of(self.store, self.me), fingerprint(self.me), where)

@@ -1,12 +1,15 @@
-"""Keeping an idle daemon small. glibc would hold on to all that a job's long sums have freed."""
+"""Keeping an idle daemon small. glibc would hold on to all that long sums and large models have freed."""
 
 import ctypes
 import gc
 import importlib
+import mmap
 import os
 import platform
+from contextlib import suppress
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
+_SLACK_BYTES = 2**20
 
 _glibc = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
 
@@ -25,10 +28,25 @@ def tune_allocator() -> None:
         _glibc.mallopt(_M_TRIM_THRESHOLD, 64 * 2**20)
 
 
-def give_back() -> None:
-    gc.collect()
-    if _glibc:
-        _glibc.malloc_trim(0)
+class Trimmer:
+    """Gives freed memory back to the system. Cheap enough for every second."""
+
+    def __init__(self) -> None:
+        self._lowest = _resident_bytes()
+
+    def trim(self) -> None:
+        if _glibc:
+            grown = _resident_bytes() > self._lowest + _SLACK_BYTES
+            if grown:
+                gc.collect()  # the slow part
+            _glibc.malloc_trim(0)
+            self._lowest = _resident_bytes() if grown else min(self._lowest, _resident_bytes())
+
+
+def _resident_bytes() -> int:
+    with suppress(OSError), open("/proc/self/statm") as sizes:
+        return int(sizes.read().split()[1]) * mmap.PAGESIZE
+    return 0
 
 
 def _import_aiohttp_without_certificates() -> None:

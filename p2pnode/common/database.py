@@ -241,11 +241,13 @@ def is_blank(path: Path) -> bool:
     return not path.exists() or path.stat().st_size == 0
 
 
-def connect(path: Path, mode: str | None) -> Database:
+def connect(path: Path, mode: str | None, cached_statements: int = 128) -> Database:
     """With no checks. With no `mode` it is an empty temporary database, which answers for `path`."""
     uri = f"{path.absolute().as_uri()}?mode={mode}" if mode else ""
     try:
-        db = sqlite3.connect(uri, uri=True, check_same_thread=False, factory=Database)
+        db = sqlite3.connect(
+            uri, uri=True, check_same_thread=False, factory=Database, cached_statements=cached_statements
+        )
     except sqlite3.Error as error:
         raise StorageError(f"Cannot open {path} ({error}). Check its owner and permissions.") from None
     db.path = path
@@ -260,12 +262,18 @@ def connect_to_read(path: Path) -> Database:
 
 
 def open_database(
-    path: Path, migrations: Sequence[str], *, read_only: bool = False, durable: bool = True
+    path: Path,
+    migrations: Sequence[str],
+    *,
+    read_only: bool = False,
+    durable: bool = True,
+    large_rows: bool = False,
 ) -> Database:
     """Check `path` whole, and run the SQL scripts that it has not seen. Released scripts never change.
 
     `read_only` migrates a temporary copy if need be, since an older daemon may be running on the file.
-    Unless it is `durable`, a power cut may take the last commits.
+    Unless it is `durable`, a power cut may take the last commits. With `large_rows` no statement is cached,
+    since each would keep a copy of its last values.
     """
     version = 0
     if has_lost_log(path) and not is_blank(path):
@@ -279,7 +287,7 @@ def open_database(
         raise DamagedFile(path, "it is empty" if path.exists() else None)
     if not read_only:
         path.touch(mode=0o600)
-        db = connect(path, "rw")
+        db = connect(path, "rw", 0) if large_rows else connect(path, "rw")
     else:
         db = connect_to_read(path) if version == len(migrations) else connect(path, None)
     try:

@@ -10,7 +10,6 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from p2pnode import memory
 from p2pnode.chain.blocks import Block
 from p2pnode.chain.codec import decode, encode
 from p2pnode.chain.contracts import jobs
@@ -31,7 +30,6 @@ from p2pnode.net.transport import Refused
 log = logging.getLogger(__name__)
 
 LAG_SECONDS = 2.0  # how long a block that another node has seen is given to arrive here
-QUIET_SECONDS = 1.0  # without computing, before the memory that a job has freed goes back to the system
 JOB_ID_BYTES = 8
 
 
@@ -66,8 +64,6 @@ class Jobs:
         self._notice(record.id)
         self.context.changes.notify()
         await self.context.shares.sweep()
-        if not await self.context.changes.until(lambda: self.context.computing, QUIET_SECONDS):
-            await asyncio.to_thread(memory.give_back)
 
     def _begin(self, record: JobRecord) -> None:
         self.context.records.save(record)

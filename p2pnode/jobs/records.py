@@ -68,7 +68,7 @@ class StoredOutcome(Struct, frozen=True):
 
 class Records:
     def __init__(self, path: Path, *, read_only: bool = False) -> None:
-        self._db = open_database(path, MIGRATIONS, read_only=read_only)
+        self._db = open_database(path, MIGRATIONS, read_only=read_only, large_rows=True)
         self.migrated = self._db.migrated
         # The owner's decisions stay in memory, where later damage to a key cannot make one look absent.
         self._settings: dict[str, bytes] = dict(self._db.rows("settings"))

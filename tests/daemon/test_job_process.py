@@ -109,6 +109,17 @@ def test_a_killed_process_is_replaced_and_the_model_is_the_same(sites):
     assert "was ended from outside" in b.log.read_text()
 
 
+def test_the_daemon_loads_no_model_and_keeps_no_process_after_jobs_in_a_row(plugins, sites):
+    (a, b, c), files = consortium(sites, "abc", "--same-owner", "members")
+    first = a.result(a.begin(**LOGISTIC, inference=True))
+    a.result(a.begin(model="linear", label="cost", features=["u"], inference=True))
+    a.result(a.begin(model="in_words", **MEAN))
+    sites.share_all(files[::-1])
+    assert a.result(a.begin(**LOGISTIC, inference=True))["coef"] == pytest.approx(first["coef"])
+    eventually(lambda: not children(a, b, c))
+    assert not [each for each in psutil.Process(b.process.pid).memory_maps() if "scipy/" in each.path]
+
+
 def test_a_job_that_waits_for_a_person_holds_no_process(sites):
     (a, b, c), _ = consortium(sites, "abc")
     job = a.begin(**LOGISTIC)
