@@ -3,11 +3,13 @@
 import re
 from pathlib import Path
 
+import click
 import pytest
 
-from p2pnode.cli.main import COMMANDS
+from p2pnode.cli.main import cli
 from p2pnode.config import Config
 
+COMMANDS = [cli.get_command(click.Context(cli), name) for name in cli.list_commands(click.Context(cli))]
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
