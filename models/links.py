@@ -1,4 +1,4 @@
-"""Link functions: how a model's scores become its predictions."""
+"""LinkFunction functions: how a model's scores become its predictions."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -10,7 +10,7 @@ from p2pnode.models.seam import Floats
 
 
 @dataclass(frozen=True)
-class Link:
+class LinkFunction:
     """score = g(mean). The derivatives are those of the mean by the score, written in terms of the mean."""
 
     name: str  # which exporters read
@@ -20,9 +20,9 @@ class Link:
     relative_curvature: Callable[[Floats], Floats]  # the second derivative over the first
 
 
-IDENTITY = Link("identity", lambda mean: mean, lambda score: score, np.ones_like, np.zeros_like)
-LOG = Link("log", reproducible.log, np.exp, lambda mean: mean, np.ones_like)
-LOGIT = Link(
+IDENTITY = LinkFunction("identity", lambda mean: mean, lambda score: score, np.ones_like, np.zeros_like)
+LOG = LinkFunction("log", reproducible.log, np.exp, lambda mean: mean, np.ones_like)
+LOGIT = LinkFunction(
     "logit",
     lambda mean: reproducible.log(mean / (1 - mean)),
     lambda score: (1 + np.tanh(score / 2)) / 2,

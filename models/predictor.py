@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from p2pnode.models.links import Link
+from p2pnode.models.links import LinkFunction
 from p2pnode.models.seam import Floats
 
 
@@ -15,4 +15,4 @@ class LinearScores:
 @dataclass(frozen=True)
 class Predictor:
     scores: object  # LinearScores, or a type of the model's own that an exporter may know
-    link: Link | None  # None if the scores are no mean, as for clusters
+    link: LinkFunction | None  # None if the scores are no mean, as for clusters

@@ -78,7 +78,7 @@ def _decode(data: Raw, kind: Any) -> Any:
     return msgspec.msgpack.decode(data, type=kind, dec_hook=_unpack_array)
 
 
-class Pipe:
+class Caller:
     """One end. Only one thread at a time may use it."""
 
     def __init__(self, reader: IO[bytes], writer: IO[bytes]) -> None:
@@ -138,7 +138,7 @@ def _described(error: BaseException) -> _Raise:
     return _Raise(kind.__name__, [text.encode(errors="replace").decode() for text in texts])
 
 
-class Child(Pipe):
+class Child(Caller):
     """A process that serves the functions of `module`."""
 
     def __init__(self, module: str) -> None:
@@ -174,9 +174,9 @@ class Child(Pipe):
 
 
 @cache
-def parent() -> Pipe:
+def parent() -> Caller:
     """In a child, its end of the pipes. Whatever else it prints goes to the log."""
-    pipe = Pipe(os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb"))
+    pipe = Caller(os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb"))
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
     return pipe

@@ -34,13 +34,13 @@ LOW_DISK = 200 * 2**20
 Addresses = dict[bytes, tuple[str, ...]]
 
 
-class Finding(Struct, frozen=True):
+class Diagnosis(Struct, frozen=True):
     check: str
     level: Literal["ok", "note", "problem"]
     text: str
 
 
-def diagnose(home: Home, invite: str | None) -> Iterator[Finding]:
+def diagnose(home: Home, invite: str | None) -> Iterator[Diagnosis]:
     """`invite` is one to try without spending it. By default it is that of a join that did not finish."""
     try:
         if not home.holds_node():
@@ -65,10 +65,10 @@ def diagnose(home: Home, invite: str | None) -> Iterator[Finding]:
             else:
                 raise UserError("This node is in no network. Run `p2pnode start`, with --join to join one.")
     except (UserError, StorageError) as error:
-        yield Finding("node", "problem", str(error))
+        yield Diagnosis("node", "problem", str(error))
 
 
-def _folder(found: Inspection) -> Iterator[Finding]:
+def _folder(found: Inspection) -> Iterator[Diagnosis]:
     home, faults = found.home, list(found.problems())
     try:
         read_config(home)
@@ -78,66 +78,66 @@ def _folder(found: Inspection) -> Iterator[Finding]:
         faults.append(f"Other users may read the secret key. Run: chmod 600 {home.key}")
     if (free := shutil.disk_usage(home.folder).free) < LOW_DISK:
         faults.append(f"Only {free >> 20} MiB are free, and a node stops when its disk is full. Make room.")
-    yield from (Finding("folder", "problem", fault) for fault in faults)
+    yield from (Diagnosis("folder", "problem", fault) for fault in faults)
     if not faults:
-        yield Finding("folder", "ok", f"{home.folder} is in order.")
+        yield Diagnosis("folder", "ok", f"{home.folder} is in order.")
     if found.setting("configured", bool) and not home.config.exists():
-        yield Finding("folder", "note", f"{home.config} was there at the last start, and is missing now.")
+        yield Diagnosis("folder", "note", f"{home.config} was there at the last start, and is missing now.")
     for reason in sorted(
         r for folder in (home.folder, home.tables) for r in folder.glob(f"{DAMAGED}/*/{REASON}")
     ):
         why = reason.read_text(encoding="utf-8", errors="replace").strip()
-        yield Finding("folder", "note", f"Mended: {why} Delete {reason.parent} once you no longer need it.")
+        yield Diagnosis("folder", "note", f"Mended: {why} Delete {reason.parent} once you no longer need it.")
 
 
-def _daemon(home: Home) -> tuple[dict[str, Any] | None, Finding]:
+def _daemon(home: Home) -> tuple[dict[str, Any] | None, Diagnosis]:
     try:
         status = Client(home).call("status")
     except NotRunning as error:
         text = "The daemon is not running. Start it: p2pnode start"
-        return None, Finding("daemon", "problem", str(error) if home.api.name in str(error) else text)
+        return None, Diagnosis("daemon", "problem", str(error) if home.api.name in str(error) else text)
     except UserError as error:
-        return None, Finding("daemon", "problem", str(error).replace("\n  ", " ").replace("\n", ". "))
-    return status, Finding("daemon", "ok", f"p2pnode {status['version']} is running.")
+        return None, Diagnosis("daemon", "problem", str(error).replace("\n  ", " ").replace("\n", ". "))
+    return status, Diagnosis("daemon", "ok", f"p2pnode {status['version']} is running.")
 
 
-def _standing(store: Store, me: bytes, status: dict[str, Any] | None) -> Iterator[Finding]:
+def _standing(store: Store, me: bytes, status: dict[str, Any] | None) -> Iterator[Diagnosis]:
     if MEMBERS.get(store, me):
-        yield Finding("member", "ok", f"{name_of(store, me)} is a member, at block {store.height:,}.")
+        yield Diagnosis("member", "ok", f"{name_of(store, me)} is a member, at block {store.height:,}.")
     elif NAMES.get(store, me):
-        yield Finding("member", "problem", "The authorities have removed this node from the network.")
+        yield Diagnosis("member", "problem", "The authorities have removed this node from the network.")
     else:
-        yield Finding("member", "problem", "This node was admitted, but has yet to fetch the chain.")
+        yield Diagnosis("member", "problem", "This node was admitted, but has yet to fetch the chain.")
     try:
-        yield Finding("version", "ok", f"This release knows rules version {charter_in_force(store).rules}.")
+        yield Diagnosis("version", "ok", f"This release knows rules version {charter_in_force(store).rules}.")
     except RulesTooNew as reason:
-        yield Finding("version", "problem", f"Old version. {reason}")
+        yield Diagnosis("version", "problem", f"Old version. {reason}")
     if store.restored:
         waiting = status["warnings"][-1] if status and status["warnings"] else "This node was restored."
-        yield Finding("restore", "problem", f"{waiting} See `p2pnode resume --help`.")
+        yield Diagnosis("restore", "problem", f"{waiting} See `p2pnode resume --help`.")
     for offender, _ in OFFENCES.items(store):
         if offender in authorities_of(store):
             text = f"The authority {name_of(store, offender)} has signed twice. See `p2pnode votes`."
-            yield Finding("evidence", "problem", text)
+            yield Diagnosis("evidence", "problem", text)
 
 
-def _newcomer(invite: Invite, key: SigningKey) -> Iterator[Finding]:
+def _newcomer(invite: Invite, key: SigningKey) -> Iterator[Diagnosis]:
     faults = _probe({entry.node: entry.addresses for entry in invite.entry_points}, key, invite.network)
     usable = [fault for fault in faults.values() if _answers(fault)]
     for entry in invite.entry_points:
         where, fault = listed(entry.addresses), faults[entry.node]
         if _answers(fault):
-            yield Finding("entry point", "ok", f"{where} answers for the invite's network.")
+            yield Diagnosis("entry point", "ok", f"{where} answers for the invite's network.")
         else:
-            yield Finding("entry point", "note" if usable else "problem", f"{where} is unreachable: {fault}.")
+            yield Diagnosis("entry point", "note" if usable else "problem", f"{where} is unreachable: {fault}.")
     if None in usable:
-        yield Finding("member", "problem", "This node is admitted. Run `p2pnode start` to finish joining.")
+        yield Diagnosis("member", "problem", "This node is admitted. Run `p2pnode start` to finish joining.")
     else:
         text = "This node is not admitted. It applies while `p2pnode start --join INVITE` runs."
-        yield Finding("member", "problem", text)
+        yield Diagnosis("member", "problem", text)
 
 
-def _network(home: Home, store: Store, book: Book, key: SigningKey, *, running: bool) -> Iterator[Finding]:
+def _network(home: Home, store: Store, book: Book, key: SigningKey, *, running: bool) -> Iterator[Diagnosis]:
     me, authorities = node_id(key), authorities_of(store)
     known = {*book.entry_points, *(member for member, _ in MEMBERS.items(store))} - {me}
     listening = {node: book.addresses(node) for node in sorted(known) if book.addresses(node)}
@@ -149,25 +149,25 @@ def _network(home: Home, store: Store, book: Book, key: SigningKey, *, running: 
         text = (
             f"This node advertises {listed(own)}, and cannot reach itself there: {fault}. Check --advertise."
         )
-        yield Finding("address", "note", text)
+        yield Diagnosis("address", "note", text)
     answering = [fault for fault in faults.values() if _answers(fault)]
     called = running and bool(Client(home).call("status")["peers"])
     for node, fault in faults.items():
         if not _answers(fault):
             name = NAMES.get(store, node) or fingerprint(node)
             text = f"{name} at {listed(addresses[node])} is unreachable: {fault}."
-            yield Finding("peer", "note" if answering or called else "problem", text)
+            yield Diagnosis("peer", "note" if answering or called else "problem", text)
     if answering and None not in answering:
         text = "No peer counts this node as a member: it was removed, or is not admitted. Ask an authority."
-        yield Finding("member", "problem", text)
+        yield Diagnosis("member", "problem", text)
     elif answering:
-        yield Finding("peer", "ok", f"{len(answering)} of {len(faults)} peers with an address answer.")
+        yield Diagnosis("peer", "ok", f"{len(answering)} of {len(faults)} peers with an address answer.")
     if running:
         faults = {bytes.fromhex(node): fault for node, fault in Client(home).call("roll_call").items()}
     yield _quorum(store, me, faults)
 
 
-def _quorum(store: Store, me: bytes, faults: dict[bytes, str | None]) -> Finding:
+def _quorum(store: Store, me: bytes, faults: dict[bytes, str | None]) -> Diagnosis:
     authorities = authorities_of(store)
     down = [name_of(store, node) for node in authorities if not _answers(faults.get(node))]
     unknown = [name_of(store, node) for node in authorities if node not in faults and node != me]
@@ -177,10 +177,10 @@ def _quorum(store: Store, me: bytes, faults: dict[bytes, str | None]) -> Finding
     if down:
         text += f" Down: {listed(down)}."
     if up + len(unknown) < needed:
-        return Finding("authorities", "problem", f"Too few authorities are up: {text}")
+        return Diagnosis("authorities", "problem", f"Too few authorities are up: {text}")
     if unknown:
         text += f" Only a running daemon can reach {listed(unknown)}."
-    return Finding("authorities", "note" if down or unknown else "ok", f"Authorities up: {text}")
+    return Diagnosis("authorities", "note" if down or unknown else "ok", f"Authorities up: {text}")
 
 
 def _answers(fault: str | None) -> bool:

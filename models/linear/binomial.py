@@ -13,7 +13,7 @@ from p2pnode.models.linear.family import Family, Goodness, Optimum
 from p2pnode.models.linear.glm import GLM
 from p2pnode.models.linear.losses import Loss
 from p2pnode.models.linear.problem import Penalty, Problem
-from p2pnode.models.links import LOGIT, Link
+from p2pnode.models.links import LOGIT, LinkFunction
 from p2pnode.models.model import Training
 from p2pnode.models.plan import Parameter, Plan
 from p2pnode.models.preprocessing import Category, Preprocessing, Table
@@ -67,7 +67,7 @@ class BinomialFamily(Family):
     label = "classes"
     links = (LOGIT,)
 
-    def problem(self, training: Training, link: Link) -> Problem:
+    def problem(self, training: Training, link: LinkFunction) -> Problem:
         label = training.preprocessing.label
         assert isinstance(label, Category)
         sizes = np.array(label.counts, dtype=np.float64)

@@ -13,7 +13,7 @@ from p2pnode.models.evaluation import Evaluation, Scored
 from p2pnode.models.limits import RAW_SQUARES, RAW_SUMS
 from p2pnode.models.linear.losses import Loss
 from p2pnode.models.linear.problem import Problem
-from p2pnode.models.links import LOG, Link
+from p2pnode.models.links import LOG, LinkFunction
 from p2pnode.models.model import Training
 from p2pnode.models.options import Sign
 from p2pnode.models.plan import LabelUse, Plan
@@ -45,7 +45,7 @@ class Optimum:
 
 class Family(ABC):
     label: ClassVar[LabelUse]
-    links: ClassVar[tuple[Link, ...]]  # that it can be fitted with
+    links: ClassVar[tuple[LinkFunction, ...]]  # that it can be fitted with
     sign: ClassVar[Sign] = "any"  # of a numeric label
     student: ClassVar[bool] = False  # its Wald statistics follow Student's t, and not the normal
 
@@ -54,7 +54,7 @@ class Family(ABC):
         return []
 
     @abstractmethod
-    def problem(self, training: Training, link: Link) -> Problem: ...
+    def problem(self, training: Training, link: LinkFunction) -> Problem: ...
 
     @abstractmethod
     def goodness(self, training: Training, problem: Problem, optimum: Optimum) -> Goodness: ...
@@ -87,7 +87,7 @@ class ExponentialDispersion(Family):
         releases = [] if plan.exposure is None else [EXPOSURE]
         return [*releases, DEVIANCE, SATURATED] if plan.inference else releases
 
-    def problem(self, training: Training, link: Link) -> Problem:
+    def problem(self, training: Training, link: LinkFunction) -> Problem:
         label = numeric_label(training)
         if label.mean <= 0:
             raise ModelError(f"The label {label.name!r} is never above zero, so there is no rate to model.")
@@ -133,7 +133,7 @@ class _HalfDeviance(Loss):
 
     peak: ClassVar[float] = 4.0
     family: ExponentialDispersion
-    link: Link
+    link: LinkFunction
     offset: float
     unit: float
     expected: bool = False  # gives Fisher's information in place of the second derivative

@@ -14,7 +14,7 @@ from p2pnode.models.linear.family import Family, Goodness, Optimum, numeric_labe
 from p2pnode.models.linear.glm import GLM
 from p2pnode.models.linear.losses import Loss
 from p2pnode.models.linear.problem import Penalty, Problem
-from p2pnode.models.links import IDENTITY, Link
+from p2pnode.models.links import IDENTITY, LinkFunction
 from p2pnode.models.model import Training
 from p2pnode.models.preprocessing import Preprocessing, Table
 from p2pnode.models.seam import Cohort, Floats, Rows
@@ -43,7 +43,7 @@ class GaussianFamily(Family):
     links = (IDENTITY,)
     student = True
 
-    def problem(self, training: Training, link: Link) -> Problem:
+    def problem(self, training: Training, link: LinkFunction) -> Problem:
         label = numeric_label(training)
         if not label.std and not training.private:
             raise ModelError(f"The label {label.name!r} has one value across the cohort. Choose another.")

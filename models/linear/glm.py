@@ -16,7 +16,7 @@ from p2pnode.models.linear import coefficients
 from p2pnode.models.linear.family import Family, Optimum
 from p2pnode.models.linear.inference import WALD
 from p2pnode.models.linear.problem import Penalty, Problem, totals_of
-from p2pnode.models.links import LOG, Link
+from p2pnode.models.links import LOG, LinkFunction
 from p2pnode.models.model import Fit, Model, Parameters, Training
 from p2pnode.models.plan import Parameter, Plan
 from p2pnode.models.predictor import LinearScores, Predictor
@@ -41,7 +41,7 @@ class GLM(Model):
     """
 
     family: ClassVar[Family]
-    link: ClassVar[Link]
+    link: ClassVar[LinkFunction]
     ratio: ClassVar[str | None] = None  # what the exponential of a coefficient is a ratio of
     unpenalised: ClassVar[Mapping[str, Parameter]] = {}  # the parameters that --inference implies
     solvers: ClassVar[tuple[str, ...]] = ("auto", "newton", "lbfgs", "local-gd", "average")

@@ -91,7 +91,7 @@ def _tally(column: Floats | Categories) -> Counter[str]:
 
 @np.errstate(over="ignore", invalid="ignore")
 def _add_numbers(name: str, before: ColumnSummary, values: Floats, most_values: int) -> ColumnSummary:
-    if math.isnan(values @ values):  # the quickest way to look for a gap
+    if math.isnan(values @ values):  # the quickest way to look for a missing value
         values = values[~np.isnan(values)]
     if not len(values):
         return before

@@ -89,6 +89,6 @@ def joint_edges(training: Training, most: int) -> dict[int, Floats]:
 def _count(cuts: Mapping[int, Floats], wanted: Mapping[int, np.ndarray], table: Table) -> Floats:
     found = []
     for at, own in cuts.items():
-        values = np.sort(table.x[:, at])  # gaps go last, beyond infinity
+        values = np.sort(table.x[:, at])  # missing values go last, beyond infinity
         found.append(np.diff(np.searchsorted(values, np.append(own, np.inf), "right"), prepend=0)[wanted[at]])
     return np.concatenate(found, dtype=np.float64)

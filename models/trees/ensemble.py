@@ -14,7 +14,7 @@ from p2pnode.models.trees.growing import Tree
 from p2pnode.models.trees.histograms import Bins, Places
 
 LEAF = -1
-_BEYOND = 1e300  # the threshold that parts all values from the gaps
+_BEYOND = 1e300  # the threshold that parts all values from the missing ones
 _SPAN = 2 * MAX_LEVELS  # more than any category's levels
 
 

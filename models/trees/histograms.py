@@ -42,7 +42,7 @@ CELL_GRADIENTS = Release(
 
 @dataclass(frozen=True)
 class Bins:
-    """All features' bins, end to end. A number's last bin is for gaps; a category's go by joint size."""
+    """All features' bins, end to end. A number's last bin is for missing values; a category's go by joint size."""
 
     edges: Mapping[int, Floats]  # of each numeric feature
     levels: Mapping[int, Places]  # the level in each bin of each category
@@ -76,8 +76,8 @@ class Bins:
         return np.isin(np.arange(len(self.sizes)), list(self.levels))
 
     @cached_property
-    def gaps(self) -> Places:
-        """The bins that hold gaps."""
+    def missing(self) -> Places:
+        """The bins that hold missing values."""
         return np.array([self.starts[at] + self.sizes[at] - 1 for at in self.edges], np.intp)
 
     def codes(self, x: Floats) -> Codes:
@@ -128,7 +128,7 @@ class Runs:
     @classmethod
     def of(cls, bins: Bins, *purpose: int | None) -> "Runs":
         """The halves are uneven, by a public draw, so that over many trees every edge has its chance."""
-        low = np.union1d(bins.starts, bins.gaps)
+        low = np.union1d(bins.starts, bins.missing)
         high = np.append(low[1:], len(bins.features))
         lows, highs = [low], [high]
         while (long := high - low > 1).any():

@@ -48,7 +48,7 @@ def best_splits(cells: Cells, bins: Bins, rules: SplitRules) -> dict[int, Split]
         return {}
     feature = bins.features[cells.low]
     histogram = cells.node * len(bins.sizes) + feature
-    # A number's cells are in order, with its gaps last. A category's are put in order of their gradients.
+    # A number's cells are in order, with missing values last. A category's are put in order of their gradients.
     rank = np.where(bins.by_level[feature], cells.totals[1] / (cells.totals[2] + SMOOTHING), 0.0)
     order = np.lexsort((rank, histogram))
     low, high, totals = cells.low[order], cells.high[order], cells.totals[:, order]
@@ -58,12 +58,12 @@ def best_splits(cells: Cells, bins: Bins, rules: SplitRules) -> dict[int, Split]
     before = np.zeros((3, len(order) + 1))
     totals.cumsum(axis=1, out=before[:, 1:])
     whole, leading = before[:, beyond] - before[:, first], before[:, 1:] - before[:, first]
-    has_gaps = ~bins.by_level[feature] & (low[beyond - 1] == (bins.starts + bins.sizes - 1)[feature])
+    has_missing = ~bins.by_level[feature] & (low[beyond - 1] == (bins.starts + bins.sizes - 1)[feature])
 
-    left = np.stack([leading, leading + totals[:, beyond - 1] * has_gaps], axis=2)  # gaps right, gaps left
+    left = np.stack([leading, leading + totals[:, beyond - 1] * has_missing], axis=2)  # missing right, missing left
     right = whole[:, :, None] - left
     cells_right = beyond - np.arange(1, len(order) + 1)
-    possible = np.column_stack([cells_right > 0, has_gaps & (cells_right > 1)])
+    possible = np.column_stack([cells_right > 0, has_missing & (cells_right > 1)])
     gains = rules.worth(left) + rules.worth(right) - rules.worth(whole)[:, None]
     gains = np.where(possible & rules.allow(left) & rules.allow(right), gains, 0.0)
 
@@ -78,7 +78,7 @@ def best_splits(cells: Cells, bins: Bins, rules: SplitRules) -> dict[int, Split]
         goes_left = np.zeros(bins.sizes[chosen], bool)
         if chosen in bins.edges:
             goes_left[: high[at] - offset] = True
-            goes_left[-1] = gaps_left if has_gaps[at] else children[0, 0] > children[0, 1]
+            goes_left[-1] = gaps_left if has_missing[at] else children[0, 0] > children[0, 1]
         else:
             for cell in range(first[at], at + 1):
                 goes_left[low[cell] - offset : high[cell] - offset] = True
