@@ -138,7 +138,7 @@ def _ranking(
     alone = cohort.size == 1  # then nobody else sees the bands, which can be as narrow as a row
     bins = min(20 * count, MAX_OWN_BANDS) if alone else min(count // FLOOR, MAX_BANDS)
     quantiles = [round(NormalDist().inv_cdf(at / bins), 6) for at in range(1, bins)]
-    edges = np.unique([0.0, *(mean + std * quantile for quantile in quantiles)])
+    edges = np.array(sorted({0.0, *(mean + std * quantile for quantile in quantiles)}))
 
     def place(batch: Scored) -> Any:
         return np.searchsorted(edges, _log_odds(batch))

@@ -5,9 +5,8 @@ own rows, is left with none or with FLOOR. Its rows also carry secret weights th
 so two totals over nearly the same rows do not cancel.
 """
 
-from dataclasses import dataclass
-
 import numpy as np
+from msgspec import Struct
 from numpy.typing import NDArray
 
 from p2pnode.models.limits import FLOOR
@@ -18,8 +17,7 @@ Mask = NDArray[np.bool_]
 _WORD = 52  # bits of a float that hold a whole number exactly
 
 
-@dataclass(frozen=True)
-class Headcount:
+class Headcount(Struct, frozen=True):
     """Each site reports min(rows, FLOOR), so the cohort does not learn how large a large group is."""
 
     capped: NDArray[np.int64]

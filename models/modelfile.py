@@ -3,7 +3,6 @@
 import json
 import math
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import msgspec
@@ -46,8 +45,7 @@ class Document(FileHeader, frozen=True, forbid_unknown_fields=True):
     checksum: str = ""  # of all the rest, against accidents; the cohort's signatures are on the chain
 
 
-@dataclass(frozen=True)
-class ModelFile:
+class ModelFile(Struct, frozen=True):
     document: Document
     model: Model
     parameters: Parameters

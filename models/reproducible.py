@@ -6,10 +6,10 @@ trip to agree on it.
 """
 
 import math
-from dataclasses import dataclass
 from decimal import Context, Decimal
 
 import numpy as np
+from msgspec import Struct
 from numpy.typing import NDArray
 
 from p2pnode.models.seam import Floats
@@ -31,8 +31,7 @@ def largest(values: Floats) -> float:
     return float(np.abs(values).max(initial=0.0))
 
 
-@dataclass(frozen=True)
-class Cholesky:
+class Cholesky(Struct, frozen=True):
     """Of a symmetric matrix, without the columns that depend on earlier ones."""
 
     upper: Floats

@@ -1,10 +1,10 @@
 """The one seam between learning and the network: an algorithm sees its rows and its cohort."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Literal, Protocol, TypeVar
 
 import numpy as np
+from msgspec import Struct
 from numpy.typing import NDArray
 
 Floats = NDArray[np.float64]
@@ -15,16 +15,14 @@ C = TypeVar("C")
 S = TypeVar("S")
 
 
-@dataclass(frozen=True)
-class Categories:
+class Categories(Struct, frozen=True):
     """A column of text. `codes` index `names`, which are spelt as in the file; -1 is missing."""
 
     codes: NDArray[np.int32]
     names: Sequence[str]
 
 
-@dataclass(frozen=True)
-class Batch:
+class Batch(Struct, frozen=True):
     """Consecutive raw rows. A numeric column holds NaN for a missing value, and never an infinity."""
 
     columns: Mapping[str, Floats | Categories]
@@ -51,8 +49,7 @@ class Rows(Protocol[B]):
         """One batch made from all, which is held whole where the rows are: in memory, or on one worker."""
 
 
-@dataclass(frozen=True)
-class Release:
+class Release(Struct, frozen=True):
     """Something that the cohort gets to see. An analysis declares each one before any owner is asked."""
 
     name: str  # a few words with no data in them, which the owner reads in `jobs JOB`
@@ -100,8 +97,7 @@ class Owner(Protocol):
         """Return once the owner accepts this risk to their site, which may take a person."""
 
 
-@dataclass(frozen=True)
-class SiteRows:
+class SiteRows(Struct, frozen=True):
     """A site's rows as a query divides them. Columns carry the query's names."""
 
     train: Rows[Batch]
@@ -111,8 +107,7 @@ class SiteRows:
     verbatim: frozenset[str] = frozenset()  # the columns whose levels the owner keeps as they are written
 
 
-@dataclass(frozen=True)
-class Site:
+class Site(Struct, frozen=True):
     """One member's side of a job."""
 
     rows: SiteRows

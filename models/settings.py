@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from p2pnode.common.names import suggestion
 from p2pnode.models.errors import ModelError
@@ -13,8 +14,7 @@ MAX_SIZES = 16  # entries in a tuple of sizes
 _WORDS: dict[str, Parameter] = {"none": None, "null": None, "true": True, "false": False}
 
 
-@dataclass(frozen=True)
-class Setting:
+class Setting(Struct, frozen=True):
     """`kind` is bool, int, float, str (one of `choices`) or tuple (of ints, each within the range)."""
 
     kind: type

@@ -2,16 +2,16 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, field
 from typing import Literal
+
+from msgspec import Struct, field
 
 Reason = Literal["threshold", "flat", "limit"]
 
 NOISE = 100  # a trend that goes flat within this many thresholds has met rounding error, and has converged
 
 
-@dataclass
-class Stop:
+class Stop(Struct):
     """Fed with joint figures alone, so every member stops in the same round."""
 
     threshold: float

@@ -129,7 +129,9 @@ def _newcomer(invite: Invite, key: SigningKey) -> Iterator[Diagnosis]:
         if _answers(fault):
             yield Diagnosis("entry point", "ok", f"{where} answers for the invite's network.")
         else:
-            yield Diagnosis("entry point", "note" if usable else "problem", f"{where} is unreachable: {fault}.")
+            yield Diagnosis(
+                "entry point", "note" if usable else "problem", f"{where} is unreachable: {fault}."
+            )
     if None in usable:
         yield Diagnosis("member", "problem", "This node is admitted. Run `p2pnode start` to finish joining.")
     else:

@@ -28,7 +28,7 @@ def compare(plan: Plan, site: Site, joint: ModelFile) -> dict[str, Any]:
     every = math.ceil(count_rows(site.rows.train) / MAX_LOCAL_ROWS)
     if every > 1:
         sample = site.rows.train.map(lambda batch: take(batch, np.arange(0, batch.size, every)))
-        site = replace(site, rows=replace(site.rows, train=sample))
+        site = structs.replace(site, rows=structs.replace(site.rows, train=sample))
         notes.append(f"This site's own model was fitted on one in {every} of its training rows.")
     try:
         local = _score_alone(plan, model, joint.preprocessing, site)
@@ -42,7 +42,7 @@ def _score_alone(plan: Plan, model: Model, joint: Preprocessing, site: Site) -> 
     # A column of no use at this site is dropped, and rows that were left out need no second count.
     plan, site = (
         structs.replace(plan, features_named=False),
-        replace(site, rows=replace(site.rows, excluded=())),
+        structs.replace(site, rows=structs.replace(site.rows, excluded=())),
     )
     cohort, label = LocalCohort(), joint.label
     if isinstance(label, Category):

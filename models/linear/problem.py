@@ -1,10 +1,10 @@
 """A generalised linear model's loss and penalty, laid out as the objective that the solvers take."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+from msgspec import Struct
 
 from p2pnode.models.linear.losses import Loss
 from p2pnode.models.model import Training
@@ -19,8 +19,7 @@ class Penalty(NamedTuple):
     l1: float = 0.0
 
 
-@dataclass(frozen=True, kw_only=True)
-class Problem:
+class Problem(Struct, frozen=True, kw_only=True):
     """A loss in units that suit the solvers: it starts near a score of 0, with a curvature near 1.
 
     The model's score is `offset + scale *` the loss's, and half the deviance is `unit * scale² *` the loss.

@@ -6,7 +6,8 @@ are out of line.
 
 import math
 from collections.abc import Set
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from p2pnode.common.names import quoted
 from p2pnode.models.limits import FLOOR
@@ -15,8 +16,7 @@ from p2pnode.models.preprocessing.joint_counts import JointCount
 from p2pnode.models.preprocessing.local_summary import ColumnSummary
 
 
-@dataclass(frozen=True)
-class Coding:
+class Coding(Struct, frozen=True):
     """Values of this site that seem to stand for other values elsewhere."""
 
     own: list[str]

@@ -2,9 +2,9 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 
 import numpy as np
+from msgspec import Struct
 
 from p2pnode.common.names import counted, listed
 from p2pnode.models.filters import meets
@@ -19,8 +19,7 @@ UNUSED = "in a test file, which this job does not use"
 _CAUSES = {"present": "with no value in {!r}", "nonzero": "with a zero in {!r}"}
 
 
-@dataclass(frozen=True)
-class Exclusions:
+class Exclusions(Struct, frozen=True):
     """Of one site, or of the cohort."""
 
     query: RowQuery

@@ -2,9 +2,9 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence, Set
-from dataclasses import dataclass
 
 import numpy as np
+from msgspec import Struct
 from nacl.hashlib import blake2b
 from numpy.typing import NDArray
 
@@ -36,8 +36,7 @@ IDENTIFYING = Release(
 _VERBATIM = ""  # no column has this name
 
 
-@dataclass(frozen=True, kw_only=True)
-class JointCount:
+class JointCount(Struct, frozen=True, kw_only=True):
     """A column's rows under each named level, then under no named level, then with a missing value."""
 
     spellings: dict[str, str]  # by key, in order

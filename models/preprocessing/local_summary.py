@@ -3,9 +3,9 @@
 import math
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass, field
 
 import numpy as np
+from msgspec import Struct, field
 
 from p2pnode.common.names import counted
 from p2pnode.models.errors import SiteError
@@ -20,8 +20,7 @@ FEW_VALUES = 10  # a numeric column with no more distinct values at a site is al
 _WRONG = {"non-negative": (np.less, "negative"), "positive": (np.less_equal, "zero or negative")}
 
 
-@dataclass(frozen=True)
-class ColumnSummary:
+class ColumnSummary(Struct, frozen=True):
     """A column at one site. Its mean is `anchor + offset`, which keeps the digits of 1e9 plus noise."""
 
     present: int = 0
@@ -40,8 +39,7 @@ class ColumnSummary:
         return self.present * distance, self.squares + self.present * distance * distance
 
 
-@dataclass(frozen=True)
-class LocalSummary:
+class LocalSummary(Struct, frozen=True):
     rows: int
     columns: Mapping[str, ColumnSummary]
     wrong_signs: Counter[str]
@@ -106,7 +104,7 @@ def _add_numbers(name: str, before: ColumnSummary, values: Floats, most_values: 
             "Correct it, or mark it as missing with `share --na`."
         )
     tally = None
-    if before.tally is not None and len(np.unique(values)) <= most_values:
+    if before.tally is not None and np.count_nonzero(np.diff(np.sort(values))) < most_values:
         tally = before.tally + _tally(values)
     # Chan's update, for the union of two sets of rows.
     present, move = before.present + len(values), offset - before.offset

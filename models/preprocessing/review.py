@@ -1,9 +1,9 @@
 """One sum in which each site says what looks wrong in its own rows, and the warnings that follow from it."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
 
 import numpy as np
+from msgspec import Struct, field
 
 from p2pnode.models.limits import COUNT_BITS, FLOOR
 from p2pnode.models.plan import Column
@@ -23,14 +23,12 @@ REVIEW = Release(
 _TOLD = "Each owner whose site is out of line has been told."
 
 
-@dataclass
-class Remarks:
+class Remarks(Struct):
     warnings: list[str] = field(default_factory=list)  # joint, so they name no site
     notes: list[str] = field(default_factory=list)  # for this site alone
 
 
-@dataclass(frozen=True, kw_only=True)
-class Review:
+class Review(Struct, frozen=True, kw_only=True):
     columns: Sequence[Column]
     counts: Mapping[str, JointCount]
     scaled: Mapping[str, Number]

@@ -2,9 +2,9 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
 
 import numpy as np
+from msgspec import Struct, field
 
 from p2pnode.common.names import quoted
 from p2pnode.models.errors import ModelError, constant_warning
@@ -32,8 +32,7 @@ SQUARES = Release("squared deviations from the joint means", "The joint standard
 RELEASES = [LEVELS, COUNTS, LABEL_CODING, IDENTIFYING, SUMS, SQUARES, REVIEW]
 
 
-@dataclass(frozen=True, kw_only=True)
-class Prepared:
+class Prepared(Struct, frozen=True, kw_only=True):
     preprocessing: Preprocessing
     rows: int
     own_rows: int
@@ -64,8 +63,7 @@ class Prepared:
         }
 
 
-@dataclass(frozen=True, kw_only=True)
-class Needs:
+class Needs(Struct, frozen=True, kw_only=True):
     """What an analysis asks of preprocessing."""
 
     label: LabelUse

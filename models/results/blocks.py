@@ -1,15 +1,15 @@
 """All that a view must know how to draw. Text in a block is only ever text."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Literal
+
+from msgspec import Struct
 
 MAX_MATRIX = 16  # columns of a table that has one for each class, cluster or column
 MAX_ROWS = 500  # that any view shows of one table
 
 
-@dataclass(frozen=True)
-class Figure:
+class Figure(Struct, frozen=True):
     """A number that is not written in the usual way."""
 
     value: float
@@ -17,20 +17,17 @@ class Figure:
     shade: float | None = None  # from -1 to 1, in a heat map
 
 
-@dataclass(frozen=True)
-class Code:
+class Code(Struct, frozen=True):
     """A hash or the like, which is copied rather than read."""
 
     text: str
 
 
-@dataclass(frozen=True)
-class Bar:
+class Bar(Struct, frozen=True):
     share: float
 
 
-@dataclass(frozen=True)
-class Effect:
+class Effect(Struct, frozen=True):
     """Drawn on one scale with the others in its column."""
 
     estimate: float
@@ -38,8 +35,7 @@ class Effect:
     high: float | None = None
 
 
-@dataclass(frozen=True)
-class Pair:
+class Pair(Struct, frozen=True):
     joint: float
     local: float
 
@@ -48,8 +44,7 @@ Plot = Bar | Effect | Pair  # repeats figures beside it, so a view with no graph
 Cell = str | int | float | None | Figure | Code | Plot
 
 
-@dataclass(frozen=True)
-class ResultTable:
+class ResultTable(Struct, frozen=True):
     """The first cell names its row."""
 
     header: Sequence[str]
@@ -58,31 +53,26 @@ class ResultTable:
     whole: bool = False  # a short view must not cut it
 
 
-@dataclass(frozen=True)
-class Facts:
+class Facts(Struct, frozen=True):
     """Those with no value are left out."""
 
     items: Sequence[tuple[str, Cell]]
 
 
-@dataclass(frozen=True)
-class Scores:
+class Scores(Struct, frozen=True):
     items: Sequence[tuple[str, float]]
 
 
-@dataclass(frozen=True)
-class Bullets:
+class Bullets(Struct, frozen=True):
     lines: Sequence[str]
 
 
-@dataclass(frozen=True)
-class Axis:
+class Axis(Struct, frozen=True):
     title: str
     scale: Literal["share", "count", "log"] = "share"
 
 
-@dataclass(frozen=True, kw_only=True)
-class Curve:
+class Curve(Struct, frozen=True, kw_only=True):
     caption: str
     x: Axis
     y: Axis
@@ -91,16 +81,14 @@ class Curve:
     dots: bool = False
 
 
-@dataclass(frozen=True)
-class Curves:
+class Curves(Struct, frozen=True):
     curves: Sequence[Curve]
 
 
 SectionBlock = ResultTable | Facts | Scores | Bullets | Curves
 
 
-@dataclass(frozen=True)
-class Section:
+class Section(Struct, frozen=True):
     title: str
     blocks: Sequence[SectionBlock]
     note: str = ""

@@ -1,7 +1,7 @@
 """Which solver minimises a convex objective, and the checks around it."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 from p2pnode.models.errors import ModelError
@@ -56,9 +56,9 @@ class Solution:
 def releases(plan: Plan) -> list[Release]:
     if plan.solver in ("auto", "newton"):
         return [GRADIENT, HESSIAN]
-    checks = replace(
-        HESSIAN,
-        text="If there is no penalty, up to three times the joint loss, gradient and Hessian: weighted "
+    checks = Release(
+        HESSIAN.name,
+        "If there is no penalty, up to three times the joint loss, gradient and Hessian: weighted "
         "sums of products of each pair of columns. A cell of it can rest on one row.",
     )
     if plan.solver == "lbfgs":
@@ -68,7 +68,7 @@ def releases(plan: Plan) -> list[Release]:
         releases.append(CURVATURE)
     if plan.solver == "local-gd":
         releases.append(
-            replace(GRADIENT, text="Under an L1 penalty, the joint loss and gradient at the end.")
+            Release(GRADIENT.name, "Under an L1 penalty, the joint loss and gradient at the end.")
         )
     return releases
 

@@ -42,7 +42,7 @@ CELL_GRADIENTS = Release(
 
 @dataclass(frozen=True)
 class Bins:
-    """All features' bins, end to end. A number's last bin is for missing values; a category's go by joint size."""
+    """All features' bins, end to end. A number's last is for missing values; a category's go by size."""
 
     edges: Mapping[int, Floats]  # of each numeric feature
     levels: Mapping[int, Places]  # the level in each bin of each category

@@ -48,7 +48,7 @@ def best_splits(cells: Cells, bins: Bins, rules: SplitRules) -> dict[int, Split]
         return {}
     feature = bins.features[cells.low]
     histogram = cells.node * len(bins.sizes) + feature
-    # A number's cells are in order, with missing values last. A category's are put in order of their gradients.
+    # A number's cells are in order, with missing values last. A category's are sorted by their gradients.
     rank = np.where(bins.by_level[feature], cells.totals[1] / (cells.totals[2] + SMOOTHING), 0.0)
     order = np.lexsort((rank, histogram))
     low, high, totals = cells.low[order], cells.high[order], cells.totals[:, order]
@@ -60,7 +60,9 @@ def best_splits(cells: Cells, bins: Bins, rules: SplitRules) -> dict[int, Split]
     whole, leading = before[:, beyond] - before[:, first], before[:, 1:] - before[:, first]
     has_missing = ~bins.by_level[feature] & (low[beyond - 1] == (bins.starts + bins.sizes - 1)[feature])
 
-    left = np.stack([leading, leading + totals[:, beyond - 1] * has_missing], axis=2)  # missing right, missing left
+    left = np.stack(
+        [leading, leading + totals[:, beyond - 1] * has_missing], axis=2
+    )  # missing right, missing left
     right = whole[:, :, None] - left
     cells_right = beyond - np.arange(1, len(order) + 1)
     possible = np.column_stack([cells_right > 0, has_missing & (cells_right > 1)])

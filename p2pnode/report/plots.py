@@ -2,7 +2,9 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import astuple, dataclass
+from dataclasses import dataclass
+
+from msgspec.structs import astuple
 
 from p2pnode.models.results.blocks import Axis, Curve, Effect
 from p2pnode.report.markup import Content, Element, h

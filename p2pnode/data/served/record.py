@@ -2,8 +2,9 @@
 
 import json
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
+
+from msgspec import Struct
 
 from p2pnode.common.names import counted, quoted
 from p2pnode.data.served.sketch import Sketch, changed, decode, difference, distance, encode, is_balanced
@@ -31,8 +32,7 @@ WITH_LOSSES = "CREATE TABLE losses (day TEXT PRIMARY KEY, checksum INTEGER)"
 HELD_OUT = ""  # the one aspect that is not a column
 
 
-@dataclass(frozen=True, kw_only=True)
-class RowSet:
+class RowSet(Struct, frozen=True, kw_only=True):
     scheme: str  # identities of different schemes cannot be compared
     offered: frozenset[str]  # the table's columns
     rows: int

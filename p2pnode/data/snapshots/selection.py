@@ -1,7 +1,6 @@
 """The rows of a snapshot that a query selects."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
@@ -72,8 +71,7 @@ def places_of(part: Part, query: RowQuery) -> dict[str, int]:
     return places
 
 
-@dataclass(frozen=True)
-class Counted:
+class Counted(Struct, frozen=True):
     rows: int
     filtered_by: frozenset[str]  # the columns on which some row fails the filter
     # Of the held-out rows; then of the rows not used, and of each of their columns. Unused rows are usually
@@ -86,8 +84,7 @@ class Counted:
         )
 
 
-@dataclass(frozen=True)
-class Selector:
+class Selector(Struct, frozen=True):
     """A query on one part of a snapshot. It is pure, so it can run where the rows are."""
 
     query: RowQuery

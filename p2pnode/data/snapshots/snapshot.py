@@ -14,7 +14,6 @@ checksums: the catalog adds them before a job reads it.
 import os
 import zlib
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from functools import cache, partial
 from pathlib import Path
 from typing import Any, Protocol, TypeVar, cast
@@ -173,8 +172,7 @@ def read_sketch(folder: Path, part: Part, column: int | None = None) -> Sketch:
     return files_of(folder, part).read("sketches", "<u4", start, size).reshape(SHAPE)
 
 
-@dataclass(frozen=True)
-class RowBlock:
+class RowBlock(Struct, frozen=True):
     """Consecutive rows of a part."""
 
     index: int
