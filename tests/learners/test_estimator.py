@@ -17,6 +17,8 @@ from tests.learners.datasets import FEATURES, mixed
 from tests.learners.trained import CASES, trained
 from tests.models.helpers import train
 
+pytestmark = pytest.mark.filterwarnings("ignore::p2pnode.UnfamiliarRows")  # the rows are untidy on purpose
+
 
 def estimator(case):
     return load_estimator(trained(case).document)

@@ -35,6 +35,20 @@ def test_a_file_of_version_1_predicts_from_raw_rows():
         loaded.predict(to_batch(rows[["ward"]]))
 
 
+def test_a_file_of_version_2_keeps_its_verbatim_levels_apart():
+    data = (Path(__file__).parent / "fixtures" / "logistic-v2.json").read_bytes()
+    stored, regions = json.loads(data), ["07", "7", "EU", "NA", "na"]
+    income, region = stored["preprocessing"]["features"]
+    assert (stored["version"], sorted(region["levels"])) == (2, regions)
+    rows = pd.DataFrame({"income": income["mean"], "region": region["levels"]})
+    found = modelfile.load(data).predict(to_batch(rows))
+
+    shares = np.array(region["counts"][1:]) / stored["rows"]
+    x = (np.eye(5)[:, 1:] - shares) / np.sqrt(shares * (1 - shares))
+    odds = x @ stored["parameters"]["coef"]["values"][1:] + stored["parameters"]["intercept"]["values"]
+    assert found["probability_bad"] == pytest.approx(1 / (1 + np.exp(-odds)))
+
+
 def test_a_file_may_be_laid_out_again():
     pretty = json.dumps(json.loads(RELEASED), indent=2, sort_keys=True).encode()
     assert modelfile.load(pretty).document == modelfile.load(RELEASED).document
