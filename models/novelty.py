@@ -7,13 +7,15 @@ from collections.abc import Collection, Iterator
 import numpy as np
 
 from p2pnode.common.names import counted, fold_name, quoted
-from p2pnode.models.limits import FLOOR
+from p2pnode.models.limits import FLOOR, MAX_VALUE
 from p2pnode.models.preprocessing import OTHER, Category, Number, Preprocessing, as_categories, numbers
+from p2pnode.models.preprocessing.consistency import Moments, other_scale
 from p2pnode.models.preprocessing.frames import RowsError
+from p2pnode.models.preprocessing.local_summary import ColumnSummary, add_numbers
 from p2pnode.models.seam import Batch
 
 EXTREME = 20  # standard deviations from the mean
-FAR = 4  # by Chebyshev's inequality, at most one training row in 16 is this far
+FAR = (4, 8)  # by Chebyshev's inequality, at most one training row in the square of this is as far
 
 
 class UnfamiliarRows(UserWarning):
@@ -29,7 +31,9 @@ class Novelty:
         self._preprocessing, self._allowed = preprocessing, set(map(fold_name, allowed))
         self._reach = min(math.sqrt(training_rows), EXTREME)  # no training row can lie beyond the first
         self._rows = 0
-        self._missing, self._far, self._extreme = Counter[str](), Counter[str](), Counter[str]()
+        self._missing, self._extreme, self._miscoded = Counter[str](), Counter[str](), Counter[str]()
+        self._far = {distance: Counter[str]() for distance in FAR}
+        self._summaries = {feature.name: ColumnSummary(tally=None) for feature in preprocessing.features}
         self._unseen = {feature.name: Counter[str]() for feature in preprocessing.features}
 
     def add(self, batch: Batch) -> Batch:
@@ -41,6 +45,7 @@ class Novelty:
                 self._add_levels(feature, batch)
         if (exposure := self._preprocessing.exposure) is not None:
             self._missing[exposure] += int(np.isnan(numbers(batch, exposure)).sum())
+            self._miscoded[exposure] += int((numbers(batch, exposure) < 0).sum())
         return batch
 
     def warnings(self) -> list[str]:
@@ -58,14 +63,22 @@ class Novelty:
         found = [warning for feature in self._preprocessing.features for warning in self._on(feature)]
         if (exposure := self._preprocessing.exposure) and (rows := self._missing[exposure]):
             found.append(f"{exposure!r} has no value in {self._of(rows)}, which have no expected count.")
+        if exposure and (rows := self._miscoded[exposure]):
+            found.append(f"{exposure!r} is negative in {self._of(rows)}, and so is the expected count.")
         return found
 
     def _add_numbers(self, feature: Number, batch: Batch) -> None:
-        distances = np.abs(numbers(batch, feature.name) - feature.mean)
-        self._missing[feature.name] += int(np.isnan(distances).sum())
-        if feature.std:
-            self._far[feature.name] += int((distances > FAR * feature.std).sum())
-            self._extreme[feature.name] += int((distances > self._reach * feature.std).sum())
+        name, values = feature.name, numbers(batch, feature.name)
+        distances = np.abs(values - feature.mean)
+        self._missing[name] += int(np.isnan(distances).sum())
+        if not feature.std:
+            return
+        for distance, rows in self._far.items():
+            rows[name] += int((distances > distance * feature.std).sum())
+        self._extreme[name] += int((distances > self._reach * feature.std).sum())
+        self._summaries[name] = add_numbers(name, self._summaries[name], values[distances < MAX_VALUE / 2], 0)
+        if math.isclose(feature.std**2, feature.mean * (1 - feature.mean)):  # as only 0s and 1s give
+            self._miscoded[name] += int((np.abs(values * (1 - values)) > 0).sum())
 
     def _add_levels(self, feature: Category, batch: Batch) -> None:
         column = as_categories(batch.columns[feature.name])
@@ -94,10 +107,22 @@ class Novelty:
             )
             yield f"{name!r} has no value in {self._of(missing)}{filled}."
         usual = f"standard deviations from the training mean of {feature.mean:.4g}"
-        if self._far[name] >= max(FLOOR, (self._rows - missing) / 2):
-            yield f"{name!r} is over {FAR} {usual} in {self._of(self._far[name])}. Check its units."
+        seen = self._summaries[name]
+        # Twice as many as could be that far in training, and too many for chance.
+        far = [k for k, rows in self._far.items() if rows[name] >= max(3, 2 * seen.present / k**2)]
+        if self._miscoded[name]:
+            yield f"{name!r} was 0 or 1 in training, and is neither in {self._of(self._miscoded[name])}."
+        elif far:
+            rows = self._of(self._far[far[-1]][name])
+            yield f"{name!r} is over {far[-1]} {usual} in {rows}. Check its units."
         elif extreme := self._extreme[name]:
             yield f"{name!r} is over {self._reach:.0f} {usual} in {self._of(extreme)}. A total, or a code?"
+        elif seen.present >= 2 * FLOOR and seen.squares:
+            here = Moments.of(seen)
+            moved = abs(here.mean - feature.mean) > 4 * feature.std / math.sqrt(seen.present)
+            if moved and other_scale(here, Moments(feature.mean, feature.std)):
+                means = f"{here.mean:.4g}, against {feature.mean:.4g} in training"
+                yield f"{name!r} has a mean of {means}. Check its units."
 
     def _of(self, rows: int) -> str:
         return f"{rows:,} of {counted(self._rows, 'row')}"

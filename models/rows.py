@@ -124,5 +124,5 @@ def _size(value: object) -> int:
         return sum(map(_size, value.values()))
     if isinstance(value, tuple | list):
         return 0 if value and isinstance(value[0], str) else sum(map(_size, value))
-    fields = getattr(value, "__dataclass_fields__", ())
+    fields = getattr(value, "__struct_fields__", None) or getattr(value, "__dataclass_fields__", ())
     return sum(_size(getattr(value, name)) for name in fields)

@@ -164,7 +164,9 @@ class Exchange:
     def _send(self, peer: bytes, kind: Kind, pieces: Pieces) -> None:
         state = self._peers[peer]
         # The next step's seed goes along, which spares that step a hop if it is a sum.
-        seed = self._deal(state, self.step + 1) if kind is Kind.PART else b""
+        # A step that is tried again must send the same one, since the peer may already use the first.
+        following = self.step + 1
+        seed = (state.dealt.get(following) or self._deal(state, following)) if kind is Kind.PART else b""
         head = kind, self.step, self._incarnation, self._attempt, self._tag, seed
         messages = [Message(*head, index, len(pieces), piece) for index, piece in enumerate(pieces)]
         state.sent += messages

@@ -176,10 +176,12 @@ class Child(Caller):
 @cache
 def parent() -> Caller:
     """In a child, its end of the pipes. Whatever else it prints goes to the log."""
-    pipe = Caller(os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb"))
+    reading, writing = os.dup(0), os.dup(1)
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
-    return pipe
+    # A fork that kept the pipe open would hide this process's death from the parent.
+    os.register_at_fork(after_in_child=lambda: (os.dup2(0, reading), os.dup2(0, writing)))
+    return Caller(os.fdopen(reading, "rb"), os.fdopen(writing, "wb"))
 
 
 class _Upgraded:

@@ -83,9 +83,9 @@ class ModelFitting(Analysis):
     def run(self, plan: Plan, site: Site, cohort: Cohort) -> Outcome:
         model, signs = self.model, self._signs(plan)
         most_values = {column.name: MAX_CLASSES for column in plan.targets}
-        held_out = summarise(site.rows.test, plan.targets, most_values, signs)
+        held_out = summarise(site.rows.test, plan.columns, most_values, signs)
         needs = standardise.Needs(label=self._label_use(plan), encoding=model.encoding, signs=signs)
-        prepared = standardise.prepare(plan, site, cohort, needs, held_out.rows)
+        prepared = standardise.prepare(plan, site, cohort, needs, held_out)
         site.owner.standardised()
         preprocessing, tests = prepared.preprocessing, prepared.test_rows
         training = training_of(

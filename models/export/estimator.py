@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.metrics import accuracy_score
 
+from p2pnode.common.names import quoted
 from p2pnode.models import modelfile
 from p2pnode.models.errors import ModelError
 from p2pnode.models.novelty import UnfamiliarRows
@@ -84,6 +85,15 @@ class JointEstimator(BaseEstimator):  # type: ignore[misc]
         for code, name in enumerate(column.names):
             if name in label.levels:  # such as "1|2|3", which `predict` gives
                 places[column.codes == code] = label.levels.index(name)
+        if unknown := [
+            name for name in column.names if name not in label.levels and label.place(name) is None
+        ]:
+            counted_as = f"counted as {label.levels[label.other]!r}"
+            warnings.warn(
+                f"The label has unseen or rare values ({quoted(unknown, 3)}), {counted_as}.",
+                UnfamiliarRows,
+                stacklevel=3,
+            )
         return places
 
     def __repr__(self) -> str:

@@ -93,7 +93,7 @@ class ExponentialDispersion(Family):
             raise ModelError(f"The label {label.name!r} is never above zero, so there is no rate to model.")
         exposure = 1.0
         if training.plan.exposure is not None:
-            own = training.rows.add_up(lambda table: table.roles["exposure"].sum(keepdims=True))
+            own = training.rows.add_up(lambda table: table.exposure.sum(keepdims=True))
             exposure = float(training.cohort.sum(EXPOSURE, own, **RAW_SUMS)[0]) / training.count
         mean, offset = np.array([label.mean]), link.score(label.mean / exposure)
         unit = float((np.square(link.slope(mean)) / self.variance(mean))[0])

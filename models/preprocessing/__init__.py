@@ -97,6 +97,14 @@ class Table:
     roles: Mapping[str, Floats]  # the other columns that are no features, such as "time"
     index: int
 
+    @property
+    def exposure(self) -> Floats:
+        return self.roles.get("exposure", np.empty(0))
+
+    @property
+    def time(self) -> Floats:
+        return self.roles.get("time", np.empty(0))
+
 
 class Preprocessing(Struct, frozen=True, forbid_unknown_fields=True):
     encoding: Encoding

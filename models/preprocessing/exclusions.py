@@ -1,7 +1,8 @@
 """The rows that a job leaves out: how many for each cause, and whether their loss could bias the result."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 from msgspec import Struct
@@ -9,8 +10,10 @@ from msgspec import Struct
 from p2pnode.common.names import counted, listed
 from p2pnode.models.filters import meets
 from p2pnode.models.limits import FLOOR
-from p2pnode.models.plan import Condition, RowQuery
+from p2pnode.models.plan import Column, Condition, RowQuery
 from p2pnode.models.preprocessing import Category, take
+from p2pnode.models.preprocessing.joint_counts import JointCount
+from p2pnode.models.preprocessing.local_summary import summarise
 from p2pnode.models.seam import Batch, Floats, SiteRows
 
 LARGE = 0.1  # the share of rows whose loss is a warning
@@ -62,26 +65,46 @@ class Exclusions(Struct, frozen=True):
 
 
 def lost_by_class(label: Category, rows: SiteRows) -> Floats:
-    """Zeros unless this site has enough such rows that none of their labels shows."""
-
     def count(batch: Batch) -> Floats:
         labelled = take(batch, np.flatnonzero(meets(Condition(label.name), batch.columns[label.name])))
         return label.tally(labelled)
 
-    lost = sum((part.add_up(count) for part in rows.excluded), np.zeros(len(label.levels)))
-    return lost if lost.sum() >= FLOOR else np.zeros_like(lost)
+    return sum((part.add_up(count) for part in rows.excluded), np.zeros(len(label.levels)))
 
 
-def class_warnings(label: Category, lost: Floats, kept: int) -> Iterator[str]:
+def uneven_levels(counts: Mapping[str, JointCount], rows: SiteRows, kept: int) -> dict[str, str]:
+    """A note on each column of which one level lost far more rows at this site than the others."""
+    columns = tuple(Column(name, "category") for name in counts)
+    parts = [summarise(part, columns, {}, {}) for part in rows.excluded] if columns else []
+    notes = {}
+    for name, count in counts.items():
+        lost = Counter[str]()
+        for part in parts:
+            for spelling, number in (part.columns[name].tally or {}).items():
+                lost[count.key(spelling)] += number
+        scale = kept / max(sum(count.own), 1)
+        sizes = [scale * own for own in count.own[:-2]]
+        if found := next(
+            _uneven(name, count.spellings.values(), [lost[key] for key in count.spellings], sizes), ""
+        ):
+            notes[name] = f"This site left out {found}."
+    return notes
+
+
+def class_warnings(label: Category, lost: Sequence[int], kept: int) -> Iterator[str]:
     """`kept` includes the held-out rows, whose classes are taken to be like those of the training rows."""
-    sizes = np.array(label.counts) * (kept / sum(label.counts))
-    for level, own, size in zip(label.levels, lost.tolist(), sizes.tolist(), strict=True):
-        others, rest = float(lost.sum()) - own, kept - size
+    sizes = [rows * kept / sum(label.counts) for rows in label.counts]
+    for found in _uneven(label.name, label.levels, lost, sizes):
+        yield f"The rows that were left out differ in their outcome, which can bias the result: {found}."
+
+
+def _uneven(name: str, levels: Iterable[str], lost: Sequence[int], kept: Sequence[float]) -> Iterator[str]:
+    for level, own, size in zip(levels, lost, kept, strict=True):
+        others, rest = sum(lost) - own, sum(kept) - size
         if _lopsided(own, size, others, rest):
             yield (
-                f"The rows that were left out differ in their outcome, which can bias the result: "
-                f"{own / (own + size):.0%} of those whose {label.name!r} is {level} ({own:,.0f} rows), "
-                f"against {others / (others + rest):.0%} of the others."
+                f"{own / (own + size):.0%} of those whose {name!r} is {level} ({own:,} rows), "
+                f"against {others / (others + rest):.0%} of the others"
             )
 
 

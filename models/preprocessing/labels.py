@@ -2,15 +2,16 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from difflib import get_close_matches
 
 import numpy as np
 
-from p2pnode.common.names import quoted, suggestion
+from p2pnode.common.names import counted, quoted, suggestion
 from p2pnode.models.errors import ModelError
 from p2pnode.models.limits import FLOOR, MAX_CLASSES
 from p2pnode.models.plan import LabelUse, Plan
 from p2pnode.models.preprocessing import Category
-from p2pnode.models.preprocessing.consistency import other_coding
+from p2pnode.models.preprocessing.consistency import label_coding
 from p2pnode.models.preprocessing.joint_counts import JointCount
 from p2pnode.models.preprocessing.local_summary import FEW_VALUES
 from p2pnode.models.preprocessing.vocabulary import category, common_levels, folded_rows
@@ -25,10 +26,14 @@ _CENSORING = re.compile(r"cnsr|censor|censur|zensi|(?<![a-z])cens(?![a-z])", re.
 _PLAIN_ORDER = (["0", "1"], ["false", "true"], ["no", "yes"])  # nobody takes the first for the event
 
 
+def _is_directed(plan: Plan, use: LabelUse) -> bool:
+    """Whether the answer turns on which value is the event."""
+    return use == "event" or (use == "classes" and plan.inference)
+
+
 def check_name(plan: Plan, use: LabelUse) -> None:
     """In some standards 1 is a censored row, and in others an event."""
-    directed = use == "event" or (use == "classes" and plan.inference)
-    if directed and plan.label and not plan.positive and _CENSORING.search(plan.label.name):
+    if _is_directed(plan, use) and plan.label and not plan.positive and _CENSORING.search(plan.label.name):
         raise ModelError(
             f"The label {plan.label.name!r} is named for censoring, so its 1 may mean that there was no "
             "event. Name the event's value with --positive: 0 if 1 means censored."
@@ -43,19 +48,24 @@ def has_classes(count: JointCount, use: LabelUse) -> bool:
     return whole and len(values) <= FEW_VALUES and folded_rows(count) < FLOOR
 
 
-def check_coding(plan: Plan, name: str, count: JointCount, cohort: Cohort) -> None:
+def check_coding(plan: Plan, name: str, count: JointCount, use: LabelUse, cohort: Cohort) -> list[str]:
+    """Sites may have different classes, so a mere doubt is a warning, unless the job is about one event."""
     held = [sites for sites in count.holders[:-2] if sites]
-    if len(held) <= 2 or min(held) == count.sites:
-        return
-    coding = other_coding(count, set(map(count.key, (*plan.positive, *plan.levels.get(name, ())))))
-    if cohort.sum(LABEL_CODING, np.array([float(coding is not None)]), magnitude=1, precision=0)[0]:
-        values = quoted((count.spellings[key] for key in common_levels(count)), 12)
-        raise ModelError(
-            f"The sites code the label {name!r} differently: some have a value only where others have "
-            f"another ({values}). Those out of line can mend it with `share --recode`. If these are all "
-            f"different classes, name them with --levels {name}=A,B,C.",
-            coding.describe(name) if coding else "",
-        )
+    if len(held) + bool(count.unnamed) <= 2 or min(held, default=0) == count.sites:
+        return []
+    positive = set(map(count.key, plan.positive))
+    coding = label_coding(count, positive, positive | set(map(count.key, plan.levels.get(name, ()))))
+    grave = coding is not None and (coding.exact or bool(positive) or _is_directed(plan, use))
+    stops, doubts = cohort.sum(LABEL_CODING, np.array([grave, bool(coding)], float), magnitude=1, precision=0)
+    values = quoted((count.spellings[key] for key in common_levels(count)), 12)
+    advice = (
+        f"some have a value only where others have another ({values}). Those out of line can mend it with "
+        f"`share --recode`. If these are all different classes, name them with --levels {name}=A,B,C."
+    )
+    if stops:
+        own = coding.describe(name) if coding else ""
+        raise ModelError(f"The sites code the label {name!r} differently: {advice}", own)
+    return [f"The sites may code the label {name!r} differently: {advice}"] if doubts else []
 
 
 def classes(plan: Plan, name: str, count: JointCount, use: LabelUse) -> Category:
@@ -69,6 +79,12 @@ def classes(plan: Plan, name: str, count: JointCount, use: LabelUse) -> Category
             f"The label {name!r} has too many different values to be classes: at most {MAX_CLASSES} are "
             f"allowed, and most rows must be in classes that have {FLOOR} rows at one site. "
             "Use a regression model, or name the positive values with --positive."
+        )
+    if _is_directed(plan, use) and (rare := folded_rows(count)):
+        raise ModelError(
+            f"The label {name!r} has {counted(rare, 'row')} with a value too rare to be a class, beside "
+            f"{quoted(count.spellings[key] for key in common)}. Mend those with `share --recode` or `--na`, "
+            "or name the event's value with --positive."
         )
     if event and list(common) == ["1"]:
         return _two_classes(name, count, ["1"], event)
@@ -86,7 +102,7 @@ def classes(plan: Plan, name: str, count: JointCount, use: LabelUse) -> Category
         )
     plain = [key.lower() for key in common] in ((*_PLAIN_ORDER, ["1", "2"]) if event else _PLAIN_ORDER)
     ordered = not set(map(count.key, first)).isdisjoint(common)
-    if (event or plan.inference) and len(label.levels) == 2 and not plain and not ordered:
+    if _is_directed(plan, use) and len(label.levels) == 2 and not plain and not ordered:
         raise ModelError(
             f"The label {name!r} has the values {quoted(label.levels)}, and every effect is reversed if "
             "the wrong one is taken as the event. Name the event's value with --positive."
@@ -102,11 +118,30 @@ def warnings(plan: Plan, label: Category, count: JointCount, use: LabelUse) -> I
         )
     if absent := [level for level in plan.positive if not count.levels.get(count.key(level))]:
         yield f"No training row has {label.name!r} = {quoted(absent)}, which --positive names."
+    if plan.positive:
+        yield from _doubtful_negatives(label, count, set(map(count.key, plan.levels.get(label.name, ()))))
+    elif [key.lower() for key in label.codes][::-1] in _PLAIN_ORDER and _is_directed(plan, use):
+        yield f"The event is {label.levels[1]!r}, since it comes last in the order given to {label.name!r}."
     if folded_rows(count) and not plan.positive:
         yield (
             f"Rare values of {label.name!r} were counted as the class {label.levels[label.other]!r}. "
             "Correct them with `share --recode`, or name them with --levels."
         )
+
+
+def _doubtful_negatives(label: Category, count: JointCount, named: set[str]) -> Iterator[str]:
+    """They may be one site's way to write a positive value."""
+    holders = dict(zip(count.spellings, count.holders, strict=False))
+    negative = [key for key, at in label.codes.items() if not at]
+    local = (
+        [count.spellings[key] for key in negative if holders[key] < count.sites and key not in named]
+        if negative[1:]
+        else []
+    )
+    if local:
+        yield f"Only some sites have {label.name!r} = {quoted(local)}, which counts as negative."
+    if rare := folded_rows(count, label.codes):
+        yield f"Rare values of {label.name!r}, in {counted(rare, 'row')}, count as negative."
 
 
 def _two_classes(name: str, count: JointCount, positive: Sequence[str], event: bool) -> Category:
@@ -121,6 +156,12 @@ def _two_classes(name: str, count: JointCount, positive: Sequence[str], event: b
             f"The label {name!r} has fewer than {FLOOR} joint training rows of {quoted(positive)}. "
             + suggestion(positive[0], [count.spellings[key] for key in no][:MAX_CLASSES])
         )
+    for value in positive:
+        near = [] if count.levels.get(count.key(value)) else get_close_matches(count.key(value), no, 1, 0.8)
+        if near and not any(map(str.isdigit, value)):
+            raise ModelError(
+                f"No training row has {name!r} = {value!r}. Did you mean {count.spellings[near[0]]!r}?"
+            )
     if negatives < FLOOR and not (event and negatives == 0):
         raise ModelError(
             f"The label {name!r} has one class across the cohort: fewer than {FLOOR} training rows are not "

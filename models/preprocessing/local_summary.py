@@ -56,7 +56,7 @@ def summarise(
         for column in columns:
             name, summary = column.name, before.columns[column.name]
             if column.kind == "numeric":
-                after[name] = _add_numbers(
+                after[name] = add_numbers(
                     name, summary, numbers(batch, name), most_values.get(name, FEW_VALUES)
                 )
             else:
@@ -88,7 +88,7 @@ def _tally(column: Floats | Categories) -> Counter[str]:
 
 
 @np.errstate(over="ignore", invalid="ignore")
-def _add_numbers(name: str, before: ColumnSummary, values: Floats, most_values: int) -> ColumnSummary:
+def add_numbers(name: str, before: ColumnSummary, values: Floats, most_values: int) -> ColumnSummary:
     if math.isnan(values @ values):  # the quickest way to look for a missing value
         values = values[~np.isnan(values)]
     if not len(values):

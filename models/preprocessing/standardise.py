@@ -12,7 +12,7 @@ from p2pnode.models.limits import FLOOR, MAX_CLASSES, MAX_WIDTH, RAW_SQUARES, RA
 from p2pnode.models.options import Sign
 from p2pnode.models.plan import Column, LabelUse, Plan
 from p2pnode.models.preprocessing import OTHER, Category, Encoding, Number, Preprocessing, labels, vocabulary
-from p2pnode.models.preprocessing.consistency import other_coding
+from p2pnode.models.preprocessing.consistency import feature_coding
 from p2pnode.models.preprocessing.exclusions import Exclusions
 from p2pnode.models.preprocessing.joint_counts import (
     COUNTS,
@@ -40,6 +40,7 @@ class Prepared(Struct, frozen=True, kw_only=True):
     counts: Mapping[str, JointCount]
     losses: Exclusions
     dropped: dict[str, str]  # column to the reason
+    filled_in_test: dict[str, int]
     warnings: list[str]
     notes: list[str]  # for this site alone
 
@@ -59,6 +60,7 @@ class Prepared(Struct, frozen=True, kw_only=True):
         }
         return {
             "filled": {name: rows for name, rows in filled.items() if rows},
+            "filled_in_test": self.filled_in_test,
             "folded": {name: rows for name, rows in folded.items() if rows},
         }
 
@@ -72,12 +74,15 @@ class Needs(Struct, frozen=True, kw_only=True):
     contrasts: bool = True  # a category is of use only if it has two levels
 
 
-def prepare(plan: Plan, site: Site, cohort: Cohort, needs: Needs, own_tests: int = 0) -> Prepared:
+def prepare(
+    plan: Plan, site: Site, cohort: Cohort, needs: Needs, held_out: LocalSummary | None = None
+) -> Prepared:
+    own_tests = held_out.rows if held_out else 0
     given = {name: list(levels) for name, levels in plan.levels.items()}
     most_values = {}
     if plan.label is not None and needs.label != "number":
         # The usual codes count as named, or a rare outcome with four rows at each site would be no class.
-        usual = ("0", "1") if plan.label.kind == "numeric" else ()
+        usual = ("0", "1", "2") if plan.label.kind == "numeric" else ()
         given.setdefault(plan.label.name, []).extend([*plan.positive, *usual])
         most_values[plan.label.name] = FEW_VALUES if needs.label == "either" else MAX_CLASSES
     own = summarise(site.rows.train, plan.columns, most_values, needs.signs)
@@ -86,7 +91,7 @@ def prepare(plan: Plan, site: Site, cohort: Cohort, needs: Needs, own_tests: int
     counts, (rows, tests, *lost) = count_levels(site, own, plan.columns, given, extras, cohort)
     losses = Exclusions(plan.query, lost, rows + tests)
     try:
-        label, dropped = _usable(plan, counts, rows, needs, cohort)
+        label, dropped, doubts = _usable(plan, counts, rows, needs, cohort)
     except ModelError as error:  # perhaps for the very rows that are gone
         raise ModelError(" ".join([str(error), *losses.warnings()]), error.private) from None
     reviewed = [
@@ -120,17 +125,24 @@ def prepare(plan: Plan, site: Site, cohort: Cohort, needs: Needs, own_tests: int
         counts=counts,
         scaled=scaled,
         summary=own,
+        held_out=held_out if tests else None,
         rows=rows,
         label=label,
         own_losses=own_losses,
         losses=losses,
     ).run(site.rows, cohort)
     warnings = [
+        *doubts,
         *(labels.warnings(plan, label, counts[label.name], needs.label) if label else ()),
         *(f"The column {name!r} was left out: {reason}." for name, reason in dropped.items()),
         *losses.warnings(),
         *remarks.warnings,
         *_warnings(plan, preprocessing, counts, rows, needs),
+        *(
+            f"Some sites have no value in {each.name!r}."
+            for each in kept
+            if counts[each.name].sites < cohort.size
+        ),
     ]
     return Prepared(
         preprocessing=preprocessing,
@@ -140,6 +152,7 @@ def prepare(plan: Plan, site: Site, cohort: Cohort, needs: Needs, own_tests: int
         counts=counts,
         losses=losses,
         dropped=dropped,
+        filled_in_test={name: rows for name, rows in remarks.filled_in_test.items() if name not in dropped},
         warnings=warnings,
         notes=remarks.notes + (_notes(kept, label, counts) if cohort.size > 1 else []),
     )
@@ -147,13 +160,13 @@ def prepare(plan: Plan, site: Site, cohort: Cohort, needs: Needs, own_tests: int
 
 def _usable(
     plan: Plan, counts: Mapping[str, JointCount], rows: int, needs: Needs, cohort: Cohort
-) -> tuple[Category | None, dict[str, str]]:
-    """The label's classes, if it has any; and why each default feature that cannot be used cannot."""
+) -> tuple[Category | None, dict[str, str], list[str]]:
+    """The label's classes, if it has any; why each default feature that is dropped is; and warnings."""
     if rows < FLOOR:
         raise ModelError(f"The cohort has fewer than {FLOOR} training rows. Bring more, or use --no-holdout.")
-    label = None
+    label, doubts = None, []
     if plan.label is not None and labels.has_classes(counts[plan.label.name], needs.label):
-        labels.check_coding(plan, plan.label.name, counts[plan.label.name], cohort)
+        doubts = labels.check_coding(plan, plan.label.name, counts[plan.label.name], needs.label, cohort)
         label = labels.classes(plan, plan.label.name, counts[plan.label.name], needs.label)
     dropped = {}
     for column in plan.columns:
@@ -168,7 +181,7 @@ def _usable(
                     f"The column {column.name!r} cannot be used: {reason}. Take it out of --features."
                 )
             dropped[column.name] = reason
-    return label, dropped
+    return label, dropped, doubts
 
 
 def _one_level(column: Column, count: JointCount) -> str:
@@ -203,7 +216,7 @@ def _screen(
         subject = (
             f"column {named[0]!r} identifies" if len(named) == 1 else f"columns {quoted(named)} identify"
         )
-        codings = [each.describe(name) for name in named if (each := other_coding(counts[name]))]
+        codings = [each.describe(name) for name in named if (each := feature_coding(counts[name]))]
         risk = f"The {subject} your site, so another member could work out its own totals."
         site.owner.confirm(" ".join([risk, *codings]))
     reason = "it identifies a site (name it with --features to ask that site's owner)"

@@ -25,6 +25,7 @@ class RowCounts(Finding, frozen=True, kw_only=True):
     left_out: int = 0
     left_out_by: dict[str, int] = {}
     filled: dict[str, int] = {}
+    filled_in_test: dict[str, int] = {}
     folded: dict[str, int] = {}
     dropped: dict[str, str] = {}
 
@@ -34,6 +35,7 @@ class RowCounts(Finding, frozen=True, kw_only=True):
         causes = f" ({_each(self.left_out_by, '{1:,} {0}')})" if self.left_out_by else ""
         yield "Rows left out", f"{self.left_out:,}{causes}" if self.left_out else None
         yield "Missing values filled in", _each(self.filled, "{} {:,}")
+        yield "Missing values in held-out rows", _each(self.filled_in_test, "{} {:,}")
         yield "Rows with a rare level, folded", _each(self.folded, "{} {:,}")
         yield "Columns left out", _each(self.dropped, "{} ({})")
 

@@ -144,7 +144,7 @@ class Cox(Model):
 
 
 def _stratum(tables: Sequence[Table]) -> Stratum:
-    columns = zip(*((table.x, table.roles["time"], table.y) for table in tables), strict=True)
+    columns = zip(*((table.x, table.time, table.y) for table in tables), strict=True)
     return Stratum.of(*map(np.concatenate, columns))
 
 

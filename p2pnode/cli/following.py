@@ -53,7 +53,7 @@ class _Progress:
     def __call__(self, job: dict[str, Any]) -> None:
         if len(job["members"]) > 1:
             self._tell("cohort", f"Job {job['job']}: {job['model']} with {listed(job['members'], 64)}")
-            self._tell("tables", f"  on {which_tables(job['tables'])}")
+            self._tell("tables", f"  on {which_tables(job['tables'])}" if job.get("tables") else "")
             self._tell(
                 "others",
                 "\n".join(f"  {name} {why}" for name, why in list(job["not_in_cohort"].items())[:12]),

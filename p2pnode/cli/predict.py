@@ -48,7 +48,8 @@ def predict(
 
     loaded = modelfile.load(model.read_bytes())
     novelty = loaded.novelty(allow_unknown or ())
-    batches = read_batches(file, replace(reading, verbatim=loaded.preprocessing.verbatim), loaded.kinds)
+    reading, warnings = replace(reading, verbatim=loaded.preprocessing.verbatim), list[str]()
+    batches = read_batches(file, reading, loaded.kinds, warnings.append)
     outputs = map(loaded.predict, map(novelty.add, batches))
     rows = (
         dict(zip(batch, row, strict=True)) for batch in outputs for row in zip(*batch.values(), strict=True)
@@ -56,7 +57,7 @@ def predict(
     # Held back until every row is read, so that a bad line never leaves half an answer.
     with tempfile.TemporaryFile("w+", encoding="utf-8") as held:
         (_write_json if as_json else _write_csv)(rows, held)
-        for warning in novelty.warnings():
+        for warning in warnings + novelty.warnings():
             tell(f"Warning: {warning}")
         held.seek(0)
         shutil.copyfileobj(held, sys.stdout)

@@ -55,6 +55,7 @@ class Summary(Struct, frozen=True, kw_only=True):
     gaps: dict[str, int] = {}  # missing values, by column
     verbatim: list[str] = []  # the offered columns whose levels must not be folded
     orders: dict[str, list[str]] = {}  # an ordered category's levels, but for those of a few rows
+    labelled: list[str] = []  # columns with value labels, whose order is merely that of their codes
     path: str = ""
     read_as: str = ""
     options: ReadOptions = ReadOptions()  # all that are in force, kept ones included

@@ -78,13 +78,22 @@ def absentees(state: State, request: JobRequest, job: JobState, height: int) -> 
     reasons = {
         each.member: each.left_out
         for each in _explained(state, request, job.candidates)
-        if each.left_out and (each.score or each.member in gone or each.table == request.table)
+        if each.left_out and (each.score or each.member in gone or _has_named(state, request, each))
     }
     if not request.others:
         anyone = replace(request, others=True, parties=MAX_COHORT)
         unasked = {each.member for each in chosen(foreseen(state, anyone, job.requester, height))}
         reasons |= dict.fromkeys(sorted(unasked - set(request.partners)), "fits, and --with does not name it")
     return [f"{name_of(state, member)} is not in this result: it {why}." for member, why in reasons.items()]
+
+
+def doubtful_stand_ins(state: State, request: JobRequest, job: JobState) -> list[str]:
+    """Names with one stem, such as `trial` and `trial_treated`, often stand for a table and a part of it."""
+    return [
+        f"{name_of(state, each.member)} has no table {request.table!r}, and took part with {each.table!r}."
+        for each in chosen(job.candidates)
+        if each.table != request.table and each.table[:3].lower() == request.table[:3].lower()
+    ]
 
 
 def _explained(state: State, request: JobRequest, candidates: Sequence[Candidate]) -> tuple[Candidate, ...]:
@@ -95,6 +104,15 @@ def _explained(state: State, request: JobRequest, candidates: Sequence[Candidate
             )
             tables = sorted((offer.table for offer in offers), key=lambda name: name != request.table)
             return (tables and stand_in_fault(state, request, each.member, tables[0])) or each.left_out
+        named = OFFERS.get(state, offer_key(each.member, request.table))
+        if each.left_out and each.table not in ("", request.table) and named and misfits(named, request, 1):
+            return stand_in_fault(
+                state, request, each.member, each.table
+            )  # and not the nearest table's faults
         return protocol.explain(state, each.member, each.left_out)
 
     return tuple(replace(each, left_out=reason(each)) for each in candidates)
+
+
+def _has_named(state: State, request: JobRequest, candidate: Candidate) -> bool:
+    return OFFERS.get(state, offer_key(candidate.member, request.table)) is not None

@@ -12,7 +12,7 @@ from p2pnode.chain.signing import digest, model_hash
 from p2pnode.cohort.sessions import Session
 from p2pnode.data.snapshots.selection import Selection
 from p2pnode.identity import derive
-from p2pnode.jobs.candidates import absentees
+from p2pnode.jobs.candidates import absentees, doubtful_stand_ins
 from p2pnode.jobs.computation import Computation, check_floor, select_rows
 from p2pnode.jobs.consent import ConsentGate
 from p2pnode.jobs.context import Context
@@ -116,8 +116,12 @@ class EpochRun:
             raise BadPlan(str(error)) from None
         if checked.plan != plan:
             raise BadPlan("The requester's version of p2pnode reads this plan differently. Use one version.")
-        if checked.releases != record.releases:
-            record.approved_epoch = 0  # a plug-in has changed, and an approval was of another list
+        if checked.releases != record.releases:  # a plug-in has changed, and any approval was of another list
+            if context.me in self._job().consents:
+                raise BadPlan(
+                    "The model now declares other totals than were consented to. Run the job again."
+                )
+            record.approved_epoch = 0
         record.salted_plan, record.releases = salted, checked.releases
         return plan
 
@@ -143,8 +147,9 @@ class EpochRun:
             found = await self.computation.run(
                 plan, rows.source, derive(context.secret, "job", name), session
             )
-            absent = absentees(context.ledger.state, self._request, self._job(), context.ledger.height + 1)
-            report = found.report | {"warnings": [*absent, *found.report["warnings"]]}
+            asked = context.ledger.state, self._request, self._job()
+            surprises = absentees(*asked, context.ledger.height + 1) + doubtful_stand_ins(*asked)
+            report = found.report | {"warnings": [*surprises, *found.report["warnings"]]}
             return StoredOutcome(self.epoch, found.document, report, found.private, found.comparable)
         finally:
             del context.computing[record.id]

@@ -70,6 +70,8 @@ def make_plan(options: Mapping[str, Any], table: Summary, elsewhere: Mapping[str
         raise UserError(f"{table.name} has no column left to use as a feature.")
     # An order of one level may have lost its first to the floor.
     used = {each.name for each in (*features, *roles.values()) if each.kind == "category"}
+    if "label" in roles and roles["label"].name in table.labelled:
+        used.discard(roles["label"].name)  # 1 = Yes and 2 = No does not make No the event
     levels = {name: order for name, order in table.orders.items() if name in used and len(order) > 1}
     levels |= {column(name, may_be_empty=True).name: each for name, each in given.get("levels", {}).items()}
     if (label := roles.get("label")) and label.kind == "numeric":  # as a column of TRUE and FALSE is

@@ -21,6 +21,7 @@ IDLE_SECONDS = 2.0  # long enough for a cohort that needs no person to consent
 MAX_IDLE = 4
 MAX_PREPARING = 4  # jobs that nobody has agreed to yet, so that requests alone cannot fill the memory
 ATTEMPTS = 3
+INSPECT_SECONDS = 120  # for a model to load and answer. There is no job yet that an owner could cancel
 
 _TASKS = "p2pnode.jobs.tasks"
 _SPARE, _FORM = b"spare", b"form"  # in place of a job's id
@@ -79,14 +80,23 @@ class JobProcesses:
             return await self.run(job, work)
 
     async def check(self, job: bytes, plan: Plan) -> CheckedPlan:
-        return await self.prepare(job, lambda child: child.call("check", CheckedPlan, plan))
+        return await self._inspect(job, plan.model, lambda child: child.call("check", CheckedPlan, plan))
 
     async def declaration(self, name: str) -> Declaration:
         if name not in self._declarations:
-            self._declarations[name] = await self.prepare(
-                _FORM, lambda child: child.call("declaration", Declaration, name)
+            self._declarations[name] = await self._inspect(
+                _FORM, name, lambda child: child.call("declaration", Declaration, name)
             )
         return self._declarations[name]
+
+    async def _inspect(self, job: bytes, model: str, work: Callable[[Child], T]) -> T:
+        try:
+            async with self._preparing, asyncio.timeout(INSPECT_SECONDS):
+                return await self.run(job, work)
+        except TimeoutError:
+            raise UserError(
+                f"The model {model} did not load and answer within {INSPECT_SECONDS} s."
+            ) from None
 
     def _take(self, job: bytes) -> Child:
         return self._wake(job) or self._wake(_SPARE) or Child(_TASKS)

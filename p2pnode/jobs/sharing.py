@@ -89,7 +89,11 @@ class Shares:
         """Fix the rows that a job uses, whatever happens to the file later."""
         async with self._snapshots:
             if not record.snapshot:
-                record.snapshot = await asyncio.to_thread(self.catalog.snapshot, record.table)
+                try:
+                    record.snapshot = await asyncio.to_thread(self.catalog.snapshot, record.table)
+                except asyncio.CancelledError:
+                    self.catalog.stop_rereading(record.table)
+                    raise
                 self._records.save(record)
 
     async def sweep(self) -> None:

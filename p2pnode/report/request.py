@@ -32,7 +32,7 @@ def request(job: JobView) -> Section:
     parties = [
         ("Asked by", member(job["requester"])),
         ("Cohort", ", ".join(map(member, job["members"]))),
-        ("Tables", which_tables(job["tables"]) if len(job["tables"]) > 1 else ""),
+        ("Tables", which_tables(job["tables"]) if len(job.get("tables", ())) > 1 else ""),
         ("Your table", job["table"]),
     ]
     return Section(f"Job {job['job']}", [Facts([*parties, *plan_facts(job)])])

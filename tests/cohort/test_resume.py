@@ -81,6 +81,30 @@ async def test_a_restart_after_any_message(tmp_path):
     assert moment > 40
 
 
+@pytest.mark.parametrize("seed", range(6))
+async def test_an_algorithm_that_dies_while_it_judges_a_value_starts_over(tmp_path, seed):
+    """By then it has sent its seed for the next sum."""
+
+    def dies_once(index, cohort):
+        if index == 1:
+            short = add(cohort, "short", [index, 1])
+            cohort.union("names", {"x": [str(index)]})
+            long = add(cohort, "long", np.arange(LONG) + short[0] * index)
+            with pytest.raises(ZeroDivisionError):
+                cohort.agree("agreed", long + index * 2.0**-30, lambda _: 1 / 0)
+            cohort.rewind()
+        return algorithm(index, cohort)
+
+    async with cohort_world(tmp_path, seed=seed) as world:
+        world.open(dies_once)
+        assert await world.outcomes() == [expected(3)] * 3
+        check_no_seed_served_twice(world)
+        seeds = {
+            m.seed for sender, _, m in world.sent if (sender, m.step, m.kind) == (world.ids[1], 3, Kind.PART)
+        }
+        assert len(seeds) == 2  # one for each peer
+
+
 async def storm(folder, seed):
     size = 2 + seed % 4
     async with cohort_world(folder, size, seed) as world:

@@ -60,6 +60,25 @@ def test_a_table_of_another_name_stands_in_only_if_it_can_be_no_other(sites):
     assert "several with its columns" in a.fails("stats", "t", "--with", "b,d")
 
 
+def test_a_stand_in_that_may_be_a_subgroup_is_a_warning(sites, tmp_path):
+    a, *_, d = nodes = sites.add(*"abcd")
+    files = save(tmp_path, [table(seed) for seed in range(4)])
+    sites.share_all(files[:3], *UNASKED, name="trial", among=nodes[:3])
+    sites.share_all(files[3:], *UNASKED, name="trial_treated", among=[d])
+    sites.level()
+    assert a.json("stats", "trial")["warnings"] == [
+        "d has no table 'trial', and took part with 'trial_treated'."
+    ]
+
+    table(3)[["u"]].to_csv(files[3], index=False)
+    table(3)[["u", "v", "y"]].to_csv(files[0], index=False)
+    sites.share_all(files[3:], name="trial", among=[d])
+    sites.share_all(files[:1], name="trial_treated", among=[d])
+    sites.level()
+    (warning,) = a.json("stats", "trial")["warnings"]
+    assert warning.startswith("d is not in this result") and "in its 'trial'" in warning
+
+
 def test_a_site_that_declined_or_joined_late_is_asked_again(sites, tmp_path):
     (a, *_), _ = consortium(sites, "abc", *UNASKED)
     assert len(a.result(a.begin(**LOGISTIC))["tables"]) == 3

@@ -5,7 +5,7 @@ import os
 import psutil
 import pytest
 
-from tests.daemon.tables import LOGISTIC, consortium
+from tests.daemon.tables import LOGISTIC, consortium, table
 from tests.daemons import eventually
 from tests.learners.plugins import add_mean
 
@@ -26,7 +26,8 @@ def plugins(tmp_path, monkeypatch):
     )
     add_mean(folder, "in_words", declared="['The joint total of the label.']")
     add_mean(folder, "greedy", work="np.empty(2**58, np.uint8)")
-    add_mean(folder, "doomed", work="import os; os.kill(os.getpid(), 9)")
+    # Its fork lives on, with a copy of every descriptor.
+    add_mean(folder, "doomed", work="import os, time; os.fork() or time.sleep(600); os.kill(os.getpid(), 9)")
     monkeypatch.setenv("PYTHONPATH", str(folder), prepend=os.pathsep)
 
 
@@ -95,6 +96,35 @@ def test_a_plugin_is_held_to_its_declaration_and_fails_alone(plugins, sites):
         job = a.begin(model=model, **MEAN, partners={"local": True})
         assert reason in a.reaches(job, "failed")["reason"]
     assert a.result(a.begin(**LOGISTIC))["converged"]
+
+
+def test_a_plugin_that_declares_more_after_a_restart_gets_no_further(plugins, sites, tmp_path):
+    nodes, _ = consortium(sites, "abc", "--trust", "members")
+    job = nodes[0].begin(model="endless", **MEAN)
+    eventually(lambda: all(site.job(job)["round"] for site in nodes))
+    nodes[1].kill()
+    code = tmp_path / "plugins" / "endless.py"
+    code.write_text(
+        code.read_text().replace('return [Release("label', 'return [Release("more", "More."), Release("label')
+    )
+    nodes[1].launch().ready()
+    assert "declares other totals" in nodes[1].reaches(job, "failed")["reason"]
+
+
+def test_cancel_ends_the_reading_of_a_followed_file(sites, tmp_path):
+    (a,) = sites.add("a")
+    file = tmp_path / "followed.csv"
+    table(0).to_csv(file, index=False)
+    a.run("share", file, "--as", "t", "--follow")
+    with file.open("a") as rows:
+        rows.write("0.5,1.5,2.5,1\n" * 3_000_000)
+    job = a.begin(**LOGISTIC, partners={"local": True})
+    (reader,) = eventually(
+        lambda: [each for each in children(a) if "ingest.take" in " ".join(each.cmdline())]
+    )
+    reader.suspend()  # so that it cannot simply finish
+    a.call("cancel", job=job)
+    eventually(lambda: are_gone([reader]), 30)
 
 
 def test_a_killed_process_is_replaced_and_the_model_is_the_same(sites):

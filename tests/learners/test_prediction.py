@@ -79,6 +79,7 @@ def test_every_way_to_predict_gives_the_pooled_chances_in_sorted_order(saved):
         ("region", 7, "Asia", "'region' has an unseen or rare level in 7 of 200 rows ('Asia')"),
         ("income", 3, np.nan, "'income' has no value in 3 of 200 rows, filled with the mean"),
         ("income", 1, 8000.0, "'income' is over 20 standard deviations from the training mean"),
+        ("income", 20, -99.0, "'income' is over 8 standard deviations from the training mean"),
         ("income", 200, 40_000.0, "in 200 of 200 rows. Check its units."),
     ],
 )
@@ -107,3 +108,24 @@ def test_a_column_with_no_known_value_is_refused_unless_allowed(saved, column, v
 def test_familiar_rows_get_no_warning(saved):
     with warnings.catch_warnings(action="error"):
         assert set(p2pnode.load(saved).predict(loans(9))) == {"bad", "good"}
+
+
+def test_other_units_and_codes_are_noticed_though_no_row_is_far_out():
+    def site(seed):
+        rng = np.random.default_rng(seed)
+        creatinine, male = rng.gamma(4, 22, 200), rng.integers(2, size=200)
+        return pd.DataFrame({"creatinine": creatinine, "male": male, "y": creatinine + rng.normal(size=200)})
+
+    model = p2pnode.simulate(list(map(site, range(3))), model="linear", label="y").estimator()
+    rows = site(9)
+    with pytest.warns(p2pnode.UnfamiliarRows, match="'creatinine' has a mean of .* Check its units"):
+        model.predict(rows.assign(creatinine=rows.creatinine / 88.4))
+    with pytest.warns(p2pnode.UnfamiliarRows, match=f"'male' was 0 or 1 .* in {rows.male.sum()} of 200 rows"):
+        model.predict(rows.assign(male=rows.male + 1))
+
+
+def test_a_blank_row_between_others_is_not_skipped_in_silence(saved):
+    rows = loans(9)[["income", "region"]]
+    rows.loc[[3, 199]] = None
+    done = predict(saved, rows)
+    assert len(json.loads(done.stdout)) == 198 and "1 blank row among the others" in done.stderr

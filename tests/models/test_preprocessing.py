@@ -127,7 +127,10 @@ def test_gaps_are_filled_counted_and_predicted():
     assert standardised(run.report, x) == pytest.approx(reference.coef_[0], abs=1e-9)
     assert run.report["filled"] == {"x0": 160, "x1": 620, "g": rows.g.isna().sum()}
     assert (run.report["rows"], run.report["left_out"]) == (698, 2)
-    assert run.report["warnings"] == ["The column 'x1' is mostly filled in: 620 of 698 rows have no value."]
+    assert run.report["warnings"] == [
+        "The column 'x1' is mostly filled in: 620 of 698 rows have no value.",
+        "Some sites have no value in 'x0'.",
+    ]
     assert run.outcomes[0].private["notes"] == ["This site has no values in 'x0'."]
     assert list(run.predict(rows).probability_yes) == pytest.approx(reference.predict_proba(x)[:, 1])
     pd.testing.assert_frame_equal(run.predict(rows.assign(g="unseen")), run.predict(rows.assign(g="B")))
@@ -181,4 +184,4 @@ def test_a_site_hears_of_held_out_labels_that_are_no_class():
     frames, tests = hold_out(unlike_sites(yes_no))
     tests[1] = tests[1].replace({"y": {"yes": "Y"}})
     run = train(frames, "logistic", "y", tests=tests)
-    assert "'y' = 'Y'" in run.outcomes[1].private["notes"][0] and not run.outcomes[0].private["notes"]
+    assert "'y' = 'Y'" in run.outcomes[1].private["notes"][-1] and not run.outcomes[0].private["notes"]

@@ -8,6 +8,7 @@ import pytest
 
 from p2pnode.models import rows as module
 from p2pnode.models.rows import LocalRows
+from p2pnode.models.seam import Batch, Categories
 from tests.models import helpers
 from tests.models.frames import counts, grades, hold_out, unlike_sites, yes_no
 
@@ -43,6 +44,15 @@ def test_a_map_is_kept_until_it_is_dropped(source):
     assert [total(doubled), total(doubled), len(passes), kept()] == [90, 90, 2, 10]
     del doubled
     assert kept() == 0
+
+
+def test_a_tables_own_batches_count_against_the_budget(source):
+    rows, _, kept = source
+    batches = rows.map(
+        lambda values: Batch({"x": values, "g": Categories(values.astype(np.int32), ["a"])}, 1000, 0)
+    )
+    batches.fold(lambda *_: None, None)
+    assert kept() == 15
 
 
 def test_a_map_over_the_shared_budget_keeps_nothing_at_any_time(source):

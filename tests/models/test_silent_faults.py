@@ -2,6 +2,7 @@
 
 import numpy as np
 import pandas as pd
+import pyreadstat
 import pytest
 import statsmodels.formula.api as smf
 
@@ -121,6 +122,106 @@ def test_a_label_that_one_site_codes_otherwise_stops_the_job(codes, positive):
     frames[1]["ill"] = frames[1].ill.map(dict(zip(("No", "Yes"), codes, strict=True)))
     with pytest.raises(ModelError, match="code the label 'ill' differently"):
         logistic(frames, positive=positive)
+
+
+def rare_events(frames, events=4):
+    return [
+        each.assign(ill=each.ill.where((each.ill == "No") | ((each.ill == "Yes").cumsum() <= events), "No"))
+        for each in frames
+    ]
+
+
+@pytest.mark.parametrize(
+    ("frames", "codes", "positive"),
+    [
+        (rare_events(clinics()), [("No", "Yes"), ("No", "Yes"), ("No", "Y"), ("No", "Y")], "Yes"),
+        (rare_events(clinics()), [(0, 1), (0, 1), (0, 1), (1, 2)], "1"),
+        (clinics(), [("Alive", "Dead"), ("Alive", "Dead"), ("Alive", "Died"), ("Alive", "Deceased")], "Dead"),
+        (clinics(), [("Alive", "Dead"), ("Alive", "Dead"), ("Alive", "Alive"), ("Alive", "Died")], "Dead"),
+    ],
+)
+def test_other_codes_are_found_with_few_events_several_spellings_or_a_site_of_none(frames, codes, positive):
+    frames = [
+        each.assign(ill=each.ill.map({"No": no, "Yes": yes}))
+        for each, (no, yes) in zip(frames, codes, strict=True)
+    ]
+    with pytest.raises(ModelError, match="code the label 'ill' differently"):
+        logistic(frames, positive=(positive,))
+
+
+def test_sites_may_have_classes_of_their_own(data):
+    birds = pd.read_csv(next((data / "penguins").glob("penguins.csv")))
+    islands = [site for _, site in birds.groupby("island")]
+    assert len(train(islands, "logistic", "species", features=["body_mass_g"]).report["classes"]) == 3
+    opt = [pd.read_csv(data / "opt" / f"{name}.csv") for name in ("ky", "mn", "ms", "ny")]
+    assert "9" in train(opt, "logistic", "apgar5", features=["age"]).report["classes"]
+
+
+def test_cox_finds_the_deaths_of_1_and_2_though_no_site_can_name_them():
+    frames = [each.assign(ill=1 + (each.ill == "Yes")) for each in rare_events(clinics())]
+    assert train(frames, "cox", "ill", time="days", features=["age"]).report["events"] == 16
+
+
+def test_a_stray_label_or_a_misspelt_event_stops_an_inference():
+    frames = clinics()
+    frames[0].loc[:1, "ill"] = "Unknown"
+    with pytest.raises(ModelError, match="2 rows with a value too rare to be a class"):
+        logistic(frames, inference=True)
+    frames[1].loc[:9, "ill"] = "Relapsed"
+    with pytest.raises(ModelError, match="Did you mean 'Relapsed'"):
+        logistic(frames, positive=("Yes", "Relapsd"))
+    warnings = logistic(frames, positive=("Yes",)).report["warnings"]
+    assert (
+        "'Relapsed', which counts as negative" in warnings[0]
+        and "in 2 rows, count as negative" in warnings[1]
+    )
+
+
+def test_value_labels_do_not_choose_the_event(tmp_path):
+    frames = clinics()
+    files = [tmp_path / f"{at}.sav" for at in range(len(frames))]
+    for frame, file in zip(frames, files, strict=True):
+        coded = frame.assign(ill=1.0 + (frame.ill == "No"))
+        pyreadstat.write_sav(coded, file, variable_value_labels={"ill": {1.0: "Yes", 2.0: "No"}})
+    expected = pooled_effect(frames, lambda rows: rows.ill == "Yes")
+    assert simulate(files)["coef"]["age"] == pytest.approx(expected, rel=1e-6)
+
+
+@pytest.mark.parametrize("factor", [2.2046, 1000])
+def test_two_sites_of_five_in_other_units_are_the_ones_told(factor):
+    frames = [*clinics(), clinics(160)[0]]
+    for frame in frames[:2]:
+        frame["weight"] *= factor
+    run = logistic(frames)
+    assert any("'weight' in different units" in each for each in run.report["warnings"])
+    assert ["far larger" in each for each in notes(run)] == [True, True, False, False, False]
+    assert notes(run)[2:] == [""] * 3
+
+
+def test_a_loss_that_falls_on_one_arm_is_a_warning():
+    frames = clinics()
+    for frame in frames:
+        frame.loc[frame.index[frame.arm == "T"][:14], "ill"] = None
+    (warning,) = logistic(frames).report["warnings"]
+    assert "left out differ in 'arm'" in warning
+
+
+@pytest.mark.parametrize(
+    ("column", "change"),
+    [
+        ("ill", lambda values: values.str[0]),
+        ("weight", lambda values: values * 1000),
+        ("age", lambda _: np.nan),
+    ],
+)
+def test_a_test_file_that_is_written_otherwise_is_a_warning(column, change):
+    frames, tests = clinics(), clinics(60)
+    assert logistic(frames, tests=tests, positive=("Yes",)).report["warnings"] == []
+    tests[1][column] = change(tests[1][column])
+    run = logistic(frames, tests=tests, positive=("Yes",))
+    assert f"unlike the training rows in {column!r}" in run.report["warnings"][0]
+    assert [bool(each) for each in notes(run)] == [False, True, False, False]
+    assert run.report["filled_in_test"] == ({"age": 60} if column == "age" else {})
 
 
 def test_naming_both_codes_gives_the_pooled_fit():

@@ -17,12 +17,12 @@ class ReadRequest(Struct, frozen=True):
 
 class Children:
     def __init__(self) -> None:
-        self._running: set[Child] = set()
+        self._running: dict[Child, ReadRequest] = {}
 
     def take(self, request: ReadRequest) -> None:
         """Return once the request's folder holds a snapshot."""
         child = Child("p2pnode.data.ingest.take")
-        self._running.add(child)
+        self._running[child] = request
         try:
             child.call("take", type(None), request)
         except OSError as error:
@@ -32,9 +32,15 @@ class Children:
                 f"Reading {request.path} stopped. Check the node's log and its free memory."
             ) from None
         finally:
-            self._running.discard(child)
+            del self._running[child]
             child.end()
 
     def stop(self) -> None:
         for child in list(self._running):
             child.end()
+
+    def stop_rereading(self, name: str) -> None:
+        """The owner's own `share` goes on."""
+        for child, request in list(self._running.items()):
+            if request.name == name and request.recipe.kinds is not None:
+                child.end()

@@ -72,6 +72,7 @@ def take(request: ReadRequest) -> None:
             for r in categories
             if (order := spellings.ordered_levels(r, survey.tallies[r.position]))
         },
+        labelled=[rule.name for rule in categories if rule.found.labels],
         path=request.path,
         read_as=survey.read_as,
         options=options,

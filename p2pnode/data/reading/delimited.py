@@ -38,10 +38,14 @@ def open_delimited(
     layout = find_layout(next(pieces(path, encoding), TextPiece("", 1)), options)
     columns, separator = marked_columns(layout, options.decimal), layout.separator
 
+    blank_rows = 0
+
     def select(i: int, wanted: Wanted) -> str:
         return cell_sql(f"c{i}", columns[i], wanted)
 
     def chunks(wanted: dict[int, Wanted]) -> Iterator[Chunk]:
+        nonlocal blank_rows
+        blank_rows = 0
         with database(path) as db:
             # Planning a query takes time for each column, so a wide file goes in larger pieces.
             for whole in pieces(path, encoding, scale=min(4, 1 + len(columns) // 250)):
@@ -51,6 +55,9 @@ def open_delimited(
                 text, separators = _tidy(piece.text, separator)
                 if not text:
                     continue
+                if len(text) + 1 < len(piece.text):
+                    filled = piece.text.rstrip(f'\r\n\t "{separator}')
+                    blank_rows += max(filled.count("\n") - text.count("\n"), 0)
                 (scratch / "piece").write_bytes(text.encode())
                 try:
                     size, cells = _parse(db, scratch / "piece", layout, select, wanted)
@@ -69,7 +76,9 @@ def open_delimited(
     notes = list(layout.notes)
     if encoding == "cp1252" and not options.encoding:
         notes.append("The file is not UTF-8 and was read as cp1252. For another script, give --encoding.")
-    return Source(columns=columns, read_as=", ".join(parts), chunks=chunks, notes=notes)
+    return Source(
+        columns=columns, read_as=", ".join(parts), chunks=chunks, notes=notes, blank_rows=lambda: blank_rows
+    )
 
 
 def _tidy(text: str, separator: str) -> tuple[str, int]:

@@ -1,9 +1,10 @@
 """Raw rows for a model to predict, read just as a shared table is."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from p2pnode.common.names import counted
 from p2pnode.data.cells import take
 from p2pnode.data.limits import batch_rows
 from p2pnode.data.options import Offered, ReadOptions
@@ -18,7 +19,9 @@ from p2pnode.models.options import Kind
 from p2pnode.models.seam import Batch
 
 
-def read_batches(path: str, options: ReadOptions, kinds: Mapping[str, Kind]) -> Iterator[Batch]:
+def read_batches(
+    path: str, options: ReadOptions, kinds: Mapping[str, Kind], warn: Callable[[str], None] = lambda _: None
+) -> Iterator[Batch]:
     """A row for each row of the file that is not blank, in order. The columns carry the names in `kinds`.
 
     A refusal may come after the last batch, so use no result until then.
@@ -41,6 +44,11 @@ def read_batches(path: str, options: ReadOptions, kinds: Mapping[str, Kind]) -> 
                 columns = {name: take(chunk.columns[rule.position], rows) for name, rule in named.items()}
                 yield Batch(columns, rows.stop - start, index)
                 index += 1
+        if blank := source.blank_rows():
+            warn(
+                f"The file has {counted(blank, 'blank row')} among the others, with no prediction. "
+                "Take care when you paste the predictions beside it."
+            )
         if totals.suspects():
             _check_totals(source, options)
 

@@ -54,6 +54,7 @@ class Source:
     # Takes the positions to read. The caller may drop some, or want them otherwise, between chunks.
     chunks: Callable[[dict[int, Wanted]], Iterator[Chunk]]
     notes: list[str] = field(default_factory=list)
+    blank_rows: Callable[[], int] = int  # how many the last pass skipped between other rows
 
 
 def unreadable(path: str, error: Exception) -> UserError:
