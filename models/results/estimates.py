@@ -10,6 +10,8 @@ from p2pnode.models.results.finding import Finding, values_of
 
 INTERCEPT = "(intercept)"
 
+_EFFECT = "Effect of one std"  # a drawing, which the terminal leaves out
+
 
 class Term(Struct, frozen=True, kw_only=True):
     """None if the term has no standard error."""
@@ -57,14 +59,11 @@ class Coefficients(Finding, frozen=True, kw_only=True):
         return [{"term": term, "estimate": estimate} for term, (_, estimate) in self._terms().items()]
 
     def sections(self) -> Iterator[Section]:
-        note = "In the columns' own units. An effect is that of one standard deviation"
+        note = "In the columns' own units."
         if self.inference:
-            table = self._inferred(self.inference)
-            yield Section(
-                "Coefficients", [table, _goodness(self.inference)], f"{note}, with its 95% interval."
-            )
+            yield Section("Coefficients", [self._inferred(self.inference), _goodness(self.inference)], note)
         else:
-            yield Section("Coefficients", [self._plain()], f"{note}. For intervals, train with inference.")
+            yield Section("Coefficients", [self._plain()], f"{note} For intervals, train with inference.")
 
     def _terms(self) -> dict[str, tuple[str, float]]:
         """Each term's column and estimate."""
@@ -86,7 +85,7 @@ class Coefficients(Finding, frozen=True, kw_only=True):
                 rows.append(
                     [term, estimate, estimate * std, self.mean.get(column), std, Effect(estimate * std)]
                 )
-        return ResultTable(["Term", "Coefficient", "Standardised", "Mean", "Std", "Effect"], _ranked(rows))
+        return ResultTable(["Term", "Coefficient", "Standardised", "Mean", "Std", _EFFECT], _ranked(rows))
 
     def _inferred(self, inference: Inference) -> ResultTable:
         columns = {"Coefficient": "estimate", "Std error": "std_error"}
@@ -104,7 +103,7 @@ class Coefficients(Finding, frozen=True, kw_only=True):
             [term.term, *(getattr(term, key) for key in columns.values()), _effect(term, stds[term.term])]
             for term in inference.terms
         ]
-        return ResultTable(["Term", *columns, "Effect"], _ranked(rows))
+        return ResultTable(["Term", *columns, _EFFECT], _ranked(rows))
 
 
 def _effect(term: Term, std: float | None) -> Cell:

@@ -13,9 +13,13 @@ from p2pnode.chain.blocks import tip_after
 from p2pnode.chain.export import Replay
 from p2pnode.chain.storage import Update
 from p2pnode.chain.store import Store
+from p2pnode.cohort.journal import Journal
+from p2pnode.data.catalog import Catalog
 from p2pnode.home import Home
+from p2pnode.jobs.records import Records
 from p2pnode.ledger.invite import EntryPoint, Invite, Landmark, format_invite
 from p2pnode.ledger.tickets import Tickets
+from p2pnode.net.book import Book
 from p2pnode.version import VERSION
 from tests.membership.council import key, node
 from tests.membership.story import whole_story
@@ -51,6 +55,13 @@ def main():
                 tickets.issue(lifetime=1e11),
             )
         (folder / "invite.txt").write_text(format_invite(invite) + "\n")
+        for part in (
+            Records(home.node_db),
+            Journal(home.journal_db),
+            Book(home.peers_db),
+            Catalog(home.tables, bytes(32)),
+        ):
+            part.close()
         back_up(home, backup)
         for path in (home.chain_db, home.invites_db, backup):
             (folder / f"{path.name}.gz").write_bytes(gzip.compress(path.read_bytes(), mtime=0))
