@@ -56,12 +56,13 @@ def main():
             )
         (folder / "invite.txt").write_text(format_invite(invite) + "\n")
         for part in (
-            Records(home.node_db),
             Journal(home.journal_db),
             Book(home.peers_db),
             Catalog(home.tables, bytes(32)),
         ):
             part.close()
+        with closing(Records(home.node_db)) as records:
+            records.set("genesis", story.genesis)
         back_up(home, backup)
         for path in (home.chain_db, home.invites_db, backup):
             (folder / f"{path.name}.gz").write_bytes(gzip.compress(path.read_bytes(), mtime=0))
