@@ -8,6 +8,7 @@ MAX_FEATURES = 5_000  # columns in a plan
 MAX_LEVELS = 1_000  # of one category; the smallest of any more are folded
 MAX_CLASSES = 100
 MAX_WIDTH = 10_000  # columns once categories are expanded
+MAX_PRIVATE_FEATURES, MAX_PRIVATE_WIDTH = 500, 1_000  # the same two limits, under --epsilon
 MAX_NEWTON_PARAMETERS = 1_000
 MAX_ROUNDS = 100_000
 MAX_VALUE = 1e30  # in size, for any cell

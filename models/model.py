@@ -14,7 +14,11 @@ from p2pnode.models.limits import ROWS_PER_PARAMETER
 from p2pnode.models.options import ROLES, Sign
 from p2pnode.models.plan import LabelUse, Plan
 from p2pnode.models.predictor import Predictor
-from p2pnode.models.preprocessing import Encoding, Preprocessing, Table
+from p2pnode.models.preprocessing import Encoding, Number, Preprocessing, Table
+from p2pnode.models.privacy import scores
+from p2pnode.models.privacy.curator import Curator, Guarded
+from p2pnode.models.privacy.spread import Spread
+from p2pnode.models.privacy.survey import Effort
 from p2pnode.models.seam import Cohort, Floats, Release, Rows
 from p2pnode.models.settings import Setting
 
@@ -24,18 +28,24 @@ TASK = Setting(str, "auto", choices=("auto", "classification", "regression"))
 
 
 @dataclass(frozen=True, kw_only=True)
-class Training:
-    """All that a fit sees."""
+class Task:
+    """What is to be fitted. It is the same on every member."""
 
     plan: Plan
     settings: Mapping[str, Any]  # the model's defaults, overlaid by the plan's parameters
     preprocessing: Preprocessing
-    rows: Rows[Table]
     count: int  # joint training rows
+    progress: Callable[[int, float], None]  # the round that ended, and its joint change
+
+
+@dataclass(frozen=True, kw_only=True)
+class Training(Task):
+    """All that an exact fit sees."""
+
+    rows: Rows[Table]
     own_count: int
     cohort: Cohort
     secret: bytes
-    progress: Callable[[int, float], None]  # the round that ended, and its joint change
     private: bool = False  # a site's fit on its rows alone, of which nothing is released
 
     def check_size(self, parameters: int) -> None:
@@ -45,6 +55,16 @@ class Training:
                 f"The model would have {parameters} parameters for {self.count} joint training rows, and "
                 f"each needs {ROWS_PER_PARAMETER}. Name fewer columns with --features, or bring more rows."
             )
+
+
+@dataclass(frozen=True, kw_only=True)
+class PrivateTraining(Task):
+    """All that a private fit sees. The count and the preprocessing come from noisy totals."""
+
+    rows: Guarded[Table]
+    curator: Curator
+    share: float  # of the job's cost, for the fit to spend
+    spreads: Mapping[str, Spread]  # of the numeric columns
 
 
 @dataclass(frozen=True)
@@ -59,6 +79,33 @@ class Fit:
     warnings: Sequence[str] = ()
 
 
+class PrivateForm(ABC):
+    """How a model is fitted under --epsilon. It gives parameters in the form that the model predicts from."""
+
+    settings: Mapping[str, Setting] = {}
+    releases: Sequence[Release]  # all that `fit` releases
+    effort: Effort = Effort()
+
+    def check(self, plan: Plan) -> None:
+        """Refuse what can be refused before any budget is spent."""
+        return
+
+    @abstractmethod
+    def fit(self, model: "Model", training: PrivateTraining) -> Fit: ...
+
+    def score(
+        self, model: "Model", preprocessing: Preprocessing, parameters: Parameters, table: Table
+    ) -> Scored:
+        """Each row's result must depend on that row alone."""
+        return model.score(preprocessing, parameters, table)
+
+    def evaluate(self, training: PrivateTraining, rows: Guarded[Scored]) -> scores.NoisyScores:
+        """It spends all that is left for these rows."""
+        if isinstance(label := training.preprocessing.label, Number):
+            return scores.regression(rows, label, training.spreads[label.name], training.curator)
+        return scores.classification(rows, len(training.preprocessing.classes), training.curator)
+
+
 class Model(ABC):
     """Holds no state. Functions that it gives to `Rows` must be pure and must not capture the `Training`."""
 
@@ -70,6 +117,8 @@ class Model(ABC):
     # Options of `train` that not every model has, such as a column role or "inference".
     takes: ClassVar[tuple[str, ...]] = ()
     needs: ClassVar[tuple[str, ...]] = ()
+    # Not inherited, since a subclass may fit something else.
+    private_form: ClassVar[PrivateForm | None] = None
 
     def check(self, plan: Plan) -> Plan:
         """Refuse or normalise what the checks common to all models cannot. Must be idempotent."""
@@ -120,3 +169,8 @@ class Model(ABC):
     def score(self, preprocessing: Preprocessing, parameters: Parameters, table: Table) -> Scored:
         """What `evaluate` needs of a batch. Small, so that it stays in memory between passes."""
         return Scored(self.predict(preprocessing, parameters, table), table.y, table.roles)
+
+
+def private_form_of(model: Model) -> PrivateForm | None:
+    form: PrivateForm | None = vars(type(model)).get("private_form")
+    return form

@@ -10,19 +10,22 @@ import numpy as np
 from msgspec import Struct
 from nacl.hashlib import blake2b
 
+from p2pnode.common.accounting import delta_of
 from p2pnode.common.names import quoted
 from p2pnode.models import registry
 from p2pnode.models.errors import ModelError
-from p2pnode.models.model import Fit, Model, Parameters, Training
+from p2pnode.models.model import Fit, Model, Parameters, Task
 from p2pnode.models.novelty import Novelty
 from p2pnode.models.options import Kind
 from p2pnode.models.plan import Parameter
 from p2pnode.models.preprocessing import Number, Preprocessing
+from p2pnode.models.results.privacy import Guarantee
 from p2pnode.models.seam import Batch
 
 FORMAT = "p2pnode-model"
 STATS_FORMAT = "p2pnode-stats"
-VERSION = 2  # adds verbatim categories. A file with none is written as version 1, which more readers open
+# Version 2 adds verbatim categories and `privacy`. A file with neither is version 1, which more readers open.
+VERSION = 2
 
 
 class FileHeader(Struct, frozen=True):
@@ -35,13 +38,14 @@ class Array(Struct, frozen=True, forbid_unknown_fields=True):
     values: list[float]
 
 
-class Document(FileHeader, frozen=True, forbid_unknown_fields=True):
+class Document(FileHeader, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
     model: str
     settings: dict[str, Parameter]
     rows: int
     converged: bool
     preprocessing: Preprocessing
     parameters: dict[str, Array]
+    privacy: Guarantee | None = None
     checksum: str = ""  # of all the rest, against accidents; the cohort's signatures are on the chain
 
 
@@ -82,7 +86,7 @@ class ModelFile(Struct, frozen=True):
         }
 
 
-def dump(training: Training, fit: Fit) -> bytes:
+def dump(training: Task, fit: Fit) -> bytes:
     arrays = {
         name: Array(np.shape(array), (np.ravel(array) + 0.0).tolist())  # adding zero clears a minus zero
         for name, array in sorted(fit.parameters.items())
@@ -90,16 +94,19 @@ def dump(training: Training, fit: Fit) -> bytes:
     if not all(math.isfinite(value) for array in arrays.values() for value in array.values):
         raise ModelError("The fit diverged: its parameters are not finite. Try a smaller learning rate.")
     settings = dict(sorted(training.settings.items()))
+    epsilon = training.plan.epsilon
+    privacy = None if epsilon is None else Guarantee(epsilon=epsilon, delta=delta_of(training.plan.cost))
     return encode(
         Document(
             format=FORMAT,
-            version=VERSION if training.preprocessing.verbatim else 1,
+            version=VERSION if training.preprocessing.verbatim or privacy else 1,
             model=training.plan.model,
             settings=settings,
             rows=training.count,
             converged=fit.converged,
             preprocessing=training.preprocessing,
             parameters=arrays,
+            privacy=privacy,
         )
     )
 

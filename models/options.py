@@ -15,8 +15,9 @@ Values = Iterable[object] | str | float  # one value, or several
 
 # How an option's value is typed, checked and shown.
 Shape = Literal[
-    "column", "columns", "values", "members", "levels", "params", "choice", "flag", "count", "seconds"
-]
+    "column", "columns", "values", "members", "levels", "bounds", "params", "choice",
+    "flag", "count", "number", "seconds"
+]  # fmt: skip
 
 
 @dataclass(frozen=True)
@@ -43,15 +44,31 @@ class Role(Option):
     skips_zero: bool = False  # so are rows in which it is zero
 
 
-class ColumnOptions(TypedDict, total=False):
+class CommonOptions(TypedDict, total=False):
     features: Annotated[Values, Option("columns", "Features", "Default: all other columns.")]
     levels: Annotated[
         Mapping[str, Values],
         Option("levels", "Levels", "Name a category's levels; the first is the baseline."),
     ]
+    epsilon: Annotated[
+        float,
+        Option(
+            "number",
+            "Privacy (ε)",
+            "Make the job private, with noise that hides any one row. Smaller is safer and noisier; try 1.",
+        ),
+    ]
+    bounds: Annotated[
+        Mapping[str, tuple[float, float]],
+        Option(
+            "bounds",
+            "Bounds",
+            "For a private job: a column's range, which saves the budget spent on finding it.",
+        ),
+    ]
 
 
-class StatsOptions(ColumnOptions, total=False):
+class StatsOptions(CommonOptions, total=False):
     missing: Annotated[
         Literal["impute", "drop"],
         Option(
@@ -63,7 +80,7 @@ class StatsOptions(ColumnOptions, total=False):
     ]
 
 
-class TrainOptions(ColumnOptions, total=False):
+class TrainOptions(CommonOptions, total=False):
     label: Annotated[str, Role("column", "Label", "The column to predict.", kinds=("numeric", "category"))]
     exposure: Annotated[
         str,
@@ -124,6 +141,7 @@ class AnalysisCommand:
     """A kind of analysis. It is imported only when a job names it."""
 
     analysis: str
+    private: str  # its form under --epsilon
     options: type
     help: str
     title: str = ""  # of its results
@@ -133,11 +151,13 @@ TRAIN = "train"  # runs whichever model a job names; a job names any other comma
 COMMANDS = {
     TRAIN: AnalysisCommand(
         "p2pnode.models.analyses.fitting:ModelFitting",
+        "p2pnode.models.analyses.private_fitting:PrivateFitting",
         TrainOptions,
         "Train a model on the table NAME and on the partners' tables that have its columns.",
     ),
     "stats": AnalysisCommand(
         "p2pnode.models.analyses.stats:JointStatistics",
+        "p2pnode.models.analyses.private_stats:PrivateStatistics",
         StatsOptions,
         "Describe the joint table: counts, means, deviations, quartiles, levels and correlations.",
         "Joint statistics",

@@ -4,6 +4,7 @@ from typing import Literal
 
 from msgspec import Struct
 
+from p2pnode.common.accounting import cost_of
 from p2pnode.models.options import ROLES, Kind, Solver
 
 Parameter = None | bool | int | float | str | tuple[int, ...]
@@ -31,6 +32,7 @@ class RowQuery(Struct, frozen=True):
     columns: tuple[Column, ...]
     filter: tuple[Condition, ...] = ()  # a row must meet all of them
     split: bool = False  # into training and test rows
+    private: bool = False  # so whether a row is used, and on which side, may depend on no other row
 
 
 class Plan(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -49,6 +51,13 @@ class Plan(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     params: dict[str, Parameter] = {}
     holdout: bool = True
     inference: bool = False
+    epsilon: float | None = None
+    bounds: dict[str, tuple[float, float]] = {}
+
+    @property
+    def cost(self) -> int:
+        """What the job takes from each site's privacy budget. Nothing, if it is exact."""
+        return 0 if self.epsilon is None else cost_of(self.epsilon)
 
     @property
     def roles(self) -> dict[str, Column]:
@@ -75,4 +84,4 @@ class Plan(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
                 conditions.append(Condition(column.name, "nonzero"))
         if self.missing == "drop":
             conditions += [Condition(column.name) for column in self.features]
-        return RowQuery(self.columns, tuple(conditions), self.holdout)
+        return RowQuery(self.columns, tuple(conditions), self.holdout, self.epsilon is not None)

@@ -28,6 +28,8 @@ class Batch(Struct, frozen=True):
     columns: Mapping[str, Floats | Categories]
     size: int
     index: int  # the batch's place in its table, so that it can key its own randomness
+    # For a private job under --id: each row's part of its id, so that one id's parts add up to 1 at most.
+    parts: Floats | None = None
 
 
 class Rows(Protocol[B]):
@@ -105,11 +107,12 @@ class SiteRows(Struct, frozen=True):
     excluded: Sequence[Rows[Batch]] = ()  # those that fail the filter, from each file
     unused: int = 0  # the rows of a test file, when nothing is held out
     verbatim: frozenset[str] = frozenset()  # the columns whose levels the owner keeps as they are written
+    by_id: bool = False  # the owner shares with --id
 
 
 class Site(Struct, frozen=True):
     """One member's side of a job."""
 
     rows: SiteRows
-    secret: bytes  # keys the algorithm's own randomness; fixed by the job and the node's secret
+    secret: bytes  # keys the algorithm's own randomness and noise; the same when a job resumes
     owner: Owner

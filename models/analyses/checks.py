@@ -4,12 +4,13 @@ from collections import Counter
 
 from msgspec.structs import replace
 
+from p2pnode.common.accounting import MAX_EPSILON, MIN_EPSILON
 from p2pnode.common.names import fold_name, quoted, suggestion
 from p2pnode.models.analyses.analysis import Declaration
 from p2pnode.models.errors import ModelError
-from p2pnode.models.limits import MAX_FEATURES, MAX_LEVELS
+from p2pnode.models.limits import MAX_FEATURES, MAX_LEVELS, MAX_PRIVATE_FEATURES, MAX_VALUE
 from p2pnode.models.options import COMMANDS, OPTIONS, ROLES
-from p2pnode.models.plan import Plan
+from p2pnode.models.plan import Column, Plan
 
 _DEFAULTS = Plan(model="", features=())
 
@@ -23,6 +24,7 @@ class NotTaken(ModelError):
 def check_declared(plan: Plan, declaration: Declaration) -> Plan:
     _check_columns(plan)
     subject = f"`{plan.model}`" if plan.model in COMMANDS else f"The model {plan.model}"
+    plan = _check_privacy(plan)
     for name, option in OPTIONS.items():
         value = getattr(plan, name)
         if name in declaration.required and value is None:
@@ -59,17 +61,43 @@ def _check_columns(plan: Plan) -> None:
         )
 
 
+def _check_privacy(plan: Plan) -> Plan:
+    if plan.epsilon is None:
+        if plan.bounds:
+            raise ModelError("--bounds is for a private job. Add --epsilon, or leave it out.")
+        return plan
+    if not MIN_EPSILON <= plan.epsilon <= MAX_EPSILON:
+        raise ModelError(f"--epsilon takes a number from {MIN_EPSILON:g} to {MAX_EPSILON:,.0f}, such as 1.")
+    if plan.inference:
+        raise ModelError("The noise would make standard errors wrong. Leave out --inference, or --epsilon.")
+    if plan.solver != "auto":
+        raise ModelError("A private fit has a solver of its own. Leave out --solver, or --epsilon.")
+    if len(plan.features) > MAX_PRIVATE_FEATURES:
+        raise ModelError(f"A private job takes {MAX_PRIVATE_FEATURES} features at most. Use --features.")
+    bounds = {}
+    for name, (low, high) in plan.bounds.items():
+        column = _used(plan, "--bounds", name)
+        if column.kind != "numeric":
+            raise ModelError(f"--bounds names {name!r}, which is a category. Use --levels.")
+        if not (-MAX_VALUE <= low < high <= MAX_VALUE and high - low > 1 / MAX_VALUE):
+            raise ModelError(f"--bounds for {name!r} needs two finite numbers, the lower first.")
+        bounds[column.name] = (low + 0.0, high + 0.0)
+    return replace(plan, bounds=dict(sorted(bounds.items())))
+
+
+def _used(plan: Plan, option: str, name: str) -> Column:
+    for column in plan.columns:
+        if fold_name(column.name) == fold_name(name):
+            return column
+    known = (column.name for column in plan.columns)
+    raise ModelError(f"{option} names {name!r}, which the job does not use. {suggestion(name, known)}")
+
+
 def _levels(plan: Plan) -> dict[str, tuple[str, ...]]:
     """The named levels, under the plan's own spelling of each column."""
-    columns = {fold_name(column.name): column for column in plan.columns}
     named = {}
     for name, levels in plan.levels.items():
-        column = columns.get(fold_name(name))
-        if column is None:
-            known = (column.name for column in plan.columns)
-            raise ModelError(
-                f"--levels names {name!r}, which the job does not use. {suggestion(name, known)}"
-            )
+        column = _used(plan, "--levels", name)
         if column.kind == "numeric" and column != plan.label:
             raise ModelError(f"--levels names {name!r}, which is numeric. Share it with --categorical.")
         keys = {level.strip() for level in levels}  # case may matter, in a verbatim column

@@ -13,18 +13,25 @@ from p2pnode.models.releases import DeclaredCohort
 from p2pnode.models.seam import Cohort, Release, Site
 
 
-def _find(name: str) -> Analysis:
-    analysis: Analysis = resolve_name(command_for(name).analysis)(name)
+def _find(name: str, private: bool) -> Analysis:
+    command = command_for(name)
+    analysis: Analysis = resolve_name(command.private if private else command.analysis)(name)
     return analysis
 
 
-def declaration(name: str) -> Declaration:
-    return _find(name).declaration()
+def _named_by(plan: Plan) -> Analysis:
+    return _find(plan.model, plan.epsilon is not None)
+
+
+def declaration(name: str, private: bool = False) -> Declaration:
+    """With `private`, of its private form if it has one."""
+    exact = _find(name, False).declaration()
+    return _find(name, True).declaration() if private and "epsilon" in exact.options else exact
 
 
 def check_plan(plan: Plan) -> Plan:
     """The plan in its normal form, or a ModelError that says what to change."""
-    analysis = _find(plan.model)
+    analysis = _named_by(plan)
     try:
         return analysis.check(check_declared(plan, analysis.declaration()))
     except NotTaken as refusal:
@@ -33,17 +40,17 @@ def check_plan(plan: Plan) -> Plan:
 
 
 def releases(plan: Plan) -> list[Release]:
-    return _find(plan.model).releases(plan)
+    return _named_by(plan).releases(plan)
 
 
 def run(plan: Plan, site: Site, cohort: Cohort) -> Outcome:
     """`plan` has been checked."""
-    return _find(plan.model).run(plan, site, DeclaredCohort(cohort, releases(plan)))
+    return _named_by(plan).run(plan, site, DeclaredCohort(cohort, releases(plan)))
 
 
 def compare(plan: Plan, site: Site, outcome: Outcome) -> dict[str, Any]:
     """This site's private figures, completed."""
     if not outcome.comparable:
         return outcome.private
-    more = _find(plan.model).compare(plan, site, outcome.document)
+    more = _named_by(plan).compare(plan, site, outcome.document)
     return outcome.private | more | {"notes": outcome.private["notes"] + more.get("notes", [])}

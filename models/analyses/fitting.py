@@ -1,5 +1,6 @@
 """The analysis that `train` runs: joint standardisation, training, the joint stop and joint evaluation."""
 
+from collections.abc import Mapping
 from functools import cached_property
 from typing import Any
 
@@ -13,7 +14,7 @@ from p2pnode.models.analyses.training import score, training_of
 from p2pnode.models.errors import ModelError
 from p2pnode.models.evaluation import Evaluation
 from p2pnode.models.limits import FLOOR, MAX_CLASSES
-from p2pnode.models.model import Model
+from p2pnode.models.model import Model, private_form_of
 from p2pnode.models.options import ROLES, Sign
 from p2pnode.models.plan import LabelUse, Plan
 from p2pnode.models.preprocessing import Category, Preprocessing, labels, standardise
@@ -22,7 +23,7 @@ from p2pnode.models.releases import ANYTHING
 from p2pnode.models.results.finding import values_of
 from p2pnode.models.results.performance import Performance
 from p2pnode.models.seam import Cohort, Release, Site
-from p2pnode.models.settings import read_settings
+from p2pnode.models.settings import Setting, read_settings
 
 THE_MODEL = Release("the model", "The model itself.", "agree")
 
@@ -36,19 +37,25 @@ class ModelFitting(Analysis):
     def model(self) -> Model:
         return registry.find(self.name)
 
+    @property
+    def settings(self) -> Mapping[str, Setting]:
+        return self.model.settings
+
     def declaration(self) -> Declaration:
         model = self.model
         required = model.needs if model.label == "none" else ("label", *model.needs)
         classes = () if model.label in ("none", "number") else ("positive",)
+        private = ("epsilon", "bounds") if private_form_of(model) else ()
         return Declaration(
-            options=(*_ALWAYS, *required, *classes, *model.takes),
+            options=(*_ALWAYS, *required, *classes, *model.takes, *private),
             required=required,
             choices={"solver": model.solvers, "label": ROLES["label"].kinds if classes else ("numeric",)},
-            params={name: setting.default for name, setting in model.settings.items()},
+            params={name: setting.default for name, setting in self.settings.items()},
         )
 
     def check(self, plan: Plan) -> Plan:
-        plan = replace(plan, params=read_settings(self.name, self.model.settings, plan.params))
+        subject = self.name if plan.epsilon is None else f"{self.name}, under --epsilon,"
+        plan = replace(plan, params=read_settings(subject, self.settings, plan.params))
         if plan.label is not None and self._label_use(plan) == "number":
             if plan.label.kind != "numeric":
                 raise ModelError(
@@ -110,7 +117,7 @@ class ModelFitting(Analysis):
         else:
             evaluation = model.evaluate(preprocessing, scored, cohort)
         performance = Performance(
-            metrics=_in_class_order(evaluation.metrics, preprocessing),
+            metrics=in_class_order(evaluation.metrics, preprocessing),
             metrics_on="test" if plan.holdout else "training",
             curves=evaluation.curves,
             history=list(fit.history),
@@ -121,7 +128,7 @@ class ModelFitting(Analysis):
             "test_rows": tests,
             "rounds": fit.rounds,
             "converged": fit.converged,
-            **_describe(plan, preprocessing),
+            **describe(plan, preprocessing),
             **fit.report,
             **values_of(performance),
             **prepared.report(),
@@ -164,7 +171,7 @@ def _unknown_labels(plan: Plan, preprocessing: Preprocessing, held_out: LocalSum
     ]
 
 
-def _in_class_order(metrics: dict[str, Any], preprocessing: Preprocessing) -> dict[str, Any]:
+def in_class_order(metrics: dict[str, Any], preprocessing: Preprocessing) -> dict[str, Any]:
     if "confusion" not in metrics or not preprocessing.classes:
         return metrics
     order = preprocessing.class_order()
@@ -173,7 +180,7 @@ def _in_class_order(metrics: dict[str, Any], preprocessing: Preprocessing) -> di
     }
 
 
-def _describe(plan: Plan, preprocessing: Preprocessing) -> dict[str, Any]:
+def describe(plan: Plan, preprocessing: Preprocessing) -> dict[str, Any]:
     columns = preprocessing.columns()
     categories = [feature for feature in preprocessing.features if isinstance(feature, Category)]
     described: dict[str, Any] = {

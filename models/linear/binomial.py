@@ -12,9 +12,10 @@ from p2pnode.models.evaluation import Evaluation, Scored
 from p2pnode.models.linear.family import Family, Goodness, Optimum
 from p2pnode.models.linear.glm import GLM
 from p2pnode.models.linear.losses import Loss
+from p2pnode.models.linear.private import PrivateGLM
 from p2pnode.models.linear.problem import Penalty, Problem
 from p2pnode.models.links import LOGIT, LinkFunction
-from p2pnode.models.model import Training
+from p2pnode.models.model import Task, Training
 from p2pnode.models.plan import Parameter, Plan
 from p2pnode.models.preprocessing import Category, Preprocessing, Table
 from p2pnode.models.seam import Cohort, Floats, Rows
@@ -102,6 +103,7 @@ class Logistic(GLM):
         "class_weight": Setting(str, None, choices=("balanced", None)),
     }
     unpenalised: ClassVar[Mapping[str, Parameter]] = {"C": "inf"}
+    private_form = PrivateGLM(settings)
 
     def check(self, plan: Plan) -> Plan:
         if "l1_ratio" in plan.params and plan.params.get("penalty", "auto") not in ("auto", "elasticnet"):
@@ -110,7 +112,7 @@ class Logistic(GLM):
             )
         return super().check(plan)
 
-    def penalty(self, training: Training) -> Penalty:
+    def penalty(self, training: Task) -> Penalty:
         settings = training.settings
         strength = 1 / (float(settings["C"]) * training.count) if settings["penalty"] else 0.0
         share = {"l2": 0.0, "l1": 1.0}.get(settings["penalty"], settings["l1_ratio"])

@@ -13,9 +13,10 @@ from p2pnode.models.evaluation import Evaluation, Scored
 from p2pnode.models.linear.family import Family, Goodness, Optimum, numeric_label
 from p2pnode.models.linear.glm import GLM
 from p2pnode.models.linear.losses import Loss
+from p2pnode.models.linear.private import PrivateGLM
 from p2pnode.models.linear.problem import Penalty, Problem
 from p2pnode.models.links import IDENTITY, LinkFunction
-from p2pnode.models.model import Training
+from p2pnode.models.model import Task, Training
 from p2pnode.models.preprocessing import Preprocessing, Table
 from p2pnode.models.seam import Cohort, Floats, Rows
 from p2pnode.models.settings import Setting
@@ -65,13 +66,15 @@ class GaussianFamily(Family):
 class Linear(GLM):
     family = GaussianFamily()
     link = IDENTITY
+    private_form = PrivateGLM()
 
 
 class Ridge(Linear):
     settings = _ALPHA
     takes = ()
+    private_form = PrivateGLM(_ALPHA)
 
-    def penalty(self, training: Training) -> Penalty:
+    def penalty(self, training: Task) -> Penalty:
         return Penalty(l2=training.settings["alpha"] / training.count)
 
 
@@ -79,7 +82,7 @@ class Lasso(Linear):
     settings = _ALPHA
     takes = ()
 
-    def penalty(self, training: Training) -> Penalty:
+    def penalty(self, training: Task) -> Penalty:
         return Penalty(l1=training.settings["alpha"])
 
 
@@ -87,6 +90,6 @@ class ElasticNet(Linear):
     settings: ClassVar[Mapping[str, Setting]] = _ALPHA | {"l1_ratio": Setting(float, 0.5, high=1)}
     takes = ()
 
-    def penalty(self, training: Training) -> Penalty:
+    def penalty(self, training: Task) -> Penalty:
         alpha, share = training.settings["alpha"], training.settings["l1_ratio"]
         return Penalty(l2=alpha * (1 - share), l1=alpha * share)

@@ -17,7 +17,7 @@ from p2pnode.models.linear.family import Family, Optimum
 from p2pnode.models.linear.inference import WALD
 from p2pnode.models.linear.problem import Penalty, Problem, totals_of
 from p2pnode.models.links import LOG, LinkFunction
-from p2pnode.models.model import Fit, Model, Parameters, Training
+from p2pnode.models.model import Fit, Model, Parameters, Task, Training
 from p2pnode.models.plan import Parameter, Plan
 from p2pnode.models.predictor import LinearScores, Predictor
 from p2pnode.models.preprocessing import Preprocessing, Table
@@ -53,7 +53,7 @@ class GLM(Model):
         cls.label, cls.label_sign = cls.family.label, cls.family.sign
         cls.settings = {**cls.settings, **_SOLVER_SETTINGS}
 
-    def penalty(self, training: Training) -> Penalty:
+    def penalty(self, training: Task) -> Penalty:
         return Penalty(l2=training.settings.get("alpha", 0.0))
 
     def check(self, plan: Plan) -> Plan:
@@ -87,10 +87,15 @@ class GLM(Model):
             shift = reproducible.times(weights.T, np.ones(len(weights))) / len(weights)
             shift[1:] *= not solution.objective.penalised
             weights -= shift
-        report = {"params": _penalties(training)} | values_of(coefficients.estimates(preprocessing, weights))
+        report = {"params": penalties(training)} | values_of(coefficients.estimates(preprocessing, weights))
         if training.plan.inference and solution.converged:
             report |= values_of(self._inference(training, problem, solution, weights))
-        return solution.as_fit(_parameters(weights), report)
+        fit = solution.as_fit(_parameters(weights), report)
+        return replace(fit, warnings=[*fit.warnings, *self.advice(training.plan)])
+
+    def advice(self, plan: Plan) -> list[str]:
+        """Warnings on the plan itself."""
+        return []
 
     def _inference(
         self, training: Training, problem: Problem, solution: Solution, weights: Floats
@@ -116,7 +121,11 @@ class GLM(Model):
 
     def predict(self, preprocessing: Preprocessing, parameters: Parameters, table: Table) -> Floats:
         """With no exposure in the table, the mean for one unit of it."""
-        scores = table.x @ parameters["coef"].T + parameters["intercept"]
+        return self.from_scores(
+            preprocessing, table.x @ parameters["coef"].T + parameters["intercept"], table
+        )
+
+    def from_scores(self, preprocessing: Preprocessing, scores: Floats, table: Table) -> Floats:
         if preprocessing.classes:
             return class_probabilities(scores)
         scores = np.minimum(scores, MAX_EXPONENT) if self.link is LOG else scores
@@ -143,7 +152,7 @@ def _parameters(weights: Floats) -> Parameters:
     return {"intercept": weights[:, 0], "coef": weights[:, 1:]}
 
 
-def _penalties(training: Training) -> dict[str, Parameter]:
+def penalties(training: Task) -> dict[str, Parameter]:
     """The settings that a reader of the coefficients must know: those given, and the penalty's strength."""
     given = training.plan.params
     strength = () if given.get("penalty", "auto") is None else ("C", "alpha")

@@ -2,16 +2,15 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import ClassVar
 
 import numpy as np
 
 from p2pnode.models.linear.family import ExponentialDispersion
 from p2pnode.models.linear.glm import GLM
+from p2pnode.models.linear.private import PrivateGLM
 from p2pnode.models.links import LOG
-from p2pnode.models.model import Fit, Training
-from p2pnode.models.plan import Parameter
+from p2pnode.models.plan import Parameter, Plan
 from p2pnode.models.seam import Floats
 from p2pnode.models.settings import Setting
 
@@ -43,13 +42,11 @@ class Poisson(GLM):
     takes = ("exposure", "inference")
     settings: ClassVar[Mapping[str, Setting]] = {"alpha": Setting(float, 1.0, high=1e100)}
     unpenalised: ClassVar[Mapping[str, Parameter]] = {"alpha": 0.0}
+    private_form = PrivateGLM(settings, family.deviance)
 
-    def fit(self, training: Training) -> Fit:
-        fit = super().fit(training)
-        if "alpha" in training.plan.params:
-            return fit
+    def advice(self, plan: Plan) -> list[str]:
         advice = (
             "The default penalty, alpha=1 as in scikit-learn, shrinks the effects on a low rate almost to "
-            "nothing. For the usual Poisson regression, pass --param alpha=0 or --inference."
+            "nothing. For the usual Poisson regression, pass --param alpha=0"
         )
-        return replace(fit, warnings=[*fit.warnings, advice])
+        return [] if "alpha" in plan.params else [advice + ("." if plan.epsilon else " or --inference.")]

@@ -17,7 +17,8 @@ from p2pnode.models.errors import ModelError
 from p2pnode.models.limits import FLOOR, MAX_ROUNDS
 from p2pnode.models.links import IDENTITY, LOGIT
 from p2pnode.models.model import TASK, Fit, Model, Parameters, Training
-from p2pnode.models.neural.perceptron import ACTIVATIONS, Layers, Perceptron, forward
+from p2pnode.models.neural.perceptron import ACTIVATIONS, Perceptron, forward, stored_layers
+from p2pnode.models.neural.private import PrivateMLP
 from p2pnode.models.plan import Plan
 from p2pnode.models.predictor import Predictor
 from p2pnode.models.preprocessing import Number, Preprocessing, Table
@@ -48,6 +49,7 @@ CHANGES = Release("parameter changes", "In each round, the mean of the sites' pa
 class MLP(Model):
     label = "either"
     solvers = ("auto", "local-gd")
+    private_form = PrivateMLP()
     settings: ClassVar[Mapping[str, Setting]] = {
         "task": TASK,
         "hidden_layer_sizes": Setting(tuple, (100,), low=1, high=MAX_UNITS),
@@ -83,10 +85,7 @@ class MLP(Model):
             )
         centre, scale = (label.mean, label.scale) if isinstance(label, Number) else (0.0, 1.0)
         theta, history, losses, converged = _train(training, _Loss(network, centre, scale))
-        *hidden, (weights, biases) = network.layers(theta)
-        parameters = {"activation": np.array([float(list(ACTIVATIONS).index(network.activation))])}
-        for at, layer in enumerate([*hidden, (weights * scale, biases * scale + centre)]):
-            parameters[f"weights_{at}"], parameters[f"biases_{at}"] = layer
+        parameters = network.parameters(theta, centre, scale)
         report = {
             "params": dict(training.plan.params),
             "solver": "local-gd",
@@ -99,28 +98,22 @@ class MLP(Model):
         return Fit(parameters, len(history), converged, history, report, advice)
 
     def predict(self, preprocessing: Preprocessing, parameters: Parameters, table: Table) -> Floats:
-        layers, activation = _stored(parameters)
+        layers, activation = stored_layers(parameters)
         starts = range(0, len(table.x) or 1, BLOCK_ROWS)
         scores = np.concatenate([forward(layers, activation, table.x[at:][:BLOCK_ROWS])[-1] for at in starts])
         return class_probabilities(scores) if preprocessing.classes else scores[:, 0]
 
     def predictor(self, preprocessing: Preprocessing, parameters: Parameters) -> Predictor:
-        return Predictor(_stored(parameters), LOGIT if preprocessing.classes else IDENTITY)
+        return Predictor(stored_layers(parameters), LOGIT if preprocessing.classes else IDENTITY)
 
     def validate(self, preprocessing: Preprocessing, parameters: Parameters) -> None:
-        layers, width = _stored(parameters)[0], preprocessing.width
+        layers, width = stored_layers(parameters)[0], preprocessing.width
         for weights, biases in layers:
             if biases.ndim != 1 or weights.shape != (width, len(biases)):
                 raise ValueError("its layers do not fit together")
             width = len(biases)
         if len(layers) < 2 or width != preprocessing.outputs or preprocessing.label is None:
             raise ValueError("its layers do not fit its label")
-
-
-def _stored(parameters: Parameters) -> Layers:
-    """The layers and the activation in a model file."""
-    layers = [(parameters[f"weights_{at}"], parameters[f"biases_{at}"]) for at in range(len(parameters) // 2)]
-    return Layers(layers, dict(enumerate(ACTIVATIONS))[parameters["activation"].item()])  # type: ignore[index]
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """A multi-layer perceptron's arithmetic: its layers in one vector, its outputs and its gradient."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import NamedTuple
@@ -31,6 +31,12 @@ class Layers(NamedTuple):
     activation: str
 
 
+def stored_layers(parameters: Mapping[str, Floats]) -> Layers:
+    """The layers and the activation in a model file."""
+    layers = [(parameters[f"weights_{at}"], parameters[f"biases_{at}"]) for at in range(len(parameters) // 2)]
+    return Layers(layers, dict(enumerate(ACTIVATIONS))[parameters["activation"].item()])  # type: ignore[index]
+
+
 def forward(layers: list[Layer], activation: str, x: Floats) -> list[Floats]:
     """The input of each layer, then the scores."""
     values = [x]
@@ -58,6 +64,14 @@ class Perceptron:
             found.append((block[:-1], block[-1]))
             start += block.size
         return found
+
+    def parameters(self, theta: Floats, centre: float, scale: float) -> dict[str, Floats]:
+        """For the model file, with the output in the label's own units."""
+        *hidden, (weights, biases) = self.layers(theta)
+        parameters = {"activation": np.array([float(list(ACTIVATIONS).index(self.activation))])}
+        for at, layer in enumerate([*hidden, (weights * scale, biases * scale + centre)]):
+            parameters[f"weights_{at}"], parameters[f"biases_{at}"] = layer
+        return parameters
 
     def start(self, seed: int | None) -> Floats:
         """Glorot's uniform start, drawn in public."""

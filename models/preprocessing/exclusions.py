@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 from msgspec import Struct
+from numpy.typing import NDArray
 
 from p2pnode.common.names import counted, listed
 from p2pnode.models.filters import meets
@@ -108,9 +109,14 @@ def _uneven(name: str, levels: Iterable[str], lost: Sequence[int], kept: Sequenc
             )
 
 
-def _by_condition(conditions: Sequence[Condition], batch: Batch) -> Floats:
+def first_failed(conditions: Sequence[Condition], batch: Batch) -> NDArray[np.intp]:
     failing = np.array([~meets(each, batch.columns[each.column]) for each in conditions])
-    return np.bincount(failing.argmax(axis=0), minlength=len(conditions)).astype(np.float64)
+    places: NDArray[np.intp] = failing.argmax(axis=0)
+    return places
+
+
+def _by_condition(conditions: Sequence[Condition], batch: Batch) -> Floats:
+    return np.bincount(first_failed(conditions, batch), minlength=len(conditions)).astype(np.float64)
 
 
 def _lopsided(lost: float, kept: float, others_lost: float, others_kept: float) -> bool:

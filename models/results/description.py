@@ -15,8 +15,8 @@ _QUARTILES = ("25%", "50%", "75%")
 class NumericColumn(Struct, frozen=True, kw_only=True, tag="numeric", tag_field="kind"):
     count: int
     missing: int
-    mean: float
-    std: float  # of the values that are present
+    mean: float | None  # None if the noise of a private job hides the column
+    std: float | None  # of the values that are present
     quartiles: list[float] | None
 
 
@@ -67,7 +67,12 @@ class Description(Finding, frozen=True, kw_only=True):
 
     def _levels(self) -> list[dict[str, Any]]:
         return [
-            {"column": name, "level": level, "count": rows, "share": rows / (each.count + each.missing)}
+            {
+                "column": name,
+                "level": level,
+                "count": rows,
+                "share": rows / (each.count + each.missing or rows),
+            }
             for name, each in self.columns.items()
             if isinstance(each, CategoryColumn)
             for level, rows in [*each.levels.items(), ("(other)", each.other), ("(missing)", each.missing)]

@@ -52,6 +52,7 @@ class Coefficients(Finding, frozen=True, kw_only=True):
     mean: dict[str, float] = {}
     std: dict[str, float] = {}
     inference: Inference | None = None
+    privacy: dict[str, Any] = {}
 
     def summary(self) -> list[dict[str, Any]]:
         if self.inference:
@@ -63,7 +64,8 @@ class Coefficients(Finding, frozen=True, kw_only=True):
         if self.inference:
             yield Section("Coefficients", [self._inferred(self.inference), _goodness(self.inference)], note)
         else:
-            yield Section("Coefficients", [self._plain()], f"{note} For intervals, train with inference.")
+            more = "Noise has moved them." if self.privacy else "For intervals, train with inference."
+            yield Section("Coefficients", [self._plain()], f"{note} {more}")
 
     def _terms(self) -> dict[str, tuple[str, float]]:
         """Each term's column and estimate."""

@@ -11,11 +11,12 @@ from p2pnode.models.results.estimates import Coefficients
 from p2pnode.models.results.finding import Finding, title_of
 from p2pnode.models.results.overview import Fitting, Identifiers, RowCounts, Sites, Strata
 from p2pnode.models.results.performance import Comparison, Performance
+from p2pnode.models.results.privacy import Privacy
 from p2pnode.models.results.structure import Clusters, Importances
 
 FINDINGS: tuple[type[Finding], ...] = (
     *(Sites, RowCounts, Strata, Fitting, Identifiers),
-    *(Description, Coefficients, Clusters, Importances, Performance, Comparison),
+    *(Description, Coefficients, Clusters, Importances, Performance, Privacy, Comparison),
 )
 
 

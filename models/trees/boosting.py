@@ -26,6 +26,7 @@ from p2pnode.models.trees.binning import BIN_COUNTS, joint_edges
 from p2pnode.models.trees.ensemble import TreeEnsemble
 from p2pnode.models.trees.growing import Binned, Routes, Tree, grow
 from p2pnode.models.trees.histograms import CELL_GRADIENTS, RUN_COUNTS, Bins
+from p2pnode.models.trees.private import PrivateTrees
 from p2pnode.models.trees.splits import SplitRules
 
 MAX_TREE_ROUNDS = 2_000
@@ -42,6 +43,7 @@ LOSS = Release("loss", "The joint loss after each tree.")
 class BoostedTrees(Model):
     label = "either"
     encoding = "raw"
+    private_form = PrivateTrees()
     settings: ClassVar[Mapping[str, Setting]] = {
         "task": TASK,
         "learning_rate": Setting(float, 0.1, above=True, high=1),

@@ -27,8 +27,8 @@ async def train(node: RunningNode, table: str, study: dict[str, Any], partners: 
 
 
 @actions.add
-async def declaration(node: RunningNode, analysis: str) -> Declaration:
-    return await node.jobs.context.processes.declaration(analysis)
+async def declaration(node: RunningNode, analysis: str, private: bool = False) -> Declaration:
+    return await node.jobs.context.processes.declaration(analysis, private)
 
 
 @actions.add

@@ -13,9 +13,15 @@ from p2pnode.models.registry import BUILT_IN
 from p2pnode.text import split_names
 
 _LISTS = {"columns": "COLS", "values": "VALUES", "members": "A,B"}
+_ASSIGNED: dict[str, tuple[str, Callable[[str], object]]] = {
+    "levels": ("COL=A,B", split_names),
+    "bounds": ("COL=LOW:HIGH", str),
+    "params": ("KEY=VALUE", str),
+}
 _SINGLE: dict[str, tuple[str, Any]] = {
     "column": ("COL", str),
     "count": ("N", int),
+    "number": ("E", float),
     "seconds": ("SECONDS", click.FloatRange(min=0, max=1e9, min_open=True)),
 }
 
@@ -43,8 +49,8 @@ def _click_option(name: str, option: Option) -> Callable[[Command], Command]:
     match option.shape:
         case "columns" | "values" | "members":
             return list_option(*names, metavar=_LISTS[option.shape], help=text)
-        case "levels" | "params":
-            metavar, read = ("COL=A,B", split_names) if option.shape == "levels" else ("KEY=VALUE", str)
+        case "levels" | "bounds" | "params":
+            metavar, read = _ASSIGNED[option.shape]
             callback = functools.partial(_assignments, read)
             return click.option(
                 *names, metavar=metavar, multiple=True, callback=callback, help=f"{text} Repeatable."

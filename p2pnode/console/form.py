@@ -20,7 +20,9 @@ _PARTNERS = {
     "named": "Those that I choose",
     "local": "None: this site alone",
 }
-_EXAMPLES = {"values": "1,2", "levels": "sex=f,m; arm=control"}
+_EXAMPLES = {"values": "1,2", "levels": "sex=f,m; arm=control", "bounds": "age=0:110; bmi=10:70"}
+_KINDS = {"exact": "Exact", "private": "Private: with noise, within a budget"}
+_PRIVATE = ("epsilon", "bounds")
 # Two flags that exclude each other are one choice here.
 _AIMS = {
     "holdout": "Prediction: test on held-out rows",
@@ -58,14 +60,14 @@ def page(client: Client, values: Fields) -> Page:
         return Page.of("New job", h("section", hint))
     offer = own.get(values["table"]) or next(iter(own.values()))
     name = values["model"] if values["model"] in offer["models"] else "logistic"
-    declaration = client.call("declaration", analysis=name)
+    private = values["kind"] == "private"
+    declaration = client.call("declaration", analysis=name, private=private)
     options = declared(command_for(name).options)
     taken = {key: option for key, option in options.items() if key in declaration["options"]}
     controls = _Controls(declaration, offer["columns"], values, name)
     implied = taken[values["aim"]].implies if values["aim"] in taken else {}
-    drawn = {
-        key: controls.draw(key, option) for key, option in taken.items() if key not in {*_AIMS, *implied}
-    }
+    hidden = {*_AIMS, *implied, *(() if private else _PRIVATE)}
+    drawn = {key: controls.draw(key, option) for key, option in taken.items() if key not in hidden}
 
     def of_shape(*shapes: str) -> list[Content]:
         return [control for key, control in drawn.items() if taken[key].shape in shapes]
@@ -89,7 +91,8 @@ def page(client: Client, values: Fields) -> Page:
             h(
                 "div.fields",
                 _choice("aim", "Aim", aims, values["aim"]) if len(aims) > 1 else None,
-                of_shape("choice", "levels", "count", "seconds"),
+                _choice("kind", "Kind of job", _KINDS, values["kind"]) if "epsilon" in taken else None,
+                of_shape("number", "bounds", "choice", "levels", "count", "seconds"),
             ),
             of_shape("flag", "params"),
         ),
@@ -180,6 +183,8 @@ def read(values: Fields) -> dict[str, Any]:
     given = {key: _value(key, option, values) or None for key, option in known.items()}
     if values["aim"]:
         given |= {key: values["aim"] == key for key in _AIMS if key in known}
+    if values["kind"] == "private" and given["epsilon"] is None:
+        raise UserError("A private job needs an ε above 0, such as 1.")
     given["local"] = values["cohort"] == "local"
     if values["cohort"] == "named" and not given["partners"]:
         raise UserError("Tick the partners to ask, or let matching find them.")
@@ -199,9 +204,15 @@ def _value(key: str, option: Option, values: Fields) -> object:
             return under
         case "values":
             return split_names(text)
-        case "levels":
+        case "levels" | "bounds":
             named = (part.partition("=") for part in text.split(";") if part.strip())
-            return {column.strip(): split_names(levels) for column, _, levels in named}
+            read = split_names if option.shape == "levels" else str
+            return {column.strip(): read(each) for column, _, each in named}
+        case "number" if text:
+            try:
+                return float(text)
+            except ValueError:
+                raise UserError(f"{option.title} takes a number, such as 0.5.") from None
         case "flag":
             return bool(text)
         case "count" | "seconds" if text:

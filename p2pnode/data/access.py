@@ -2,12 +2,16 @@
 
 from contextlib import ExitStack, closing
 from functools import partial
+from operator import attrgetter
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
+from msgspec import structs
 from nacl.hashlib import blake2b
 
 from p2pnode.common.names import fold_name
+from p2pnode.data.identity import repeated
 from p2pnode.data.recipe import Recipe
 from p2pnode.data.served.record import HELD_OUT, RowSet
 from p2pnode.data.snapshots import snapshot as snapshots
@@ -70,8 +74,13 @@ class OpenTable:
 
     def rows(self, source: RowSource) -> SiteRows:
         def side(opened: _OpenPart, name: Side) -> Rows[Batch]:
-            return opened.blocks.rows(partial(self._selector(opened, source).batch, name))
+            selector = structs.replace(self._selector(opened, source), repeated=counts)
+            return opened.blocks.rows(partial(selector.batch, name))
 
+        by_id, counts = bool(self._snapshot.options.id), None
+        if by_id and source.query.private:
+            ids = [each for opened in self._parts for each in opened.blocks.each(attrgetter("ids"))]
+            counts = repeated(np.concatenate(ids))
         main, *tests = self._parts
         verbatim = set(map(fold_name, self._snapshot.summary.verbatim))
         filtered = [
@@ -86,6 +95,7 @@ class OpenTable:
             verbatim=frozenset(
                 each.name for each in source.query.columns if fold_name(each.name) in verbatim
             ),
+            by_id=by_id,
         )
 
     def _selector(self, opened: _OpenPart, source: RowSource) -> Selector:

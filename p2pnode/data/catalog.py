@@ -115,8 +115,11 @@ class Catalog:
         with self._lock:
             return [name for name, _, _ in self._db.rows("shares", "ORDER BY name")]
 
-    def snapshot(self, name: str) -> str:
-        """The snapshot for a new job. A followed file is read again if it has changed."""
+    def snapshot(self, name: str, private: bool = False) -> str:
+        """The snapshot for a new job. A followed file is read again if it has changed.
+
+        No row is held back from a `private` job, since one more row could then release several.
+        """
         with self._lock:
             current = self._current(name)
         old = self._whole(current)
@@ -128,8 +131,8 @@ class Catalog:
             self._lock,
             self._db.transaction(),
         ):
-            if self._current(name) == current and not _few_inserted(
-                self._snapshots / current, old.main, folder, fresh.main
+            if self._current(name) == current and (
+                private or not _few_inserted(self._snapshots / current, old.main, folder, fresh.main)
             ):
                 summary = structs.replace(
                     fresh.summary, left_out=old.summary.left_out, notes=old.summary.notes
@@ -142,7 +145,8 @@ class Catalog:
         folder = self._snapshots / snapshot
         stored = self._whole(snapshot)
         whole = measure(RowSource(str(folder), self._key, query, stored.main.rows))
-        return self._hold_back(snapshot, whole, measure) if stored.options.follow else whole
+        holds_back = stored.options.follow and not query.private
+        return self._hold_back(snapshot, whole, measure) if holds_back else whole
 
     def differencing_risk(self, selection: Selection) -> str | None:
         """Why serving these rows would newly reveal a few of them, in words for the owner alone."""

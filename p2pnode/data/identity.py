@@ -99,3 +99,25 @@ def repeats(blocks: Callable[[], Iterable[Hashes]], rows: int) -> Iterator[tuple
                     places[again],
                     mix(mix(block[places[again]]) + occurrence[again].astype(np.uint64)),
                 )
+
+
+def _unmix(x: Hashes) -> Hashes:
+    for shift, factor in ((31, 0x94D049BB133111EB), (27, 0xBF58476D1CE4E5B9), (30, 1)):
+        x = x ^ (x >> np.uint64(shift)) ^ (x >> np.uint64(2 * shift))
+        x *= np.uint64(pow(factor, -1, 2**64))
+    return x
+
+
+def repeated(ids: Hashes) -> tuple[Hashes, NDArray[np.int64]]:
+    """The identities whose hash several rows have, in order, and how many rows have it.
+
+    `repeats` numbers a hash's later rows on from its `mix`, so undoing that puts all its rows in one run.
+    """
+    words = np.concatenate([mix(ids), _unmix(ids)])
+    order = np.argsort(words)
+    runs = np.cumsum(np.diff(words[order], prepend=words[order[:1]]) > 1)
+    sizes = np.empty(len(words), np.int64)
+    sizes[order] = np.bincount(runs)[runs]
+    sizes = sizes.reshape(2, -1).max(axis=0)
+    found, first = np.unique(ids[sizes > 1], return_index=True)
+    return found, sizes[sizes > 1][first]

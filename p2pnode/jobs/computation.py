@@ -29,7 +29,7 @@ class TooFewRows(UserError):
 
 
 def check_floor(selection: Selection, table: str) -> None:
-    if selection.usable >= MIN_ROWS:
+    if selection.source.query.private or selection.usable >= MIN_ROWS:  # a refusal would tell of the rows
         return
     causes = quoted(sorted(selection.row_sets[0].filtered_by or ()))
     lost = f", and {selection.left_out} more with no usable value in {causes}" if selection.left_out else ""

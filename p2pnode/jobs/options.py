@@ -91,6 +91,12 @@ def _read(name: str, option: Option, value: Any) -> Any:
             return items
         case "levels":
             return {str(column): texts(levels) for column, levels in pairs(name, value)}
+        case "bounds":
+            return {str(column): _range(column, ends) for column, ends in pairs(name, value)}
+        case "number":
+            if not math.isfinite(number := converted(value, float, name)):
+                raise UserError(f"{option.typed(name)} takes a finite number, not {value!r}.")
+            return number
         case "params":  # JSON would turn an infinity into null
             params = converted(dict(pairs(name, value)), dict[str, Parameter], name)
             return {
@@ -101,3 +107,14 @@ def _read(name: str, option: Option, value: Any) -> Any:
                 f"The option '{name}' takes {' or '.join(map(str, option.words))}, not {value!r}."
             )
     return converted(value, {"flag": bool, "count": int, "seconds": float}.get(option.shape, str), name)
+
+
+def _range(column: object, ends: Any) -> list[float]:
+    """From two numbers, or from LOW:HIGH."""
+    try:
+        low, high = map(float, ends.split(":") if isinstance(ends, str) else ends)
+    except (TypeError, ValueError, OverflowError):
+        low = high = math.nan
+    if not -math.inf < low < high < math.inf:
+        raise UserError(f"The bounds of '{column}' are two numbers, the lower first, as in age=0:110.")
+    return [low, high]

@@ -72,6 +72,8 @@ def make_plan(options: Mapping[str, Any], table: Summary, elsewhere: Mapping[str
     used = {each.name for each in (*features, *roles.values()) if each.kind == "category"}
     if "label" in roles and roles["label"].name in table.labelled:
         used.discard(roles["label"].name)  # 1 = Yes and 2 = No does not make No the event
+    if "epsilon" in given:
+        used.clear()  # an order shows which levels this site's rows have
     levels = {name: order for name, order in table.orders.items() if name in used and len(order) > 1}
     levels |= {column(name, may_be_empty=True).name: each for name, each in given.get("levels", {}).items()}
     if (label := roles.get("label")) and label.kind == "numeric":  # as a column of TRUE and FALSE is
@@ -82,6 +84,9 @@ def make_plan(options: Mapping[str, Any], table: Summary, elsewhere: Mapping[str
         "features": features,
         "features_named": bool(given.get("features")),
         "levels": levels,
+        "bounds": {
+            column(name, may_be_empty=True).name: each for name, each in given.get("bounds", {}).items()
+        },
     }
     plan: Plan = converted(given, Plan)
     return plan

@@ -33,7 +33,7 @@ class JobProcesses:
     def __init__(self) -> None:
         self._idle: dict[bytes, tuple[Child, asyncio.TimerHandle]] = {}
         self._preparing = asyncio.Semaphore(MAX_PREPARING)
-        self._declarations: dict[str, Declaration] = {}
+        self._declarations: dict[tuple[str, bool], Declaration] = {}
 
     def warm_up(self, job: bytes) -> None:
         """Let Python start while the job is on its way through the chain."""
@@ -82,12 +82,12 @@ class JobProcesses:
     async def check(self, job: bytes, plan: Plan) -> CheckedPlan:
         return await self._inspect(job, plan.model, lambda child: child.call("check", CheckedPlan, plan))
 
-    async def declaration(self, name: str) -> Declaration:
-        if name not in self._declarations:
-            self._declarations[name] = await self._inspect(
-                _FORM, name, lambda child: child.call("declaration", Declaration, name)
+    async def declaration(self, name: str, private: bool) -> Declaration:
+        if (name, private) not in self._declarations:
+            self._declarations[name, private] = await self._inspect(
+                _FORM, name, lambda child: child.call("declaration", Declaration, name, private)
             )
-        return self._declarations[name]
+        return self._declarations[name, private]
 
     async def _inspect(self, job: bytes, model: str, work: Callable[[Child], T]) -> T:
         try:

@@ -19,8 +19,8 @@ memory.tune_allocator()
 _open: list[OpenTable] = []  # the last one, so that a cluster loads a job's rows once
 
 
-def declaration(name: str) -> Declaration:
-    return dispatch.declaration(name)
+def declaration(name: str, private: bool) -> Declaration:
+    return dispatch.declaration(name, private)
 
 
 def check(plan: Plan) -> CheckedPlan:

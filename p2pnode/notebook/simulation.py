@@ -66,7 +66,8 @@ def simulate(
     """What a real study would give if each site shared its frame or file, and the first asked for `model`.
 
     `share` holds the options that every site shares with, and `test` each site's test rows. `seed` stands in
-    for the nodes' secrets, which choose the held-out fifth and drive a model's own randomness.
+    for the nodes' secrets, which choose the held-out fifth and drive a model's own randomness and the noise
+    of `epsilon`. So a simulation spends no budget, and protects nobody.
     """
     reading, tables = read_options(share or {}), _named(sites)
     if test is not None and (not isinstance(test, Sequence) or len(test) != len(tables)):
@@ -108,7 +109,7 @@ def simulate(
         raise ModelError("The sites ended with different models, so a real job would fail.")
 
     warnings = list(outcomes[0].report["warnings"])
-    if len(names) == 2:
+    if len(names) == 2 and plan.epsilon is None:
         warnings.append(_PAIR)
     warnings += [
         f"The column {column!r} is not offered: it {why}."

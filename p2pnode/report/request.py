@@ -57,6 +57,10 @@ def _said(option: Option, value: Any) -> str:
             return ", ".join(value)
         case "levels":
             return "; ".join(f"{name}: {', '.join(levels)}" for name, levels in value.items())
+        case "bounds":
+            return "; ".join(f"{name}: {low:g} to {high:g}" for name, (low, high) in value.items())
+        case "number":
+            return "" if value is None else f"{value:g}"
         case "params":
             return ", ".join(f"{name}={each}" for name, each in value.items())
     return option.words.get(value, "" if value is None else str(value))

@@ -5,10 +5,11 @@ from typing import Literal
 
 import numpy as np
 from msgspec import Struct
+from numpy.typing import NDArray
 
 from p2pnode.common.names import fold_name, suggestion
 from p2pnode.data.cells import Column, Mask, as_text, take
-from p2pnode.data.identity import cell_words
+from p2pnode.data.identity import Hashes, cell_words
 from p2pnode.data.limits import HELD_OUT_ONE_IN
 from p2pnode.data.options import ReadOptions
 from p2pnode.data.served.record import RowSet
@@ -17,7 +18,7 @@ from p2pnode.data.snapshots.snapshot import Part, RowBlock
 from p2pnode.errors import UserError
 from p2pnode.models.filters import meets
 from p2pnode.models.plan import RowQuery
-from p2pnode.models.seam import Batch
+from p2pnode.models.seam import Batch, Floats
 
 Side = Literal["all", "train", "test", "none", "excluded"]
 
@@ -91,6 +92,18 @@ class Selector(Struct, frozen=True):
     places: dict[str, int]
     options: ReadOptions
     length: int  # later rows are held back
+    repeated: tuple[Hashes, NDArray[np.int64]] | None = None  # for a private job, as `identity` gives them
+
+    def _held(self, block: RowBlock) -> Mask:
+        # Under --holdout last, one more row would move another across the split.
+        return block.held if self.query.private else held_rows(block, self.options, self.length)
+
+    def _parts(self, ids: Hashes) -> Floats | None:
+        if self.repeated is None or not len(self.repeated[0]):
+            return None
+        known, sizes = self.repeated
+        at = np.minimum(np.searchsorted(known, ids), len(known) - 1)
+        return np.where(known[at] == ids, 1 / sizes[at], 1.0)
 
     def _filter(self, block: RowBlock) -> tuple[Mask, Mask, Sequence[str]]:
         """The usable rows, those that fail a condition, and the columns on which they do."""
@@ -105,7 +118,7 @@ class Selector(Struct, frozen=True):
 
     def count(self, block: RowBlock) -> Counted:
         usable, _, filtered_by = self._filter(block)
-        held = usable & held_rows(block, self.options, self.length)
+        held = usable & self._held(block)
         sketches = np.zeros((2 + len(self.places), *SHAPE), np.uint32)
         sketches[0] = Sketcher(block.ids[held]).rows()
         if not usable.all():
@@ -123,11 +136,11 @@ class Selector(Struct, frozen=True):
             usable, excluded, _ = self._filter(block)
             chosen = excluded if side == "excluded" else usable
         if side in ("train", "test"):
-            chosen &= held_rows(block, self.options, self.length) == (side == "test")
+            chosen &= self._held(block) == (side == "test")
         rows = np.flatnonzero(chosen)
         columns: dict[str, Column] = {}
         for column in self.query.columns:
             values = block.column(self.places[column.name]) if len(rows) else np.empty(0)
             values = values if len(rows) in (0, len(chosen)) else take(values, rows)
             columns[column.name] = as_text(values) if column.kind == "category" else values
-        return Batch(columns, len(rows), block.index)
+        return Batch(columns, len(rows), block.index, self._parts(block.ids[rows]))

@@ -6,23 +6,21 @@ from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
-from numpy.typing import NDArray
 
 from p2pnode.models import draws, reproducible
 from p2pnode.models.errors import ModelError
 from p2pnode.models.evaluation import Evaluation, Scored
 from p2pnode.models.groups import Headcount, may_add
+from p2pnode.models.kmeans.clusters import MAX_CLUSTERS, Found, described, merged, nearest
+from p2pnode.models.kmeans.private import PrivateKMeans
 from p2pnode.models.limits import COUNT_BITS, FLOOR, MAX_ROUNDS, RAW_SQUARES
 from p2pnode.models.model import Fit, Model, Parameters, Training
 from p2pnode.models.plan import LabelUse, Plan
 from p2pnode.models.predictor import Predictor
-from p2pnode.models.preprocessing import Number, Preprocessing, Table
-from p2pnode.models.results.finding import values_of
-from p2pnode.models.results.structure import Clusters
+from p2pnode.models.preprocessing import Preprocessing, Table
 from p2pnode.models.seam import Cohort, Floats, Release, Rows
 from p2pnode.models.settings import Setting
 
-MAX_CLUSTERS = 100
 MAX_STARTS = 100
 MAX_TOTALS = 2**23  # in one round: starts, times their centres, times the columns
 AUTO_STARTS = 10
@@ -61,6 +59,7 @@ class Centroids:
 class KMeans(Model):
     label = "none"
     encoding = "one-hot"
+    private_form = PrivateKMeans()
     settings: ClassVar[Mapping[str, Setting]] = {
         "n_clusters": Setting(int, 8, low=1, high=MAX_CLUSTERS),
         "n_init": Setting(int, "auto", low=1, high=MAX_STARTS, choices=("auto",)),
@@ -76,7 +75,7 @@ class KMeans(Model):
         return [TEST_INERTIA]
 
     def fit(self, training: Training) -> Fit:
-        wanted, columns = training.settings["n_clusters"], training.preprocessing.columns()
+        wanted = training.settings["n_clusters"]
         if wanted * FLOOR > training.count:
             raise ModelError(
                 f"A cluster needs {FLOOR} rows, so {training.count} joint training rows cannot form "
@@ -87,23 +86,10 @@ class KMeans(Model):
         centres = search.best(starts)
         own = training.rows.add_up(partial(_tally, centres))
         sizes, inertia = np.split(training.cohort.sum(FINAL_SIZES, own, **_TOTALS), [-1])
-        order = np.argsort(-sizes, kind="stable")
-        centres = centres[order]
-        clusters = Clusters(
-            inertia=float(inertia[0]),
-            cluster_sizes=sizes[order].astype(int).tolist(),
-            centres=[_own_units(columns, centre) for centre in centres],
-        )
-        report = {"params": dict(training.plan.params)} | values_of(clusters)
-        warnings = []
-        if len(centres) < wanted:
-            warnings.append(
-                f"Only {len(centres)} of the {wanted} clusters were found: others would have too few rows."
-            )
-        return Fit({"centres": centres}, len(search.history), converged, search.history, report, warnings)
+        return described(training, centres, sizes, float(inertia[0]), search.history, converged)
 
     def predict(self, preprocessing: Preprocessing, parameters: Parameters, table: Table) -> Floats:
-        return _nearest(parameters["centres"], table.x)[0].astype(np.float64)
+        return nearest(parameters["centres"], table.x)[0].astype(np.float64)
 
     def outputs(self, preprocessing: Preprocessing, parameters: Parameters, table: Table) -> dict[str, Any]:
         return {"prediction": self.predict(preprocessing, parameters, table).astype(np.int64)}
@@ -118,21 +104,12 @@ class KMeans(Model):
 
     def score(self, preprocessing: Preprocessing, parameters: Parameters, table: Table) -> Scored:
         """The squared distances to the nearest centre, and to the joint mean."""
-        return Scored(_nearest(parameters["centres"], table.x)[1], np.square(table.x).sum(axis=1), {})
+        return Scored(nearest(parameters["centres"], table.x)[1], np.square(table.x).sum(axis=1), {})
 
     def evaluate(self, preprocessing: Preprocessing, rows: Rows[Scored], cohort: Cohort) -> Evaluation:
         own = rows.add_up(lambda batch: np.array([batch.predicted.sum(), batch.y.sum()]))
         inertia, total = cohort.sum(TEST_INERTIA, own, **RAW_SQUARES).tolist()
         return Evaluation({"inertia": inertia, "explained": 1 - inertia / total if total else None})
-
-
-@dataclass(frozen=True)
-class _Clusters:
-    """What one round tells of one start. A cluster that had too few rows has no weight, and stays put."""
-
-    centres: Floats
-    weights: Floats  # about the number of rows
-    inertias: Floats
 
 
 @dataclass(frozen=True)
@@ -152,7 +129,7 @@ class _Search:
                 f"{starts} starts of {wanted} clusters in {width} columns are too many. "
                 "Lower --param n_init or n_clusters, or name fewer --features."
             )
-        found = [_Clusters(np.zeros((1, width)), np.array([float(self.training.count)]), np.ones(1))] * starts
+        found = [Found(np.zeros((1, width)), np.array([float(self.training.count)]), np.ones(1))] * starts
         for splitting in range((FINE * wanted - 1).bit_length() + SPARE_SPLITTINGS):
             centres = [
                 _split(each, FINE * wanted, settings["random_state"], at, splitting)
@@ -162,7 +139,7 @@ class _Search:
                 found = self._round(centres)
                 self._record(centres, [each.centres for each in found])
                 centres = [each.centres for each in found]
-        return [_merge(each, wanted) for each in found]
+        return [merged(_alive(each), wanted).centres for each in found]
 
     def refine(self, starts: list[Floats]) -> tuple[list[Floats], bool]:
         """Lloyd's rounds. Steps shorten as they turn back (Kesten's rule), which evens out the weights."""
@@ -198,7 +175,7 @@ class _Search:
         kept = counted.capped >= FLOOR
         return starts[best][kept] if kept.any() else np.zeros_like(starts[best][:1])
 
-    def _round(self, starts: list[Floats]) -> list[_Clusters]:
+    def _round(self, starts: list[Floats]) -> list[Found]:
         cohort = self.training.cohort
         own = self.training.rows.add_up(partial(_totals, starts, self.training.secret, len(self.history)))
         counted = Headcount.of(TRIAL_COUNTS, own[:, 0], cohort)
@@ -210,7 +187,7 @@ class _Search:
             known, joint[:, 2:] / np.where(known, weights[:, None], 1.0), np.concatenate(starts)
         )
         ends = np.cumsum([len(each) for each in starts])[:-1]
-        return list(map(_Clusters, *(np.split(each, ends) for each in (centres, weights, inertias))))
+        return list(map(Found, *(np.split(each, ends) for each in (centres, weights, inertias))))
 
     def _record(self, before: list[Floats], after: list[Floats]) -> list[float]:
         """Each start's mean squared shift of a centre. The largest is the joint change."""
@@ -221,40 +198,24 @@ class _Search:
         return shifts
 
 
-def _own_units(columns: list[Number], centre: Floats) -> dict[str, float]:
-    values = {each.name: each.mean + each.scale * z for each, z in zip(columns, centre.tolist(), strict=True)}
-    # A level that no row of the cluster has would else show as rounding error.
-    return {
-        each.name: values[each.name] * (abs(values[each.name]) > 1e-9 * each.scale) + 0.0 for each in columns
-    }
-
-
-def _nearest(centres: Floats, x: Floats) -> tuple[NDArray[np.intp], Floats]:
-    """Each row's cluster, and its squared distance from the centre."""
-    partial_squares = x @ (-2 * centres.T) + np.square(centres).sum(axis=1)
-    nearest = partial_squares.argmin(axis=1)
-    squares = partial_squares[np.arange(len(x)), nearest] + np.einsum("ij,ij->i", x, x)
-    return nearest, np.maximum(squares, 0.0)
-
-
 def _tally(centres: Floats, table: Table) -> Floats:
     """The rows in each cluster, then the inertia."""
-    nearest, squares = _nearest(centres, table.x)
-    return np.append(np.bincount(nearest, minlength=len(centres)), squares.sum())
+    places, squares = nearest(centres, table.x)
+    return np.append(np.bincount(places, minlength=len(centres)), squares.sum())
 
 
 def _totals(starts: list[Floats], secret: bytes, round_number: int, table: Table) -> Floats:
     """For each cluster of each start: its rows, their weights, and weighted squared distances and values."""
     random, found = draws.secret(secret, "kmeans", round_number, table.index), []
     for centres in starts:
-        nearest, squares = _nearest(centres, table.x)
-        weights = random.uniform(0, 2, len(nearest))
+        places, squares = nearest(centres, table.x)
+        weights = random.uniform(0, 2, len(places))
         terms = (None, weights, weights * squares, *(weights * column for column in table.x.T))
-        found.append(np.column_stack([np.bincount(nearest, each, len(centres)) for each in terms]))
+        found.append(np.column_stack([np.bincount(places, each, len(centres)) for each in terms]))
     return np.concatenate(found, dtype=np.float64)
 
 
-def _split(clusters: _Clusters, most: int, *purpose: int | None) -> Floats:
+def _split(clusters: Found, most: int, *purpose: int | None) -> Floats:
     """Halve the clusters with the most inertia, by a plane through the centre that is drawn in public."""
     kept = _alive(clusters)
     room = most - len(kept.centres)
@@ -267,31 +228,8 @@ def _split(clusters: _Clusters, most: int, *purpose: int | None) -> Floats:
     return np.concatenate([kept.centres - nudges / 1024, (kept.centres + nudges / 1024)[chosen]])
 
 
-def _alive(clusters: _Clusters) -> _Clusters:
+def _alive(clusters: Found) -> Found:
     kept = clusters.weights > 0
     if not kept.any():  # the joint mean is always a cluster
-        return _Clusters(np.zeros_like(clusters.centres[:1]), np.array([2.0 * FLOOR]), np.ones(1))
-    return _Clusters(clusters.centres[kept], clusters.weights[kept], clusters.inertias[kept])
-
-
-def _merge(clusters: _Clusters, wanted: int) -> Floats:
-    """Ward's method: join the two clusters whose union adds the least inertia, until few enough remain."""
-    kept = _alive(clusters)
-    centres, weights = kept.centres.copy(), kept.weights.copy()
-    left = np.ones(len(centres), bool)
-
-    def costs_of(at: int) -> Floats:
-        squares = np.square(centres - centres[at]).cumsum(axis=1)[:, -1]  # in one order on every machine
-        others = left & (np.arange(len(left)) != at)
-        costs: Floats = np.where(others, squares * (weights * weights[at] / (weights + weights[at])), np.inf)
-        return costs
-
-    costs = np.array([costs_of(at) for at in range(len(centres))])
-    for _ in range(len(centres) - wanted):
-        one, other = divmod(int(costs.argmin()), len(costs))
-        weights[one] += weights[other]
-        centres[one] += (centres[other] - centres[one]) * (weights[other] / weights[one])
-        left[other] = False
-        costs[other] = costs[:, other] = np.inf
-        costs[one] = costs[:, one] = costs_of(one)
-    return centres[left]
+        return Found(np.zeros_like(clusters.centres[:1]), np.array([2.0 * FLOOR]), np.ones(1))
+    return Found(clusters.centres[kept], clusters.weights[kept], clusters.inertias[kept])
