@@ -31,7 +31,7 @@ def typed(daemon: Daemon, *arguments: object) -> tuple[float, str]:
 
 
 def share(daemon: Daemon, name: str, file: Path, *options: object) -> float:
-    return typed(daemon, "share", file, "--as", name, "--trust", "members", *options)[0]
+    return typed(daemon, "share", file, "--as", name, "--trust-exact", "members", *options)[0]
 
 
 def train(cohort: Sequence[Daemon], table: str, label: str, *options: object) -> tuple[float, dict[str, Any]]:

@@ -21,7 +21,7 @@ from benchmarks.daemons import (
 from benchmarks.delay import delayed_port
 from p2pnode.cohort.journal import Journal
 from p2pnode.demo.consortium import Consortium, Daemon
-from p2pnode.jobs.epoch import session_id
+from p2pnode.jobs.messages import session_id
 
 SITES = "cleveland", "hungarian", "switzerland", "va"
 IDLE_SECONDS = 20

@@ -6,14 +6,16 @@ from msgspec import Struct
 
 from p2pnode.chain.blocks import block_hash
 from p2pnode.chain.contracts import jobs
+from p2pnode.chain.contracts.budgets import account_of
 from p2pnode.chain.contracts.evidence import OFFENCES
-from p2pnode.chain.contracts.matching import JobRequest
+from p2pnode.chain.contracts.matching import JobRequest, cost_of_request
 from p2pnode.chain.contracts.members import name_of, network_id
 from p2pnode.chain.contracts.offers import analysis_of
 from p2pnode.chain.export import Chain, Replay
 from p2pnode.chain.history import time_of
 from p2pnode.chain.signing import model_hash
 from p2pnode.chain.state import State
+from p2pnode.common.accounting import delta_of, epsilon_of
 
 
 class Unsigned(Exception):
@@ -27,6 +29,21 @@ class Act(Struct, frozen=True):
     time: str
 
 
+class Spend(Struct, frozen=True):
+    """Of the rows that one site brought, in ε, as at the chain's last block."""
+
+    name: str
+    table: str
+    spent: float
+    budget: float
+
+
+class Privacy(Struct, frozen=True):
+    epsilon: float
+    delta: float
+    sites: list[Spend]
+
+
 class SignedJob(Struct, frozen=True):
     job: str
     model: str
@@ -36,6 +53,7 @@ class SignedJob(Struct, frozen=True):
     consented: list[Act]
     signed: list[Act]
     finalised_by: list[str]  # the authorities whose signatures this copy holds for the job's last block
+    privacy: Privacy | None  # None for an exact job
 
 
 class Provenance(Struct, frozen=True):
@@ -67,7 +85,8 @@ def audit(chain: Chain, document: bytes, head: str | None = None) -> Provenance:
             if isinstance(body, JobRequest | jobs.Consent | jobs.SignResult):
                 key = jobs.job_of(sender, body)
                 act = Act(name_of(after, sender), sender.hex(), header.height, time_of(header))
-                acts[key, type(body)][sender] = act  # the last one stands: each new cohort consents anew
+                kind = JobRequest if isinstance(body, JobRequest) else type(body)
+                acts[key, kind][sender] = act  # the last one stands: each new cohort consents anew
                 if isinstance(body, jobs.SignResult) and body.model == model:
                     finalisers[key] = sorted(name_of(after, signer) for signer, _ in final.commit.signatures)
 
@@ -90,6 +109,7 @@ def audit(chain: Chain, document: bytes, head: str | None = None) -> Provenance:
                     consented=[acts[key, jobs.Consent][member] for member in job.consents],
                     signed=[acts[key, jobs.SignResult][member] for member in job.signed],
                     finalised_by=authorities,
+                    privacy=_privacy(state, job, cost_of_request(request)),
                 )
             )
     preface = chain.preface
@@ -105,6 +125,15 @@ def audit(chain: Chain, document: bytes, head: str | None = None) -> Provenance:
         jobs=signed,
         signed_twice=[name_of(state, offender) for offender, _ in OFFENCES.items(state)],
     )
+
+
+def _privacy(state: State, job: jobs.JobState, cost: int) -> Privacy | None:
+    sites = [
+        Spend(name_of(state, seat.member), seat.table, epsilon_of(account.spent), epsilon_of(account.budget))
+        for seat in job.cohort
+        if (account := account_of(state, seat.member, seat.table))
+    ]
+    return Privacy(epsilon_of(cost), delta_of(cost), sites) if cost else None
 
 
 def _why_not(state: State, model: bytes, attempts: list[bytes], height: int) -> str:

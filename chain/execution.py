@@ -64,7 +64,7 @@ def build_block(
         if size > room or len(chosen) == MAX_BLOCK_TRANSACTIONS:
             break
         try:
-            execute(changes, transaction, tip.network, height)
+            execute(changes, transaction, tip.network, height, rules)
         except Rejected:
             continue
         chosen.append(transaction)
@@ -89,7 +89,7 @@ def execute_block(state: State, tip: Tip, block: Block) -> Draft:
     for transaction in block.transactions:
         authenticate(transaction, tip.network)
         try:
-            execute(changes, transaction, tip.network, header.height)
+            execute(changes, transaction, tip.network, header.height, header.rules)
         except Rejected as reason:
             raise Invalid(f"block {header.height} holds a transaction that fails: {reason}") from None
     if state_hash(tip, changes) != header.state:

@@ -7,8 +7,8 @@ from typing import TypeVar, assert_never
 from msgspec import Struct
 
 from p2pnode.chain.blocks import Block, Header
-from p2pnode.chain.contracts import dispatch, evidence, governance, jobs, offers
-from p2pnode.chain.contracts.matching import JobRequest
+from p2pnode.chain.contracts import budgets, dispatch, evidence, governance, jobs, offers
+from p2pnode.chain.contracts.matching import JobRequest, cost_of_request
 from p2pnode.chain.contracts.members import (
     CHARTER,
     MEMBERS,
@@ -21,6 +21,7 @@ from p2pnode.chain.contracts.motions import TALLIES, Motion, votes_needed
 from p2pnode.chain.contracts.restores import Restored
 from p2pnode.chain.export import Chain, Replay
 from p2pnode.chain.state import Draft, State, StateTable
+from p2pnode.common.accounting import epsilon_of
 from p2pnode.common.names import listed
 
 V = TypeVar("V")
@@ -114,7 +115,12 @@ def _action(state: State, body: dispatch.Body, job: str) -> str:
             return f"withdrew the table {body.table}"
         case JobRequest():
             target = f" of {_columns(body.targets)}" if body.targets else ""
-            return f"asked for {job}: {offers.analysis_of(body.model)}{target} on {_columns(body.features)}"
+            private = f", private at ε = {epsilon_of(cost):g}" if (cost := cost_of_request(body)) else ""
+            model = offers.analysis_of(body.model)
+            return f"asked for {job}: {model}{target} on {_columns(body.features)}{private}"
+        case budgets.SetBudget():
+            spent = f", of which ε = {epsilon_of(body.floor):g} was spent" if body.floor else ""
+            return f"gave the table {body.table} a privacy budget of ε = {epsilon_of(body.budget):g}{spent}"
         case jobs.Consent():
             return f"consented to {job}"
         case jobs.Leave():

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from p2pnode.chain.blocks import MAX_BLOCK_BYTES, MAX_BLOCK_TRANSACTIONS, Tip
 from p2pnode.chain.codec import encode
+from p2pnode.chain.contracts.members import CHARTER
 from p2pnode.chain.errors import Rejected
 from p2pnode.chain.state import Draft, State
 from p2pnode.chain.transactions import INCLUDED, Transaction, authenticate, execute, transaction_id
@@ -57,7 +58,7 @@ class Pool:
         ):
             raise Busy
         authenticate(transaction, tip.network)
-        execute(Draft(state), transaction, tip.network, tip.height + 1)
+        execute(Draft(state), transaction, tip.network, tip.height + 1, CHARTER.require(state).rules)
         self._rested[sender] = rested
         self._keep(identifier, PoolEntry(transaction, data))
 
@@ -68,7 +69,9 @@ class Pool:
         self._bytes.clear()
         for identifier, entry in entries.items():
             try:
-                execute(Draft(state), entry.transaction, tip.network, tip.height + 1)
+                execute(
+                    Draft(state), entry.transaction, tip.network, tip.height + 1, CHARTER.require(state).rules
+                )
             except Rejected:
                 continue
             self._keep(identifier, entry)

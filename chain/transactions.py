@@ -58,10 +58,10 @@ def authenticate(transaction: Transaction, network: bytes) -> None:
         raise Invalid("a transaction's signature is wrong")
 
 
-def execute(state: Draft, transaction: Transaction, network: bytes, height: int) -> None:
+def execute(state: Draft, transaction: Transaction, network: bytes, height: int, rules: int) -> None:
     """Run an authenticated transaction in the block at `height`. If it is Rejected, `state` is unchanged."""
     content = transaction.content
-    call = Call(Draft(state), network, height, content.sender, transaction_id(transaction))
+    call = Call(Draft(state), network, height, rules, content.sender, transaction_id(transaction))
     require(INCLUDED.get(state, call.transaction) is None, "the transaction is on the chain already")
     require(height <= content.expires, "the transaction has expired")
     require(MEMBERS.get(state, content.sender), "the sender is not a member of this network")

@@ -18,7 +18,7 @@ from p2pnode.home import Home
 from p2pnode.identity import derive, read_key
 from p2pnode.inspection import Inspection, irreplaceable, lost
 from p2pnode.jobs import records as node_db
-from p2pnode.jobs.epoch import session_id
+from p2pnode.jobs.messages import session_id
 from p2pnode.jobs.records import Records
 from p2pnode.ledger import tickets
 from p2pnode.ledger.rebuilding import surviving_genesis

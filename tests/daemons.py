@@ -1,7 +1,7 @@
 """Real daemons for tests. The `sites` fixture gives a Sites, and stops every daemon afterwards.
 
 a, b, c = sites.add("a", "b", "c")
-sites.share_all([file_a, file_b, file_c], "--trust", "members")
+sites.share_all([file_a, file_b, file_c], "--trust-exact", "members")
 result = a.json("train", "t", "--label", "y", "--model", "logistic")
 
 `run`, `json` and `fails` type a command as a user would. `call` asks the API directly, which is cheaper.

@@ -11,6 +11,7 @@ class Call:
     state: Draft
     network: bytes  # the genesis hash
     height: int
+    rules: int  # those of the block, though a vote in it may have changed the charter
     sender: bytes
     transaction: bytes  # its id
 

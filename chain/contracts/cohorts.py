@@ -1,10 +1,13 @@
-"""The cohorts that have consented, and those that have standardised, by their columns."""
+"""The cohorts that have consented, and those that have standardised, by their columns.
+
+A private job is not among them: its totals have noise, so nothing can be subtracted from them.
+"""
 
 from msgspec.structs import replace
 
 from p2pnode.chain.codec import Record
 from p2pnode.chain.contracts.call import Call
-from p2pnode.chain.contracts.matching import JobRequest
+from p2pnode.chain.contracts.matching import JobRequest, cost_of_request
 from p2pnode.chain.signing import digest
 from p2pnode.chain.state import StateTable
 
@@ -42,12 +45,14 @@ def note_consented(call: Call, seats: tuple[Participant, ...], request: JobReque
     place = (STARTS.get(call.state) or 0) + 1
     STARTS.put(call.state, b"", place)
     cohort = cohort_of(seats, request)
-    if COHORTS.get(call.state, cohort.key) is None:
+    if COHORTS.get(call.state, cohort.key) is None and not cost_of_request(request):
         COHORTS.put(call.state, cohort.key, replace(cohort, first_start=place))
     return place
 
 
 def note_standardised(call: Call, seats: tuple[Participant, ...], request: JobRequest, job: bytes) -> None:
+    if cost_of_request(request):
+        return
     key = cohort_of(seats, request).key
     cohort = COHORTS.require(call.state, key)
     COHORTS.put(call.state, key, replace(cohort, standardised_by=job, standardised_at=call.height))

@@ -1,9 +1,9 @@
 """Every kind of transaction, and the contract that runs it."""
 
-from p2pnode.chain.contracts import evidence, governance, jobs, offers, restores
+from p2pnode.chain.contracts import budgets, evidence, governance, jobs, offers, restores
 from p2pnode.chain.contracts.call import Call
 
-Body = evidence.Body | governance.Body | offers.Body | jobs.Body | restores.Restored
+Body = evidence.Body | governance.Body | offers.Body | jobs.Body | restores.Restored | budgets.SetBudget
 
 
 def apply(call: Call, body: Body) -> None:
@@ -15,3 +15,5 @@ def apply(call: Call, body: Body) -> None:
         governance.apply(call, body)
     elif isinstance(body, evidence.Body):
         evidence.apply(call, body)
+    elif isinstance(body, budgets.SetBudget):
+        budgets.apply(call, body)

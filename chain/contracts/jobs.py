@@ -1,20 +1,23 @@
 """A job's record: request, cohort, consents, the "standardised" record, and the result that all sign."""
 
 from collections.abc import Sequence
-from typing import Annotated, Literal
+from typing import Annotated, Literal, cast
 
 from msgspec import Meta
 from msgspec.structs import replace
 
 from p2pnode.chain.codec import Count, Hash, NodeId, Record
-from p2pnode.chain.contracts import cohorts, standing
+from p2pnode.chain.contracts import budgets, cohorts, standing
 from p2pnode.chain.contracts.call import Call, require
 from p2pnode.chain.contracts.cohorts import Participant
 from p2pnode.chain.contracts.matching import (
     MAX_COHORT,
     Candidate,
     JobRequest,
+    PrivateRequest,
+    Request,
     chosen,
+    cost_of_request,
     match,
     misfits,
     shortfall,
@@ -89,7 +92,7 @@ class SignResult(Record, frozen=True, tag="result"):
 
 
 Step = Consent | Leave | Skip | Rematch | Standardised | SignResult
-Body = JobRequest | Step
+Body = Request | Step
 
 
 class JobState(Record, frozen=True):
@@ -117,7 +120,8 @@ class JobState(Record, frozen=True):
         return self.phase in ("matching", "consenting", "running")
 
 
-REQUESTS = StateTable("request", JobRequest)  # apart from the job, which is rewritten at every step
+# Apart from the job, which is rewritten at every step.
+REQUESTS = StateTable("request", cast(type[JobRequest], Request))
 JOBS = StateTable("job", JobState)
 OPEN = StateTable("open", bool)  # by requester, then job
 
@@ -151,6 +155,10 @@ def _open(call: Call, key: bytes, request: JobRequest) -> JobState:
     require(JOBS.get(call.state, key) is None, "this request is on the chain already")
     require(offer and not misfits(offer, request), f"the request does not fit your offer {request.table}")
     require(len({c.name for c in request.columns}) == len(request.columns), "a column is asked for twice")
+    if isinstance(request, PrivateRequest):
+        require(call.rules >= budgets.RULES, f"a private job needs rules version {budgets.RULES}")
+        fault = budgets.cannot_pay(call.state, call.sender, request.table, request.cost)
+        require(not fault, f"{request.table} {fault}")
     require(request.minimum <= request.parties, "the least number of sites is above the most")
     require(
         sum(1 for _ in OPEN.items(call.state, call.sender)) < MAX_OPEN_REQUESTS,
@@ -211,6 +219,17 @@ def _consent(call: Call, request: JobRequest, job: JobState) -> JobState:
     job = replace(job, consents=(*job.consents, call.sender))
     if len(job.consents) < len(job.cohort):
         return job
+    # Other jobs may have used a budget up since matching.
+    cost = cost_of_request(request)
+    faults = [
+        (each.member, budgets.cannot_pay(call.state, each.member, each.table, cost)) for each in job.cohort
+    ]
+    if faults[0][1]:
+        return replace(job, phase="failed", reason=f"{name_of(call.state, job.requester)} {faults[0][1]}")
+    if spent := tuple(each for each in faults if each[1]):
+        return _seat(call, request, replace(job, gone=job.gone + spent))
+    for seat in job.cohort if cost else ():
+        budgets.charge(call, seat.member, seat.table, cost)
     return replace(job, phase="running", started=cohorts.note_consented(call, job.cohort, request))
 
 

@@ -8,6 +8,7 @@ from msgspec import Meta
 from msgspec.structs import replace
 
 from p2pnode.chain.codec import Hash, NodeId, Record
+from p2pnode.chain.contracts.budgets import cannot_pay
 from p2pnode.chain.contracts.members import MEMBERS, name_of
 from p2pnode.chain.contracts.offers import OFFERS, Columns, Offer, OfferedColumn, Word
 from p2pnode.chain.contracts.standing import activity, credibility, standing_of
@@ -38,6 +39,17 @@ class JobRequest(Record, frozen=True, tag="request"):
     @property
     def columns(self) -> tuple[OfferedColumn, ...]:
         return self.targets + self.features
+
+
+class PrivateRequest(JobRequest, frozen=True, tag="private-request"):
+    cost: Annotated[int, Meta(ge=1, le=2**62)]  # to each site, for each cohort that starts
+
+
+Request = JobRequest | PrivateRequest
+
+
+def cost_of_request(request: JobRequest) -> int:
+    return request.cost if isinstance(request, PrivateRequest) else 0
 
 
 class Score(Record, frozen=True):
@@ -93,6 +105,8 @@ def _assess(
     if faults:
         more = f" (and {faults - 3} more)" if faults > 3 else ""
         return Candidate(member, offer.table, left_out=", ".join(misfits(offer, request, 3)) + more)
+    if fault := cannot_pay(state, member, offer.table, cost_of_request(request)):
+        return Candidate(member, offer.table, left_out=fault)
     standing = standing_of(state, member)
     compute, storage = (100 * min(size, FULL_CLASS) // FULL_CLASS for size in (offer.compute, offer.storage))
     score = Score(credibility(standing), activity(standing, height), compute, storage)

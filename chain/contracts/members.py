@@ -9,7 +9,7 @@ from p2pnode.chain.contracts.names import MAX_NAME_LENGTH, name_key
 from p2pnode.chain.signing import digest
 from p2pnode.chain.state import Draft, State, StateTable
 
-RULES_VERSION = 1  # the newest rules that this software can execute
+RULES_VERSION = 2  # the newest rules that this software can execute
 MAX_MEMBERS = 10_000
 
 Name = Annotated[str, Meta(min_length=1, max_length=MAX_NAME_LENGTH)]

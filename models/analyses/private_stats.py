@@ -190,7 +190,7 @@ def _warnings(
     if swamped := [name for name, each in described.items() if each.swamped]:
         yield f"{SWAMPED} in {quoted(swamped, 12)}. {REMEDY}"
     if flat := [name for name, each in spreads.items() if not (each.std or each.declared)]:
-        yield f"Only one value stands out from the noise in {quoted(flat, 12)}. For any others, give --bounds."
+        yield f"Only one value stands out from the noise in {quoted(flat, 12)}. For others, give --bounds."
     for name, rows in beyond.items():
         if rows:
             yield (

@@ -28,22 +28,42 @@ async def share(
     options: ReadOptions,
     trust: tuple[str, ...] | None = None,
     same_owner: tuple[str, ...] | None = None,
+    trust_exact: tuple[str, ...] | None = None,
+    budget: float | None = None,
 ) -> dict[str, Any]:
-    summary, consent = await node.shares.share(name, path, options, trust, same_owner)
+    given = {"trusted": trust, "same_owner": same_owner, "exact": trust_exact}
+    lists = {field: names for field, names in given.items() if names is not None}
+    summary, consent = await node.shares.share(name, path, options, lists, budget)
     node.jobs.renew_table(name)
     node.jobs.context.changes.notify()
     notes = list(summary.notes)
     if summary.rows < MIN_ROWS:
-        notes.append(f"A site needs {MIN_ROWS} usable rows, so this table cannot take part in a job yet.")
-    for member in consent.trusted + consent.same_owner:
+        notes.append(
+            f"A site needs {MIN_ROWS} usable rows, so this table cannot take part in an exact job yet."
+        )
+    for member in dict.fromkeys(consent.covering(private=True)):
         if member != EVERYONE and member_named(node.ledger.state, member) is None:
             notes.append(f"No member is called '{member}' yet. Whoever joins under that name is trusted.")
     return {
         **to_builtins(summary),
         "notes": notes,
         "trust": consent.trusted,
+        "trust_exact": consent.exact,
         "same_owner": consent.same_owner,
+        "budget": node.shares.budgets.view(name),
     }
+
+
+@actions.add
+async def budget(node: RunningNode, name: str | None = None) -> list[dict[str, Any]]:
+    """Of every shared table; or of this one, even if it is no longer shared."""
+    shares, budgets = node.shares, node.shares.budgets
+    if name is not None and not budgets.knows(name):
+        shares.summary(name)
+    names = shares.names() if name is None else [name]
+    if names and budgets.has_others(names[0]):
+        await shares.compare_rows("")
+    return [budgets.view(each) for each in names if budgets.knows(each)]
 
 
 @actions.add

@@ -106,7 +106,7 @@ def _story(entries: list[dict[str, Any]]) -> str:
 
 
 def _verdict(provenance: "Provenance") -> str:
-    from p2pnode.report.provenance import acts, cautions
+    from p2pnode.report.provenance import acts, cautions, spending
     from p2pnode.report.terminal import table_text
 
     lines = [
@@ -115,11 +115,14 @@ def _verdict(provenance: "Provenance") -> str:
     ]
     for job in provenance.jobs:
         target = f" of {listed(job.targets)}" if job.targets else ""
+        privacy, spends = spending(job)
         lines += [
             "",
             printable(f"Job {job.job}: {job.model}{target} on {listed(job.features)}"),
             table_text(acts(job)),
             f"Made final by the authorities {listed(job.finalised_by)}.",
+            privacy,
+            *map(table_text, spends),
         ]
     lines += [
         "",

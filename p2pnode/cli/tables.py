@@ -1,4 +1,4 @@
-"""Commands on tables: share, unshare, datasets, cohorts."""
+"""Commands on tables: share, unshare, budget, datasets, cohorts."""
 
 import os
 from typing import Any
@@ -11,6 +11,9 @@ from p2pnode.cli.reading import describe_share, reading_options
 from p2pnode.client import Client
 from p2pnode.common.names import listed
 from p2pnode.data.options import ReadOptions, Summary
+from p2pnode.jobs.options import checked_budget
+from p2pnode.report.budget import budget_line, budgets
+from p2pnode.report.terminal import sections_text
 from p2pnode.text import table
 
 _columns_option = list_option("--columns", help="Only those with these columns.")
@@ -22,16 +25,26 @@ def _describe_consent(shared: dict[str, Any]) -> str:
 
     lines = [f"Your own devices: {who(shared['same_owner'])}."] if shared["same_owner"] else []
     if shared["trust"]:
+        lines.append(f"Standing trust for private jobs, within the budget: {who(shared['trust'])}.")
+    if shared["trust_exact"]:
         lines.append(
-            f"Standing trust: {who(shared['trust'])}. A job that exposes something new still asks you."
+            f"Standing trust for exact jobs too: {who(shared['trust_exact'])}. Enough of those give any row "
+            "away. A job that exposes something new still asks you."
         )
-    return "\n".join(lines) or "Each job of others on this table waits for you: p2pnode approve JOB"
+    elif shared["trust"]:
+        lines.append("Their exact jobs wait for you. To let those run too: --trust-exact")
+    lines = lines or ["Each job of others on this table waits for you: p2pnode approve JOB"]
+    return "\n".join([*lines, budget_line(shared["budget"])])
 
 
 @click.command()
 @click.argument("file", type=click.Path())
 @click.option("--as", "name", required=True, metavar="NAME", help="What to call the table.")
-@list_option("--trust", metavar="A,B|members", help="Consent to these members' jobs. '' clears it.")
+@list_option("--trust", metavar="A,B|members", help="Consent to these members' private jobs. '' clears it.")
+@list_option(
+    "--trust-exact", metavar="A,B|members", help="And to their exact jobs, which can give rows away."
+)
+@click.option("--budget", type=float, metavar="EPS", help="The ε of all private jobs together. Default: 4.")
 @list_option("--same-owner", metavar="A,B|members", help="Your own devices: never ask about them.")
 @reading_options
 @json_option
@@ -39,6 +52,8 @@ def share(
     file: str,
     name: str,
     trust: tuple[str, ...] | None,
+    trust_exact: tuple[str, ...] | None,
+    budget: float | None,
     same_owner: tuple[str, ...] | None,
     reading: ReadOptions,
     as_json: bool,
@@ -48,7 +63,8 @@ def share(
     Sharing a name again takes a new snapshot and keeps its settings.
     """
     path = os.path.abspath(os.path.expanduser(file))
-    shared = call("share", name=name, path=path, options=reading, trust=trust, same_owner=same_owner)
+    consent = {"trust": trust, "trust_exact": trust_exact, "same_owner": same_owner}
+    shared = call("share", name=name, path=path, options=reading, budget=checked_budget(budget), **consent)
     Client(home()).publish(shared["name"], tell)
     report(
         shared, as_json, lambda s: f"{describe_share(msgspec.convert(s, Summary))}\n\n{_describe_consent(s)}"
@@ -63,6 +79,14 @@ def unshare(name: str, as_json: bool) -> None:
     call("unshare", name=name)
     Client(home()).publish(name, tell)
     report({"name": name, "shared": False}, as_json, lambda _: f"{name} is no longer shared.")
+
+
+@click.command("budget")
+@click.argument("name", required=False)
+@json_option
+def show_budget(name: str | None, as_json: bool) -> None:
+    """Show what private jobs have spent of each table's budget, and what that means."""
+    report(call("budget", name=name), as_json, lambda found: sections_text(budgets(found)))
 
 
 def _describe_offers(offers: list[dict[str, Any]]) -> str:
@@ -93,4 +117,4 @@ def cohorts(columns: tuple[str, ...] | None, as_json: bool) -> None:
     report(call("cohorts", columns=columns or ()), as_json, _describe_cohorts)
 
 
-commands = [share, unshare, datasets, cohorts]
+commands = [share, unshare, show_budget, datasets, cohorts]

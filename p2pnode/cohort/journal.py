@@ -50,6 +50,7 @@ class Released:
     what: str
     operation: str  # sum, agree or union
     length: int
+    sealed: bool = False  # no member could read it
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ A cost is rho in units of 1e-9. Costs add exactly, so a chain can be audited; on
 """
 
 import math
-from functools import cache
+from functools import cache, lru_cache
 
 DELTA = 1e-6
 UNITS = 10**9  # in a rho of 1
@@ -24,10 +24,11 @@ def _orders() -> list[tuple[float, float]]:
     return [(a, math.log1p(-1 / a) - math.log(_CONVERSION_DELTA * a) / (a - 1)) for a in orders]
 
 
-@cache
+@lru_cache
 def cost_of(epsilon: float) -> int:
     """The greatest cost that is within this ε."""
-    return max(0, math.floor(UNITS * max((epsilon - added) / order for order, added in _orders())))
+    rho = max((epsilon - added) / order for order, added in _orders())
+    return math.floor(UNITS * rho) if epsilon >= MIN_EPSILON else 0
 
 
 def epsilon_of(cost: int) -> float:

@@ -6,7 +6,9 @@ from p2pnode.client import Client
 from p2pnode.common.names import counted, listed
 from p2pnode.console import jobs
 from p2pnode.console.widgets import CALM_SECONDS, Page, badge, empty, link, moment
+from p2pnode.report.budget import budgets
 from p2pnode.report.markup import Content, Element, h
+from p2pnode.report.pages import draw_sections
 from p2pnode.report.parts import aside, bullets, facts, section, table, tiles, warnings
 
 RECENT_JOBS = 5
@@ -80,6 +82,7 @@ def _votes(votes: dict[str, Any]) -> Element | None:
 
 def offers(client: Client) -> Page:
     found = client.call("datasets")
+    own_budgets = client.call("budget")
 
     def columns(offer: dict[str, Any]) -> Content:
         shown = list(offer["columns"].items())[:SHOWN_COLUMNS]
@@ -111,6 +114,7 @@ def offers(client: Client) -> Page:
         "Offers",
         aside("An offer publishes its columns' names and kinds, and a size class. It holds no values."),
         cards or h("section", empty("Nothing is on offer yet. ", h("code", "p2pnode share FILE --as NAME"))),
+        draw_sections(budgets(own_budgets)) if own_budgets else None,
     )
 
 

@@ -19,6 +19,7 @@ from p2pnode.common.names import listed, suggestion
 from p2pnode.data.identity import derive
 from p2pnode.data.ingest.child import Children, ReadRequest
 from p2pnode.data.limits import MAX_TABLE_NAME_LENGTH
+from p2pnode.data.marks import Marks
 from p2pnode.data.options import EXCLUDED, ReadOptions, Summary
 from p2pnode.data.recipe import Recipe
 from p2pnode.data.served import record as served
@@ -147,6 +148,15 @@ class Catalog:
         whole = measure(RowSource(str(folder), self._key, query, stored.main.rows))
         holds_back = stored.options.follow and not query.private
         return self._hold_back(snapshot, whole, measure) if holds_back else whole
+
+    def current(self) -> dict[str, str]:
+        """Each table's snapshot."""
+        with self._lock:
+            return {name: snapshot for name, snapshot, _ in self._db.rows("shares", "ORDER BY rowid")}
+
+    def marks(self, snapshot: str) -> Marks:
+        self._whole(snapshot)
+        return self._children.marks(str(self._snapshots / snapshot))
 
     def differencing_risk(self, selection: Selection) -> str | None:
         """Why serving these rows would newly reveal a few of them, in words for the owner alone."""

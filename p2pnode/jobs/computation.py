@@ -42,7 +42,7 @@ async def select_rows(context: Context, record: JobRecord, plan: Plan) -> Select
             record.snapshot, plan.query, lambda source: child.call("measure", Selection, source)
         )
 
-    await context.shares.pin_snapshot(record)
+    await context.shares.pin_snapshot(record, plan.query.private)
     return await context.processes.prepare(record.id, select)
 
 

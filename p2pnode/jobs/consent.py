@@ -5,8 +5,8 @@ import logging
 from collections.abc import Awaitable, Callable
 
 from p2pnode.chain.contracts.cohorts import COHORTS, cohort_of
-from p2pnode.chain.contracts.jobs import JOBS, JobState
-from p2pnode.chain.contracts.matching import JobRequest
+from p2pnode.chain.contracts.jobs import JOBS, REQUESTS, JobState
+from p2pnode.chain.contracts.matching import JobRequest, cost_of_request
 from p2pnode.chain.contracts.members import CHARTER
 from p2pnode.common.names import listed
 from p2pnode.data.snapshots.selection import Selection
@@ -24,6 +24,7 @@ class ConsentGate:
         self.questions: tuple[str, ...] = ()
         self._context, self._record, self._request, self._job = context, record, request, job
         self._cohort = cohort_of(job.cohort, request)
+        self._private = bool(cost_of_request(request))  # then nothing is asked that rests on the rows
         self._approvals = self._asked_at = 0
 
     def approve(self, shown: tuple[str, ...]) -> None:
@@ -46,11 +47,12 @@ class ConsentGate:
         async def ask_and_record() -> tuple[str, ...]:
             async with context.serving:
                 questions = await self._ask(selection, started)
-                if not questions:
+                if not questions and not self._private:
                     await asyncio.to_thread(
                         context.shares.catalog.record, selection, record.id.hex(), self._one_owner()
                     )
                     context.records.serve_cohort(self._cohort.key)
+                if not questions:
                     record.served_epoch = self._job.epoch
                     context.records.save(record)
                 return questions
@@ -97,6 +99,8 @@ class ConsentGate:
         return tuple(q for q in questions if not (approved and q in self._record.accepted))
 
     async def _ask(self, selection: Selection, started: int | None = None) -> tuple[str, ...]:
+        if self._private:
+            return self._unanswered(self._strangers())
         questions = self._strangers() + await self._isolation(started)
         if not self._one_owner():
             rows = await asyncio.to_thread(self._context.shares.catalog.differencing_risk, selection)
@@ -105,22 +109,32 @@ class ConsentGate:
 
     def _strangers(self) -> list[str]:
         context, job, trust = self._context, self._job, self._trust()
-        trusted = context.shares.covered(trust.trusted + trust.same_owner, job.members)
+        trusted = context.shares.covered(trust.covering(self._private), job.members)
         if context.me == job.requester:
-            # Asking is consent to whomever matching finds, unless anyone at all can be found.
+            # Asking is consent to whomever matching finds, unless anyone can be found for an exact job.
             is_open = CHARTER.require(context.ledger.state).open
-            trusted = trusted.union(self._known() if is_open else job.members)
-        strangers = [context.name(member) for member in job.members if member not in trusted]
+            trusted = trusted.union(self._known() if is_open and not self._private else job.members)
+        strangers = [member for member in job.members if member not in trusted]
         if not strangers or self._record.approved_epoch == job.epoch:
             return []
-        return [f"Your standing trust for {self._record.table} does not cover {listed(strangers)}."]
+        table, names = self._record.table, listed(map(context.name, strangers))
+        if self._private:
+            return [f"Your standing trust for {table} does not cover {names}."]
+        if context.shares.covered(trust.trusted, strangers).isdisjoint(strangers):
+            return [f"Your standing trust for {table} does not cover {names}, and this job is exact."]
+        return [
+            f"Your standing trust for {table} does not cover {names} in an exact job: --trust is for private "
+            f"jobs only. Either approve this one (p2pnode approve {self._record.id.hex()}), or share {table} "
+            "again with --trust-exact, if you would trust them with your rows. Or they can add --epsilon."
+        ]
 
     def _known(self) -> set[bytes]:
-        """Those whom the owner has named, and the members of this table's last job."""
+        """Those whom the owner has named, and the members of this table's last exact job."""
         context = self._context
         named = set() if self._request.others else set(self._request.partners)
         for record in reversed(context.records.jobs()):
-            if record.table == self._record.table and not record.local and record.ending == Ending("done"):
+            done = record.table == self._record.table and not record.local and record.ending == Ending("done")
+            if done and not cost_of_request(REQUESTS.require(context.ledger.state, record.id)):
                 return named.union(JOBS.require(context.ledger.state, record.id).members)
         return named
 

@@ -11,12 +11,14 @@ from p2pnode.chain.errors import Rejected
 from p2pnode.chain.signing import digest, model_hash
 from p2pnode.cohort.sessions import Session
 from p2pnode.data.snapshots.selection import Selection
+from p2pnode.errors import UserError
 from p2pnode.identity import derive
 from p2pnode.jobs.candidates import absentees, doubtful_stand_ins
 from p2pnode.jobs.computation import Computation, check_floor, select_rows
 from p2pnode.jobs.consent import ConsentGate
 from p2pnode.jobs.context import Context
-from p2pnode.jobs.messages import ANSWER_SECONDS, PLAN_TOPIC
+from p2pnode.jobs.messages import ANSWER_SECONDS, PLAN_TOPIC, session_id
+from p2pnode.jobs.noise import RESTORED, prepare_noise
 from p2pnode.jobs.planning import MAX_PLAN_BYTES, requested_plan
 from p2pnode.jobs.records import JobRecord, StoredOutcome
 from p2pnode.jobs.stalls import StallMonitor
@@ -32,10 +34,6 @@ MAX_RETRY_SECONDS = 2.0
 
 class BadPlan(ModelError):
     pass
-
-
-def session_id(job: bytes, epoch: int) -> bytes:
-    return job + epoch.to_bytes(4)
 
 
 class EpochRun:
@@ -76,11 +74,7 @@ class EpochRun:
             plan = await self._plan()
             rows = await select_rows(context, record, plan)
             record.held_back = rows.held_back
-            consented = context.me in self._job().consents
-            # The offer's size class shows a tiny table. What a filter leaves of it is told only by consent.
-            if not consented and rows.usable + rows.left_out >= MIN_ROWS:
-                await self.gate.consent(rows)
-            check_floor(rows, record.table)
+            consented = await (self._agree_to_private if plan.cost else self._agree_to_exact)(plan, rows)
             self.reviewed = True
             if not consented:
                 await self._submit(Consent(record.id, self.epoch))
@@ -92,6 +86,26 @@ class EpochRun:
         await recording
         if context.me not in self._job().signed:
             await self._submit(SignResult(record.id, self.epoch, model_hash(outcome.document)))
+
+    async def _agree_to_exact(self, _: Plan, rows: Selection) -> bool:
+        """Whether the chain has this node's consent already."""
+        consented = self._context.me in self._job().consents
+        # The offer's size class shows a tiny table. What a filter leaves of it is told only by consent.
+        if not consented and rows.usable + rows.left_out >= MIN_ROWS:
+            await self.gate.consent(rows)
+        check_floor(rows, self._record.table)
+        return consented
+
+    async def _agree_to_private(self, plan: Plan, rows: Selection) -> bool:
+        context, record = self._context, self._record
+        await context.ledger.until(lambda: not context.shares.budgets.doubtful)
+        consented = context.me in self._job().consents
+        if consented and not (record.seed and record.seeded_epoch == self.epoch):
+            raise UserError(RESTORED)
+        await prepare_noise(context, record, plan.cost, self.epoch)
+        if not consented:
+            await self.gate.consent(rows)
+        return consented
 
     async def _submit(self, step: Step) -> None:
         try:
@@ -129,7 +143,10 @@ class EpochRun:
         context, record, started = self._context, self._record, self._job().started
         # The last consent can come before a requester has passed over a member that it has blocked.
         await context.changes.until(lambda: context.blocked().isdisjoint(self._members))
+        name = session_id(record.id, self.epoch)
         await self.gate.serve(rows, started)
+        if plan.cost:
+            context.shares.budgets.charge(record.table, plan.cost, record.id, self.epoch)
         # Every node takes its jobs in the chain's order, so that none waits for another in a circle.
         context.computing[record.id] = started
         try:
@@ -139,14 +156,12 @@ class EpochRun:
             )
             self.queued = False
             log.info("job %s is computing, with %d sites", record.id.hex(), len(self._members))
-            name = session_id(record.id, self.epoch)
             binding = digest("session", (context.ledger.network, self._request.plan))
             session = self._session = stack.enter_context(
                 closing(context.sessions.open(name, self._members, binding))
             )
-            found = await self.computation.run(
-                plan, rows.source, derive(context.secret, "job", name), session
-            )
+            secret = record.seed if plan.cost else derive(context.secret, "job", name)
+            found = await self.computation.run(plan, rows.source, secret, session)
             asked = context.ledger.state, self._request, self._job()
             surprises = absentees(*asked, context.ledger.height + 1) + doubtful_stand_ins(*asked)
             report = found.report | {"warnings": [*surprises, *found.report["warnings"]]}

@@ -11,15 +11,15 @@ from typing import Any
 from msgspec.structs import replace
 
 from p2pnode.chain.blocks import Block
-from p2pnode.chain.codec import decode, encode
+from p2pnode.chain.codec import encode
 from p2pnode.chain.contracts import jobs
 from p2pnode.chain.contracts.jobs import JOBS, OPEN
-from p2pnode.chain.contracts.matching import JobRequest, chosen, match, shortfall
+from p2pnode.chain.contracts.matching import JobRequest, chosen, cost_of_request, match, shortfall
 from p2pnode.errors import UserError
 from p2pnode.jobs import planning
 from p2pnode.jobs.candidates import foreseen
 from p2pnode.jobs.context import Context
-from p2pnode.jobs.messages import ANSWER_SECONDS, PLAN_TOPIC, STATUS_TOPIC, MemberStatus
+from p2pnode.jobs.messages import ANSWER_SECONDS, JOB_ID_BYTES, PLAN_TOPIC, STATUS_TOPIC, MemberStatus
 from p2pnode.jobs.options import Partners
 from p2pnode.jobs.participation import Participation
 from p2pnode.jobs.records import Ending, JobRecord
@@ -30,7 +30,6 @@ from p2pnode.net.transport import Refused
 log = logging.getLogger(__name__)
 
 LAG_SECONDS = 2.0  # how long a block that another node has seen is given to arrive here
-JOB_ID_BYTES = 8
 
 
 class Jobs:
@@ -123,6 +122,10 @@ class Jobs:
         draft = secrets.token_bytes(JOB_ID_BYTES)
         checked = await context.processes.check(draft, planning.make_plan(options, summary, kinds))
         salted = planning.salt_plan(checked.plan)
+        if cost := checked.plan.cost:
+            context.shares.budgets.check_network()
+            await context.shares.compare_rows(table)
+            context.shares.budgets.check(table, cost)
         record = JobRecord(
             id=draft,
             table=table,
@@ -167,6 +170,8 @@ class Jobs:
                 f"Too few sites fit: {lacking()}. Choose columns with --features, or sites with --with or "
                 f"--parties{later}. A site can mend a column with `share --rename` or `--categorical`, and a "
                 "table's name with `share --as`."
+                + " A smaller --epsilon takes less of a budget."
+                * bool(cost_of_request(request))
             )
 
     def _first_choice(self, request: JobRequest) -> tuple[bytes, ...]:
@@ -174,7 +179,7 @@ class Jobs:
         context = self.context
         for record in context.records.jobs():
             earlier = (
-                decode(record.request, JobRequest)
+                planning.read_request(record.request)
                 if record.request and record.table == request.table
                 else None
             )

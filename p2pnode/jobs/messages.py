@@ -10,6 +10,7 @@ from p2pnode.net.transport import Misbehaviour, Refused, Transport, Unreachable
 PLAN_TOPIC = "job-plan"
 STATUS_TOPIC = "job-news"
 MAX_REASON = 2000
+JOB_ID_BYTES = 8
 ANSWER_SECONDS = 5
 
 
@@ -26,3 +27,7 @@ async def ask_status(transport: Transport, member: bytes, job: bytes) -> MemberS
         return wire.decode(answer, MemberStatus)
     except (Unreachable, Refused, Misbehaviour, TimeoutError):
         return None
+
+
+def session_id(job: bytes, epoch: int) -> bytes:
+    return job + epoch.to_bytes(4)

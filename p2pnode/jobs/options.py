@@ -7,6 +7,7 @@ from typing import Annotated, Any, TypedDict
 import msgspec
 from msgspec import Meta, Struct
 
+from p2pnode.common.accounting import MAX_EPSILON, MIN_EPSILON
 from p2pnode.common.names import suggestion
 from p2pnode.errors import UserError
 from p2pnode.models.options import Option, Values, declared
@@ -118,3 +119,12 @@ def _range(column: object, ends: Any) -> list[float]:
     if not -math.inf < low < high < math.inf:
         raise UserError(f"The bounds of '{column}' are two numbers, the lower first, as in age=0:110.")
     return [low, high]
+
+
+def checked_budget(epsilon: object) -> float | None:
+    value: float | None = converted(epsilon, float | None, "budget")
+    if value and not MIN_EPSILON <= value <= MAX_EPSILON:
+        raise UserError(
+            f"--budget takes 0, or a number from {MIN_EPSILON:g} to {MAX_EPSILON:,.0f}, such as 4."
+        )
+    return value

@@ -10,9 +10,7 @@ from typing import Any, cast
 
 from msgspec.structs import replace
 
-from p2pnode.chain.codec import decode
 from p2pnode.chain.contracts.jobs import JOBS, REQUESTS, Cause, JobState, Leave
-from p2pnode.chain.contracts.matching import JobRequest
 from p2pnode.chain.contracts.members import MEMBERS
 from p2pnode.chain.errors import Rejected
 from p2pnode.chain.signing import model_hash
@@ -24,9 +22,10 @@ from p2pnode.identity import derive
 from p2pnode.jobs.candidates import explained_job
 from p2pnode.jobs.computation import Computation, TooFewRows, check_floor, compare, select_rows
 from p2pnode.jobs.context import Context
-from p2pnode.jobs.epoch import BadPlan, EpochRun, session_id
-from p2pnode.jobs.messages import MAX_REASON, MemberStatus, ask_status
-from p2pnode.jobs.planning import read_plan
+from p2pnode.jobs.epoch import BadPlan, EpochRun
+from p2pnode.jobs.messages import ANSWER_SECONDS, MAX_REASON, MemberStatus, ask_status, session_id
+from p2pnode.jobs.noise import RESTORED, prepare_noise
+from p2pnode.jobs.planning import read_plan, read_request
 from p2pnode.jobs.records import Ending, JobRecord, StoredOutcome
 from p2pnode.jobs.stalls import DeadlinePassed, submit_in_time
 from p2pnode.models.errors import ModelError, SiteError
@@ -113,7 +112,7 @@ class Participation:
             context.records.set_outcome(record.id, None)
         if self.computation is not None and self.computation.history:
             record.rounds = self.computation.history[-1][0]
-        record.settled = True
+        record.settled, record.seed = True, b""
         context.records.save(record)
         log.info("job %s ended: %s", record.id.hex(), record.ending and record.ending.state)
 
@@ -139,7 +138,7 @@ class Participation:
 
     async def _publish(self) -> None:
         try:
-            await submit_in_time(self._context, self.record, decode(self.record.request, JobRequest))
+            await submit_in_time(self._context, self.record, read_request(self.record.request))
         except Rejected as refusal:
             if self.job() is None:
                 raise UserError(f"The request was refused: {refusal}.") from None
@@ -182,10 +181,21 @@ class Participation:
         record.releases = checked.releases
         rows = await select_rows(context, record, checked.plan)
         check_floor(rows, record.table)
-        fit = await self.computation.run(
-            checked.plan, rows.source, derive(context.secret, "job", record.id), None
-        )
-        context.records.set_outcome(record.id, StoredOutcome(0, fit.document, fit.report, fit.private))
+        secret = derive(context.secret, "job", record.id)
+        if cost := checked.plan.cost:  # its result may be published, so it pays as any other does
+            if record.seeded_epoch and not record.seed:
+                raise UserError(RESTORED)
+            await prepare_noise(context, record, cost, epoch=1)
+            context.shares.budgets.charge(record.table, cost, record.id, 0)
+            await context.shares.published(record.table, ANSWER_SECONDS)
+            secret = record.seed
+        fit = await self.computation.run(checked.plan, rows.source, secret, None)
+        outcome = StoredOutcome(0, fit.document, fit.report, fit.private, fit.comparable)
+        if outcome.comparable:
+            outcome = replace(
+                outcome, private=await compare(context, record, outcome, record.id), comparable=False
+            )
+        context.records.set_outcome(record.id, outcome)
         self.leave(Ending("done"))
 
     async def _compare(self, job: JobState) -> None:

@@ -4,13 +4,14 @@ import secrets
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from operator import attrgetter
-from typing import Any
+from typing import Any, cast
 
 import msgspec
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
+from p2pnode.chain.codec import decode
 from p2pnode.chain.contracts import offers
-from p2pnode.chain.contracts.matching import MAX_COHORT, JobRequest
+from p2pnode.chain.contracts.matching import MAX_COHORT, JobRequest, PrivateRequest, Request, cost_of_request
 from p2pnode.chain.contracts.members import MEMBERS, member_named
 from p2pnode.chain.signing import digest
 from p2pnode.chain.state import State
@@ -125,7 +126,7 @@ def _offered(columns: Sequence[Column]) -> tuple[offers.OfferedColumn, ...]:
 
 def request_for(plan: Plan, table: str, salted: bytes) -> JobRequest:
     """Of all members that fit."""
-    return JobRequest(
+    request = JobRequest(
         table=table,
         model=on_chain(plan.model),
         features=_offered(plan.features),
@@ -137,6 +138,11 @@ def request_for(plan: Plan, table: str, salted: bytes) -> JobRequest:
         minimum=DEFAULT_MINIMUM,
         wait=False,
     )
+    return request if plan.epsilon is None else PrivateRequest(**asdict(request), cost=plan.cost)
+
+
+def read_request(data: bytes) -> JobRequest:
+    return decode(data, cast(type[JobRequest], Request))
 
 
 def requested_plan(salted: bytes, request: JobRequest) -> Plan:
@@ -145,7 +151,8 @@ def requested_plan(salted: bytes, request: JobRequest) -> Plan:
     if request.model == plan.model:
         raise ModelError("The job was asked for before p2pnode was upgraded. Ask for it again.")
     described = attrgetter("plan", "model", "features", "targets")
-    if described(request_for(plan, request.table, salted)) != described(request):
+    own = request_for(plan, request.table, salted)
+    if described(own) != described(request) or cost_of_request(own) != cost_of_request(request):
         raise ModelError("The requester's plan is not the one that its request describes.")
     return plan
 

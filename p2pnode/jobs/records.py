@@ -1,5 +1,6 @@
 """The node database: its settings, whom its owner trusts, and its side of each job."""
 
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
@@ -7,6 +8,7 @@ import msgspec
 from msgspec import Struct
 
 from p2pnode.common.database import DamagedFile, checksum, open_database, with_checksums
+from p2pnode.data.marks import Marks
 from p2pnode.models.seam import Release
 
 T = TypeVar("T")
@@ -20,14 +22,20 @@ MIGRATIONS = [
     CREATE TABLE served_cohorts (key BLOB PRIMARY KEY);
     """,
     with_checksums("settings", "trust", "jobs", "outcomes", "served_cohorts"),
+    "CREATE TABLE marks (name TEXT, scheme TEXT, value BLOB NOT NULL, checksum INTEGER,"
+    " PRIMARY KEY (name, scheme))",
 ]
 
 
 class Trust(Struct, frozen=True):
     """An owner's standing consent for one table, by members' names or EVERYONE."""
 
-    trusted: tuple[str, ...] = ()
+    trusted: tuple[str, ...] = ()  # with private jobs
     same_owner: tuple[str, ...] = ()
+    exact: tuple[str, ...] = ()  # with exact ones too
+
+    def covering(self, private: bool) -> tuple[str, ...]:
+        return self.same_owner + self.exact + (self.trusted if private else ())
 
 
 class Ending(Struct, frozen=True):
@@ -52,6 +60,8 @@ class JobRecord(Struct, kw_only=True):
     held_back: int = 0  # new rows of a followed file that are too few to serve yet
     approved_epoch: int = 0  # the cohort that was approved by hand
     accepted: tuple[str, ...] = ()  # and the risks that were shown with it
+    seed: bytes = b""  # keys the noise of a private job, and is forgotten at its end
+    seeded_epoch: int = 0  # the cohort that it is for
     served_epoch: int = 0  # the cohort for which computing has begun
     rounds: int = 0  # as at its ending
     ending: Ending | None = None
@@ -159,3 +169,13 @@ class Records:
     def serve_cohort(self, key: bytes) -> None:
         with self._db.transaction():
             self._db.put("served_cohorts", key)
+
+    def marks(self) -> Iterator[tuple[str, Marks]]:
+        """Of all the rows that each name has had. They are large, so they come one at a time."""
+        for name, _, value in self._db.scan("marks"):
+            if (marks := self._decode(value, Marks)) is not None:
+                yield name, marks
+
+    def set_marks(self, table: str, marks: Marks) -> None:
+        with self._db.transaction():
+            self._db.put("marks", table, "\n".join(marks.scheme), msgspec.json.encode(marks))

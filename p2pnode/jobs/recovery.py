@@ -5,9 +5,11 @@ import logging
 from p2pnode.chain.blocks import Block
 from p2pnode.chain.contracts import dispatch, jobs
 from p2pnode.chain.contracts.cohorts import COHORTS
+from p2pnode.chain.contracts.matching import cost_of_request
 from p2pnode.chain.contracts.members import MEMBERS
 from p2pnode.chain.contracts.offers import OFFERS, Withdraw
 from p2pnode.jobs.context import Context
+from p2pnode.jobs.noise import forget_seeds
 from p2pnode.jobs.records import Trust
 
 log = logging.getLogger(__name__)
@@ -16,6 +18,8 @@ log = logging.getLogger(__name__)
 def recover(context: Context) -> None:
     """Go through what this node did after its backup, until the chain has noted the restore."""
     store = context.ledger.store
+    if store.restored is not None or context.records.setting("lost", bool):
+        forget_seeds(context)
     if context.records.setting("lost", bool):
         _assume_the_worst(context)
     if "blocked" not in context.records.setting_names():
@@ -52,6 +56,8 @@ def _take_account(context: Context, body: dispatch.Body) -> None:
         log.warning("%r was unshared after the backup was made, so it stays unshared", body.table)
         context.shares.decide(body.table, None)
     elif isinstance(body, jobs.Consent):
+        if cost_of_request(jobs.REQUESTS.require(context.ledger.state, body.job)):
+            return  # its spend is on the chain
         # The record of rows served lacks that job, so it cannot vouch for the next one: the owner must.
         for seat in jobs.JOBS.require(context.ledger.state, body.job).cohort:
             if seat.member == context.me and context.records.trust(seat.table) not in (None, Trust()):

@@ -4,9 +4,13 @@ import asyncio
 import logging
 import os
 import shutil
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 
+from msgspec import structs
+
+from p2pnode.chain.contracts.budgets import SetBudget
 from p2pnode.chain.contracts.members import CHARTER, member_named
 from p2pnode.chain.contracts.names import EVERYONE
 from p2pnode.chain.contracts.offers import MAX_CLASS, OFFERS, Offer, OfferedColumn, Withdraw
@@ -15,7 +19,9 @@ from p2pnode.common.names import fold_name, suggestion
 from p2pnode.data.catalog import Catalog
 from p2pnode.data.options import ReadOptions, Summary
 from p2pnode.errors import UserError
+from p2pnode.jobs.budgets import Budgets
 from p2pnode.jobs.changes import Changes
+from p2pnode.jobs.options import checked_budget
 from p2pnode.jobs.planning import find_member
 from p2pnode.jobs.protocol import on_chain
 from p2pnode.jobs.records import JobRecord, Records, Trust
@@ -32,10 +38,11 @@ class Shares:
         self.catalog = catalog
         self.revision = 0  # of what the owner has decided about tables
         self._me, self._ledger, self._records, self._folder = me, ledger, records, folder
-        self._snapshots = asyncio.Lock()
+        self._snapshots, self._comparing = asyncio.Lock(), asyncio.Lock()
         self._changes = Changes()
         self._published = -1
         self._refusals: dict[str, str] = {}
+        self.budgets = Budgets(me, ledger, records, catalog, self._revise)
 
     def names(self) -> list[str]:
         return [name for name in self.catalog.names() if self._records.trust(name) is not None]
@@ -53,23 +60,49 @@ class Shares:
         name: str,
         path: str,
         options: ReadOptions,
-        trusted: Sequence[str] | None,
-        same_owner: Sequence[str] | None,
+        lists: Mapping[str, tuple[str, ...]],
+        budget: float | None,
     ) -> tuple[Summary, Trust]:
-        """A list that is None stays as it was."""
-        if CHARTER.require(self._ledger.state).open:
-            for member in (*(trusted or ()), *(same_owner or ())):
-                if member == EVERYONE:
-                    raise UserError("Anyone can join this network, so 'members' is no trust list. Name them.")
-                find_member(self._ledger.state, member)  # else a stranger could take the name
+        """`lists` holds fields of a `Trust`. One that is absent stays as it was, and so does the budget."""
+        self._check_lists(lists)
+        if checked_budget(budget) is not None and self.budgets.doubtful:
+            raise UserError("This node was restored, and has yet to learn its budgets. See `p2pnode status`.")
         summary = await asyncio.to_thread(self.catalog.share, name, path, options)
-        earlier = self._records.trust(name) or Trust()
-        trust = Trust(
-            earlier.trusted if trusted is None else tuple(trusted),
-            earlier.same_owner if same_owner is None else tuple(same_owner),
-        )
+        if self._records.trust(name) is not None:  # jobs can reach the new rows already
+            self._change(name, lists, budget)
+        if self.budgets.has_others(name):
+            await self.compare_rows(name)
+        return summary, self._change(name, lists, budget)
+
+    def _check_lists(self, lists: Mapping[str, tuple[str, ...]]) -> None:
+        if not CHARTER.require(self._ledger.state).open:
+            return
+        for field, members in lists.items():
+            for member in members:
+                if member != EVERYONE:
+                    find_member(self._ledger.state, member)  # else a stranger could take the name
+                elif field != "trusted":
+                    raise UserError(
+                        "Anyone can join this network, so 'members' is no trust list for exact jobs. Name "
+                        "those whom you know. For private jobs, --trust members is safe."
+                    )
+
+    def _change(self, name: str, lists: Mapping[str, tuple[str, ...]], budget: float | None) -> Trust:
+        self.budgets.open(name, budget)
+        trust = structs.replace(self._records.trust(name) or Trust(), **lists)
         self.decide(name, trust)
-        return summary, trust
+        return trust
+
+    async def compare_rows(self, table: str, pinned: str = "") -> None:
+        """Find the tables that may have rows in common with this one, and so pay from its budget."""
+        async with self._comparing:  # no sweep meanwhile
+            current = self.catalog.current()
+            for name, snapshot in current.items():
+                if name != table and self._records.trust(name) is not None:
+                    with suppress(UserError):  # a damaged one is compared before its own next job
+                        await self.budgets.compare(name, snapshot)
+            if snapshot := pinned or current.get(table, ""):
+                await self.budgets.compare(table, snapshot)
 
     async def unshare(self, name: str) -> None:
         self.decide(name, None)
@@ -77,6 +110,9 @@ class Shares:
 
     def decide(self, name: str, trust: Trust | None) -> None:
         self._records.set_trust(name, trust)
+        self._revise()
+
+    def _revise(self) -> None:
         self.revision += 1
         self._changes.notify()
 
@@ -85,19 +121,19 @@ class Shares:
         named = members if EVERYONE in names else [member_named(self._ledger.state, name) for name in names]
         return frozenset(member for member in members if member in named) | {self._me}
 
-    async def pin_snapshot(self, record: JobRecord) -> None:
+    async def pin_snapshot(self, record: JobRecord, private: bool) -> None:
         """Fix the rows that a job uses, whatever happens to the file later."""
         async with self._snapshots:
             if not record.snapshot:
                 try:
-                    record.snapshot = await asyncio.to_thread(self.catalog.snapshot, record.table)
+                    record.snapshot = await asyncio.to_thread(self.catalog.snapshot, record.table, private)
                 except asyncio.CancelledError:
                     self.catalog.stop_rereading(record.table)
                     raise
                 self._records.save(record)
 
     async def sweep(self) -> None:
-        async with self._snapshots:
+        async with self._comparing, self._snapshots:
             keep = {record.snapshot for record in self._records.jobs(unsettled=True)}
             await asyncio.to_thread(self.catalog.sweep, keep)
 
@@ -119,15 +155,23 @@ class Shares:
             steps: list[Offer | Withdraw] = [Withdraw(name) for name in present if name not in wanted]
             steps += [offer for name, offer in wanted.items() if present.get(name) != offer]
             self._refusals.clear()
-            for step in steps:
-                try:
-                    await self._ledger.submit(step)
-                except Rejected as refusal:
-                    log.warning("the chain refused the offer of %r: %s", step.table, refusal)
-                    self._refusals[step.table] = str(refusal)
+            budgets = asyncio.gather(*map(self._submit, self.budgets.unpublished()))
+            try:
+                for step in steps:
+                    await self._submit(step)
+                await budgets
+            finally:
+                budgets.cancel()
             self._published = revision
             self._changes.notify()
             await self.sweep()
+
+    async def _submit(self, step: Offer | Withdraw | SetBudget) -> None:
+        try:
+            await self._ledger.submit(step)
+        except Rejected as refusal:
+            log.warning("the chain refused the offer of %r: %s", step.table, refusal)
+            self._refusals[step.table] = str(refusal)
 
     def _offer(self, summary: Summary) -> Offer:
         return Offer(

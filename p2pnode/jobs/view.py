@@ -12,8 +12,8 @@ from p2pnode.chain.signing import model_hash
 from p2pnode.common.names import listed
 from p2pnode.errors import UserError
 from p2pnode.jobs.candidates import explained_job
-from p2pnode.jobs.epoch import session_id
 from p2pnode.jobs.manager import Jobs
+from p2pnode.jobs.messages import session_id
 from p2pnode.jobs.participation import Participation
 from p2pnode.jobs.planning import read_plan
 from p2pnode.jobs.records import StoredOutcome
@@ -95,6 +95,8 @@ def details(jobs: Jobs, key: bytes) -> dict[str, Any]:
     epochs = range(1, job.epoch + 1) if job else ()
     released = [item for epoch in epochs for item in context.journal.released(session_id(key, epoch))]
     declared = [release.text for release in record.releases] if job and record else []
+    budgets, cost = context.shares.budgets, plan.cost if plan else 0
+    unpaid = cost if job is not None and job.phase in ("matching", "consenting") else 0
     return summary(jobs, key) | {
         "epoch": job.epoch if job else 0,
         "open_network": CHARTER.require(state).open,
@@ -105,6 +107,9 @@ def details(jobs: Jobs, key: bytes) -> dict[str, Any]:
         "questions": part.questions if part is not None else (),
         "held_back": record.held_back if record else 0,
         "plan": to_builtins(plan),
+        "budget": budgets.view(record.table, unpaid)
+        if record and cost and budgets.knows(record.table)
+        else None,
         # A job whose record declares nothing is known by what it released.
         "disclosures": declared or list(dict.fromkeys(item.what for item in released)),
         "candidates": [

@@ -15,7 +15,7 @@ from p2pnode.client import Client
 from p2pnode.data.options import Summary
 from p2pnode.errors import UserError
 from p2pnode.home import Home
-from p2pnode.jobs.options import split_options, texts
+from p2pnode.jobs.options import checked_budget, split_options, texts
 from p2pnode.models.options import StatsOptions, TrainOptions, Values
 from p2pnode.notebook import options as given
 from p2pnode.notebook.frames import Data, as_files
@@ -104,15 +104,20 @@ class Node:
         *,
         test: Data | None = None,
         trust: Values | None = None,
+        trust_exact: Values | None = None,
         same_owner: Values | None = None,
+        budget: float | None = None,
         **options: Unpack[ShareOptions],
     ) -> Summary:
         """Offer a data frame or a file as the table `name`, and return once the offer is on the chain."""
-        lists = {"trust": trust, "same_owner": same_owner}
+        lists = {"trust": trust, "trust_exact": trust_exact, "same_owner": same_owner}
         consent = {key: texts(names) for key, names in lists.items() if names is not None}
+        epsilon = checked_budget(budget)
         # In the node's folder, since a daemon that runs as a service may have a /tmp of its own.
         with as_files(data, test, given.read_options(options), self._client.home.folder) as (path, reading):
-            shared = self._client.call("share", name=name, path=path, options=reading, **consent)
+            shared = self._client.call(
+                "share", name=name, path=path, options=reading, budget=epsilon, **consent
+            )
         self._client.publish(name, _tell)
         summary = msgspec.convert(shared, Summary)
         for line in [
@@ -126,6 +131,10 @@ class Node:
         """Withdraw an offer. Consent ends at once, for running jobs too."""
         self._client.call("unshare", name=name)
         self._client.publish(name, _tell)
+
+    def budget(self, name: str | None = None) -> list[dict[str, Any]]:
+        """What private jobs have spent of each table's budget, in ε."""
+        return list(self._client.call("budget", name=name))
 
     def start(self, table: str, *, model: str, **options: Unpack[TrainRequest]) -> Job:
         """Ask for a job, and do not wait for it."""

@@ -20,7 +20,7 @@ from p2pnode.report import request
 from p2pnode.report.markup import Content, Element, h, html
 from p2pnode.report.pages import draw, draw_body, draw_sections
 from p2pnode.report.parts import aside, bullets, facts, section, styles, warnings
-from p2pnode.report.provenance import acts, cautions
+from p2pnode.report.provenance import acts, cautions, spending
 from p2pnode.report.request import JobView
 from p2pnode.version import VERSION
 
@@ -33,6 +33,10 @@ _PRIVATE = "This copy holds one site's private figures. Do not pass it to other 
 _ASSUMED = (
     "The sites are trusted to follow the protocol. A joint total is exact, and some can rest on one row. "
     "If all the other sites collude, or there are only two, a site's own totals can be worked out."
+)
+_NOISY = (
+    "Each site added to every total all the noise that its own rows need. So their privacy holds even if all "
+    "the other sites collude. For the result to be right, they must bring real rows and follow the protocol."
 )
 
 
@@ -108,7 +112,7 @@ def _method(job: JobView, settings: dict[str, object]) -> Element:
         plan,
         h("h3", "What the sites learnt from one another"),
         bullets(job["disclosures"]),
-        h("p", _ASSUMED),
+        h("p", _NOISY if job["plan"]["epsilon"] else _ASSUMED),
     )
 
 
@@ -118,9 +122,12 @@ def _provenance(result: Mapping[str, Any], provenance: Provenance | None) -> Con
         return [h("p", "A local job is not on the chain, so nobody has signed this result."), facts([model])]
     job = next(job for job in provenance.jobs if job.job == result["job"])
     hashes = f"--genesis {provenance.genesis} --head {provenance.head}"
+    privacy, spends = spending(job)
     return [
         warnings(cautions(provenance)),
         draw(acts(job)),
+        h("p", privacy),
+        *map(draw, spends),
         facts(
             [
                 model,

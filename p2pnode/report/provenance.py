@@ -2,6 +2,7 @@
 
 from p2pnode.chain.audit import Provenance, SignedJob
 from p2pnode.chain.contracts.members import fingerprint
+from p2pnode.common.accounting import cost_of, in_words
 from p2pnode.common.names import listed
 from p2pnode.models.results.blocks import Cell, Code, ResultTable
 
@@ -14,6 +15,18 @@ def acts(job: SignedJob) -> ResultTable:
         for act in each
     ]
     return ResultTable(["Member", "Key fingerprint", "Did", "Block", "Time (UTC)"], rows, whole=True)
+
+
+def spending(job: SignedJob) -> tuple[str, list[ResultTable]]:
+    if job.privacy is None:
+        return "It is an exact job: it has no noise, and no privacy budget covers it.", []
+    epsilon, delta = job.privacy.epsilon, job.privacy.delta
+    rows: list[list[Cell]] = [[each.name, each.table, each.spent, each.budget] for each in job.privacy.sites]
+    return (
+        f"It is a private job, which cost each site ε = {epsilon:g}, with δ = {delta:g}. From it alone, "
+        f"{in_words(cost_of(epsilon))}.",
+        [ResultTable(["Member", "Table", "ε spent by all jobs", "Budget"], rows, whole=True)],
+    )
 
 
 def cautions(provenance: Provenance) -> list[str]:

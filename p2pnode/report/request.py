@@ -7,6 +7,7 @@ from typing import Any
 from p2pnode.models.options import Option, command_for, declared
 from p2pnode.models.results.blocks import Bullets, Cell, Facts, ResultTable, Section
 from p2pnode.models.results.overview import which_tables
+from p2pnode.report.budget import job_privacy
 
 JobView = Mapping[str, Any]
 
@@ -19,8 +20,10 @@ _SCORE_PARTS = ("credibility", "activity", "compute", "storage")
 
 def approval(job: JobView) -> list[Section]:
     """All that an owner reads before deciding."""
-    sections = [request(job), *disclosures(job, "The cohort will learn")]
-    questions = [*job["questions"], _STRANGERS] if job["open_network"] else job["questions"]
+    epsilon = job["plan"] and job["plan"]["epsilon"]
+    privacy = [job_privacy(epsilon, job["budget"])] if job["plan"] else []
+    sections = [request(job), *privacy, *disclosures(job, "The cohort will learn")]
+    questions = [*job["questions"], _STRANGERS] if job["open_network"] and not epsilon else job["questions"]
     return [*sections, Section("Why you are asked", [Bullets(questions)])] if questions else sections
 
 

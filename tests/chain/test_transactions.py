@@ -17,10 +17,10 @@ def test_a_transaction_runs_once_and_only_in_its_lifetime():
     market = Market("a")
     transaction = market.sign("a", Offer("u", (X,), 1, (), 1, 1))
     with pytest.raises(Rejected, match="expired"):
-        execute(market.state, transaction, NETWORK, market.height + LIFETIME + 1)
-    execute(market.state, transaction, NETWORK, 5)
+        execute(market.state, transaction, NETWORK, market.height + LIFETIME + 1, market.rules)
+    execute(market.state, transaction, NETWORK, 5, market.rules)
     with pytest.raises(Rejected, match="already"):
-        execute(market.state, transaction, NETWORK, 6)
+        execute(market.state, transaction, NETWORK, 6, market.rules)
 
 
 def test_a_signature_covers_the_network_the_sender_and_the_body():

@@ -47,7 +47,9 @@ def start(page, model, **choices):
 def test_from_a_request_to_a_model_card(sites, page, tmp_path):
     ours, asker, third = sites.add("ours", "asker", "third")
     for seed, site in enumerate(sites.daemons):
-        p2pnode.connect(site.home.folder).share(rows(seed), TABLE, trust=None if site is ours else "members")
+        p2pnode.connect(site.home.folder).share(
+            rows(seed), TABLE, trust_exact=None if site is ours else "members"
+        )
     sites.level()
     complaints, requests = [], []
     page.on("console", lambda message: "400" in message.text or complaints.append(message.text))

@@ -10,7 +10,7 @@ pytestmark = pytest.mark.usefixtures("quick_commands")
 
 def test_an_auditor_verifies_a_model_offline(sites, tmp_path):
     a, b, c = sites.add("a", "b", "c")
-    sites.share_all([write_table(tmp_path / f"{n}.csv", n) for n in range(3)], "--trust", "members")
+    sites.share_all([write_table(tmp_path / f"{n}.csv", n) for n in range(3)], "--trust-exact", "members")
     model, export = tmp_path / "model.json", tmp_path / "chain.export"
     result = a.json("train", "t", "--label", "y", "--model", "linear", "--out", model)
     assert "Verified" in a.run("verify", model)

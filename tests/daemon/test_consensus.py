@@ -73,7 +73,7 @@ def test_without_the_founder_the_rest_admit_a_newcomer_and_finish_a_job(sites):
     e.ready()
     cohort = [e, c, d]
     sites.share_all(
-        save(sites.folder, [table(seed) for seed in range(3)]), "--trust", "members", among=cohort
+        save(sites.folder, [table(seed) for seed in range(3)]), "--trust-exact", "members", among=cohort
     )
     job = e.begin(**LOGISTIC)
     results = [eventually(lambda site=site: site.result(job)) for site in cohort]

@@ -18,7 +18,7 @@ def test_nothing_is_computed_until_every_owner_agrees(sites, tmp_path):
     script = "import os, sys; open(sys.argv[1], 'a').write(os.environ['P2PNODE_JOB'] + ' ')"
     sites.config = f"on_approval = {json.dumps([sys.executable, '-c', script, str(told)])}"
     (a, b, c), files = consortium(sites, "abc")
-    b.run("share", files[1], "--as", "t", "--trust", "a")
+    b.run("share", files[1], "--as", "t", "--trust-exact", "a")
 
     job = a.begin(**LOGISTIC)
     assert "does not cover c." in b.is_asked(job)
@@ -33,7 +33,7 @@ def test_nothing_is_computed_until_every_owner_agrees(sites, tmp_path):
 
     job = a.begin(**LOGISTIC)
     b.is_asked(job)
-    b.run("share", files[1], "--as", "t", "--trust", "A,c")
+    b.run("share", files[1], "--as", "t", "--trust-exact", "A,c")
     c.approve(job)
     assert b.result(job)["converged"]
     assert released(job, b)
@@ -52,10 +52,10 @@ def test_nothing_is_computed_until_every_owner_agrees(sites, tmp_path):
 
 
 def test_a_waiting_job_heeds_what_its_owners_do_meanwhile(sites):
-    (a, b, c), files = consortium(sites, "abc", "--trust", "members")
+    (a, b, c), files = consortium(sites, "abc", "--trust-exact", "members")
 
     def share(site, file, trust, **options):
-        site.call("share", name="t", path=str(file), options=options, trust=trust)
+        site.call("share", name="t", path=str(file), options=options, trust_exact=trust)
         site.client.publish("t", print)
         sites.level()
 
@@ -101,7 +101,7 @@ def test_a_waiting_job_heeds_what_its_owners_do_meanwhile(sites):
 
 
 def test_trust_does_not_cover_what_would_newly_isolate_a_site(sites):
-    (a, b, c, d), _ = consortium(sites, "abcd", "--trust", "members")
+    (a, b, c, d), _ = consortium(sites, "abcd", "--trust-exact", "members")
     assert len(a.result(a.begin(**LOGISTIC))["members"]) == 4
 
     without_d = {"named": ["b", "c"]}
@@ -153,7 +153,7 @@ def test_two_jobs_asked_at_once_cannot_slip_past_each_other(sites):
 def test_a_column_that_tells_the_sites_apart_needs_its_owners(sites, tmp_path):
     nodes = a, *_ = sites.add("a", "b", "c")
     frames = [table(seed).assign(station=name) for seed, name in enumerate(("north", "east", "south"))]
-    sites.share_all(save(tmp_path, frames), "--trust", "members")
+    sites.share_all(save(tmp_path, frames), "--trust-exact", "members")
     assert not any("station" in name for name in a.result(a.begin(**LOGISTIC))["coef"])
 
     job = a.begin(**LOGISTIC, features=["u", "station"])
@@ -169,14 +169,14 @@ def test_a_column_that_tells_the_sites_apart_needs_its_owners(sites, tmp_path):
 def test_an_open_network_trusts_no_stranger(sites, tmp_path):
     (a,) = sites.add("a", options=["--open"])
     files = save(tmp_path, [table(seed) for seed in range(3)])
-    assert "no trust list" in a.fails("share", files[0], "--as", "t", "--trust", "members")
-    assert "no member called 'b'" in a.fails("share", files[0], "--as", "t", "--trust", "b")
+    assert "no trust list" in a.fails("share", files[0], "--as", "t", "--trust-exact", "members")
+    assert "no member called 'b'" in a.fails("share", files[0], "--as", "t", "--trust-exact", "b")
     sites.share_all(files[:1])
     job = a.begin(**LOGISTIC, partners={"wait": True})
     assert "Waiting for partners" in a.reaches(job, "matching")["reason"]
 
     b, c = sites.add("b", "c")
-    sites.share_all(files[1:], "--trust", "a,b,c", among=[b, c])
+    sites.share_all(files[1:], "--trust-exact", "a,b,c", among=[b, c])
     a.is_asked(job)
     shown = a.attempt("approve", job).stderr
     assert "may be one person" in shown

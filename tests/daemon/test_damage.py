@@ -70,7 +70,7 @@ class Trials:
         site.launch("--name", "b", "--join", a.invite()).ready()
         frames = [table(seed).assign(ward=["east", "west"] * 40) for seed in range(3)]
         self.file = save(sites.folder, frames)[2]
-        sites.share_all(save(sites.folder, frames), "--trust", "a,b,c")
+        sites.share_all(save(sites.folder, frames), "--trust-exact", "a,b,c")
         self.job = a.begin(**LOGISTIC)
         site.result(self.job)
         self.model = site.result(site.begin(**LOCAL))["model_hash"]
@@ -262,7 +262,7 @@ def test_a_released_folder_is_protected_too(sites):
 
 
 def test_a_lost_record_of_rows_served_makes_the_owner_judge(sites):
-    (a, _, c), files = consortium(sites, "abc", "--trust", "members")
+    (a, _, c), files = consortium(sites, "abc", "--trust-exact", "members")
     c.result(a.begin(**LOGISTIC))
     c.stop()
     shutil.rmtree(c.home.tables)
@@ -278,7 +278,7 @@ def test_a_lost_record_of_rows_served_makes_the_owner_judge(sites):
 
 
 def test_a_job_whose_journal_is_lost_gives_nothing_twice(sites):
-    (a, _, c), _ = consortium(sites, "abc", "--trust", "members")
+    (a, _, c), _ = consortium(sites, "abc", "--trust-exact", "members")
     job = a.begin(**SLOW)
     eventually(lambda: c.job(job)["history"])
     c.kill()

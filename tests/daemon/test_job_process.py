@@ -46,7 +46,7 @@ def are_gone(processes):
 
 
 def test_cancel_block_unshare_and_the_daemons_death_end_the_computation(plugins, sites):
-    (a, b, c), files = consortium(sites, "abc", "--trust", "members")
+    (a, b, c), files = consortium(sites, "abc", "--trust-exact", "members")
 
     def computing():
         job = a.begin(model="endless", **MEAN)
@@ -57,7 +57,7 @@ def test_cancel_block_unshare_and_the_daemons_death_end_the_computation(plugins,
     for stop, undo in [
         (lambda job: b.call("cancel", job=job), None),
         (lambda _: b.call("block", name="a", blocked=True), lambda: b.call("block", name="a", blocked=False)),
-        (lambda _: b.call("unshare", name="t"), lambda: sites.share_all(files, "--trust", "members")),
+        (lambda _: b.call("unshare", name="t"), lambda: sites.share_all(files, "--trust-exact", "members")),
     ]:
         job, own, others = computing()
         stop(job)
@@ -72,7 +72,7 @@ def test_cancel_block_unshare_and_the_daemons_death_end_the_computation(plugins,
 
 
 def test_no_partner_waits_for_a_sites_own_model_and_cancel_stops_it(plugins, sites):
-    (a, b, _), _ = consortium(sites, "abc", "--trust", "members")
+    (a, b, _), _ = consortium(sites, "abc", "--trust-exact", "members")
     job = a.begin(model="slow_alone", label="cost")
     eventually(lambda: all("fits a model of its own" in site.job(job)["reason"] for site in (a, b)))
     eventually(lambda: len(children(a)) == 2)
@@ -83,7 +83,7 @@ def test_no_partner_waits_for_a_sites_own_model_and_cancel_stops_it(plugins, sit
 
 
 def test_a_plugin_is_held_to_its_declaration_and_fails_alone(plugins, sites):
-    (a, b, _), _ = consortium(sites, "abc", "--trust", "members")
+    (a, b, _), _ = consortium(sites, "abc", "--trust-exact", "members")
     job = a.begin(model="sly", **MEAN)
     assert "did not declare the sum of 'label total'" in a.reaches(job, "failed")["reason"]
     assert "label total" not in [each["what"] for each in b.job(job)["released"]]
@@ -99,7 +99,7 @@ def test_a_plugin_is_held_to_its_declaration_and_fails_alone(plugins, sites):
 
 
 def test_a_plugin_that_declares_more_after_a_restart_gets_no_further(plugins, sites, tmp_path):
-    nodes, _ = consortium(sites, "abc", "--trust", "members")
+    nodes, _ = consortium(sites, "abc", "--trust-exact", "members")
     job = nodes[0].begin(model="endless", **MEAN)
     eventually(lambda: all(site.job(job)["round"] for site in nodes))
     nodes[1].kill()
@@ -128,7 +128,7 @@ def test_cancel_ends_the_reading_of_a_followed_file(sites, tmp_path):
 
 
 def test_a_killed_process_is_replaced_and_the_model_is_the_same(sites):
-    (a, b, _), _ = consortium(sites, "abc", "--trust", "members")
+    (a, b, _), _ = consortium(sites, "abc", "--trust-exact", "members")
     study = {**LOGISTIC, "solver": "local-gd", "params": {"learning_rate": 1e-3, "max_iter": 400}}
     calm = a.result(a.begin(**study))
     job = a.begin(**study)

@@ -18,7 +18,9 @@ def test_motorcycle_claims_by_zone(sites, data):
     rows = rows[["zon", *features, "duration", "antskad"]]
     first, *_ = sites.add("a", "b", "c")
     sites.share_all(
-        save(sites.folder, [site for _, site in rows.groupby(rows.zon.clip(upper=3))]), "--trust", "members"
+        save(sites.folder, [site for _, site in rows.groupby(rows.zon.clip(upper=3))]),
+        "--trust-exact",
+        "members",
     )
     command = "train t --label antskad --model poisson --exposure duration --inference"
     result = first.json(*command.split())
@@ -38,7 +40,7 @@ def test_several_classes_and_a_lasso(sites, tmp_path):
     frames[0] = frames[0][frames[0].y != "top"]
     first, *_ = sites.add("a", "b", "c")
     files = save(sites.folder, frames)
-    sites.share_all(files, "--trust", "members")
+    sites.share_all(files, "--trust-exact", "members")
 
     command = "train t --label y --model logistic --param class_weight=balanced --no-holdout --out"
     result = first.json(*command.split(), tmp_path / "model.json")

@@ -77,7 +77,7 @@ def test_unlike_sites_with_awkward_columns_in_any_order(sites, tmp_path):
     for frame in frames:
         frame["big"], frame["flat"] = 1e9 + np.random.default_rng(len(frame)).normal(0, 0.01, len(frame)), 7.0
     orders = [frames[0], frames[1].iloc[:, ::-1], frames[2].rename(columns=str.upper)]
-    sites.share_all(save(tmp_path, orders), "--trust", "members")
+    sites.share_all(save(tmp_path, orders), "--trust-exact", "members")
     pooled, names = pd.concat(frames), ["u", "v", "big"]
     scaler = StandardScaler().fit(pooled)
 
@@ -118,7 +118,7 @@ def test_bad_input_gets_a_clear_error_and_loses_nothing(sites, tmp_path):
     frames = [table(seed).assign(same=1) for seed in range(3)]
     frames[0]["extra"] = frames[0].u ** 2
     files = save(tmp_path, frames)
-    sites.share_all(files, "--trust", "members")
+    sites.share_all(files, "--trust-exact", "members")
     train = ("train", "t", "--model", "logistic", "--features", "u,v")
 
     assert "Did you mean 'cost'" in a.fails(*train, "--label", "cots")

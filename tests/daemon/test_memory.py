@@ -18,12 +18,16 @@ def test_the_memory_of_a_large_job_and_of_a_large_model_goes_back(sites, tmp_pat
     daemons = sites.add("a", "b", "c")
     processes = [psutil.Process(site.process.pid) for site in daemons]
     fresh = max(process.memory_info().rss for process in processes)
-    sites.share_all([write_site(tmp_path, site, 100_000, 50) for site in range(3)], "--trust", "members")
+    sites.share_all(
+        [write_site(tmp_path, site, 100_000, 50) for site in range(3)], "--trust-exact", "members"
+    )
     assert daemons[0].result(daemons[0].begin(label="y", model="logistic"))["converged"]
     eventually(lambda: max(process.memory_info().rss for process in processes) < fresh + 12e6, 30)
 
     wide = {"hidden_layer_sizes": "900,900", "max_iter": 1, "local_steps": 1}
-    sites.share_all(save(tmp_path, [table(seed) for seed in range(3)]), "--trust", "members", name="small")
+    sites.share_all(
+        save(tmp_path, [table(seed) for seed in range(3)]), "--trust-exact", "members", name="small"
+    )
     job = daemons[0].begin("small", label="y", model="mlp", params=wide)
     daemons[0].run("result", job, "--out", tmp_path / "model.json")
     assert (tmp_path / "model.json").stat().st_size > 15e6

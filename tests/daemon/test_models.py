@@ -14,7 +14,7 @@ from sklearn.metrics import roc_auc_score
 
 from p2pnode.cohort.inprocess import run_together
 from p2pnode.identity import derive, read_key
-from p2pnode.jobs.epoch import session_id
+from p2pnode.jobs.messages import session_id
 from p2pnode.models.analyses import dispatch
 from p2pnode.models.export.estimator import load_estimator
 from p2pnode.models.plan import Plan
@@ -91,7 +91,7 @@ def test_a_plugin_is_trained_by_the_nodes_that_have_it(sites, tmp_path, monkeypa
     monkeypatch.setenv("PYTHONPATH", str(installed), prepend=os.pathsep)
     a, *_ = sites.add("a", "b", "c")
     files = save(sites.folder, [mixed(150, seed)[[*FEATURES, "sick"]] for seed in range(4)])
-    sites.share_all(files, "--trust", "members")
+    sites.share_all(files, "--trust-exact", "members")
 
     assert "is broken" in a.fails("train", "t", "--label", "sick", "--model", "broken")
     out = tmp_path / "sgd.json"
@@ -108,7 +108,7 @@ def test_a_plugin_is_trained_by_the_nodes_that_have_it(sites, tmp_path, monkeypa
 def test_boosted_trees_on_adult(sites, data):
     nodes, (frames, tests) = sites.add("a", "b", "c", "d"), adult(data)
     files = save(sites.folder, [*frames, *tests])
-    sites.share_all([(files[at], "--test", files[at + 4]) for at in range(4)], "--trust", "members")
+    sites.share_all([(files[at], "--test", files[at + 4]) for at in range(4)], "--trust-exact", "members")
     out, began = sites.folder / "trees.json", time.monotonic()
     result = nodes[0].json(
         "train", "t", "--label", "income", "--model", "boosted-trees", "--out", out, timeout=800

@@ -115,7 +115,7 @@ def one_site_behind(proxy, sites, **timings):
     hub.enter(None, "--listen", f"127.0.0.1:{hub.port}", "--advertise", proxy.address)
     for site in [site.enter(hub, "--no-listen") for site in (near, far)]:
         site.ready()
-    sites.share_all(save(sites.folder, [table(seed) for seed in range(3)]), "--trust", "members")
+    sites.share_all(save(sites.folder, [table(seed) for seed in range(3)]), "--trust-exact", "members")
     return hub, near, far
 
 
@@ -130,7 +130,7 @@ def test_hidden_sites_and_a_hidden_authority_finish_while_their_relay_is_killed(
     eventually(lambda: len(authority.call("status")["peers"]) == 2)
     for site in [site.enter(authority, "--no-listen") for site in others]:
         site.ready()
-    sites.share_heart(data, "--trust", "members", among=hospitals)
+    sites.share_heart(data, "--trust-exact", "members", among=hospitals)
     assert all(site.call("status")["port"] is None for site in hospitals)
 
     job = others[0].begin_and_hold(others[1], "heart", **HEART_JOB)
@@ -212,7 +212,7 @@ def test_32_daemons_from_one_invite_finish_one_job(sites):
     nodes = [site.ready() for site in sites.daemons]
     sites.level()
     joined, frames = time.monotonic(), [table(seed) for seed in range(32)]
-    sites.share_all(save(sites.folder, frames), "--trust", ",".join(site.name for site in nodes))
+    sites.share_all(save(sites.folder, frames), "--trust-exact", ",".join(site.name for site in nodes))
     shared = time.monotonic()
     job = founder.begin(model="linear", label="cost", holdout=False, partners={"parties": 32})
     results = [site.result(job) for site in nodes]
@@ -265,7 +265,7 @@ def test_status_answers_and_a_job_goes_on_among_bad_peers(sites, background, rou
     for site in [site.enter(target) for site in (*others, rogue)]:
         site.ready()
     rogue.stop()
-    sites.share_all(save(sites.folder, [table(seed) for seed in range(3)]), "--trust", "members")
+    sites.share_all(save(sites.folder, [table(seed) for seed in range(3)]), "--trust-exact", "members")
     job = target.begin(**SLOW)
     first = eventually(lambda: target.job(job)["round"])
     before, network = target.counts(), bytes.fromhex(target.call("status")["network"])
@@ -302,7 +302,7 @@ def test_the_heart_job_across_firewalls_loss_and_delay(sites, data, monkeypatch)
             site.enter(None if site is relay else relay, "--listen", f"{hosts[site].address}:7420")
         for site in hospitals:
             site.ready()
-        sites.share_heart(data, "--trust", "members", among=hospitals)
+        sites.share_heart(data, "--trust-exact", "members", among=hospitals)
         began = time.monotonic()
         result = hospitals[0].result(hospitals[0].begin("heart", **HEART_JOB))
         print(f"{time.monotonic() - began:.1f} s, {internet.lost} packets lost, {internet.filtered} filtered")

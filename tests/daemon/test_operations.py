@@ -61,7 +61,7 @@ def test_monitors_see_health_and_sigterm_stops_cleanly(sites):
 def test_a_restored_member_remembers_the_rows_it_served(sites, tmp_path):
     a, _, c = sites.add("a", "b", "c")
     files = [write_table(tmp_path / f"{n}.csv", n) for n in range(3)]
-    sites.share_all(files, "--trust", "members")
+    sites.share_all(files, "--trust-exact", "members")
     c.run("share", write_table(tmp_path / "old.csv", 9), "--as", "old", "--rename", "x=z")
     first = a.begin(label="y", model="linear")
     model_hash = c.result(first)["model_hash"]

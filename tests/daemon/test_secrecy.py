@@ -30,7 +30,7 @@ def test_nothing_sent_holds_a_row_a_rare_level_or_the_sites_own_totals(sites, tm
     )
     frames = [table(seed).assign(ward=np.resize(["medical", "surgical"], 80)) for seed in range(3)]
     frames[2].loc[:2, "ward"] = "isolation"
-    sites.share_all(save(tmp_path, frames), "--trust", "members")
+    sites.share_all(save(tmp_path, frames), "--trust-exact", "members")
     b.result(b.begin(**LOGISTIC))
     b.result(b.begin(model="stats", holdout=False))
 

@@ -23,7 +23,9 @@ def test_a_candidate_that_is_offline_declines_or_is_silent_is_replaced(sites):
     a.call("cancel", job=job)
 
     (offline, _), (declining, _), (silent, _), *willing = (by_name[c["name"]] for c in ranked)
-    sites.share_all([file for _, file in willing], "--trust", "members", among=[site for site, _ in willing])
+    sites.share_all(
+        [file for _, file in willing], "--trust-exact", "members", among=[site for site, _ in willing]
+    )
     offline.kill()
     job = a.begin(**LOGISTIC, partners={"parties": 3})
     declining.call("reject", job=job)
@@ -38,7 +40,7 @@ def test_a_candidate_that_is_offline_declines_or_is_silent_is_replaced(sites):
 
 @pytest.mark.parametrize("kills", [4, pytest.param(100, marks=pytest.mark.soak)])
 def test_members_killed_at_random_moments_end_with_the_same_model(sites, kills):
-    nodes, _ = consortium(sites, "abc", "--trust", "members")
+    nodes, _ = consortium(sites, "abc", "--trust-exact", "members")
     study = {**LOGISTIC, "solver": "local-gd"}
     began = time.monotonic()
     expected = nodes[1].result(nodes[1].begin(**study))["model_hash"]
@@ -82,7 +84,7 @@ def test_a_lost_member_stalls_the_job_and_going_on_without_it_needs_everyone(sit
 
 def test_jobs_queue_past_the_limit_and_need_no_authority_until_their_result(sites):
     sites.config = "max_jobs = 2"
-    (founder, *nodes), _ = consortium(sites, "fabc", "--trust", "members")
+    (founder, *nodes), _ = consortium(sites, "fabc", "--trust-exact", "members")
     a, b, c = nodes
     partners = {"named": ["b", "c"]}
     slow = [a.begin(**SLOW, partners=partners) for _ in range(2)]

@@ -11,7 +11,7 @@ from sklearn.preprocessing import StandardScaler
 from tests.daemon.tables import LOGISTIC, save, table
 from tests.daemons import HEART, Sites
 
-TRUST = ("--trust", "members")
+TRUST = ("--trust-exact", "members")
 HEART_COLUMNS = "age,sex,cp,trestbps,chol,fbs,restecg,thalach,exang,oldpeak,slope,ca,thal,num"
 ADULT_COLUMNS = (
     "age,workclass,fnlwgt,education,education-num,marital-status,occupation,relationship,race,sex,"

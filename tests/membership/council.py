@@ -6,7 +6,15 @@ from nacl.signing import SigningKey
 
 from p2pnode.chain.contracts import motions
 from p2pnode.chain.contracts.governance import NOMINEES, AcceptOffice, Admit, CastVote, apply_to_join
-from p2pnode.chain.contracts.members import MEMBERS, Genesis, authorities_of, found, name_of, network_id
+from p2pnode.chain.contracts.members import (
+    CHARTER,
+    MEMBERS,
+    Genesis,
+    authorities_of,
+    found,
+    name_of,
+    network_id,
+)
 from p2pnode.chain.contracts.motions import Motion
 from p2pnode.chain.signing import digest, node_id
 from p2pnode.chain.state import Draft
@@ -38,7 +46,8 @@ class Council:
 
     def run(self, sender, body):
         transaction = make_transaction(key(sender), self.network, body, self.height, os.urandom(16))
-        execute(self.state, transaction, self.network, self.height + 1)
+        rules = CHARTER.require(self.state).rules
+        execute(self.state, transaction, self.network, self.height + 1, rules)
         self.height += 1
 
     def admit(self, inviter, label, name=None):

@@ -34,7 +34,7 @@ def test_the_examples_run_and_the_simulation_foretells_the_study(sites, tmp_path
 
     run(simulating)
     for site in (south, west):
-        p2pnode.connect(site.home.folder).share(names[site.name], "patients", trust="members")
+        p2pnode.connect(site.home.folder).share(names[site.name], "patients", trust_exact="members")
     sites.level()
     run(*training)
     node, patients = names["node"], names["patients"]

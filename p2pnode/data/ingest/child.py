@@ -3,6 +3,7 @@
 from msgspec import Struct
 
 from p2pnode.child import Child, ChildEnded, ChildFailed
+from p2pnode.data.marks import Marks
 from p2pnode.data.recipe import Recipe
 from p2pnode.errors import UserError
 
@@ -17,7 +18,7 @@ class ReadRequest(Struct, frozen=True):
 
 class Children:
     def __init__(self) -> None:
-        self._running: dict[Child, ReadRequest] = {}
+        self._running: dict[Child, ReadRequest | None] = {}
 
     def take(self, request: ReadRequest) -> None:
         """Return once the request's folder holds a snapshot."""
@@ -35,6 +36,17 @@ class Children:
             del self._running[child]
             child.end()
 
+    def marks(self, folder: str) -> Marks:
+        child = Child("p2pnode.data.marks")
+        self._running[child] = None
+        try:
+            return child.call("marks_of", Marks, folder)
+        except (ChildEnded, ChildFailed, MemoryError):
+            raise UserError("Reading a snapshot stopped. Check the node's log and its free memory.") from None
+        finally:
+            del self._running[child]
+            child.end()
+
     def stop(self) -> None:
         for child in list(self._running):
             child.end()
@@ -42,5 +54,5 @@ class Children:
     def stop_rereading(self, name: str) -> None:
         """The owner's own `share` goes on."""
         for child, request in list(self._running.items()):
-            if request.name == name and request.recipe.kinds is not None:
+            if request and request.name == name and request.recipe.kinds is not None:
                 child.end()

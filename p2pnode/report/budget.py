@@ -1,0 +1,67 @@
+"""Privacy budgets, in words for an owner who has never met ε."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from p2pnode.common.accounting import cost_of, in_words
+from p2pnode.common.names import counted, listed
+from p2pnode.models.results.blocks import Bullets, Cell, Facts, Section
+
+Budget = Mapping[str, Any]  # as `budget --json` has it
+
+_ABOUT = (
+    "A private job adds noise, and ε measures how much it can still tell of any one person: less is safer. "
+    "Two jobs of ε = 1 spend 1.45, and nothing is given back. Exact jobs lie outside the budget."
+)
+_EXACT = (
+    "This job is exact: it adds no noise, and lies outside the privacy budget. A member that makes up rows, "
+    "or asks for enough exact jobs, can work out yours. Approve it only for partners whom you trust not to."
+)
+_PRIVATE = "This site adds its own noise, so this holds even if all the other members lie and collude."
+
+
+def budget_line(budget: Budget) -> str:
+    fellows = f", together with {listed(budget['same_rows'])}" if budget["same_rows"] else ""
+    return f"Privacy budget: {_spent(budget)}{fellows}. See: p2pnode budget"
+
+
+def budgets(found: Sequence[Budget]) -> list[Section]:
+    if not found:
+        return [Section("Privacy budgets", [Bullets(["This node shares no table."])])]
+    advice = (
+        "To change a budget: p2pnode share FILE --as NAME --budget EPS. A budget of 0 stops private jobs."
+    )
+    return [*map(_budget, found), Section("What ε is", [Bullets([_ABOUT, advice])])]
+
+
+def job_privacy(epsilon: float | None, budget: Budget | None) -> Section:
+    """For the approval."""
+    if epsilon is None:
+        return Section("Privacy", [Bullets([_EXACT])])
+    facts: list[tuple[str, Cell]] = [("From this job alone", in_words(cost_of(epsilon)))]
+    if budget is not None:
+        facts.append((f"Budget of {budget['table']}", _spent(budget)))
+    if budget is not None and "after" in budget:
+        facts.append(
+            ("With this job", f"ε = {budget['after']:.3g} is spent, and {in_words(cost_of(budget['after']))}")
+        )
+    return Section("Privacy", [Facts(facts), Bullets([_PRIVATE, _ABOUT])])
+
+
+def _spent(budget: Budget) -> str:
+    return f"ε = {budget['spent']:.3g} of {budget['budget']:g} is spent"
+
+
+def _budget(budget: Budget) -> Section:
+    left = f"one job of ε = {budget['largest_job']:g}" if budget["largest_job"] else "nothing"
+    if budget["jobs_at_1"] > 1:
+        left += f", or {counted(budget['jobs_at_1'], 'job')} of ε = 1"
+    fellows = listed(budget["same_rows"])
+    facts = [
+        ("Spent", f"ε = {budget['spent']:.3g} of {budget['budget']:g}, with δ = {budget['delta']:g}"),
+        ("Still fits", left),
+        ("Shared with", fellows and f"{fellows}, which may have some of the same rows"),
+        ("So far", in_words(cost_of(budget["spent"])) if budget["spent"] else "no private job has run"),
+        ("Once all is spent", in_words(cost_of(budget["budget"])) if budget["budget"] else ""),
+    ]
+    return Section(f"Privacy budget of {budget['table']}", [Facts(facts)])
