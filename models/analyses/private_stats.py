@@ -37,7 +37,7 @@ _EFFORT = survey.Effort(least=0.45, most=0.55, tails=0.5)  # a few far values ca
 _QUARTILES, _BEYOND = 0.08, 0.07  # the shares for a last histogram, and for the rows outside the bounds
 _SQUARES = 0.6  # their weight, beside that of a column's sum
 _ROUGH = 0.3  # the error of a variance from a histogram, as a share of it
-_NUMBER = 1 + _SQUARES**2  # the square of what a row can add to one numeric column
+_NUMBER = 1 + _SQUARES * _SQUARES  # the square of what a row can add to one numeric column
 
 
 @dataclass(frozen=True)

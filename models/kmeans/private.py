@@ -117,7 +117,7 @@ def _round(
 ) -> tuple[Found, float]:
     """Arithmetic on joint totals is element-wise, since the members must choose alike."""
     clusters, width = found.centres.shape
-    bound = math.sqrt(1 + _SIZE**2 + _LENGTH**2)
+    bound = math.sqrt(1 + _SIZE * _SIZE + _LENGTH * _LENGTH)
     terms = partial(_totals, found.centres, radius)
     noisy = curator.total(TOTALS, rows, terms, [(clusters, 2 + width)], bound=bound, share=share)
     totals, blur = noisy.totals[0], noisy.std / _SIZE
@@ -131,7 +131,7 @@ def _round(
     sizes = np.maximum(sizes + 0.7 * doubt * (found.weights - sizes), 1e-3)
     # A move is shortened by the part of it that noise would explain, as James and Stein's estimator does.
     squares = np.square(offsets).cumsum(axis=1)[:, -1]
-    kept = np.maximum(1 - width * (noisy.std * radius) ** 2 / np.maximum(squares, 1e-200), 0.0)
+    kept = np.maximum(1 - width * np.square(noisy.std * radius) / np.maximum(squares, 1e-200), 0.0)
     centres = found.centres + offsets * (kept / np.maximum(sizes, blur))[:, None]
     mean_length = math.fsum(lengths) / max(math.fsum(sizes), 1.0)
     radius = min(max(_REACH * mean_length, 0.6 * radius), 1.5 * radius)

@@ -99,6 +99,10 @@ class Curator:
         """The standard deviation that a total would have at this share, if its bound were 1."""
         return math.sqrt(self._cohort.size / (2 * share * self._cost / UNITS))
 
+    def share_for(self, noise: float) -> float:
+        """The inverse of `noise`. It multiplies, since `**` rounds in different ways on different CPUs."""
+        return self._cohort.size * UNITS / (2 * self._cost * noise * noise)
+
     def total(
         self,
         what: Release,

@@ -40,7 +40,7 @@ class NumberSurvey:
 
         Sensitivity: in each column, a row adds 1 to one cell, and at most _WHOLENESS to another total.
         """
-        bound = np.sqrt(len(names) * (1 + _WHOLENESS**2))
+        bound = np.sqrt(len(names) * (1 + _WHOLENESS * _WHOLENESS))
         size = self._cell_size(bound * self.curator.noise(share))
         cuts = {
             name: Spread.within(self.bounds[name], self.count).cuts(size)
@@ -79,7 +79,7 @@ class NumberSurvey:
     def zoom(self, spreads: Mapping[str, Spread], share: float) -> dict[str, Spread]:
         """Close in on values that vary little for their size, such as years. Finding a crowd is cheap."""
         spreads = dict(spreads)
-        each_share = (60 * self.curator.noise(1) / self.count) ** 2
+        each_share = self.curator.share_for(self.count / 60)
         for _ in range(MAX_ZOOMS):
             coarse = {name: each for name, each in spreads.items() if each.found and each.is_coarse}
             if not coarse or (cost := max(each_share * len(coarse), share / (2 * MAX_ZOOMS))) > share:

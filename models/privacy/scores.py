@@ -148,7 +148,7 @@ def classification(rows: Guarded[Scored], classes: int, curator: Curator) -> Noi
 def _share(part: float, count: Estimate, classes: int, noise: float) -> Estimate:
     """Of the diagonal, whose noise is also in the count."""
     share = _within_one(part / max(count.value, count.std))
-    std = noise * math.sqrt(classes * (1 - share) ** 2 + classes * (classes - 1) * share**2)
+    std = noise * math.sqrt(classes * ((1 - share) * (1 - share) + (classes - 1) * share * share))
     return Estimate(share, Estimate(0.0, std).per(count).std)
 
 
@@ -186,9 +186,10 @@ def _ranking(
     below = np.append(0.0, np.cumsum(counts)) / math.fsum(counts)
     noisy = curator.total(SCORES, rows, partial(_ranks, below), [(2, 1)], bound=0.5, share=0.5 * whole)
     negative, positive = (
-        Estimate(total, noisy.std).per(size) for total, size in zip(noisy.totals[0][:, 0], sizes, strict=True)
+        Estimate(total, noisy.std).per(size)
+        for total, size in zip(noisy.totals[0][:, 0].tolist(), sizes, strict=True)
     )
-    auc = Estimate(float(0.5 + positive.value - negative.value), math.sqrt(positive.std**2 + negative.std**2))
+    auc = Estimate(0.5, 0.0).less(negative.less(positive))
 
     starts = merge_bins(counts, max(math.fsum(counts) / 16, 8 * curator.noise(rows.left)))
     noisy = curator.total(

@@ -120,6 +120,7 @@ class Spread:
     def cuts(self, rows_in_cell: float) -> Floats:
         """The pieces' ends, and round numbers that divide each into cells of about this many rows."""
         cuts = {*self.lows.tolist(), *self.highs.tolist()}
+        rows_in_cell = max(rows_in_cell, self.total / 256)  # a partner can claim any count
         for low, high, rows in zip(self.lows.tolist(), self.highs.tolist(), self.rows.tolist(), strict=True):
             if rows >= 1.5 * rows_in_cell and high - low > max(1e-13 * abs(low), 1e-200):
                 step = _round_step(max(1.5 * (high - low) * rows_in_cell / rows, self.whole))

@@ -73,7 +73,7 @@ def survey(plan: Plan, curator: Curator, use: LabelUse, effort: Effort) -> Surve
     text = [each.name for each in plan.columns if each.name not in numeric]
     naming = {name: _NAMING_CLASSES if name == label else _NAMING for name in text}
     whole = (_FIRST + _REFINING) * len(numeric) + sum(naming.values()) + _COUNTING_LEVELS * len(text)
-    ample = whole * (_CLEAR * curator.noise(1) / count) ** 2
+    ample = whole * curator.share_for(count / _CLEAR)
     share = min(max(ample, effort.least), effort.most)
     unit = share * (1 - effort.tails * bool(numeric)) / whole
 

@@ -16,6 +16,7 @@ from p2pnode.models import draws
 from p2pnode.models.model import TASK, Fit, Model, PrivateForm, PrivateTraining
 from p2pnode.models.preprocessing import Category, Number, Table
 from p2pnode.models.privacy.clipping import Term, slack
+from p2pnode.models.privacy.spread import Spread
 from p2pnode.models.privacy.survey import Effort
 from p2pnode.models.probabilities import class_probabilities
 from p2pnode.models.results.finding import values_of
@@ -61,7 +62,8 @@ class PrivateTrees(PrivateForm):
         clear = _CLEAR_BIN * noise / math.sqrt(min(4 * float(loss.curvature.max()), 1.0))
         rows_in_bin = max(clear, training.count / training.settings["max_bins"], 10)
         numeric = {at: each.name for at, each in enumerate(features) if isinstance(each, Number)}
-        edges = {at: training.spreads[name].edges(rows_in_bin) for at, name in numeric.items()}
+        most = training.settings["max_bins"]
+        edges = {at: _edges(training.spreads[name], rows_in_bin, most) for at, name in numeric.items()}
         bins = Bins.of(training.preprocessing, edges)
         effects, history = _boost(training, bins, loss, passes)
 
@@ -82,6 +84,12 @@ class PrivateTrees(PrivateForm):
         report = {"params": dict(training.plan.params)} | values_of(Importances(importances=importances))
         parameters = TreeEnsemble.of(rounds, bins, baseline, loss.scale).parameters()
         return Fit(parameters, len(history), True, changes.tolist(), report)
+
+
+def _edges(spread: Spread, rows_in_bin: float, most_bins: int) -> Floats:
+    while len(edges := spread.edges(rows_in_bin)) >= most_bins:
+        rows_in_bin = max(1.2 * rows_in_bin, spread.total / most_bins)
+    return edges
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from msgspec import structs
 from nacl.hashlib import blake2b
 
 from p2pnode.common.names import fold_name
-from p2pnode.data.identity import repeated
+from p2pnode.data.identity import derive, repeated
 from p2pnode.data.recipe import Recipe
 from p2pnode.data.served.record import HELD_OUT, RowSet
 from p2pnode.data.snapshots import snapshot as snapshots
@@ -100,7 +100,12 @@ class OpenTable:
 
     def _selector(self, opened: _OpenPart, source: RowSource) -> Selector:
         length = source.length if opened.part is self._snapshot.main else opened.part.rows
-        return Selector(self._query, opened.places, self._snapshot.options, length)
+        options, split = self._snapshot.options, None
+        used = {opened.part.columns[place].source for place in opened.places.values()}
+        # Rows that share an identity's columns are numbered in order, so one more would move unlike ones.
+        if self._query.private and not (options.id or options.holdout_by or used <= {*self._snapshot.scheme}):
+            split = int.from_bytes(derive(source.key, f"split {self._folder.name}")[:8])
+        return Selector(self._query, opened.places, options, length, split=split)
 
     def _row_set(self, opened: _OpenPart, source: RowSource) -> RowSet:
         part, selector = opened.part, self._selector(opened, source)

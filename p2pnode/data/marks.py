@@ -1,5 +1,7 @@
 """Hashes by which a table's rows are known again under another name. They never leave the site."""
 
+from collections.abc import Callable, Iterator
+from functools import partial, reduce
 from pathlib import Path
 
 import numpy as np
@@ -9,9 +11,10 @@ from p2pnode.common.names import fold_name
 from p2pnode.data.identity import Hashes, cell_words, mix
 from p2pnode.data.snapshots import snapshot as snapshots
 from p2pnode.data.snapshots.snapshot import DiskBlocks, RowBlock, Scheme
-from p2pnode.models.seam import Categories
+from p2pnode.models.seam import Categories, Floats
 
 MAX_MARKS = 2**16  # of each kind. Those of a larger table are its smallest, which is a fair sample
+_DECIMALS = range(4)
 _SIMILAR = 0.3  # the share of a table's rows that must resemble another's
 
 
@@ -41,7 +44,8 @@ class Marks(Struct, frozen=True, kw_only=True):
 
     def may_share_rows(self, other: "Marks") -> bool:
         """Tables with much the same columns do, unless their identities show otherwise."""
-        resemblance = _overlap(self.likenesses, other.likenesses) * (1 + max(self.width, other.width))
+        each_row = 1 + max(self.width, other.width) + len(_DECIMALS)
+        resemblance = _overlap(self.likenesses, other.likenesses) * each_row
         if _overlap(self.ids, other.ids) or resemblance > _SIMILAR:
             return True
         comparable = self.scheme == other.scheme and self.is_complete and other.is_complete
@@ -67,14 +71,23 @@ def marks_of(folder: str) -> Marks:
     )
 
 
-@np.errstate(over="ignore")
+@np.errstate(all="ignore")
 def _likenesses(block: RowBlock, places: range) -> Hashes:
-    """They survive new names, single precision, and one column that is rounded, added or dropped."""
-    cells = (block.column(place) for place in places)
-    single = (c if isinstance(c, Categories) else c.astype(np.float32).astype(np.float64) for c in cells)
-    words = mix(np.array([cell_words(column) for column in single]) + np.uint64(1))
-    whole = words.sum(axis=0, dtype=np.uint64)
-    return mix(np.append(whole, whole - words) if len(places) > 2 else whole)
+    """They survive new names, single precision, fewer decimals, and one column that is changed or dropped."""
+    columns = [block.column(place) for place in places]
+
+    def words(change: Callable[[Floats], Floats]) -> Iterator[Hashes]:
+        changed = (each if isinstance(each, Categories) else change(each) for each in columns)
+        return (mix(cell_words(each) + np.uint64(1)) for each in changed)
+
+    single = np.array(list(words(lambda x: x.astype(np.float32).astype(np.float64))))
+    whole = single.sum(axis=0, dtype=np.uint64)
+    found = [whole, *(whole - single if len(places) > 2 else ())]
+    for decimals in _DECIMALS:
+        rounded = reduce(np.add, words(partial(np.round, decimals=decimals)))
+        if len(np.unique(rounded)) > 0.95 * len(rounded):  # else other people's rows would match as well
+            found.append(rounded)
+    return mix(np.concatenate(found))
 
 
 def _words(data: bytes) -> Hashes:

@@ -56,6 +56,8 @@ class Book(Struct, kw_only=True):
         if epoch not in self.paid and cost <= (account := self.account(table)).left:
             account.spent += cost
             self.paid.append(epoch)
+            if self.doubtful:  # the lost copy may have had other rows under this name
+                self.floor = max(self.floor, account.spent)
         return epoch in self.paid
 
     def learn(self, accounts: Mapping[str, chain.Account], payers: Mapping[str, str]) -> None:

@@ -64,7 +64,7 @@ class Budgets:
     async def compare(self, table: str, snapshot: str) -> None:
         """Give tables that may share a row one account. One at a time, and before a snapshot is charged."""
         book, records = self._book, self._records
-        if book.marked.get(table) == snapshot:
+        if book.marked.get(table) == snapshot or book.doubtful:  # it cannot yet tell what new rows have cost
             return
         new = await asyncio.to_thread(self._catalog.marks, snapshot)
         others, kept, known = [], new, False
@@ -83,6 +83,7 @@ class Budgets:
         self._save()
 
     def check(self, table: str, cost: int) -> None:
+        self._book.join(table)
         if cost > (account := self._book.account(table)).left:
             largest = _largest(account.left)
             room = f"A job of ε = {largest:g} at most still fits." if largest else "Nothing more fits."
@@ -135,6 +136,10 @@ class Budgets:
             ):
                 steps.append(chain.SetBudget(table, key, own.budget, own.spent))
         return steps
+
+    def is_on_chain(self, table: str) -> bool:
+        recorded = chain.account_of(self._ledger.state, self._me, table)
+        return recorded is not None and recorded.spent >= self._book.account(table).spent
 
     def view(self, table: str, cost: int = 0) -> dict[str, Any]:
         """In ε. `after` is the spend once a job of this cost is added."""

@@ -118,10 +118,8 @@ class ConsentGate:
         if not strangers or self._record.approved_epoch == job.epoch:
             return []
         table, names = self._record.table, listed(map(context.name, strangers))
-        if self._private:
-            return [f"Your standing trust for {table} does not cover {names}."]
         if context.shares.covered(trust.trusted, strangers).isdisjoint(strangers):
-            return [f"Your standing trust for {table} does not cover {names}, and this job is exact."]
+            return [f"Your standing trust for {table} does not cover {names}."]
         return [
             f"Your standing trust for {table} does not cover {names} in an exact job: --trust is for private "
             f"jobs only. Either approve this one (p2pnode approve {self._record.id.hex()}), or share {table} "

@@ -23,7 +23,7 @@ from p2pnode.jobs.candidates import explained_job
 from p2pnode.jobs.computation import Computation, TooFewRows, check_floor, compare, select_rows
 from p2pnode.jobs.context import Context
 from p2pnode.jobs.epoch import BadPlan, EpochRun
-from p2pnode.jobs.messages import ANSWER_SECONDS, MAX_REASON, MemberStatus, ask_status, session_id
+from p2pnode.jobs.messages import MAX_REASON, MemberStatus, ask_status, session_id
 from p2pnode.jobs.noise import RESTORED, prepare_noise
 from p2pnode.jobs.planning import read_plan, read_request
 from p2pnode.jobs.records import Ending, JobRecord, StoredOutcome
@@ -153,6 +153,10 @@ class Participation:
         def orphaned() -> bool:
             return MEMBERS.get(state, job.requester) is None
 
+        # A node can be seated again with another table, and never see the cohort in between.
+        if (table := job.cohort[job.members.index(context.me)].table) != record.table:
+            record.table, record.snapshot = table, ""
+            context.records.save(record)
         if context.records.trust(record.table) is None and not record.ending:
             self.leave(Ending("cancelled", f"{record.table} is no longer shared.", "withdrew"))
         if job.requester != context.me and context.blocked().intersection(job.members):
@@ -187,7 +191,8 @@ class Participation:
                 raise UserError(RESTORED)
             await prepare_noise(context, record, cost, epoch=1)
             context.shares.budgets.charge(record.table, cost, record.id, 0)
-            await context.shares.published(record.table, ANSWER_SECONDS)
+            # Else a restore could lose the spend.
+            await context.ledger.until(lambda: context.shares.budgets.is_on_chain(record.table))
             secret = record.seed
         fit = await self.computation.run(checked.plan, rows.source, secret, None)
         outcome = StoredOutcome(0, fit.document, fit.report, fit.private, fit.comparable)

@@ -27,7 +27,8 @@ def _state(jobs: Jobs, job: JobState | None, part: Participation) -> tuple[str, 
     if part.comparing:
         return "running", "The cohort is done. This site fits a model of its own, to compare."
     if part.record.local:
-        return "running", ""
+        waits = part.record.seed and not context.shares.budgets.is_on_chain(part.record.table)
+        return "running", "Waiting for the authorities to record the spend." if waits else ""
     if job is None:
         return "matching", "Waiting for the authorities to record the request."
     if job.phase == "matching":

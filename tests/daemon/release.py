@@ -22,7 +22,7 @@ def main():
             (a,) = sites.add("a")
             sites.add("b", "c", options=["--no-listen"])  # so that the kept node has no one to dial
             files = save(folder, [table(seed, 40).round(3) for seed in range(3)])
-            sites.share_all(files, "--trust", "a,b,c", "--exclude", "cost")
+            sites.share_all(files, "--trust", "a,b,c", "--trust-exact", "a,b,c", "--exclude", "cost")
             job = a.begin(**LOGISTIC)
             answers = {
                 "result": a.result(job),

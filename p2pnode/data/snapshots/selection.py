@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from p2pnode.common.names import fold_name, suggestion
 from p2pnode.data.cells import Column, Mask, as_text, take
-from p2pnode.data.identity import Hashes, cell_words
+from p2pnode.data.identity import Hashes, cell_words, held_out, mix
 from p2pnode.data.limits import HELD_OUT_ONE_IN
 from p2pnode.data.options import ReadOptions
 from p2pnode.data.served.record import RowSet
@@ -18,7 +18,7 @@ from p2pnode.data.snapshots.snapshot import Part, RowBlock
 from p2pnode.errors import UserError
 from p2pnode.models.filters import meets
 from p2pnode.models.plan import RowQuery
-from p2pnode.models.seam import Batch, Floats
+from p2pnode.models.seam import Batch, Categories, Floats
 
 Side = Literal["all", "train", "test", "none", "excluded"]
 
@@ -63,7 +63,7 @@ def places_of(part: Part, query: RowQuery) -> dict[str, int]:
         if (place := known.get(fold_name(column.name))) is None:
             hint = suggestion(column.name, (stored.name for stored in part.columns))
             raise UserError(f"The table has no column {column.name}. {hint}")
-        if column.kind == "numeric" and part.columns[place].kind == "category":
+        if column.kind == "numeric" and part.columns[place].kind == "category" and not query.private:
             raise UserError(
                 f"The job takes {column.name} as numbers, but here it is a category. "
                 "Share the table again, with --recode or --na for its words."
@@ -93,10 +93,22 @@ class Selector(Struct, frozen=True):
     options: ReadOptions
     length: int  # later rows are held back
     repeated: tuple[Hashes, NDArray[np.int64]] | None = None  # for a private job, as `identity` gives them
+    split: int | None = None  # a secret that chooses the held-out rows by their places
 
     def _held(self, block: RowBlock) -> Mask:
+        if self.split is not None:
+            places = np.arange(block.start, block.start + len(block.ids), dtype=np.uint64)
+            return held_out(mix(places) ^ np.uint64(self.split))
         # Under --holdout last, one more row would move another across the split.
         return block.held if self.query.private else held_rows(block, self.options, self.length)
+
+    def _column(self, block: RowBlock, name: str) -> Column:
+        """Words in a column that was offered as empty are no numbers. A private job may not refuse them."""
+        values = block.column(self.places[name])
+        if self.query.private and isinstance(values, Categories):
+            wanted = next(each.kind for each in self.query.columns if each.name == name)
+            return values if wanted == "category" else np.full(len(block.ids), np.nan)
+        return values
 
     def _parts(self, ids: Hashes) -> Floats | None:
         if self.repeated is None or not len(self.repeated[0]):
@@ -110,7 +122,7 @@ class Selector(Struct, frozen=True):
         within = block.start + np.arange(len(block.ids)) < self.length
         excluded, columns = np.zeros_like(within), []
         for condition in self.query.filter:
-            failing = within & ~meets(condition, block.column(self.places[condition.column]))
+            failing = within & ~meets(condition, self._column(block, condition.column))
             if failing.any():
                 excluded |= failing
                 columns.append(condition.column)
@@ -140,7 +152,7 @@ class Selector(Struct, frozen=True):
         rows = np.flatnonzero(chosen)
         columns: dict[str, Column] = {}
         for column in self.query.columns:
-            values = block.column(self.places[column.name]) if len(rows) else np.empty(0)
+            values = self._column(block, column.name) if len(rows) else np.empty(0)
             values = values if len(rows) in (0, len(chosen)) else take(values, rows)
             columns[column.name] = as_text(values) if column.kind == "category" else values
         return Batch(columns, len(rows), block.index, self._parts(block.ids[rows]))
