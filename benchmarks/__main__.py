@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from benchmarks import chain, heart, large, sums
+from benchmarks import chain, heart, large, private, sums
 from benchmarks.common import Options, below, duration, print_table
 
 
@@ -27,6 +27,7 @@ PARTS: dict[str, Callable[[Options], None]] = {
     "members": sums.scaling,
     "heart": heart.nearby,
     "latency": heart.distant,
+    "private": private.measure,
     "pooled": large.pooled,
     "streaming": large.streaming,
     "chain": _chain,
@@ -52,7 +53,7 @@ def main() -> None:
     machine = f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}"
     print(f"{machine}, load {os.getloadavg()[0]:.1f} at the start.")
     for part in options.parts or PARTS:
-        if part in ("heart", "latency") and not options.data:
+        if part in ("heart", "latency", "private") and not options.data:
             print(f"\n`{part}` is left out: it needs --data.")
             continue
         start = time.monotonic()

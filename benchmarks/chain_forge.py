@@ -25,7 +25,7 @@ from p2pnode.chain.votes import PRECOMMIT, Vote, certify, quorum, sign_vote
 KEYS = [SigningKey(bytes([number]) * 32) for number in range(1, 65)]
 IDS = [node_id(key) for key in KEYS]
 KEY_OF = dict(zip(IDS, KEYS, strict=True))
-GENESIS = Genesis(IDS[0], "node0", False, 1, bytes(32))
+GENESIS = Genesis(IDS[0], "node0", False, members.RULES_VERSION, bytes(32))
 NETWORK = genesis_tip(GENESIS).network
 
 

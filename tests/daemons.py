@@ -15,9 +15,11 @@ import socket
 import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 from p2pnode.demo.consortium import Consortium, Daemon
 from p2pnode.errors import UserError
+from p2pnode.net.book import Book
 
 HEART = ("cleveland", "hungarian", "switzerland", "va")
 
@@ -90,6 +92,11 @@ class Site(Daemon):
     def restart(self, *options):
         self.stop()
         return self.launch(*options).ready()
+
+    def can_dial(self, other):
+        """Whether the other's address, which comes a moment after it has joined, is on this one's disk."""
+        with closing(Book(self.home.peers_db, read_only=True)) as book:
+            return book.addresses(bytes.fromhex(other.call("status")["id"]))
 
     def invite(self):
         return self.call("invite")

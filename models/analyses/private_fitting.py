@@ -21,6 +21,7 @@ from p2pnode.models.plan import Plan
 from p2pnode.models.preprocessing import Preprocessing, Table
 from p2pnode.models.privacy import survey
 from p2pnode.models.privacy.curator import SETTLED, Curator
+from p2pnode.models.privacy.estimates import Estimate
 from p2pnode.models.privacy.left_out import LEFT_OUT
 from p2pnode.models.privacy.numbers import Bounds, bounded
 from p2pnode.models.privacy.preparation import check_sign, prepare
@@ -115,7 +116,7 @@ class PrivateFitting(ModelFitting):
             **values_of(performance),
             **prepared.report,
             **closing,
-            "warnings": [*_swamped(training, scores), *prepared.warnings, *losses, *fit.warnings],
+            "warnings": [*_swamped(training, found.rows, scores), *prepared.warnings, *losses, *fit.warnings],
         }
         return Outcome(modelfile.dump(training, fit), report, {"notes": []}, comparable=True)
 
@@ -153,15 +154,15 @@ def _scored(
     return form.score(model, preprocessing, parameters, _table(plan, preprocessing, bounds, batch))
 
 
-def _swamped(training: PrivateTraining, scores: NoisyScores) -> list[str]:
+def _swamped(training: PrivateTraining, rows: Estimate, scores: NoisyScores) -> list[str]:
     preprocessing = training.preprocessing
-    width = max(len(preprocessing.columns()), len(training.plan.features))
+    width = max(len(preprocessing.columns()), len(training.plan.features), 4)
     needed = _CLEAR * training.curator.noise(training.share) * width * math.sqrt(preprocessing.outputs)
     warnings = []
-    if training.count < needed:
+    if rows.interval()[0] < needed:
         warnings.append(
             f"{SWAMPED}: at this ε, such a model needs about {needed:,.0f} training rows, and there are "
-            f"about {training.count:,}. Do not rely on its parameters. {REMEDY}"
+            f"about {rows.count:,}. Do not rely on its parameters. {REMEDY}"
         )
     for name in ("auc", "accuracy", "r2", "explained"):
         low, high = scores.intervals.get(name, (0.0, 0.0))

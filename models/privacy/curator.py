@@ -127,7 +127,7 @@ class Curator:
         joint = self._cohort.sum(what, noisy * 2.0**-12, magnitude=51, precision=0)
         self._advance(joint.tobytes())
         values = np.split(joint * (2.0**12 * bound / length), np.cumsum(sizes)[:-1])
-        return Noisy(list(map(np.reshape, values, shapes)), bound * self.noise(share))
+        return Noisy(list(map(np.reshape, values, shapes)), float(bound) * self.noise(share))
 
     def names(self, what: Release, rows: Guarded[Batch], shares: Mapping[str, float]) -> dict[str, list[str]]:
         """In each column, the levels whose noisy count at some site passes a threshold.

@@ -1,7 +1,8 @@
 """Hashes by which a table's rows are known again under another name. They never leave the site."""
 
 from collections.abc import Callable, Iterator
-from functools import partial, reduce
+from functools import reduce
+from operator import methodcaller
 from pathlib import Path
 
 import numpy as np
@@ -84,7 +85,7 @@ def _likenesses(block: RowBlock, places: range) -> Hashes:
     whole = single.sum(axis=0, dtype=np.uint64)
     found = [whole, *(whole - single if len(places) > 2 else ())]
     for decimals in _DECIMALS:
-        rounded = reduce(np.add, words(partial(np.round, decimals=decimals)))
+        rounded = reduce(np.add, words(methodcaller("round", decimals)))
         if len(np.unique(rounded)) > 0.95 * len(rounded):  # else other people's rows would match as well
             found.append(rounded)
     return mix(np.concatenate(found))

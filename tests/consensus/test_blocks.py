@@ -14,6 +14,7 @@ from p2pnode.chain.blocks import (
 )
 from p2pnode.chain.codec import encode
 from p2pnode.chain.contracts import members
+from p2pnode.chain.contracts.members import RULES_VERSION
 from p2pnode.chain.contracts.motions import Motion
 from p2pnode.chain.contracts.offers import Withdraw
 from p2pnode.chain.errors import Invalid
@@ -147,7 +148,7 @@ def test_the_state_read_by_a_block_does_not_grow_with_the_chain():
 
 def test_newer_rules_are_noticed_before_anything_is_decoded():
     forge = Forge()
-    forge.carry(Motion("rules", rules=2))
+    forge.carry(Motion("rules", rules=RULES_VERSION + 1))
     with pytest.raises(RulesTooNew, match="Upgrade"):
         follow(Draft(forge), forge.tip, encode(["a block of the future", Certificate(0, ())]))
 

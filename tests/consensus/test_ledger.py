@@ -12,6 +12,7 @@ import pytest
 
 from benchmarks.chain_forge import IDS, KEYS, NETWORK, Forge, founded, offer
 from p2pnode.chain.contracts.governance import CastVote
+from p2pnode.chain.contracts.members import RULES_VERSION
 from p2pnode.chain.contracts.motions import Motion
 from p2pnode.chain.contracts.offers import OFFERS, Withdraw
 from p2pnode.chain.errors import Rejected
@@ -86,7 +87,7 @@ async def test_nothing_is_sent_or_shown_during_a_slow_write_and_the_loop_runs_on
 
 async def test_newer_rules_stop_every_node_with_the_same_words(tmp_path):
     async with ledgers(tmp_path, *[founded(2, 1)] * 2) as (_, (founder, member)):
-        await founder.submit(CastVote(Motion("rules", rules=2)))
+        await founder.submit(CastVote(Motion("rules", rules=RULES_VERSION + 1)))
         await member.until(lambda: member.halted)
         assert member.halted == founder.halted
         with pytest.raises(Rejected, match="Upgrade"):

@@ -11,6 +11,7 @@ from benchmarks.chain_forge import IDS, KEYS, NETWORK, Forge, founded, offer
 from p2pnode.chain import transactions
 from p2pnode.chain.codec import encode
 from p2pnode.chain.contracts.evidence import DoubleSigned
+from p2pnode.chain.contracts.members import RULES_VERSION
 from p2pnode.chain.contracts.motions import Motion
 from p2pnode.chain.contracts.offers import Withdraw
 from p2pnode.chain.errors import Invalid, Rejected
@@ -147,7 +148,7 @@ def test_two_votes_by_one_authority_become_a_transaction():
 def test_newer_rules_halt_a_node_and_blame_no_peer():
     forge = founded(2, 1)
     disk = forge.copy()
-    forge.carry(Motion("rules", rules=2))
+    forge.carry(Motion("rules", rules=RULES_VERSION + 1))
     future, height = (encode("of the future"),), forge.tip.height
     replica = Replica(disk, KEYS[1])
     replica.outbox.add(bytes(16), offer())

@@ -108,7 +108,7 @@ def test_after_a_day_with_two_stopped_one_returns_and_blocks_come_again(sites, b
     before = one_tip(four)
     a.stop()
     b.kill()
-    waiting = background(c.call, "vote", action="rules", rules=2)
+    waiting = background(c.call, "vote", action="rules", rules=3)
     for _ in range(48):
         clock.skip(HOUR / 2)
         assert one_tip([c, d]) == before  # asking wakes them, and every timer that is due fires

@@ -219,6 +219,7 @@ def test_a_node_that_does_not_know_its_network_is_told(sites):
     """As one of the first release, which kept the genesis in its chain alone."""
     a, b = sites.add("a", "b")
     network, invite = a.call("status")["network"], a.invite()
+    eventually(lambda: a.can_dial(b))
     for site in (b, a):
         site.stop()
         site.home.chain_db.unlink()

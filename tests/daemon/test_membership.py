@@ -92,8 +92,8 @@ def test_an_open_network_has_one_invite_for_all_and_keeps_names(sites):
 
 def test_a_node_too_old_for_the_voted_rules_says_to_upgrade(sites):
     a, b = sites.add("a", "b")
-    assert "the next is 2" in a.fails("rules", "vote", "20")
-    assert a.json("rules", "vote", "2")["state"] == "passed"
+    assert "the next is 3" in a.fails("rules", "vote", "20")
+    assert a.json("rules", "vote", "3")["state"] == "passed"
     assert "Upgrade p2pnode" in eventually(lambda: b.call("status")["warnings"])[0]
     assert "Upgrade p2pnode" in a.fails("member", "remove", "b")
     assert "Upgrade p2pnode" in a.fails("invite")

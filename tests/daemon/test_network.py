@@ -125,7 +125,7 @@ def test_hidden_sites_and_a_hidden_authority_finish_while_their_relay_is_killed(
     authority.enter(None)
     for relay in [relay.enter(authority) for relay in relays]:
         relay.ready()
-    eventually(lambda: all(relay.name in authority.call("status")["peers"] for relay in relays))
+    eventually(lambda: all(map(authority.can_dial, relays)))
     authority.restart("--no-listen")
     eventually(lambda: len(authority.call("status")["peers"]) == 2)
     for site in [site.enter(authority, "--no-listen") for site in others]:

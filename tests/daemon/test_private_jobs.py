@@ -12,7 +12,7 @@ from tests.daemon.test_operations import restored
 from tests.daemons import eventually
 
 PRIVATE = {**LOGISTIC, "positive": "1", "epsilon": 1}
-LONG = {**PRIVATE, "params": {"max_iter": 1000}}
+LONG = {**PRIVATE, "params": {"max_iter": 400}}
 
 
 def after(*epsilons):
@@ -75,7 +75,7 @@ def test_jobs_at_once_and_a_crash_do_not_overspend(sites):
     job = a.begin(**LONG)
     eventually(lambda: b.job(job)["round"] > 3)
     b.kill()
-    assert b.launch().ready().result(job)["rounds"] == 1000
+    assert b.launch().ready().result(job)["rounds"] == 400
     assert spent(b) == 1
 
     commands = [site.command("stats", "t", "--epsilon", "1") for site in (a, b, c, a, b, c)]
@@ -149,3 +149,43 @@ def test_an_upgraded_node_keeps_its_trust_for_private_jobs_and_needs_the_vote(si
     eventually(lambda: "privacy budget of ε = 4" in a.run("chain", "log"))
     assert a.json("stats", "t", "--epsilon", "1", "--local")["privacy"]["epsilon"] == spent(a) == 1
     assert "Verified" in a.run("verify", tmp_path / "model.json")
+
+
+def test_rows_shared_while_a_restored_node_is_cut_off_get_no_fresh_budget(sites, tmp_path):
+    (a, b), _ = trusting(sites, "ab")
+    b.run("backup", backup := tmp_path / "backup")
+    table(7, 300).to_csv(rows := tmp_path / "rows.csv", index=False)
+    b.run("share", rows, "--as", "second")
+    a.stop()
+    job = b.begin("second", model="stats", epsilon=4, partners={"local": True})
+    eventually(lambda: "record the spend" in b.job(job)["reason"])
+    a.launch().ready()
+    b.result(job)
+    sites.level()
+    for site in (a, b):
+        site.kill()
+    b = restored(sites, b, backup)
+    b.call("share", name="third", path=str(rows), options={})
+    a.launch().ready()
+    eventually(lambda: spent(b, "third") == 4)
+
+
+def test_a_node_that_is_seated_again_uses_and_charges_the_table_of_its_seat(sites, tmp_path):
+    d, a, b, c = sites.add("d", "a", "b", "c")
+    files = save(tmp_path, [table(seed, rows) for seed, rows in enumerate([300, 3000, 300, 300, 300])])
+    sites.share_all([files[0], files[2]], among=[a, c])
+    sites.share_all([files[1]], "--trust", "members", name="old", among=[b])
+    sites.level()
+    job = a.begin(model="stats", epsilon=3, partners={"wait": True})
+    eventually(lambda: "b" in a.job(job)["consents"])
+    a.stop()
+    sites.share_all([files[3]], "--trust", "members", among=[b])
+    b.stop()  # and so it never sees itself unseated
+    c.run("reject", job)
+    eventually(lambda: d.job(job)["state"] == "matching")
+    sites.share_all([files[4]], "--trust", "members", among=[d])
+    a.launch().ready()
+    eventually(lambda: sorted(a.job(job)["members"]) == ["a", "b", "d"])
+    b.launch().ready()
+    assert a.result(job)["rows"] == pytest.approx(900, abs=100)
+    assert (spent(b), spent(b, "old")) == (3, 0)

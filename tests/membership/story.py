@@ -2,9 +2,12 @@
 
 import io
 
+from msgspec.structs import astuple
+
 from p2pnode.chain.blocks import FinalBlock, block_hash, genesis_tip, tip_after
 from p2pnode.chain.codec import encode
 from p2pnode.chain.contracts import jobs
+from p2pnode.chain.contracts.budgets import SetBudget
 from p2pnode.chain.contracts.evidence import DoubleSigned
 from p2pnode.chain.contracts.governance import (
     NOMINEES,
@@ -14,7 +17,7 @@ from p2pnode.chain.contracts.governance import (
     RetractVote,
     apply_to_join,
 )
-from p2pnode.chain.contracts.matching import JobRequest
+from p2pnode.chain.contracts.matching import JobRequest, PrivateRequest
 from p2pnode.chain.contracts.members import Genesis, authorities_of, found, name_of
 from p2pnode.chain.contracts.motions import Motion
 from p2pnode.chain.contracts.offers import Offer, OfferedColumn, Withdraw
@@ -25,9 +28,11 @@ from p2pnode.chain.signing import digest, model_hash
 from p2pnode.chain.state import Draft
 from p2pnode.chain.transactions import make_transaction
 from p2pnode.chain.votes import PRECOMMIT, PREVOTE, Vote, certify, sign_vote
+from p2pnode.common.accounting import cost_of
 from tests.membership.council import key, node
 
 MODEL = b'{"stands for": "a model file"}\n'
+PRIVATE_MODEL = b'{"stands for": "a private model file"}\n'
 AGE, DISEASE = OfferedColumn("age", "numeric"), OfferedColumn("disease", "category")
 OFFER = Offer("heart", (AGE, DISEASE), 3, ("logistic",), 1, 1)
 
@@ -60,10 +65,11 @@ class Story:
     def admit(self, *names):
         self.block(*(("north", Admit(apply_to_join(key(name), self.tip.network, name))) for name in names))
 
-    def ask(self, plan, parties, wait=False):
+    def ask(self, plan, parties, wait=False, cost=0):
         request = JobRequest(
             "heart", "logistic", (AGE,), (DISEASE,), digest("plan", plan), (), True, parties, parties, wait
         )
+        request = PrivateRequest(*astuple(request), cost) if cost else request
         self.block(("north", request))
         return jobs.job_id(node("north"), request)
 
@@ -121,4 +127,17 @@ def whole_story():
     story.block(("north", CastVote(Motion("rules", rules=2))))
     story.block(("north", RetractVote(Motion("rules", rules=2))))
     story.block(*((name, CastVote(Motion("remove-member", node("east")))) for name in ("north", "south")))
+    return story
+
+
+def private_story():
+    """It goes on under rules version 2. rules-2.export keeps it, and is never written again."""
+    story, sites = whole_story(), ("north", "south")
+    story.block(*((name, CastVote(Motion("rules", rules=2))) for name in sites))
+    story.block(
+        *((name, SetBudget("heart", bytes(8), cost_of(4), at * cost_of(1))) for at, name in enumerate(sites))
+    )
+    job = story.ask("third", 2, cost=cost_of(1))
+    story.consent(job)
+    story.sign(job, sites, PRIVATE_MODEL)
     return story

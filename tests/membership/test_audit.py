@@ -1,17 +1,22 @@
 import io
+from pathlib import Path
 from typing import get_args
 
 import pytest
 
 from p2pnode.chain.audit import Unsigned, audit
 from p2pnode.chain.contracts import dispatch
+from p2pnode.chain.contracts.budgets import SetBudget
 from p2pnode.chain.contracts.governance import CastVote
 from p2pnode.chain.contracts.motions import Motion
 from p2pnode.chain.errors import Invalid
-from p2pnode.chain.execution import RulesTooNew
+from p2pnode.chain.execution import RulesTooNew, build_block
 from p2pnode.chain.export import Chain, read_export
 from p2pnode.chain.history import history
-from tests.membership.story import MODEL, started_job, whole_story
+from p2pnode.chain.transactions import make_transaction
+from p2pnode.ledger.reading import exported_chain
+from tests.membership.council import key, node
+from tests.membership.story import MODEL, PRIVATE_MODEL, private_story, started_job, whole_story
 
 
 def check(export, document=MODEL):
@@ -26,7 +31,7 @@ def export():
 
 
 def test_the_history_tells_every_kind_of_transaction_and_what_came_of_it():
-    entries = list(history(whole_story().chain()))
+    entries = list(history(private_story().chain()))
     kinds = {body.__struct_config__.tag for body in get_args(dispatch.Body)}
     assert {entry.kind for entry in entries} == kinds | {"founding", "outcome"}
     texts = iter(entry.text for entry in entries)
@@ -46,6 +51,9 @@ def test_the_history_tells_every_kind_of_transaction_and_what_came_of_it():
         "north proved that south signed twice for block 4",
         "the motion to move to rules version 2 has 1 of the 2 votes it needs",
         "east is no longer a member",
+        "the network moves to rules version 2",
+        "gave the table heart a privacy budget of ε = 4",
+        "logistic of disease on age, private at ε = 1",
     ]:
         assert any(expected in text for text in texts), expected
 
@@ -123,7 +131,29 @@ def test_every_job_that_gave_the_model_is_shown():
 def test_blocks_under_newer_rules_call_for_an_upgrade():
     story, job = started_job()
     story.sign(job, ["north", "south"])
-    story.block(("north", CastVote(Motion("rules", rules=2))))
+    for version in (2, 3):
+        story.block(("north", CastVote(Motion("rules", rules=version))))
     assert check(story.export()).jobs
     with pytest.raises(RulesTooNew, match="Upgrade"):
         audit(Chain(story.chain().preface, [*story.blocks, b"a block of the future"]), MODEL)
+
+
+def test_the_kept_chain_of_rules_version_2_shows_what_was_spent():
+    with exported_chain(Path(__file__).with_name("rules-2.export")) as kept:
+        (job,) = audit(kept, PRIVATE_MODEL).jobs
+    assert (job.privacy.epsilon, job.privacy.delta) == (1, 1e-6)
+    assert [(each.name, each.spent, each.budget) for each in job.privacy.sites] == [
+        ("north", 1, 4),
+        ("south", 1.451, 4),
+    ]
+    assert check(private_story().export()).jobs[0].privacy is None
+
+
+def test_the_block_in_which_a_vote_passes_keeps_the_old_rules():
+    story, _ = started_job()
+    steps = [CastVote(Motion("rules", rules=2)), SetBudget("heart", bytes(8), 1, 0)]
+    signed = [
+        make_transaction(key("north"), story.tip.network, step, story.tip.height, bytes([at] * 16))
+        for at, step in enumerate(steps)
+    ]
+    assert build_block(story.state, story.tip, node("north"), 0, signed).transactions == (signed[0],)

@@ -35,6 +35,14 @@ def test_a_file_of_version_1_predicts_from_raw_rows():
         loaded.predict(to_batch(rows[["ward"]]))
 
 
+def test_a_private_file_of_version_2_keeps_its_guarantee():
+    data = (Path(__file__).parent / "fixtures" / "private-v2.json").read_bytes()
+    loaded, stored = modelfile.load(data), json.loads(data)
+    assert (loaded.document.privacy.epsilon, loaded.document.privacy.delta) == (3, 1e-6)
+    rows = pd.DataFrame({"a": [stored["preprocessing"]["features"][0]["mean"]]})
+    assert loaded.predict(to_batch(rows))["prediction"] == stored["parameters"]["intercept"]["values"]
+
+
 def test_a_file_of_version_2_keeps_its_verbatim_levels_apart():
     data = (Path(__file__).parent / "fixtures" / "logistic-v2.json").read_bytes()
     stored, regions = json.loads(data), ["07", "7", "EU", "NA", "na"]

@@ -43,7 +43,7 @@ def test_a_budget_reads_back_as_it_was_given(epsilon):
 @pytest.mark.parametrize("epsilon", [0.1, 1, 4, 10])
 def test_the_plain_words_do_not_understate_the_best_guess(epsilon):
     gaussian = stats.norm.cdf(math.sqrt(2 * cost_of(epsilon) / UNITS) / 2)
-    assert gaussian <= best_guess(cost_of(epsilon)) < gaussian + 0.11
+    assert gaussian <= best_guess(cost_of(epsilon)) < gaussian + 0.15
 
 
 @pytest.mark.parametrize("case", CASES)

@@ -54,7 +54,7 @@ def by_relu_crossings(epsilon):
 def by_classes_of_a_measurement(epsilon):
     """Made-up rows make each age a class. Under a huge penalty, its coefficients are its rows' sum."""
     ages, others = np.arange(40.0, 140.0), FEATURES[1:]
-    own = patients(1000, 0).assign(age=np.repeat(ages, 10))
+    own = patients(1200, 0).assign(age=np.repeat(ages, 12))
     named = {"age": tuple(f"{age:g}" for age in ages)}
     options = {"epsilon": epsilon, "bounds": dict.fromkeys(others, (40, 140))} if epsilon else {}
     run = train(

@@ -112,7 +112,9 @@ def test_a_result_that_is_mostly_noise_says_so(model):
     label = {} if model in ("stats", "kmeans") else {"label": "sick", "positive": "1"}
 
     def shown(rows, epsilon):
-        return repr(p2pnode.simulate(thirds(rows), model=model, features=FEATURES, epsilon=epsilon, **label))
+        return repr(
+            p2pnode.simulate(thirds(rows), model=model, features=["a", "grade"], epsilon=epsilon, **label)
+        )
 
     assert "The noise swamps the data" in shown(12, 0.1)
     clear = shown(3000, 8)
@@ -145,7 +147,7 @@ def test_a_result_that_is_mostly_noise_says_so(model):
 def test_what_cannot_be_private_is_refused_with_its_reason(options, message):
     usual = {"model": "logistic", "label": "sick", "features": FEATURES, "epsilon": 1}
     with pytest.raises((ModelError, UserError), match=message):
-        p2pnode.simulate([mixed(30)], **usual | options)
+        p2pnode.simulate([mixed(300)], **usual | options)
 
 
 def test_all_the_rows_of_an_id_count_as_one(tmp_path):
