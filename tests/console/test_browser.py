@@ -126,6 +126,15 @@ def test_from_a_request_to_a_model_card(sites, page, tmp_path):
     page.set_viewport_size({"width": 380, "height": 700})
     assert page.locator("html").evaluate("root => root.scrollWidth") <= 380
 
+    start(page, "stats")
+    page.get_by_label("Kind of job").select_option("private")
+    page.get_by_label("Privacy (ε)").fill("3.5")
+    page.get_by_label("Bounds").fill("age=0:110")
+    page.get_by_role("button", name="Start job").click()
+    shows_as_text(page, "ε = 3.5", "age 0 to 110", "95% low")
+    go(page, "Offers")
+    shows_as_text(page, f"Privacy budget of {TABLE}", "ε = 3.5 of 4")
+
     go(page, "History")
     shows_as_text(page, f"third consented to job {job}")
     if page.get_by_role("link", name="Older").count():

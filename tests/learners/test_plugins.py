@@ -56,6 +56,8 @@ def test_the_example_is_near_the_pooled_estimator(folder, data):
     assert load_estimator(run.document).score(held, held["disease"]) == run.report["metrics"]["accuracy"]
     assert run.report["metrics"]["accuracy"] > expected - 0.03
 
+    with pytest.raises(ModelError, match="sgd declares no private form"):
+        train(frames, "sgd", "disease", epsilon=1.0)
     with pytest.raises(ModelError, match="comes from a plug-in"):
         export(run.document, "onnx")
     registry._plugins().clear()
