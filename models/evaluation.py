@@ -9,10 +9,12 @@ from typing import Any
 
 import numpy as np
 
+from p2pnode.models import ranking
 from p2pnode.models.groups import merge_bins
 from p2pnode.models.limits import COUNT_BITS, FLOOR, RAW_SQUARES
 from p2pnode.models.preprocessing import Number, Preprocessing
 from p2pnode.models.results.performance import Calibration, Roc, ScoreCurves
+from p2pnode.models.sealing import in_a_pair, sealing
 from p2pnode.models.seam import Cohort, Floats, Release, Rows
 
 MAX_BANDS = 64  # of scores; narrower ones would place the lowest and the highest score
@@ -28,17 +30,17 @@ ERRORS = Release(
 )
 CONFUSION = Release(
     "confusion counts, log loss and variance of scores",
-    "To score classes: the joint confusion counts and log loss, and the mean and variance of the scores.",
+    "To score classes: the joint confusion counts and log loss, the mean and variance of the scores, "
+    f"and how many sites score under {FLOOR} rows.",
 )
-BANDS = Release(
-    "rows in each band of scores",
-    f"For an AUC: joint counts of rows, with no labels, in up to {MAX_BANDS} bands of scores.",
+BANDS = in_a_pair(
+    "rows in each band of scores", f"For an AUC they see counts of rows in up to {MAX_BANDS} bands of scores."
 )
-BAND_LABELS = Release(
+BAND_LABELS = in_a_pair(
     f"positives and scores in bands of at least {FLOOR} rows",
-    f"For an AUC and calibration: the positives, scores and ranks in bands of at least {FLOOR} joint rows.",
+    f"They see the positives, scores and ranks in bands of at least {FLOOR} joint rows.",
 )
-CLASSIFICATION = [CONFUSION, BANDS, BAND_LABELS]
+CLASSIFICATION = [CONFUSION, *ranking.RELEASES, BANDS, BAND_LABELS]
 
 
 @dataclass(frozen=True)
@@ -97,9 +99,10 @@ def classification(rows: Rows[Scored], classes: int, cohort: Cohort) -> Evaluati
         odds = _log_odds(batch) if classes == 2 else np.empty(0)
         return np.array([loss, odds.sum(), odds @ odds, *cells])
 
-    joint = cohort.sum(CONFUSION, rows.add_up(totals), **_BOUNDED)
-    loss, first, second = joint[:3].tolist()
-    confusion = joint[3:].reshape(classes, classes).astype(np.int64)
+    own = rows.add_up(totals)
+    joint = cohort.sum(CONFUSION, np.append(0 < own[3:].sum() < FLOOR, own), **_BOUNDED)
+    small_sites, loss, first, second = joint[:4].tolist()
+    confusion = joint[4:].reshape(classes, classes).astype(np.int64)
     count = int(confusion.sum())
     metrics: dict[str, Any] = {"accuracy": int(confusion.trace()) / count, "log_loss": loss / count}
     if classes > 2:
@@ -119,10 +122,32 @@ def classification(rows: Rows[Scored], classes: int, cohort: Cohort) -> Evaluati
     if (count < 2 * FLOOR and cohort.size > 1) or not 0 < tp + fn < count:
         return Evaluation(metrics)
     mean = first / count
-    metrics["auc"], curves = _ranking(
-        rows, count, mean, math.sqrt(max(second / count - mean * mean, 0)), cohort
-    )
-    return Evaluation(metrics, curves)
+    std = math.sqrt(max(second / count - mean * mean, 0)) or 1.0
+    if (sealed := sealing(cohort)) is None:
+        metrics["auc"], curves = _ranking(rows, count, mean, std, cohort)
+        return Evaluation(metrics, curves)
+    standardised = rows.map(lambda batch: ((_log_odds(batch) - mean) / std, batch.y))
+    metrics["auc"] = ranking.auc(standardised, (tp + fn) * (tn + fp), sealed)
+    # The rows of a site that has too few for a band would show, in the bands or by their absence.
+    return Evaluation(metrics, ScoreCurves() if small_sites else _own_bands(rows, count, mean, std, cohort))
+
+
+def _edges(bins: int, mean: float, std: float) -> tuple[Floats, int]:
+    """Of bands of log odds, and the first band above the decision threshold."""
+    quantiles = [round(NormalDist().inv_cdf(at / bins), 6) for at in range(1, bins)]
+    edges = np.array(sorted({0.0, *(mean + std * quantile for quantile in quantiles)}))
+    return edges, int(np.searchsorted(edges, 0.0)) + 1
+
+
+def _own_bands(rows: Rows[Scored], count: int, mean: float, std: float, cohort: Cohort) -> ScoreCurves:
+    edges, cut = _edges(min(count // FLOOR, MAX_BANDS), mean, std)
+
+    def totals(batch: Scored) -> Floats:
+        places, weights = np.searchsorted(edges, _log_odds(batch)), (None, batch.y, batch.predicted[:, 1])
+        return np.array([np.bincount(places, each, len(edges) + 1) for each in weights], np.float64)
+
+    joint = cohort.sum(ranking.OWN_BANDS, ranking.in_own_runs(rows.add_up(totals), cut), **_BOUNDED)
+    return _curves(*joint[:, joint[0] > 0])
 
 
 def _log_odds(batch: Scored) -> Floats:
@@ -133,12 +158,11 @@ def _log_odds(batch: Scored) -> Floats:
 def _ranking(
     rows: Rows[Scored], count: int, mean: float, std: float, cohort: Cohort
 ) -> tuple[float, ScoreCurves]:
-    """AUC and curves. Rows are counted first, without labels; labels only in bins merged to the floor."""
-    std = std or 1.0
+    """For one or two sites. Rows are counted first, without labels; labels only in bins at the floor."""
     alone = cohort.size == 1  # then nobody else sees the bands, which can be as narrow as a row
-    bins = min(20 * count, MAX_OWN_BANDS) if alone else min(count // FLOOR, MAX_BANDS)
-    quantiles = [round(NormalDist().inv_cdf(at / bins), 6) for at in range(1, bins)]
-    edges = np.array(sorted({0.0, *(mean + std * quantile for quantile in quantiles)}))
+    edges, cut = _edges(
+        min(20 * count, MAX_OWN_BANDS) if alone else min(count // FLOOR, MAX_BANDS), mean, std
+    )
 
     def place(batch: Scored) -> Any:
         return np.searchsorted(edges, _log_odds(batch))
@@ -146,12 +170,7 @@ def _ranking(
     own = rows.add_up(lambda batch: np.bincount(place(batch), minlength=len(edges) + 1).astype(np.float64))
     counts = cohort.sum(BANDS, own, magnitude=COUNT_BITS, precision=0)
 
-    # No bin spans the decision threshold, or the confusion counts would split it.
-    cut = int(np.searchsorted(edges, 0.0)) + 1
-    if min(counts[:cut].sum(), counts[cut:].sum()) >= FLOOR:
-        starts = merge_bins(counts[:cut], FLOOR) + [cut + at for at in merge_bins(counts[cut:], FLOOR)]
-    else:
-        starts = merge_bins(counts, FLOOR)
+    starts = ranking.runs_beside(cut, counts)
     knots = np.concatenate([[edges[0] - 3 * std], edges, [edges[-1] + 3 * std]])
     share_below = np.concatenate([[0.0], np.cumsum(counts)]) / count
     midranks = share_below[1:] - counts / count / 2

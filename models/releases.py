@@ -13,7 +13,9 @@ class DeclaredCohort:
 
     def __init__(self, cohort: Cohort, declared: Iterable[Release]) -> None:
         self._cohort = cohort
-        self._declared = {(release.name, release.operation) for release in declared}
+        self._declared = {
+            (release.name, release.operation) for release in declared if release.is_for(cohort.size)
+        }
 
     @property
     def size(self) -> int:

@@ -57,6 +57,13 @@ class Release(Struct, frozen=True):
     name: str  # a few words with no data in them, which the owner reads in `jobs JOB`
     text: str  # for the approval: all that it holds, and how often it is released
     operation: Operation = "sum"
+    sealed: bool = False  # no member can read it
+    fewest: int = 1  # and most: the sites in a cohort that releases it
+    most: int | None = None
+    words: int = 1  # numbers that carry one value
+
+    def is_for(self, sites: int) -> bool:
+        return self.fewest <= sites <= (self.most or sites)
 
     def __str__(self) -> str:
         return self.name

@@ -9,7 +9,7 @@ from p2pnode.models.analyses.checks import NotTaken, check_declared
 from p2pnode.models.errors import ModelError
 from p2pnode.models.options import command_for
 from p2pnode.models.plan import Plan
-from p2pnode.models.releases import DeclaredCohort
+from p2pnode.models.sealing import SealingCohort
 from p2pnode.models.seam import Cohort, Release, Site
 
 
@@ -45,7 +45,7 @@ def releases(plan: Plan) -> list[Release]:
 
 def run(plan: Plan, site: Site, cohort: Cohort) -> Outcome:
     """`plan` has been checked."""
-    return _named_by(plan).run(plan, site, DeclaredCohort(cohort, releases(plan)))
+    return _named_by(plan).run(plan, site, SealingCohort(cohort, releases(plan), site.secret))
 
 
 def compare(plan: Plan, site: Site, outcome: Outcome) -> dict[str, Any]:

@@ -80,12 +80,8 @@ class ModelFitting(Analysis):
                 "totals, so this node cannot hold it to this list."
             )
             own.append(Release(ANYTHING, unchecked))
-        return [
-            *standardise.RELEASES,
-            *own,
-            *self.model.evaluation_releases(self._label_use(plan)),
-            THE_MODEL,
-        ]
+        scores = self.model.evaluation_releases(self._label_use(plan))
+        return list(dict.fromkeys([*standardise.RELEASES, *own, *scores, THE_MODEL]))
 
     def run(self, plan: Plan, site: Site, cohort: Cohort) -> Outcome:
         model, signs = self.model, self._signs(plan)

@@ -10,7 +10,6 @@ from p2pnode.models.linear.family import Goodness
 from p2pnode.models.linear.inference import wald
 from p2pnode.models.model import Training
 from p2pnode.models.preprocessing import Preprocessing
-from p2pnode.models.reproducible import Cholesky
 from p2pnode.models.results.estimates import INTERCEPT, Coefficients, Inference, Inferred
 from p2pnode.models.seam import Floats
 
@@ -21,24 +20,26 @@ def estimates(preprocessing: Preprocessing, weights: Floats) -> Coefficients:
     return Coefficients(intercept=intercept, coef=coef)
 
 
+def contrasts(preprocessing: Preprocessing, outputs: int) -> Floats:
+    """A row for each parameter: the intercept at the columns' own zeros, then each slope."""
+    origin, _ = _origin(preprocessing)
+    return np.kron(np.eye(outputs), np.vstack([origin, np.eye(len(origin))[1:]]))
+
+
 def inference(
     training: Training,
     weights: Floats,
-    information: Cholesky,
+    variances: Floats,
+    rank: int,
     goodness: Goodness,
     *,
     ratio: str | None,
     student: bool,
 ) -> Inferred:
-    preprocessing, rank = training.preprocessing, int(information.kept.sum())
-    degrees = training.count - rank
-    covariance = information.inverse() * (goodness.dispersion or 1.0)
-    origin, scales = _origin(preprocessing)
-    variances = covariance.diagonal().reshape(weights.shape) / (scales * scales)
-    for at in range(len(weights)):
-        own = slice(at * len(scales), (at + 1) * len(scales))
-        variances[at, 0] = reproducible.dot(origin, reproducible.times(covariance[own, own], origin))
-    errors = np.sqrt(np.maximum(variances, 0.0))
+    """`variances` are those of the `contrasts`, at a dispersion of 1."""
+    preprocessing, degrees = training.preprocessing, training.count - rank
+    variances = variances.reshape(weights.shape) * (goodness.dispersion or 1.0)
+    errors = np.sqrt(np.maximum(variances, 0.0)) / _origin(preprocessing)[1]
 
     terms = [INTERCEPT, *(column.name for column in preprocessing.columns())]
     baseline = int(len(weights) > 1)  # of several classes, the first has no coefficients

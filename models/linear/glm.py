@@ -22,7 +22,6 @@ from p2pnode.models.plan import Parameter, Plan
 from p2pnode.models.predictor import LinearScores, Predictor
 from p2pnode.models.preprocessing import Preprocessing, Table
 from p2pnode.models.probabilities import class_probabilities
-from p2pnode.models.reproducible import Cholesky
 from p2pnode.models.results.estimates import Inferred
 from p2pnode.models.results.finding import values_of
 from p2pnode.models.seam import Cohort, Floats, Release, Rows
@@ -100,20 +99,27 @@ class GLM(Model):
     def _inference(
         self, training: Training, problem: Problem, solution: Solution, weights: Floats
     ) -> Inferred:
-        objective = replace(
-            solution.objective, totals=totals_of(problem.information or problem.loss, training)
+        model = solution.model
+        model.objective = replace(
+            model.objective, totals=totals_of(problem.information or problem.loss, training)
         )
-        point = objective.at(solution.theta, True)
-        assert point.hessian is not None
-        information = Cholesky.of(point.hessian * (problem.unit * training.count))
+        model.move(solution.theta, True)
+        rank = int(model.objective.free.sum())
+        variances = model.variances(coefficients.contrasts(training.preprocessing, len(weights)))
         optimum = Optimum(
             predict=partial(self.predict, training.preprocessing, _parameters(weights)),
-            loss=point.value,
-            df_residual=training.count - int(information.kept.sum()),
+            loss=model.value,
+            df_residual=training.count - rank,
         )
         goodness = self.family.goodness(training, problem, optimum)
         return coefficients.inference(
-            training, weights, information, goodness, ratio=self.ratio, student=self.family.student
+            training,
+            weights,
+            variances / (problem.unit * training.count),
+            rank,
+            goodness,
+            ratio=self.ratio,
+            student=self.family.student,
         )
 
     def predictor(self, preprocessing: Preprocessing, parameters: Parameters) -> Predictor:

@@ -8,15 +8,19 @@ from p2pnode.models.errors import ModelError
 from p2pnode.models.limits import MAX_NEWTON_PARAMETERS, MAX_ROUNDS
 from p2pnode.models.model import Fit, Parameters, Training
 from p2pnode.models.plan import Plan
+from p2pnode.models.sealing import KEYS, in_a_pair, sealing
 from p2pnode.models.seam import Floats, Release
 from p2pnode.models.settings import Setting
+from p2pnode.models.solvers import sealed
 from p2pnode.models.solvers.descent import CHANGES, CURVATURE, local_descent, safe_rate
 from p2pnode.models.solvers.lbfgs import lbfgs
-from p2pnode.models.solvers.newton import newton, remaining, without_collinear
+from p2pnode.models.solvers.newton import newton, remaining
 from p2pnode.models.solvers.objective import GRADIENT, HESSIAN, Objective
+from p2pnode.models.solvers.quadratic import OpenQuadratic, Quadratic
 from p2pnode.models.stopping import Stop
+from p2pnode.mpc.committee import MIN_MEMBERS
 
-NARROW = 400  # parameters, up to which `auto` picks Newton
+NARROW = 400  # parameters, up to which `auto` picks Newton for one or two sites
 
 SETTINGS = {
     "tol": Setting(float, "auto", above=True, high=1, choices=("auto",)),
@@ -40,11 +44,15 @@ _STOPS = {
 @dataclass(frozen=True, kw_only=True)
 class Solution:
     theta: Floats
-    objective: Objective  # with collinear columns no longer free
+    model: Quadratic  # its objective has collinear columns no longer free
     solver: str
     stop: Stop
     converged: bool
     warnings: list[str]
+
+    @property
+    def objective(self) -> Objective:
+        return self.model.objective
 
     def as_fit(self, parameters: Parameters, report: Mapping[str, Any]) -> Fit:
         report = {"solver": self.solver, "stopped_by": self.stop.reason, **report}
@@ -54,23 +62,31 @@ class Solution:
 
 
 def releases(plan: Plan) -> list[Release]:
+    hessian = "weighted sums of products of each pair of columns. A cell of it can rest on one row."
+    gradients = "the joint loss and gradient, from enough of which single rows can be worked out."
+    wide = f"With over {sealed.MAX_PARAMETERS} parameters, in each round"
+    seals = [KEYS, sealed.LOSS, sealed.DERIVATIVES, sealed.PROGRESS, sealed.STEP, sealed.RELATIONS]
+    seals += [sealed.VARIANCES] * plan.inference
     if plan.solver in ("auto", "newton"):
-        return [GRADIENT, HESSIAN]
-    checks = Release(
-        HESSIAN.name,
-        "If there is no penalty, up to three times the joint loss, gradient and Hessian: weighted "
-        "sums of products of each pair of columns. A cell of it can rest on one row.",
-    )
-    if plan.solver == "lbfgs":
-        return [GRADIENT, checks]
-    releases = [CHANGES, checks]
-    if plan.params.get("learning_rate", "auto") == "auto":
-        releases.append(CURVATURE)
-    if plan.solver == "local-gd":
-        releases.append(
-            Release(GRADIENT.name, "Under an L1 penalty, the joint loss and gradient at the end.")
+        opens = [Release(GRADIENT, f"{wide}, {gradients}", fewest=MIN_MEMBERS)]
+        opens += [Release(HESSIAN, f"{wide}, the joint Hessian: {hessian}", fewest=MIN_MEMBERS)] * (
+            plan.solver == "newton"
         )
-    return releases
+        pair = [
+            in_a_pair(GRADIENT, "They see each round's gradient."),
+            in_a_pair(HESSIAN, f"They see the Hessian: {hessian}"),
+        ]
+        return [*seals, *[sealed.ZEROS] * (not plan.inference), *opens, *pair]
+    checks = [*seals, in_a_pair(HESSIAN, f"With no penalty, they see the Hessian: {hessian}")]
+    if plan.solver == "lbfgs":
+        return [Release(GRADIENT, f"In each round, {gradients}"), *checks]
+    rate = [CURVATURE] * (plan.params.get("learning_rate", "auto") == "auto")
+    return [
+        CHANGES,
+        *rate,
+        Release(GRADIENT, "At the end, up to twice, the joint loss and gradient."),
+        *checks,
+    ]
 
 
 def check_size(plan: Plan, size: int) -> None:
@@ -84,30 +100,40 @@ def check_size(plan: Plan, size: int) -> None:
 def solve(objective: Objective, training: Training, peak: float = 1.0) -> Solution:
     """`peak` is how far the curvature may grow beyond its value at the start."""
     plan, settings, size = training.plan, training.settings, len(objective.start)
+    cohort = sealing(objective.cohort)
+    seals = cohort is not None and size <= sealed.MAX_PARAMETERS
     solver: str = plan.solver
     if solver == "auto":
-        solver = "newton" if size <= NARROW or plan.inference else "lbfgs"
+        solver = "newton" if seals or plan.inference or (cohort is None and size <= NARROW) else "lbfgs"
     check_size(plan, size)
+    # A Hessian that is too large to seal is opened only if the job asks for that solver.
+    has_hessian = seals or (size <= MAX_NEWTON_PARAMETERS and (cohort is None or plan.solver == "newton"))
+    if plan.inference and not has_hessian:
+        raise ModelError(
+            f"The model has {size} parameters, and only up to {sealed.MAX_PARAMETERS} can be sealed. "
+            "Name fewer --features, or add --solver newton, which shows the cohort the Hessian."
+        )
+    model = sealed.SealedQuadratic(objective, cohort) if cohort and seals else OpenQuadratic(objective)
     threshold, patience, rounds = _STOPS[solver]
     threshold = threshold if settings["tol"] == "auto" else settings["tol"]
     rounds = rounds if settings["max_iter"] == "auto" else settings["max_iter"]
     stop = Stop(threshold, patience, rounds, training.progress)
 
     warnings: list[str] = []
-    examined = not objective.penalised and size <= MAX_NEWTON_PARAMETERS
-    if examined or solver not in DESCENTS:
-        first = objective.at(objective.start, examined or solver == "newton")
+    examined = not objective.penalised and has_hessian
+    if examined or solver == "newton":
+        model.move(objective.start, True)
     if examined:
-        objective, first, warnings = without_collinear(objective, first)
+        warnings, objective = model.hold_collinear(), model.objective
     elif not objective.penalised:
         warnings.append(
             "The table is too wide to be checked for collinearity or separation. Consider a penalty."
         )
 
     if solver == "newton":
-        theta = newton(objective, first, stop)
+        theta = newton(model, stop)
     elif solver == "lbfgs":
-        theta = lbfgs(objective, first, stop)
+        theta = lbfgs(objective, stop)
     else:
         adapt = settings["learning_rate"] == "auto"
         theta = local_descent(
@@ -123,9 +149,9 @@ def solve(objective: Objective, training: Training, peak: float = 1.0) -> Soluti
     converged = stop.converged
     if solver == "average" and objective.cohort.size > 1:
         warnings.append("Plain averaging does not reach the pooled fit where sites differ; local-gd does.")
-    elif examined and solver != "newton" and (distance := remaining(objective, theta)) > 1e4 * threshold:
+    elif examined and solver != "newton" and (distance := remaining(model, theta)) > 1e4 * threshold:
         warnings.append(f"The coefficients are about {distance:.2g} from the optimum. Use --solver newton.")
         converged = False
     return Solution(
-        theta=theta, objective=objective, solver=solver, stop=stop, converged=converged, warnings=warnings
+        theta=theta, model=model, solver=solver, stop=stop, converged=converged, warnings=warnings
     )

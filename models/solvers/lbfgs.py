@@ -7,17 +7,17 @@ import numpy as np
 
 from p2pnode.models import reproducible
 from p2pnode.models.seam import Floats
-from p2pnode.models.solvers.objective import Objective, Point, shrink
+from p2pnode.models.solvers.objective import Objective, is_below, shrink
 from p2pnode.models.stopping import Stop
 
 MEMORY = 20
 MAX_STEP = 10.0
 
 
-def lbfgs(objective: Objective, point: Point, stop: Stop) -> Floats:
+def lbfgs(objective: Objective, stop: Stop) -> Floats:
     """Each trial point is one round and one secure sum."""
     pairs: deque[tuple[Floats, Floats]] = deque(maxlen=MEMORY)
-    sparse = objective.l1 > 0
+    point, sparse = objective.at(objective.start), objective.l1 > 0
     while True:
         theta = point.theta
         slope = np.where(
@@ -34,7 +34,7 @@ def lbfgs(objective: Objective, point: Point, stop: Stop) -> Floats:
             if stop.after(reproducible.largest(target - theta), point.value, settled):
                 return theta
             trial = objective.at(target)
-            if trial.is_below(point, max(-1e-4 * reproducible.dot(slope, target - theta), 0.0)):
+            if is_below(trial.value, point.value - max(-1e-4 * reproducible.dot(slope, target - theta), 0.0)):
                 break
             step /= 3
         pairs.append((target - theta, trial.gradient - point.gradient))

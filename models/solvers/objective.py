@@ -8,16 +8,11 @@ from numpy.typing import NDArray
 
 from p2pnode.models import reproducible
 from p2pnode.models.limits import MEANS
-from p2pnode.models.seam import Cohort, Floats, Release
+from p2pnode.models.seam import Cohort, Floats
 
-GRADIENT = Release("loss and gradient", "In each round, the joint loss and gradient.")
-HESSIAN = Release(
-    "loss, gradient and Hessian",
-    "In up to each round, the joint Hessian: weighted sums of products of each pair of columns. "
-    "A cell of it can rest on one row.",
-)
+GRADIENT, HESSIAN = "loss and gradient", "loss, gradient and Hessian"  # the names of releases
 
-_OVERFLOW = 2.0 ** (MEANS["magnitude"] - 1)
+OVERFLOW = 2.0 ** (MEANS["magnitude"] - 1)
 
 
 @dataclass(frozen=True)
@@ -28,10 +23,6 @@ class Point:
     value: float
     gradient: Floats
     hessian: Floats | None
-
-    def is_below(self, other: "Point", margin: float = 0.0) -> bool:
-        """Close to the optimum, values differ by rounding alone."""
-        return self.value <= other.value - margin + 1e-13 * max(abs(other.value), 1.0)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,15 +44,25 @@ class Objective:
     def penalised(self) -> bool:
         return bool(self.l2.any() or self.l1.any())
 
+    @property
+    def can_separate(self) -> bool:
+        return not self.penalised and not self.quadratic
+
     def penalty(self, theta: Floats) -> float:
         return reproducible.dot(self.l2 * theta / 2 + self.l1 * np.sign(theta), theta)
 
-    def at(self, theta: Floats, with_hessian: bool = False) -> Point:
-        """One secure sum."""
+    def own_means(self, theta: Floats, with_hessian: bool) -> Floats:
+        """This site's part of the joint means."""
         own = self.totals(theta, with_hessian) / self.count
-        if not reproducible.largest(own) < _OVERFLOW:  # a wild trial step, which this loss has taken back
-            own = np.append(_OVERFLOW, np.zeros(len(own) - 1))
-        joint = self.cohort.sum(HESSIAN if with_hessian else GRADIENT, own, **MEANS)
+        if not reproducible.largest(own) < OVERFLOW:  # a wild trial step, which this loss takes back
+            own = np.append(OVERFLOW, np.zeros(len(own) - 1))
+        return own
+
+    def at(self, theta: Floats, with_hessian: bool = False) -> Point:
+        """One secure sum, which the whole cohort sees."""
+        joint = self.cohort.sum(
+            HESSIAN if with_hessian else GRADIENT, self.own_means(theta, with_hessian), **MEANS
+        )
         size, hessian = len(theta), None
         if with_hessian:
             hessian = np.zeros((size, size))
@@ -76,6 +77,11 @@ class Objective:
         sizes = np.abs(weights) * [bool(name) for name in self.names]
         large = sizes > share * sizes.max()
         return list(dict.fromkeys(name for name, chosen in zip(self.names, large, strict=True) if chosen))
+
+
+def is_below(value: float, other: float) -> bool:
+    """Close to the optimum, values differ by rounding alone."""
+    return value <= other + 1e-13 * max(abs(other), 1.0)
 
 
 def shrink(values: Floats, amounts: Floats) -> Floats:

@@ -17,7 +17,6 @@ from p2pnode.models.model import Fit, Model, Parameters, Training
 from p2pnode.models.plan import LabelUse, Plan
 from p2pnode.models.predictor import LinearScores, Predictor
 from p2pnode.models.preprocessing import Category, Preprocessing, Table
-from p2pnode.models.reproducible import Cholesky
 from p2pnode.models.results.estimates import Coefficients, Inference, Inferred
 from p2pnode.models.results.finding import values_of
 from p2pnode.models.results.overview import Strata
@@ -155,13 +154,11 @@ def _pairs(batches: Sequence[Scored]) -> Floats:
 
 
 def _inference(solution: Solution, scales: Floats) -> Inferred:
-    objective = solution.objective
-    optimum = objective.at(solution.theta, True)
-    assert optimum.hessian is not None
-    factor = Cholesky.of(optimum.hessian)
-    errors = np.sqrt(np.maximum(factor.inverse().diagonal(), 0.0) / objective.count) / scales
+    model, objective = solution.model, solution.objective
+    model.move(solution.theta, True)
+    errors = np.sqrt(np.maximum(model.variances(np.eye(len(scales))), 0.0) / objective.count) / scales
     terms = wald(objective.names, solution.theta / scales + 0.0, errors, objective.cohort, ratios=True)
-    log_likelihood = -optimum.value * objective.count
+    log_likelihood = -model.value * objective.count
     return Inferred(
         std_error={term.term: term.std_error for term in terms},
         inference=Inference(
@@ -169,6 +166,6 @@ def _inference(solution: Solution, scales: Floats) -> Inferred:
             ratio="hazard",
             deviance=-2 * log_likelihood,
             log_likelihood=log_likelihood,
-            aic=2 * (int(factor.kept.sum()) - log_likelihood),
+            aic=2 * (int(objective.free.sum()) - log_likelihood),
         ),
     )

@@ -50,7 +50,6 @@ class Released:
     what: str
     operation: str  # sum, agree or union
     length: int
-    sealed: bool = False  # no member could read it
 
 
 @dataclass(frozen=True)

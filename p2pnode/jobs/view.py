@@ -9,6 +9,7 @@ from p2pnode.chain.contracts.jobs import REQUESTS, JobState
 from p2pnode.chain.contracts.members import CHARTER, fingerprint
 from p2pnode.chain.contracts.offers import analysis_of
 from p2pnode.chain.signing import model_hash
+from p2pnode.cohort.journal import Released
 from p2pnode.common.names import listed
 from p2pnode.errors import UserError
 from p2pnode.jobs.candidates import explained_job
@@ -17,6 +18,7 @@ from p2pnode.jobs.messages import session_id
 from p2pnode.jobs.participation import Participation
 from p2pnode.jobs.planning import read_plan
 from p2pnode.jobs.records import StoredOutcome
+from p2pnode.models.seam import Release
 from p2pnode.text import printable
 
 _PHASES = {"consenting": "awaiting-approval"}
@@ -95,7 +97,11 @@ def details(jobs: Jobs, key: bytes) -> dict[str, Any]:
     plan = read_plan(record.salted_plan) if record is not None and record.salted_plan else None
     epochs = range(1, job.epoch + 1) if job else ()
     released = [item for epoch in epochs for item in context.journal.released(session_id(key, epoch))]
-    declared = [release.text for release in record.releases] if job and record else []
+    releases = record.releases if job and record else ()
+    declared = [
+        each.text for each in releases if job and (job.phase == "matching" or each.is_for(len(job.members)))
+    ]
+    kinds = {each.name: each for each in releases}
     budgets, cost = context.shares.budgets, plan.cost if plan else 0
     unpaid = cost if job is not None and job.phase in ("matching", "consenting") else 0
     return summary(jobs, key) | {
@@ -123,11 +129,16 @@ def details(jobs: Jobs, key: bytes) -> dict[str, Any]:
             }
             for candidate in (job.candidates if job else ())
         ],
-        "released": released,
+        "released": [_released(item, kinds.get(item.what, Release(item.what, ""))) for item in released],
         "history": list(part.computation.history)
         if part is not None and part.computation is not None
         else [],
     }
+
+
+def _released(item: Released, release: Release) -> dict[str, Any]:
+    length = item.length // release.words
+    return {"what": item.what, "operation": item.operation, "length": length, "sealed": release.sealed}
 
 
 def outcome_of(jobs: Jobs, key: bytes) -> StoredOutcome:

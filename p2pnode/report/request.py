@@ -88,10 +88,11 @@ def candidates(job: JobView) -> list[Section]:
 def released(job: JobView) -> list[Section]:
     if not job["table"]:
         return []
-    times = Counter((item["what"], item["operation"]) for item in job["released"])
+    keys = [(item["what"], "sealed" if item["sealed"] else item["operation"]) for item in job["released"]]
+    times = Counter(keys)
     values: Counter[tuple[str, str]] = Counter()
-    for item in job["released"]:
-        values[item["what"], item["operation"]] += item["length"]
+    for key, item in zip(keys, job["released"], strict=True):
+        values[key] += item["length"]
     rows: list[list[Cell]] = [[*key, count, values[key]] for key, count in times.items()]
     table = ResultTable(["What", "How", "Times", "Values"], rows, whole=True)
     return [

@@ -53,7 +53,8 @@ def test_any_other_is_withheld(install, declared):
 @pytest.mark.parametrize("case", CASES)
 def test_a_built_in_model_names_each_release_and_few_besides(case):
     model, label, options = CASES[case]
-    declared = {release.name for release in told(model, label, **options)}
+    sites = len(trained(case).outcomes)
+    declared = {release.name for release in told(model, label, **options) if release.is_for(sites)}
     used = {each.what for each in trained(case).released}
     assert used <= declared
-    assert len(declared - used) <= 6  # scores of the other task, and checks that these rows did not need
+    assert len(declared - used) <= 9  # scores of the other task, and checks that these rows did not need

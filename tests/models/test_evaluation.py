@@ -12,6 +12,7 @@ from p2pnode.models import evaluation
 from p2pnode.models.analyses import comparison
 from p2pnode.models.evaluation import Scored
 from p2pnode.models.rows import LocalRows
+from p2pnode.models.sealing import SealingCohort
 from tests.models.frames import amounts, counts, grades, hold_out, unlike_sites, yes_no
 from tests.models.helpers import heart, together, train
 
@@ -54,15 +55,37 @@ def test_binary_metrics_and_curves():
         "log_loss": sk.log_loss(y, chance),
         "deviance": 2 * sk.log_loss(y, chance, normalize=False),
     }
-    assert report["metrics"].pop("auc") == pytest.approx(sk.roc_auc_score(y, chance), abs=5e-3)
+    assert report["metrics"].pop("auc") == pytest.approx(sk.roc_auc_score(y, chance), abs=1e-3)
     assert report["metrics"] == pytest.approx(expected)
 
     roc, calibration = report["curves"]["roc"], report["curves"]["calibration"]
-    exact = set(zip(*np.round(sk.roc_curve(y, chance, drop_intermediate=False)[:2], 9), strict=True))
-    assert len(roc["fpr"]) > 10 and set(zip(*np.round([roc["fpr"], roc["tpr"]], 9), strict=True)) <= exact
+    # A site moves a few rows to a neighbouring band, so the points lie near the true curves.
+    true = np.column_stack(sk.roc_curve(y, chance, drop_intermediate=False)[:2])
+    points = np.column_stack([roc["fpr"], roc["tpr"]])
+    assert len(points) > 10 and np.abs(points[:, None] - true).max(axis=2).min(axis=1).max() < 0.04
     groups = np.split(np.argsort(chance), np.cumsum(calibration["rows"])[:-1])
-    assert calibration["observed"] == pytest.approx([y[group].mean() for group in groups])
-    assert calibration["predicted"] == pytest.approx([chance[group].mean() for group in groups])
+    assert np.dot(calibration["observed"], calibration["rows"]) == pytest.approx(y.sum())
+    assert calibration["predicted"] == pytest.approx([chance[group].mean() for group in groups], abs=0.03)
+
+
+@pytest.mark.parametrize("rows", [12, 40, 300, 20_000])
+@pytest.mark.parametrize("kind", ["smooth", "tied", "one far row"])
+def test_the_auc_is_within_a_thousandth_at_any_size(rows, kind):
+    for seed in range(5):
+        random = np.random.default_rng([rows, seed])
+        y = np.arange(rows) % 2
+        odds = random.normal(y, 1)
+        odds = {"smooth": odds, "tied": np.rint(odds), "one far row": np.append(odds[1:] / 30, 30)}[kind]
+        chances = 1 / (1 + np.exp(-odds))
+        scored = [
+            Scored(np.column_stack([1 - chances, chances])[at::3], y[at::3] * 1.0, {}) for at in range(3)
+        ]
+
+        def score(at, cohort, scored=scored):
+            sealing = SealingCohort(cohort, evaluation.CLASSIFICATION, bytes([at]))
+            return evaluation.classification(LocalRows(lambda: iter([scored[at]])), 2, sealing).metrics["auc"]
+
+        assert together(3, score) == [pytest.approx(sk.roc_auc_score(y, chances), abs=1e-3)] * 3
 
 
 def test_multiclass_metrics():

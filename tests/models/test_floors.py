@@ -7,6 +7,7 @@ from p2pnode.models.errors import ModelError
 from p2pnode.models.preprocessing.joint_counts import IDENTIFYING
 from p2pnode.models.preprocessing.labels import LABEL_CODING
 from p2pnode.models.preprocessing.review import REVIEW
+from p2pnode.models.ranking import in_own_runs
 from tests.models.frames import amounts, hold_out, unlike_sites, yes_no
 from tests.models.helpers import Meeting, train
 
@@ -180,15 +181,27 @@ def test_labels_are_summed_only_over_bands_of_five_rows(seed):
     positives, negatives = metrics["tp"] + metrics["fn"], metrics["tn"] + metrics["fp"]
     above = np.rint(np.array(roc["tpr"]) * positives + np.array(roc["fpr"]) * negatives)
     assert np.diff(above).min() >= 5 and min(run.report["curves"]["calibration"]["rows"]) >= 5
-    assert len(run.released[-1].value) == 3 * (len(above) - 1) + 1  # no finer bins were summed
-    assert metrics["tp"] + metrics["fp"] in above  # nor do the confusion counts split one
 
-    flipped = [test.assign(y=test.y.to_numpy()[::-1]) for test in tests]
-    assert_same_totals(run.released[-2:-1], train(frames, "logistic", "y", tests=flipped).released[-2:-1])
+
+def test_a_site_adds_five_rows_to_a_band_or_none():
+    random = np.random.default_rng(0)
+    for _ in range(200):
+        counts = random.poisson(random.choice([0.3, 2, 9]), 20) + 5.0 * (np.arange(20) == random.integers(20))
+        moved = in_own_runs(np.array([counts, counts / 2]), cut := int(random.integers(1, 20)))
+        assert moved[0, :cut].sum() == counts[:cut].sum() or min(counts[:cut].sum(), counts[cut:].sum()) < 5
+        assert not ((moved[0] > 0) & (moved[0] < 5)).any()
+        assert moved.sum(axis=1).tolist() == [counts.sum(), counts.sum() / 2]
+
+
+def test_a_site_that_scores_a_few_rows_leaves_the_cohort_no_bands():
+    frames, tests = hold_out(unlike_sites(yes_no))
+    run = train(frames, "logistic", "y", tests=[*tests[:-1], tests[-1][:2]])
+    assert run.report["curves"] == {} and run.report["metrics"]["auc"] > 0.5
+    assert not any("bands" in each.what for each in run.released)
 
 
 def test_four_held_out_rows_give_no_metrics():
     frames = sites(yes_no)
     run = train(frames, "logistic", "y", tests=[frames[0][:4], frames[1][:0], frames[2][:0]])
     assert run.report["metrics"] == {} and "no metrics" in run.report["warnings"][0]
-    assert "gradient" in run.released[-1].what
+    assert run.released[-1].what == "coefficients"

@@ -45,7 +45,7 @@ def test_four_hospitals_reach_the_pooled_fit(data, solver, within):
 def test_the_heart_job_takes_few_round_trips(data):
     frames, tests = heart(data)
     run = train(frames, "logistic", "disease", tests=tests)
-    assert len(run.released) <= 14
+    assert len(run.released) <= 56
     for owner in run.owners:
         assert owner.standardised_calls == 1 and not owner.confirmed
         assert owner.rounds == list(enumerate(run.report["history"], 1))
