@@ -103,7 +103,7 @@ class Owner(Protocol):
         """A training round ended with this joint change."""
 
     def confirm(self, risk: str) -> None:
-        """Return once the owner accepts this risk to their site, which may take a person."""
+        """Return once the owner accepts these risks, one to a line. That may take a person."""
 
 
 class SiteRows(Struct, frozen=True):

@@ -89,15 +89,19 @@ def count_levels(
     columns: Sequence[Column],
     given: Mapping[str, Sequence[str]],
     extras: Sequence[int],
+    classes: Sequence[str],
     cohort: Cohort,
 ) -> tuple[dict[str, JointCount], list[int]]:
-    """Count every column, under the levels that the sites and the job (`given`) name; and add up `extras`."""
+    """Count every column, under the levels that the sites and the job (`given`) name; and add up `extras`.
+
+    A site does not count a measurement by value, whatever others name, unless it is among the `classes`.
+    """
     kept = [each.name for each in columns if each.kind == "category" and each.name in site.rows.verbatim]
     levels = {each.name: _common_levels(own.columns[each.name], each.name in kept) for each in columns}
     named = cohort.union(LEVELS, levels | {_VERBATIM: kept})
     verbatim = {each.name for each in columns if each.kind == "category"} & set(named[_VERBATIM])
     spellings = {each.name: _vocabulary(each, named, given, each.name in verbatim) for each in columns}
-    tallies = _tallies(site.rows.train, own, spellings, verbatim)
+    tallies = _tallies(site.rows.train, own, spellings, verbatim, classes)
     mine = []
     for column in columns:
         name, tally = column.name, tallies[column.name]
@@ -129,7 +133,7 @@ def count_levels(
 
 
 def identifying_columns(
-    counts: Mapping[str, JointCount], columns: Sequence[Column], cohort: Cohort
+    counts: Mapping[str, JointCount], columns: Sequence[Column], amounts: Set[str], cohort: Cohort
 ) -> tuple[list[str], list[str]]:
     """The columns that identify some site, and those of them that identify this one."""
     # In a cohort of two, to which the owners consent by hand, subtraction exposes every column alike.
@@ -137,7 +141,7 @@ def identifying_columns(
     suspects = [column for column in columns if few and _may_identify(column, counts[column.name], few)]
     if not suspects:
         return [], []
-    mine = [_identifies(column, counts[column.name], few) for column in suspects]
+    mine = [_identifies(column, counts[column.name], few, column.name in amounts) for column in suspects]
     joint = cohort.sum(IDENTIFYING, np.array(mine, dtype=np.float64), magnitude=1, precision=0)
     return (
         [column.name for column, sites in zip(suspects, joint, strict=True) if sites],
@@ -163,7 +167,7 @@ def _has_levels(column: Column, count: JointCount) -> bool:
     return column.kind == "category" or count.mostly_named
 
 
-def _identifies(column: Column, count: JointCount, few: int) -> bool:
+def _identifies(column: Column, count: JointCount, few: int, amount: bool) -> bool:
     if column.kind == "numeric" and count.sites <= few:
         return any(count.own[:-1])  # a total over it would be this site's own, or that and one partner's
     if not _has_levels(column, count):
@@ -174,6 +178,8 @@ def _identifies(column: Column, count: JointCount, few: int) -> bool:
     if column.kind == "numeric" and not mostly:
         return False
     held = [at for at, rows in enumerate(named if mostly else count.own) if rows]
+    if amount and sum(map(bool, count.own[:-1])) > 1:
+        return False  # a total weighted by a number that varies here is no total of this site
     partners = {count.partners[at] for at in held if count.holders[at] > 1}
     return bool(held) and all(count.holders[at] <= few for at in held) and len(partners) <= 1
 
@@ -213,12 +219,14 @@ def _vocabulary(
 
 
 def _tallies(
-    rows: Rows[Batch], own: LocalSummary, spellings: Mapping[str, Mapping[str, str]], verbatim: Set[str]
+    rows: Rows[Batch],
+    own: LocalSummary,
+    spellings: Mapping[str, Mapping[str, str]],
+    verbatim: Set[str],
+    classes: Sequence[str],
 ) -> dict[str, list[int]]:
-    # The summary does not tally a column of many numbers; a second pass does, if another site named a value.
-    wanted = [
-        (name, key) for name, keys in spellings.items() if own.columns[name].tally is None for key in keys
-    ]
+    # The summary does not tally a column of many numbers, so a label of that kind takes a second pass.
+    wanted = [(name, key) for name in classes if own.columns[name].tally is None for key in spellings[name]]
 
     def matches(batch: Batch) -> Floats:
         return np.array([np.count_nonzero(numbers(batch, name) == float(key)) for name, key in wanted], float)

@@ -28,6 +28,8 @@ class ColumnSummary(Struct, frozen=True):
     anchor: float = 0.0
     offset: float = 0.0
     squares: float = 0.0  # about the mean
+    low: float = math.inf
+    high: float = -math.inf
 
     @property
     def total(self) -> float:
@@ -115,4 +117,6 @@ def add_numbers(name: str, before: ColumnSummary, values: Floats, most_values: i
         anchor,
         before.offset + move * share,
         before.squares + squares + move * move * before.present * share,
+        min(before.low, float(values.min())),
+        max(before.high, float(values.max())),
     )

@@ -1,7 +1,7 @@
 """Joint preprocessing: counts first, then the floors, and only then the mean and variance of what is left."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 
 import numpy as np
 from msgspec import Struct, field
@@ -11,7 +11,16 @@ from p2pnode.models.errors import ModelError, constant_warning
 from p2pnode.models.limits import FLOOR, MAX_CLASSES, MAX_WIDTH, RAW_SQUARES, RAW_SUMS
 from p2pnode.models.options import Sign
 from p2pnode.models.plan import Column, LabelUse, Plan
-from p2pnode.models.preprocessing import OTHER, Category, Encoding, Number, Preprocessing, labels, vocabulary
+from p2pnode.models.preprocessing import (
+    OTHER,
+    Category,
+    Encoding,
+    Number,
+    Preprocessing,
+    labels,
+    own_risks,
+    vocabulary,
+)
 from p2pnode.models.preprocessing.consistency import feature_coding
 from p2pnode.models.preprocessing.exclusions import Exclusions
 from p2pnode.models.preprocessing.joint_counts import (
@@ -73,6 +82,15 @@ class Needs(Struct, frozen=True, kw_only=True):
     signs: Mapping[str, Sign] = field(default_factory=dict)
     contrasts: bool = True  # a category is of use only if it has two levels
 
+    @property
+    def adds_up(self) -> bool:
+        return self.encoding != "raw" or not self.contrasts
+
+
+def _ask(site: Site, cohort: Cohort, risks: Sequence[str]) -> None:
+    if risks and cohort.size > 1:
+        site.owner.confirm("\n".join(risks))
+
 
 def prepare(
     plan: Plan, site: Site, cohort: Cohort, needs: Needs, held_out: LocalSummary | None = None
@@ -86,9 +104,13 @@ def prepare(
         given.setdefault(plan.label.name, []).extend([*plan.positive, *usual])
         most_values[plan.label.name] = FEW_VALUES if needs.label == "either" else MAX_CLASSES
     own = summarise(site.rows.train, plan.columns, most_values, needs.signs)
+    is_classes = plan.label and plan.label.kind == "numeric" and needs.label in ("classes", "event")
+    classes = [plan.label.name] if plan.label and is_classes else []
+    for name in classes:
+        _ask(site, cohort, own_risks.measurement_as_classes(name, own.columns[name]))
     own_losses = Exclusions.at_site(plan.query, site.rows, own.rows + own_tests)
     extras = [own.rows, own_tests, *own_losses.counts]
-    counts, (rows, tests, *lost) = count_levels(site, own, plan.columns, given, extras, cohort)
+    counts, (rows, tests, *lost) = count_levels(site, own, plan.columns, given, extras, classes, cohort)
     losses = Exclusions(plan.query, lost, rows + tests)
     try:
         label, dropped, doubts = _usable(plan, counts, rows, needs, cohort)
@@ -97,7 +119,10 @@ def prepare(
     reviewed = [
         each for each in plan.columns if each.name not in dropped and not (label and each == plan.label)
     ]
-    dropped |= _screen(plan, counts, dropped, site, cohort)
+    # A tree parts the rows by a number's values, as a category does. Other analyses only add them up.
+    amounts = {each.name for each in reviewed if each.kind == "numeric"} if needs.adds_up else set()
+    identifying, risks = _screen(plan, counts, dropped, amounts, cohort)
+    dropped |= identifying
     kept = [column for column in plan.features if column.name not in dropped]
     if not kept:
         causes = "; ".join(f"{name!r}: {reason}" for name, reason in list(dropped.items())[:5])
@@ -107,6 +132,9 @@ def prepare(
     numeric = [
         each.name for each in reviewed if each.kind == "numeric" and each.name not in (*dropped, plan.time)
     ]
+    for name in numeric:
+        risks += own_risks.dominant_value(name, own.columns[name], counts[name].present)
+    _ask(site, cohort, risks)
     scaled = _scale(numeric, own, counts, rows, cohort)
     features = tuple(
         scaled.get(column.name)
@@ -206,21 +234,24 @@ def _below_floor(column: Column, count: JointCount) -> str:
 
 
 def _screen(
-    plan: Plan, counts: Mapping[str, JointCount], dropped: Mapping[str, str], site: Site, cohort: Cohort
-) -> dict[str, str]:
-    """Drop the default features that identify a site. For any other such column, its owner is asked."""
+    plan: Plan,
+    counts: Mapping[str, JointCount],
+    dropped: Mapping[str, str],
+    amounts: Set[str],
+    cohort: Cohort,
+) -> tuple[dict[str, str], list[str]]:
+    """The default features that identify a site, to be dropped; and the risk of each other such column."""
     columns = [column for column in plan.columns if column.name not in dropped]
-    identifying, mine = identifying_columns(counts, columns, cohort)
+    identifying, mine = identifying_columns(counts, columns, amounts, cohort)
     optional = set() if plan.features_named else {column.name for column in plan.features}
-    if named := [name for name in mine if name not in optional]:
-        subject = (
-            f"column {named[0]!r} identifies" if len(named) == 1 else f"columns {quoted(named)} identify"
-        )
-        codings = [each.describe(name) for name in named if (each := feature_coding(counts[name]))]
-        risk = f"The {subject} your site, so another member could work out its own totals."
-        site.owner.confirm(" ".join([risk, *codings]))
+    risks = [
+        f"The column {name!r} identifies your site, so another member could work out its own totals."
+        + (f" {coding.describe(name)}" if (coding := feature_coding(counts[name])) else "")
+        for name in mine
+        if name not in optional
+    ]
     reason = "it identifies a site (name it with --features to ask that site's owner)"
-    return {name: reason for name in identifying if name in optional}
+    return {name: reason for name in identifying if name in optional}, risks
 
 
 def _scale(

@@ -39,7 +39,7 @@ async def share(
     notes = list(summary.notes)
     if summary.rows < MIN_ROWS:
         notes.append(
-            f"A site needs {MIN_ROWS} usable rows, so this table cannot take part in an exact job yet."
+            f"With under {MIN_ROWS} rows, this table takes part in an exact job only if you approve."
         )
     for member in dict.fromkeys(consent.covering(private=True)):
         if member != EVERYONE and member_named(node.ledger.state, member) is None:

@@ -1,7 +1,7 @@
 """Reading a job's rows, from this disk or from a cluster. It needs no database, so any process can."""
 
 from contextlib import ExitStack, closing
-from functools import partial
+from functools import partial, reduce
 from operator import attrgetter
 from pathlib import Path
 from typing import NamedTuple
@@ -12,8 +12,9 @@ from nacl.hashlib import blake2b
 
 from p2pnode.common.names import fold_name
 from p2pnode.data.identity import derive, repeated
+from p2pnode.data.limits import MAX_COUNTED_CELLS
 from p2pnode.data.recipe import Recipe
-from p2pnode.data.served.record import HELD_OUT, RowSet
+from p2pnode.data.served.record import HELD_OUT, VALUES, RowSet
 from p2pnode.data.snapshots import snapshot as snapshots
 from p2pnode.data.snapshots.selection import RowSource, Selection, Selector, Side, places_of
 from p2pnode.data.snapshots.snapshot import DiskBlocks, Part, RowBlocks, read_sketch
@@ -117,6 +118,10 @@ class OpenTable:
         aspects = {HELD_OUT: held} if self._splits_main else {}
         for place, cells in zip(opened.places.values(), unused_cells, strict=True):
             aspects[part.columns[place].source] = read_sketch(self._folder, part, place) - cells
+        if part.rows * len(opened.places) <= MAX_COUNTED_CELLS and not source.query.private:
+            values = reduce(np.add, opened.blocks.each(selector.values))
+            for place, each in zip(opened.places.values(), values, strict=True):
+                aspects[VALUES + part.columns[place].source] = each
         return RowSet(
             scheme=blake2b("\0".join(self._snapshot.scheme).encode(), digest_size=16).hexdigest(),
             offered=frozenset(fold_name(name) for c in part.columns for name in (c.name, c.source)),

@@ -104,6 +104,11 @@ def as_text(column: Column, mark: str = "") -> Categories:
     return respell(codes.astype(np.int32), [None if np.isnan(v) else spell(v, mark) for v in values])
 
 
+@np.errstate(over="ignore")
+def in_single_precision(column: Column) -> Column:
+    return column if isinstance(column, Categories) else column.astype(np.float32).astype(np.float64)
+
+
 def is_missing(column: Column) -> Mask:
     return column.codes < 0 if isinstance(column, Categories) else np.isnan(column)
 

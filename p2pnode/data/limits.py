@@ -10,6 +10,7 @@ MAX_WORKBOOK_BYTES = 50_000_000  # a workbook is read whole
 MAX_SHEET_CELLS = 20_000_000  # from A1 to the last row and column that hold a value
 
 HELD_OUT_ONE_IN = 5
+MAX_COUNTED_CELLS = 2_000_000  # in a job whose values the record of rows served counts
 
 CHUNK_CELLS = 2_000_000  # read from a file at once
 CHUNK_CHARACTERS = 4_000_000

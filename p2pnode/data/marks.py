@@ -1,18 +1,18 @@
 """Hashes by which a table's rows are known again under another name. They never leave the site."""
 
 from collections.abc import Callable, Iterator
-from functools import reduce
-from operator import methodcaller
+from functools import partial, reduce
 from pathlib import Path
 
 import numpy as np
 from msgspec import Struct, structs
 
 from p2pnode.common.names import fold_name
+from p2pnode.data.cells import Column, in_single_precision
 from p2pnode.data.identity import Hashes, cell_words, mix
 from p2pnode.data.snapshots import snapshot as snapshots
 from p2pnode.data.snapshots.snapshot import DiskBlocks, RowBlock, Scheme
-from p2pnode.models.seam import Categories, Floats
+from p2pnode.models.seam import Categories
 
 MAX_MARKS = 2**16  # of each kind. Those of a larger table are its smallest, which is a fair sample
 _DECIMALS = range(4)
@@ -77,18 +77,21 @@ def _likenesses(block: RowBlock, places: range) -> Hashes:
     """They survive new names, single precision, fewer decimals, and one column that is changed or dropped."""
     columns = [block.column(place) for place in places]
 
-    def words(change: Callable[[Floats], Floats]) -> Iterator[Hashes]:
-        changed = (each if isinstance(each, Categories) else change(each) for each in columns)
-        return (mix(cell_words(each) + np.uint64(1)) for each in changed)
+    def words(change: Callable[[Column], Column]) -> Iterator[Hashes]:
+        return (mix(cell_words(change(each)) + np.uint64(1)) for each in columns)
 
-    single = np.array(list(words(lambda x: x.astype(np.float32).astype(np.float64))))
+    single = np.array(list(words(in_single_precision)))
     whole = single.sum(axis=0, dtype=np.uint64)
     found = [whole, *(whole - single if len(places) > 2 else ())]
     for decimals in _DECIMALS:
-        rounded = reduce(np.add, words(methodcaller("round", decimals)))
+        rounded = reduce(np.add, words(partial(_rounded, decimals)))
         if len(np.unique(rounded)) > 0.95 * len(rounded):  # else other people's rows would match as well
             found.append(rounded)
     return mix(np.concatenate(found))
+
+
+def _rounded(decimals: int, column: Column) -> Column:
+    return column if isinstance(column, Categories) else column.round(decimals)
 
 
 def _words(data: bytes) -> Hashes:

@@ -10,7 +10,7 @@ from p2pnode.child import Child
 from p2pnode.cohort.errors import Stopped
 from p2pnode.cohort.inprocess import run_together
 from p2pnode.cohort.sessions import Session
-from p2pnode.common.names import quoted
+from p2pnode.common.names import counted, quoted
 from p2pnode.data.snapshots.selection import RowSource, Selection
 from p2pnode.errors import UserError
 from p2pnode.identity import derive
@@ -24,16 +24,22 @@ from p2pnode.models.releases import DeclaredCohort
 from p2pnode.models.seam import Cohort, Floats
 
 
-class TooFewRows(UserError):
-    pass
+def few_rows(selection: Selection, table: str) -> str:
+    """The risk of a site that has too few, for its owner to decide on. A private job has none."""
+    if selection.source.query.private or selection.usable >= MIN_ROWS:
+        return ""
+    return f"{_usable(selection, table)} Totals over fewer than {MIN_ROWS} say much of each."
 
 
-def check_floor(selection: Selection, table: str) -> None:
-    if selection.source.query.private or selection.usable >= MIN_ROWS:  # a refusal would tell of the rows
-        return
+def check_rows(selection: Selection, table: str) -> None:
+    if not selection.usable and not selection.source.query.private:  # a refusal would tell of the rows
+        raise UserError(_usable(selection, table))
+
+
+def _usable(selection: Selection, table: str) -> str:
     causes = quoted(sorted(selection.row_sets[0].filtered_by or ()))
     lost = f", and {selection.left_out} more with no usable value in {causes}" if selection.left_out else ""
-    raise TooFewRows(f"A site needs {MIN_ROWS} usable rows. {table} has {selection.usable}{lost}.")
+    return f"{table} has {counted(selection.usable, 'usable row')}{lost}."
 
 
 async def select_rows(context: Context, record: JobRecord, plan: Plan) -> Selection:

@@ -10,11 +10,14 @@ from p2pnode.chain.contracts.matching import JobRequest, cost_of_request
 from p2pnode.chain.contracts.members import CHARTER
 from p2pnode.common.names import listed
 from p2pnode.data.snapshots.selection import Selection
+from p2pnode.jobs.computation import few_rows
 from p2pnode.jobs.context import Context
 from p2pnode.jobs.isolation import newly_isolated
 from p2pnode.jobs.records import Ending, JobRecord, Trust
 
 log = logging.getLogger(__name__)
+
+_ACCEPTED = "accepted risks"  # its name among the settings
 
 
 class ConsentGate:
@@ -52,6 +55,8 @@ class ConsentGate:
                         context.shares.catalog.record, selection, record.id.hex(), self._one_owner()
                     )
                     context.records.serve_cohort(self._cohort.key)
+                    if not self._one_owner():
+                        self._accept([few_rows(selection, record.table)])
                 if not questions:
                     record.served_epoch = self._job.epoch
                     context.records.save(record)
@@ -61,12 +66,30 @@ class ConsentGate:
             await self._clear(ask_and_record)
 
     async def confirm(self, risk: str) -> None:
-        """A risk that only the joint counts could show."""
+        """Risks that only the analysis could find, one to a line."""
 
         async def ask() -> tuple[str, ...]:
-            return () if self._one_owner() else self._unanswered([risk])
+            return () if self._one_owner() else self._unanswered(self._unaccepted(risk.splitlines()))
 
         await self._clear(ask)
+        if not self._one_owner():
+            self._accept(risk.splitlines())
+
+    def _unaccepted(self, risks: list[str]) -> list[str]:
+        """A risk of the table itself is asked about once, for these members."""
+        accepted = self._context.records.setting(_ACCEPTED, dict[str, list[bytes]]) or {}
+        members = set(self._job.members)
+        return [risk for risk in risks if risk and not members <= {*accepted.get(self._key(risk), ())}]
+
+    def _accept(self, risks: list[str]) -> None:
+        records = self._context.records
+        accepted = records.setting(_ACCEPTED, dict[str, list[bytes]]) or {}
+        for key in map(self._key, filter(None, risks)):
+            accepted[key] = sorted({*accepted.get(key, ()), *self._job.members})
+        records.set(_ACCEPTED, accepted)
+
+    def _key(self, risk: str) -> str:
+        return f"{self._record.table}: {risk}"
 
     async def _clear(self, ask: Callable[[], Awaitable[tuple[str, ...]]]) -> None:
         context = self._context
@@ -105,6 +128,7 @@ class ConsentGate:
         if not self._one_owner():
             rows = await asyncio.to_thread(self._context.shares.catalog.differencing_risk, selection)
             questions += [rows] if rows else []
+            questions += self._unaccepted([few_rows(selection, self._record.table)] * bool(selection.usable))
         return self._unanswered(questions)
 
     def _strangers(self) -> list[str]:

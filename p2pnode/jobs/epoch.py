@@ -14,7 +14,7 @@ from p2pnode.data.snapshots.selection import Selection
 from p2pnode.errors import UserError
 from p2pnode.identity import derive
 from p2pnode.jobs.candidates import absentees, doubtful_stand_ins
-from p2pnode.jobs.computation import Computation, check_floor, select_rows
+from p2pnode.jobs.computation import Computation, check_rows, select_rows
 from p2pnode.jobs.consent import ConsentGate
 from p2pnode.jobs.context import Context
 from p2pnode.jobs.messages import ANSWER_SECONDS, PLAN_TOPIC, session_id
@@ -23,7 +23,6 @@ from p2pnode.jobs.planning import MAX_PLAN_BYTES, requested_plan
 from p2pnode.jobs.records import JobRecord, StoredOutcome
 from p2pnode.jobs.stalls import StallMonitor
 from p2pnode.models.errors import ModelError
-from p2pnode.models.limits import MIN_ROWS
 from p2pnode.models.plan import Plan
 from p2pnode.net.transport import Refused, Unreachable
 
@@ -90,10 +89,9 @@ class EpochRun:
     async def _agree_to_exact(self, _: Plan, rows: Selection) -> bool:
         """Whether the chain has this node's consent already."""
         consented = self._context.me in self._job().consents
-        # The offer's size class shows a tiny table. What a filter leaves of it is told only by consent.
-        if not consented and rows.usable + rows.left_out >= MIN_ROWS:
+        if not consented:  # first, since only a cohort that the owner agrees to may learn of a refusal
             await self.gate.consent(rows)
-        check_floor(rows, self._record.table)
+        check_rows(rows, self._record.table)
         return consented
 
     async def _agree_to_private(self, plan: Plan, rows: Selection) -> bool:

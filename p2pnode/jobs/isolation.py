@@ -2,11 +2,12 @@
 
 A member knows its own totals and those of each cohort that it was in. It can isolate a site if that
 site's unit vector lies in the span of those cohorts' membership vectors. Totals exist for each column, so
-only cohorts that share a column combine.
+only cohorts that share a column combine. The history is read twice: by member, so that a new name for a table
+hides nothing, and by table, so that the exposure of one table excuses none of another.
 """
 
 from collections.abc import Iterable, Sequence
-from itertools import permutations
+from itertools import permutations, product
 
 import numpy as np
 
@@ -34,8 +35,12 @@ def isolated(groups: Iterable[Group], curious: bytes) -> set[bytes]:
     return {site for row, site in pivots.items() if np.count_nonzero(rows[row]) == 1}
 
 
-def _members(cohort: CohortRecord) -> Group:
-    return frozenset(seat.member for seat in cohort.seats)
+def _units(cohort: CohortRecord, curious: bytes, by_table: bool) -> Group:
+    """The curious member knows its own totals, of whichever table."""
+    named = (
+        seat.member + seat.table.encode() * (by_table and seat.member != curious) for seat in cohort.seats
+    )
+    return frozenset(named)
 
 
 def newly_isolated(
@@ -45,21 +50,20 @@ def newly_isolated(
 
     The `pending` ones were consented to but may not have run: they can add to an exposure, never excuse one.
     """
-    group = _members(new)
+    group = [seat.member for seat in new.seats]
     if any(cohort.seats == new.seats and set(new.columns) <= set(cohort.columns) for cohort in known):
         return set()
-    pair = set(permutations(group, 2)) if len(group) == 2 else set()
-    history = [
-        (_members(cohort), frozenset(cohort.columns), cohort in known) for cohort in (*known, *pending)
-    ]
+    pairs = set(permutations(group, 2)) if len(group) == 2 else set()
+    history = [(cohort, frozenset(cohort.columns), cohort in known) for cohort in (*known, *pending)]
     views = {
-        frozenset((members, ran) for members, columns, ran in history if column in columns)
+        frozenset(
+            (CohortRecord(cohort.seats, ()), ran) for cohort, columns, ran in history if column in columns
+        )
         for column in new.columns
     }
-    return pair | {
-        (curious, site)
-        for view in views
-        for curious in group
-        for site in isolated([group, *(members for members, _ in view)], curious)
-        - isolated([members for members, ran in view if ran], curious)
-    }
+    for view, curious, by_table in product(views, group, (False, True)):
+        earlier = [(_units(cohort, curious, by_table), ran) for cohort, ran in view]
+        now = isolated([_units(new, curious, by_table), *(units for units, _ in earlier)], curious)
+        before = isolated([units for units, ran in earlier if ran], curious)
+        pairs |= {(curious, unit[: len(curious)]) for unit in now - before}
+    return pairs

@@ -20,7 +20,7 @@ from p2pnode.common.database import StorageError
 from p2pnode.errors import UserError, first_cause
 from p2pnode.identity import derive
 from p2pnode.jobs.candidates import explained_job
-from p2pnode.jobs.computation import Computation, TooFewRows, check_floor, compare, select_rows
+from p2pnode.jobs.computation import Computation, check_rows, compare, select_rows
 from p2pnode.jobs.context import Context
 from p2pnode.jobs.epoch import BadPlan, EpochRun
 from p2pnode.jobs.messages import MAX_REASON, MemberStatus, ask_status, session_id
@@ -35,6 +35,8 @@ log = logging.getLogger(__name__)
 
 FINDER_SECONDS = 10  # for the member that found a fault to report it, since it knows the reason
 
+# The chain has this one word for every refusal, since a cause would tell outsiders of the site's rows.
+_REFUSED, _OWN_REASON = "declined", "it stopped for a reason that its owner can see."
 _NOT_COMPARED = "The comparison with a model of this site's own was stopped, or failed as the log says."
 
 
@@ -184,7 +186,7 @@ class Participation:
         checked = await context.processes.check(record.id, read_plan(record.salted_plan))
         record.releases = checked.releases
         rows = await select_rows(context, record, checked.plan)
-        check_floor(rows, record.table)
+        check_rows(rows, record.table)
         secret = derive(context.secret, "job", record.id)
         if cost := checked.plan.cost:  # its result may be published, so it pays as any other does
             if record.seeded_epoch and not record.seed:
@@ -231,16 +233,18 @@ class Participation:
         """The owner reads the whole reason. The cohort reads it only if it rests on nothing private."""
         reason = str(error)
         match error:
-            case TooFewRows():
-                return Ending("failed", reason, "few-rows")
             case SiteError() | Unencodable() | UserError() | StorageError():
-                return Ending("failed", reason, "site")
+                return Ending("failed", reason, _REFUSED, _OWN_REASON)
             case MemoryError():
-                return Ending("failed", "The job ran out of memory. Use fewer columns or levels.", "site")
+                return Ending(
+                    "failed", "The job ran out of memory. Use fewer columns or levels.", _REFUSED, _OWN_REASON
+                )
             case ChildFailed():
-                return Ending("failed", f"Unexpected {reason}. The daemon's log says more.", "site")
+                return Ending(
+                    "failed", f"Unexpected {reason}. The daemon's log says more.", _REFUSED, _OWN_REASON
+                )
             case BadPlan():
-                return Ending("failed", reason, "plan", reason[:MAX_REASON])
+                return Ending("failed", reason, _REFUSED, reason[:MAX_REASON])
             case DeadlinePassed():
                 return Ending("failed", reason, "timeout", reason[:MAX_REASON])
             case CohortError():
@@ -250,7 +254,10 @@ class Participation:
                 return Ending("failed", f"{reason} {error.private}".strip(), "fit", reason[:MAX_REASON])
         log.error("job %s met an unexpected error", self.record.id.hex(), exc_info=error)
         return Ending(
-            "failed", f"Unexpected {type(error).__name__}: {reason}. The daemon's log says more.", "site"
+            "failed",
+            f"Unexpected {type(error).__name__}: {reason}. The daemon's log says more.",
+            _REFUSED,
+            _OWN_REASON,
         )
 
     async def _ending(self, job: JobState) -> Ending:

@@ -22,7 +22,7 @@ from p2pnode.data.catalog import Catalog
 from p2pnode.data.ingest import take as ingest
 from p2pnode.data.options import Summary
 from p2pnode.errors import UserError
-from p2pnode.jobs.computation import check_floor
+from p2pnode.jobs.computation import check_rows, few_rows
 from p2pnode.jobs.planning import make_plan, request_for
 from p2pnode.models.analyses import dispatch
 from p2pnode.models.analyses.analysis import Outcome
@@ -92,7 +92,9 @@ def simulate(
             with _at(name):
                 _check_fit(plan, offer)
                 selection = catalog.select(catalog.snapshot(_TABLE), plan.query, measure)
-                check_floor(selection, "It")
+                check_rows(selection, "It")
+                if risk := few_rows(selection, "It"):
+                    owner.confirm(risk)
             table = stack.enter_context(closing(OpenTable(selection.source)))
             members.append(Site(table.rows(selection.source), secret, owner))
 

@@ -95,9 +95,9 @@ def test_a_waiting_job_heeds_what_its_owners_do_meanwhile(sites):
     gappy.to_csv(files[1], index=False)
     share(b, files[1], [])
     job = a.begin(**LOGISTIC, missing="drop")
-    b.is_asked(job)  # rather than telling a stranger how few of its rows are complete
+    assert "9 usable rows, and 71 more with no usable value in 'v'" in b.is_asked(job)
     b.approve(job)
-    assert "needs 10 usable rows" in b.reaches(job, "failed")["reason"]
+    eventually(lambda: "b" in a.job(job)["consents"])
 
 
 def test_trust_does_not_cover_what_would_newly_isolate_a_site(sites):
@@ -164,6 +164,7 @@ def test_a_column_that_tells_the_sites_apart_needs_its_owners(sites, tmp_path):
     assert a.reaches(job, "stalled")["reason"].endswith("c awaits its owner's approval.")
     nodes[2].approve(job)
     assert "station=north" in a.result(job)["coef"]
+    assert "station=north" in a.result(a.begin(**LOGISTIC, features=["v", "station"]))["coef"]  # asked once
 
 
 def test_an_open_network_trusts_no_stranger(sites, tmp_path):

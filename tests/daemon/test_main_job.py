@@ -148,10 +148,13 @@ def test_bad_input_gets_a_clear_error_and_loses_nothing(sites, tmp_path):
     assert "line 3" in a.fails("share", tmp_path / "bad.csv", "--as", "t").lower()
     assert a.json(*train, "--label", "y")["converged"]
 
-    frames[2][:9].to_csv(files[2], index=False)
+    # The chain, which outsiders read, has one word for this and for an owner's no.
+    frames[2].assign(y=frames[2].y - 1).to_csv(files[2], index=False)
     sites.share_all([files[2]], among=[c])
-    assert "c has too few usable rows" in a.fails(*train, "--label", "y")
-    assert "needs 10 usable rows" in c.call("jobs")[-1]["reason"]
+    counts = ("--label", "y", "--model", "poisson")
+    assert "c declined: it stopped for a reason that its owner can see" in a.fails(*train, *counts)
+    assert "is negative in" in c.call("jobs")[-1]["reason"]
+    assert "c left job" in (story := b.run("chain", "log", "--last", "2")) and "it declined" in story
 
 
 @pytest.mark.parametrize("files", [0, 1])

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from p2pnode.data import identity
-from p2pnode.data.served.sketch import Sketcher, distance
+from p2pnode.data.served.sketch import Sketcher, changed, distance, least_remainder
 from p2pnode.errors import UserError
 from p2pnode.models.plan import Column, Plan
 from tests.data.tables import HEADER, collect, people, text
@@ -237,3 +237,61 @@ def test_following_holds_back_rows_put_first_and_a_line_in_writing(site):
     site.write(text(ROWS + MORE) + "old,1,Bern,1,no\n")
     with pytest.raises(UserError, match="Line 262, column age"):
         site.catalog.snapshot("t")
+
+
+def test_four_jobs_of_which_no_two_are_close_do_not_isolate_a_row(site):
+    rows = [list(row) for row in ROWS]
+    for at in range(41):
+        rows[at][1 if at < 20 else 3] = ""
+    rows[0][3] = ""  # the one row that lacks both
+    site.share(text(rows))
+
+    def selection(*names):
+        features = (Column("age", "numeric"), *(Column(name, "numeric") for name in names))
+        return site.select_from(
+            site.catalog.snapshot("t"), Plan(model="stats", features=features, missing="drop")
+        )
+
+    for names in [(), ("income",), ("change",)]:
+        assert site.catalog.differencing_risk(selection(*names)) is None
+        site.catalog.record(selection(*names), "7f3a")
+    assert "set 1 row apart" in site.catalog.differencing_risk(selection("income", "change"))
+    site.catalog.record(selection("income", "change"), "8b2c")
+    assert site.catalog.differencing_risk(selection("income", "change")) is None
+
+
+@pytest.mark.parametrize("isolated", [0, 1, 4, 5, 30])
+def test_a_few_rows_are_found_among_many_sets(isolated):
+    rng = np.random.default_rng(isolated)
+    ids = rng.integers(0, 2**64, 3000, np.uint64)
+    sets = [rng.random(3000) < 0.7 for _ in range(40)]
+    sets[1] = sets[0] ^ sets[2]  # so that one combination is twice a set
+    sets[3] = sets[4] | sets[5]
+    new = sets[4] & sets[5]
+    new[np.flatnonzero(new)[:isolated]] = False
+    left = least_remainder(Sketcher(ids[new]).rows(), [Sketcher(ids[each]).rows() for each in sets])
+    assert min(changed(left, 0 * left), 5) == min(isolated, 5)
+
+
+@pytest.mark.parametrize("change", ["single precision", "one column rounded", "columns dropped"])
+def test_rows_that_lose_their_identities_are_known_by_their_values(site, change):
+    site.share(text(ROWS))
+    site.serve()
+    rows, header = [list(row) for row in ROWS[1:]], HEADER
+    for row in rows:
+        row[1] = {"single precision": float(np.float32(row[1])), "one column rounded": round(row[1])}.get(
+            change, row[1]
+        )
+    if change == "columns dropped":
+        rows, header = [row[1:2] for row in rows], HEADER[1:2]
+    site.share(text(rows, header), name="u")
+    assert "1 row fewer than a similar one" in site.risk("u")
+
+
+def test_an_unrelated_table_with_some_of_the_same_names_is_not_asked_about(site):
+    site.share(text(ROWS))
+    site.serve()
+    site.share(
+        text([[*row[:3], at % 7] for at, row in enumerate(people(202, 5))], [*HEADER[:3], "ward"]), name="u"
+    )
+    assert site.risk("u") is None

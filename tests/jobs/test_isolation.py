@@ -62,3 +62,11 @@ def test_isolation_agrees_with_matrix_rank(groups):
     rank = np.linalg.matrix_rank
     expected = {bytes([site]) for site in range(1, 7) if rank([*seen, units[site]]) == rank(seen)}
     assert isolated([frozenset(bytes([site]) for site in group) for group in groups], b"\0") == expected
+
+
+def test_the_exposure_of_one_table_excuses_none_of_another():
+    heart = [cohort("ABCD", "ax", "heart"), cohort("ABC", "ax", "heart")]
+    assert (
+        exposes(cohort("ABC", "ay", "lung"), *heart) == exposes(cohort("ABCD", "ay", "lung"), *heart) == set()
+    )
+    assert exposes(cohort("ABC", "a", "lung"), *heart, cohort("ABCD", "ay", "lung")) == {"AD", "BD", "CD"}

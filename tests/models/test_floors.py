@@ -123,7 +123,7 @@ def test_a_linear_model_needs_three_rows_for_each_parameter():
     [
         ([["n"], ["s"], ["w"]], [0, 1, 2]),
         ([[1], [2], [3]], [0, 1, 2]),
-        ([[1, 2], [3, 4, 5], [6]], [0, 1, 2]),
+        ([[1, 2], [3, 4, 5], [6]], [2]),
         ([["n"] * 9 + [None], ["s"] * 9 + [None], ["w"] * 9 + [None]], [0, 1, 2]),
         ([["a", "b"], ["a", "b"], ["a", "b"], ["c"]], [3]),
         ([["a", "b"], ["a", "b"], ["a", "b"], [None]], [3]),
@@ -205,3 +205,41 @@ def test_four_held_out_rows_give_no_metrics():
     run = train(frames, "logistic", "y", tests=[frames[0][:4], frames[1][:0], frames[2][:0]])
     assert run.report["metrics"] == {} and "no metrics" in run.report["warnings"][0]
     assert run.released[-1].what == "coefficients"
+
+
+def test_amounts_whose_ranges_differ_by_site_are_kept_where_they_are_only_added_up():
+    frames = sites(schooling=[range(9), range(8, 13), range(12, 19)])
+    assert train(frames, "ridge", "y").report["dropped"] == {}
+    assert "schooling" in train(frames, "boosted-trees", "y", params={"max_iter": 1}).report["dropped"]
+
+
+def test_a_partner_cannot_have_a_measurement_counted_by_value():
+    """Such as times to an event: it makes up five rows at each of ten days, and so names them."""
+    frames = sites(yes_no, days=[range(1, 11), range(1, 40), range(1, 40)])
+    run = train(frames, "cox", "y", time="days", positive=("yes",), features=["x0"])
+    assert len(run.released[0].value["days"]) > 3
+    rng = np.random.default_rng(0)
+    later = [frames[0], *(each.assign(days=each.days + rng.uniform(0.1, 0.9)) for each in frames[1:])]
+    shifted = train(later, "cox", "y", time="days", positive=("yes",), features=["x0"])
+    assert np.array_equal(run.released[1].value, shifted.released[1].value)
+
+
+@pytest.mark.parametrize("options", [{"positive": ("3", "4")}, {"params": {"C": 1e-14}}])
+def test_a_measurement_becomes_classes_only_if_its_owner_agrees(options):
+    frames = sites(grade=[range(5), range(5), [*range(5), *range(5, 25)]])
+    run = train(frames, "logistic", "grade", levels={"grade": tuple(map(str, range(25)))}, **options)
+    asked = [
+        [(why, released) for why, released in each.confirmed if "measurement" in why] for each in run.owners
+    ]
+    assert list(map(len, asked)) == [0, 0, 1] and asked[2][0][1] == 0
+
+
+def test_the_owner_of_a_dominant_value_is_asked_before_any_sum():
+    frames = sites()
+    assert not any(owner.confirmed for owner in train(frames, "stats").owners)
+    frames[1].iloc[7, 0] = 4_123_456
+    run = train(frames, "stats")
+    assert run.report["mean"]["x0"] * run.report["rows"] == pytest.approx(4_123_456, rel=1e-3)
+    assert [len(owner.confirmed) for owner in run.owners] == [0, 1, 0]
+    ((why, released),) = run.owners[1].confirmed
+    assert "One value of 'x0'" in why and released == COUNTS

@@ -32,7 +32,10 @@ def test_what_owners_would_be_asked_and_what_is_not_offered_become_warnings():
     ("spoil", "message"),
     [
         (lambda frame: {"north": frame, "south": frame[["ill"]]}, "At south: .* has no column 'age'"),
-        (lambda frame: {"south": frame[:9]}, "At south: A site needs 10 usable rows"),
+        (
+            lambda frame: {"north": frame, "south": frame.assign(ill=frame.ill.where(frame.age > 1e9))},
+            "At south",
+        ),
         (lambda frame: {"south": frame.assign(age=np.inf)}, "At south: Row 1 of the data frame, column age"),
     ],
 )
@@ -40,6 +43,16 @@ def test_a_site_that_could_not_take_part_is_named(spoil, message):
     frame = pd.DataFrame(rows(0))[["age", "ill"]]
     with pytest.raises(p2pnode.UserError, match=message):
         p2pnode.simulate(spoil(frame), model="logistic", label="ill")
+
+
+def test_a_site_of_a_few_rows_takes_part_if_its_owner_agrees():
+    frame = pd.DataFrame(rows(0))[["age", "ill"]]
+    result = p2pnode.simulate(
+        [frame[:60], frame[60:], frame[:9]], model="logistic", label="ill", holdout=False
+    )
+    assert (
+        result["rows"] == 129 and "site 3 would be asked to approve: It has 9 usable" in result.warnings[-1]
+    )
 
 
 def test_one_frame_is_not_a_list_of_sites():

@@ -4,10 +4,22 @@ import json
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, NamedTuple
 
+import numpy as np
 from msgspec import Struct
 
 from p2pnode.common.names import counted, quoted
-from p2pnode.data.served.sketch import Sketch, changed, decode, difference, distance, encode, is_balanced
+from p2pnode.data.served.sketch import (
+    BUCKETS,
+    Sketch,
+    changed,
+    decode,
+    difference,
+    distance,
+    encode,
+    is_balanced,
+    least_remainder,
+    values_apart,
+)
 from p2pnode.models.limits import FLOOR
 
 if TYPE_CHECKING:  # a process that only reads rows needs no SQLite
@@ -29,7 +41,10 @@ ALTER TABLE served ADD filtered_by TEXT;
 ALTER TABLE served_aspects ADD job TEXT
 """
 WITH_LOSSES = "CREATE TABLE losses (day TEXT PRIMARY KEY, checksum INTEGER)"
-HELD_OUT = ""  # the one aspect that is not a column
+HELD_OUT = ""  # an aspect that is not a column
+VALUES = "\n"  # before a column's name, for the aspect that counts its values
+MAX_COMBINED = 64  # of the latest sets
+_VARIED = 20  # different values, with which a column is like another table's only by descent
 
 
 class RowSet(Struct, frozen=True, kw_only=True):
@@ -58,7 +73,7 @@ class ServedRows:
         """Rows that an owner has already agreed to reveal are not asked about again."""
         for name, why in self._differences(new):
             if not self._db.row("exposed", "WHERE difference = ?", name):
-                return f"{why} Subtracting the two jobs' totals could reveal single rows."
+                return f"{why} Subtracting the jobs' totals could reveal single rows."
         return None
 
     def mark_lost(self, day: str) -> None:
@@ -119,22 +134,52 @@ class ServedRows:
                 "this job's rows may differ by just a few from those of a job before then."
             )
             yield difference(new.sketch, 0 * new.sketch) + loss[0].encode(), why
-        for key, old, job in self._near(new):
-            more = new.rows - old.rows
-            if _same(old, new):
-                yield from self._changed_aspects(key, new)
-            elif old.scheme == new.scheme:
-                if (rows := distance(old.sketch, new.sketch, more)) < FLOOR:
-                    why = f"This job's rows differ by {counted(rows, 'row')} from those of {_job(job)}"
-                    yield difference(old.sketch, new.sketch), f"{why}{_cause(old, new)}."
-            elif more and 2 * len(old.offered & new.offered) > min(len(old.offered), len(new.offered)):
-                # Its columns or its --id changed, so only the counts can be compared.
-                count = f"{counted(abs(more), 'row')} {'more' if more > 0 else 'fewer'}"
-                why = f"This table has {count} than a similar one that {_job(job)} used."
-                yield difference(old.sketch, new.sketch), why
+        pairs = [found for each in self._near(new) for found in self._differences_from(each, new)]
+        yield from pairs or self._combinations(new)
+
+    def _differences_from(self, earlier: _Earlier, new: RowSet) -> Iterator[tuple[bytes, str]]:
+        key, old, job = earlier
+        more = new.rows - old.rows
+        if _same(old, new):
+            yield from self._changed_aspects(key, new)
+        elif old.scheme == new.scheme and (rows := distance(old.sketch, new.sketch, more)) < FLOOR:
+            why = f"This job's rows differ by {counted(rows, 'row')} from those of {_job(job)}"
+            yield difference(old.sketch, new.sketch), f"{why}{_cause(old, new)}."
+        elif more and self._is_similar(earlier, new):
+            count = f"{counted(abs(more), 'row')} {'more' if more > 0 else 'fewer'}"
+            why = f"This table has {count} than a similar one that {_job(job)} used."
+            yield difference(old.sketch, new.sketch), why
+
+    def _is_similar(self, earlier: _Earlier, new: RowSet) -> bool:
+        """Identities change with the columns, with --id and with rounding, so this goes by the values."""
+        key, old, _ = earlier
+        near, varied = [], False
+        for _, name, data, _ in self._db.rows("served_aspects", "WHERE served = ?", key):
+            if name.startswith(VALUES) and name in new.aspects:
+                near.append(values_apart(decode(data), new.aspects[name]) < 2 * FLOOR)
+                varied |= near[-1] and int(np.count_nonzero(decode(data)[0])) >= _VARIED
+        if near:
+            return varied or 2 * sum(near) >= len(near)
+        # No values were counted, as in a large table, or the jobs have no column in common.
+        same_ids = old.scheme == new.scheme and changed(old.sketch, new.sketch) < min(new.rows, BUCKETS) / 2
+        return not same_ids and 2 * len(old.offered & new.offered) > min(len(old.offered), len(new.offered))
+
+    def _combinations(self, new: RowSet) -> Iterator[tuple[bytes, str]]:
+        """Three or more sets can isolate rows by which no two differ."""
+        found = self._db.rows("served", f"WHERE scheme = ? ORDER BY id DESC LIMIT {MAX_COMBINED}", new.scheme)
+        earlier = [(decode(row[5]), row[6]) for row in found if new.offered & set(json.loads(row[2]))]
+        if len(earlier) < 2 or new.rows < FLOOR:
+            return
+        left = least_remainder(new.sketch, [sketch for sketch, _ in earlier])
+        if 0 < (rows := changed(left, 0 * left)) < FLOOR:
+            jobs = f"{_job(earlier[0][1])} and those before it"
+            why = f"Together with the rows of {jobs}, this job's set {counted(rows, 'row')} apart."
+            yield difference(left, 0 * left), why
 
     def _changed_aspects(self, key: int, new: RowSet) -> Iterator[tuple[bytes, str]]:
         for name, sketch in new.aspects.items():
+            if name.startswith(VALUES):
+                continue
             found = self._db.rows("served_aspects", "WHERE served = ? AND name = ?", key, name)
             for old, job in [(decode(data), job) for _, _, data, job in found]:
                 if 0 < (rows := changed(old, sketch)) < FLOOR:

@@ -5,6 +5,8 @@ buckets of a table, and nearly always in exactly d for one of the tables. So a s
 overlooked, the size does not grow with the rows, and the sketches of a table's parts add up.
 """
 
+from collections.abc import Sequence
+
 import numpy as np
 from nacl.hashlib import blake2b
 from numpy.typing import NDArray
@@ -15,6 +17,8 @@ Sketch = NDArray[np.uint32]
 
 TABLES, BUCKETS = 3, 256
 SHAPE = (TABLES, BUCKETS)
+_ATTEMPTS = 12  # with 64 sets, all fail to find 4 rows less than once in 100 times
+_SURE = np.uint32(2**24 - 1)
 
 
 class Sketcher:
@@ -62,3 +66,39 @@ def encode(sketch: Sketch) -> bytes:
 
 def decode(data: bytes) -> Sketch:
     return np.frombuffer(data, "<u4").reshape(SHAPE)
+
+
+def of_values(words: Hashes) -> Sketch:
+    """A count of a column's values, which does not rest on the rows' identities."""
+    mixed = mix(words)
+    places = [(mixed >> np.uint64(8 * t)).astype(np.intp) % BUCKETS for t in range(TABLES)]
+    return np.array([np.bincount(each, minlength=BUCKETS) for each in places], np.uint32)
+
+
+def values_apart(one: Sketch, other: Sketch) -> int:
+    """At least this many values are in just one of two such counts."""
+    return int(np.abs(one.astype(np.int64) - other).sum(axis=1).max())
+
+
+def least_remainder(new: Sketch, earlier: Sequence[Sketch]) -> Sketch:
+    """The fewest rows that are found to be left, once multiples of the earlier sets are taken from the new.
+
+    Elimination clears one bucket for each earlier set. If those buckets hold none of a few rows that can be
+    isolated, just those rows remain. So it is tried with several choices of buckets.
+    """
+    found: list[Sketch] = []
+    for attempt in range(_ATTEMPTS):
+        order = np.argsort(mix(np.arange(new.size, dtype=np.uint64) + np.uint64(new.size * attempt)))
+        rows = np.array([*earlier, new]).reshape(len(earlier) + 1, -1)[:, order]
+        for at, row in enumerate(rows[:-1]):
+            if not (row := row & _SURE).any():
+                continue
+            # Only an odd number can be divided by. Halving costs a high bit, of which some are spare.
+            common = int(np.bitwise_or.reduce(row))
+            row = rows[at] >> np.uint32((common & -common).bit_length() - 1)
+            pivot = int(np.argmax(row & 1))
+            rows[at + 1 :] -= np.outer(
+                rows[at + 1 :, pivot] * np.uint32(pow(int(row[pivot]), -1, 2**32)), row
+            )
+        found.append((rows[-1] & _SURE)[np.argsort(order)].reshape(SHAPE))
+    return min(found, key=np.count_nonzero)

@@ -8,12 +8,12 @@ from msgspec import Struct
 from numpy.typing import NDArray
 
 from p2pnode.common.names import fold_name, suggestion
-from p2pnode.data.cells import Column, Mask, as_text, take
+from p2pnode.data.cells import Column, Mask, as_text, in_single_precision, take
 from p2pnode.data.identity import Hashes, cell_words, held_out, mix
 from p2pnode.data.limits import HELD_OUT_ONE_IN
 from p2pnode.data.options import ReadOptions
 from p2pnode.data.served.record import RowSet
-from p2pnode.data.served.sketch import SHAPE, Sketch, Sketcher
+from p2pnode.data.served.sketch import SHAPE, Sketch, Sketcher, of_values
 from p2pnode.data.snapshots.snapshot import Part, RowBlock
 from p2pnode.errors import UserError
 from p2pnode.models.filters import meets
@@ -140,6 +140,12 @@ class Selector(Struct, frozen=True):
                 unused.cells(cell_words(take(block.column(place), ~usable))) for place in self.places.values()
             ]
         return Counted(int(usable.sum()), frozenset(filtered_by), sketches)
+
+    def values(self, block: RowBlock) -> Sketch:
+        """A count of each column's values in the usable rows, in single precision."""
+        usable, _, _ = self._filter(block)
+        columns = (take(block.column(place), usable) for place in self.places.values())
+        return np.stack([of_values(cell_words(in_single_precision(column))) for column in columns])
 
     def batch(self, side: Side, block: RowBlock) -> Batch:
         if side == "none":
