@@ -55,8 +55,7 @@ class ConsentGate:
                         context.shares.catalog.record, selection, record.id.hex(), self._one_owner()
                     )
                     context.records.serve_cohort(self._cohort.key)
-                    if not self._one_owner():
-                        self._accept([few_rows(selection, record.table)])
+                    self._accept(few_rows(selection, record.table))
                 if not questions:
                     record.served_epoch = self._job.epoch
                     context.records.save(record)
@@ -69,24 +68,26 @@ class ConsentGate:
         """Risks that only the analysis could find, one to a line."""
 
         async def ask() -> tuple[str, ...]:
-            return () if self._one_owner() else self._unanswered(self._unaccepted(risk.splitlines()))
+            return () if self._one_owner() else self._unanswered(self._unaccepted(risk))
 
         await self._clear(ask)
-        if not self._one_owner():
-            self._accept(risk.splitlines())
+        self._accept(risk)
 
-    def _unaccepted(self, risks: list[str]) -> list[str]:
+    def _unaccepted(self, risks: str) -> list[str]:
         """A risk of the table itself is asked about once, for these members."""
-        accepted = self._context.records.setting(_ACCEPTED, dict[str, list[bytes]]) or {}
-        members = set(self._job.members)
-        return [risk for risk in risks if risk and not members <= {*accepted.get(self._key(risk), ())}]
+        accepted, members = self._accepted(), set(self._job.members)
+        return [risk for risk in risks.splitlines() if not members <= {*accepted.get(self._key(risk), ())}]
 
-    def _accept(self, risks: list[str]) -> None:
-        records = self._context.records
-        accepted = records.setting(_ACCEPTED, dict[str, list[bytes]]) or {}
-        for key in map(self._key, filter(None, risks)):
+    def _accept(self, risks: str) -> None:
+        if not risks or self._one_owner():
+            return
+        accepted = self._accepted()
+        for key in map(self._key, risks.splitlines()):
             accepted[key] = sorted({*accepted.get(key, ()), *self._job.members})
-        records.set(_ACCEPTED, accepted)
+        self._context.records.set(_ACCEPTED, accepted)
+
+    def _accepted(self) -> dict[str, list[bytes]]:
+        return self._context.records.setting(_ACCEPTED, dict[str, list[bytes]]) or {}
 
     def _key(self, risk: str) -> str:
         return f"{self._record.table}: {risk}"
@@ -128,7 +129,8 @@ class ConsentGate:
         if not self._one_owner():
             rows = await asyncio.to_thread(self._context.shares.catalog.differencing_risk, selection)
             questions += [rows] if rows else []
-            questions += self._unaccepted([few_rows(selection, self._record.table)] * bool(selection.usable))
+            if selection.usable:
+                questions += self._unaccepted(few_rows(selection, self._record.table))
         return self._unanswered(questions)
 
     def _strangers(self) -> list[str]:

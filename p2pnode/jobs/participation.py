@@ -36,7 +36,7 @@ log = logging.getLogger(__name__)
 FINDER_SECONDS = 10  # for the member that found a fault to report it, since it knows the reason
 
 # The chain has this one word for every refusal, since a cause would tell outsiders of the site's rows.
-_REFUSED, _OWN_REASON = "declined", "it stopped for a reason that its owner can see."
+_REFUSED = "declined"
 _NOT_COMPARED = "The comparison with a model of this site's own was stopped, or failed as the log says."
 
 
@@ -44,6 +44,11 @@ def _disk_is_full(error: BaseException) -> bool:
     if isinstance(error, OSError):
         return error.errno in (errno.ENOSPC, errno.EDQUOT)
     return getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_FULL
+
+
+def _refusal(reason: str) -> Ending:
+    """For a reason that only this site's owner may read."""
+    return Ending("failed", reason, _REFUSED, "it stopped for a reason that its owner can see.")
 
 
 class Participation:
@@ -234,15 +239,11 @@ class Participation:
         reason = str(error)
         match error:
             case SiteError() | Unencodable() | UserError() | StorageError():
-                return Ending("failed", reason, _REFUSED, _OWN_REASON)
+                return _refusal(reason)
             case MemoryError():
-                return Ending(
-                    "failed", "The job ran out of memory. Use fewer columns or levels.", _REFUSED, _OWN_REASON
-                )
+                return _refusal("The job ran out of memory. Use fewer columns or levels.")
             case ChildFailed():
-                return Ending(
-                    "failed", f"Unexpected {reason}. The daemon's log says more.", _REFUSED, _OWN_REASON
-                )
+                return _refusal(f"Unexpected {reason}. The daemon's log says more.")
             case BadPlan():
                 return Ending("failed", reason, _REFUSED, reason[:MAX_REASON])
             case DeadlinePassed():
@@ -253,12 +254,7 @@ class Participation:
             case ModelError():
                 return Ending("failed", f"{reason} {error.private}".strip(), "fit", reason[:MAX_REASON])
         log.error("job %s met an unexpected error", self.record.id.hex(), exc_info=error)
-        return Ending(
-            "failed",
-            f"Unexpected {type(error).__name__}: {reason}. The daemon's log says more.",
-            _REFUSED,
-            _OWN_REASON,
-        )
+        return _refusal(f"Unexpected {type(error).__name__}: {reason}. The daemon's log says more.")
 
     async def _ending(self, job: JobState) -> Ending:
         context, own = self._context, self.record.ending
