@@ -1,54 +1,66 @@
-"""Totals over groups of rows (clusters, or cells of a histogram) from which no row can be subtracted.
+"""Groups of rows, such as levels or clusters, under a floor that holds for each viewer.
 
-Counts come first. A site then adds its rows to a group's totals only if every member, having taken off its
-own rows, is left with none or with FLOOR. Its rows also carry secret weights that serve for one total alone,
-so two totals over nearly the same rows do not cancel.
+A member can take its own rows off any total. So a group is summed only if that leaves every member with none
+or with FLOOR. Counts under the floor stay sealed, and only a yes or no is opened.
 """
 
+from collections.abc import Sequence
+
 import numpy as np
-from msgspec import Struct
 from numpy.typing import NDArray
 
-from p2pnode.models.limits import FLOOR
+from p2pnode.models.limits import COUNT_BITS, FLOOR
+from p2pnode.models.sealing import KEYS, SealingCohort, opened, sealed, sealing
 from p2pnode.models.seam import Cohort, Floats, Release
+from p2pnode.mpc.sealed import PRIMES_FOR_COUNTS
 
 Mask = NDArray[np.bool_]
 
-_WORD = 52  # bits of a float that hold a whole number exactly
+# Each site counts min(rows, FLOOR). A case is the total of those, a size, and how many sites reach that size.
+Case = tuple[int, int, int]
+TOO_FEW = [(total, FLOOR, 0) for total in range(FLOOR)]
+# Without the site that has most, 1 to FLOOR - 1 rows remain.
+EXPOSED = [
+    (FLOOR, FLOOR, 0),
+    *(
+        (most + FLOOR - 1, most, sites)
+        for most in range(2, FLOOR + 1)
+        for sites in range(1, (most + FLOOR - 1) // most + 1)
+    ),
+]
+_AT_ONE_SITE = (FLOOR, FLOOR, 1)
+_APART = 2**11  # above any total of capped counts
+_SPARED = 0.1  # the share of its rows that a site leaves out rather than call for the sealed test
+
+SMALL_COUNTS = sealed("sealed counts of rows", f"No count of under {FLOOR} rows of a level or a cluster.")
+VERDICTS = opened(
+    "whether counts meet the floor",
+    f"For a level or a cluster that may be small: whether {FLOOR} rows remain without any one site's.",
+    PRIMES_FOR_COUNTS,
+)
+RELEASES = [KEYS, SMALL_COUNTS, VERDICTS]
 
 
-class Headcount(Struct, frozen=True):
-    """Each site reports min(rows, FLOOR), so the cohort does not learn how large a large group is."""
-
-    capped: NDArray[np.int64]
-    whole: Mask  # some site has FLOOR rows
-
-    @classmethod
-    def of(cls, what: Release | str, own: Floats, cohort: Cohort) -> "Headcount":
-        whole = FLOOR * cohort.size + 1  # marks a site that has FLOOR rows; above any capped count
-        bits = ((FLOOR + whole) * cohort.size).bit_length()
-        # Several counts travel in one value, which keeps most of a tree's sums to one hop.
-        shifts = np.arange(_WORD // bits) * bits
-        marks = np.zeros(-(-own.size // len(shifts)) * len(shifts), np.int64)
-        marks[: own.size] = np.where(own >= FLOOR, FLOOR + whole, own).ravel()
-        words = (marks.reshape(len(shifts), -1) << shifts[:, None]).sum(axis=0).astype(np.float64)
-        joint = cohort.sum(what, words, magnitude=_WORD, precision=0).astype(np.int64)
-        marks = ((joint >> shifts[:, None]) & (2**bits - 1)).ravel()[: own.size].reshape(own.shape)
-        return cls(marks % whole, marks >= whole)
-
-    @property
-    def shared(self) -> Mask:
-        """Without any one site, FLOOR rows remain. Then even a site with one row may add it."""
-        return self.capped >= 2 * FLOOR
-
-    @property
-    def usable(self) -> Mask:
-        return self.shared | self.whole
+def is_any(cases: Sequence[Case], own: Floats, cohort: SealingCohort) -> Mask:
+    """For each group, whether the sites' rows make one of these cases; and not which."""
+    if not len(own):
+        return np.zeros(0, bool)
+    (totals, sizes, sites), capped = np.array(cases).T, np.minimum(own, FLOOR)[:, None]
+    add = cohort.adding(SMALL_COUNTS)
+    joint = cohort.sealer.seal(add, capped + _APART * (capped >= sizes), 0, PRIMES_FOR_COUNTS)
+    gaps = joint - joint.public(np.array([totals + _APART * sites], np.float64), 0)
+    return cohort.sealer.any_zero(add, cohort.adding(VERDICTS), gaps)
 
 
-def may_add(own: Floats, shared: Mask) -> Mask:
-    """The groups to whose totals this site adds its rows."""
-    return shared | (own >= FLOOR)
+def headcount(what: Release, own: Floats, cohort: Cohort, spared: float = _SPARED) -> tuple[Mask, Mask]:
+    """The groups that can be summed, and those to which this site adds its rows."""
+    whole = own >= FLOOR
+    votes = np.append(whole, own[~whole].sum() > spared * own.sum()).astype(np.float64)
+    holders, (wanted,) = np.split(cohort.sum(what, votes, magnitude=COUNT_BITS, precision=0), [-1])
+    shared = holders > 1
+    if wanted and (can_seal := sealing(cohort)):
+        shared[holders < 2] = ~is_any([*TOO_FEW, *EXPOSED, _AT_ONE_SITE], own[holders < 2], can_seal)
+    return shared | (holders > 0), shared | whole
 
 
 def merge_bins(counts: Floats, least: float) -> list[int]:

@@ -43,7 +43,7 @@ def auc(rows: Rows[tuple[Floats, Floats]], pairs: int, cohort: SealingCohort) ->
         within = _sealed(rows, bins, True, cohort)
         lead = (within[1:] * both[:1] - both[1:] * within[:1]).total()
         lead = cohort.sealer.reseal(cohort.adding(HISTOGRAMS), lead)
-        tied -= np.sign(cohort.sealer.open(cohort.adding(PAIRS), lead * cohort.sealer.random(lead, 20), 0)[0])
+        tied -= cohort.sealer.signs(cohort.adding(PAIRS), lead, 26, 0)[0]
     return float(ordered - tied / 2) / pairs
 
 

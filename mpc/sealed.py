@@ -15,6 +15,7 @@ from fractions import Fraction
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from p2pnode.mpc.committee import Committee, Group
 from p2pnode.mpc.encoding import Floats
@@ -166,7 +167,39 @@ class Sealer:
         integers = field.integers(self._sum(add, field, part, self._committee.size))
         return np.array([each / 2**value.precision for each in integers]).reshape(value.shape)
 
-    def random(self, like: Sealed, bits: int) -> Sealed:
+    def signs(self, add: Add, value: Sealed, magnitude: int, precision: int) -> Floats:
+        """Of values below 2**magnitude; 0 only below 2**-precision. Their sizes show to about a third.
+
+        Each is opened times a secret whole number, under noise that hides which multiple of it that is.
+        """
+        opened = self.open(add, value * self._factors(value, magnitude + precision + 20), -magnitude)
+        signs: Floats = np.sign(opened) * (np.abs(opened) > 2.0 ** (magnitude + 4))
+        return signs
+
+    def any_zero(self, add: Add, show: Add, values: Sealed) -> NDArray[np.bool_]:
+        """For each row of whole numbers under 2**22. `show` opens zero, or else a uniform residue."""
+        field, (rows, columns) = values.field, values.shape
+        ones = values.public(np.ones((rows, 2 ** columns.bit_length() - columns - 1)), 0)
+        left = side_by_side([values, ones, self._uniform(field, (rows, 1))[0]])
+        while (product := left[:, ::2] * left[:, 1::2]).shape[1] > 1:
+            mask, part = self._uniform(field, product.shape)
+            masked = self._sum(add, field, self._part(product) + part, self._committee.size)
+            left = Sealed(field, masked[: len(mask.share)].reshape(mask.share.shape), 0, 0) - mask
+        found: NDArray[np.bool_] = self.open(show, product, 0)[:, 0] == 0
+        return found
+
+    def _uniform(self, field: Residues, shape: tuple[int, ...]) -> tuple[Sealed, Floats]:
+        """Uniform residues, and this member's part of them."""
+        self._step += 1
+        committee, length = self._committee, math.prod(shape)
+        share, part = (np.zeros((len(field.primes) * has, length)) for has in (committee.computes, 1))
+        for group in committee.groups:
+            drawn = field.uniform(self._key(group), length)
+            share += field.of([_integer(committee.share_of_one(group), field)]) * drawn
+            part += drawn * (group in self._led())
+        return Sealed(field, field.reduced(share).reshape(len(share), *shape), 0), part
+
+    def _factors(self, like: Sealed, bits: int) -> Sealed:
         """Whole numbers above zero, each the sum of one below 2**bits from each group."""
         self._step += 1
         field, length = like.field, math.prod(like.shape)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from msgspec.structs import replace
 
+from p2pnode.common.names import quoted
 from p2pnode.models import modelfile
 from p2pnode.models.analyses.analysis import Analysis, Outcome
 from p2pnode.models.limits import COUNT_BITS, FLOOR
@@ -55,7 +56,12 @@ class JointStatistics(Analysis):
         enough = [column for column in numeric if counts[column.name].present >= 4 * FLOOR]
         sizes = [counts[column.name].present for column in enough]
         quartiles = dict(zip(enough, _quartiles(site.rows.train, enough, sizes, cohort), strict=True))
-        varying = [column for column in numeric if column.std]
+        varying = [column for column in numeric if column.std and column.name not in prepared.apart]
+        if prepared.apart:
+            prepared.warnings.append(
+                f"There are no correlations with {quoted(sorted(prepared.apart))}: apart from one "
+                f"site's, fewer than {FLOOR} rows differ from the rest."
+            )
         if len(varying) > MAX_CORRELATED:
             prepared.warnings.append(
                 f"Correlations are given for the first {MAX_CORRELATED} numeric columns."

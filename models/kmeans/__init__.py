@@ -10,7 +10,7 @@ import numpy as np
 from p2pnode.models import draws, reproducible
 from p2pnode.models.errors import ModelError
 from p2pnode.models.evaluation import Evaluation, Scored
-from p2pnode.models.groups import Headcount, may_add
+from p2pnode.models.groups import headcount
 from p2pnode.models.kmeans.clusters import MAX_CLUSTERS, Found, described, merged, nearest
 from p2pnode.models.kmeans.private import PrivateKMeans
 from p2pnode.models.limits import COUNT_BITS, FLOOR, MAX_ROUNDS, RAW_SQUARES
@@ -18,6 +18,7 @@ from p2pnode.models.model import Fit, Model, Parameters, Training
 from p2pnode.models.plan import LabelUse, Plan
 from p2pnode.models.predictor import Predictor
 from p2pnode.models.preprocessing import Preprocessing, Table
+from p2pnode.models.reach import reach_of
 from p2pnode.models.seam import Cohort, Floats, Release, Rows
 from p2pnode.models.settings import Setting
 
@@ -30,20 +31,22 @@ SPARE_SPLITTINGS = 2  # for those that leave one half too small
 # A start rests after its moves have turned back this often, which is the mark of the weights' noise.
 FEWEST_TURNS = 5
 MOST_TURNS = 20  # whatever the tolerance: many more rounds would average the weights away
+# Of a site's total, in standard deviations of a column. Weights alone would let a small cluster's rows be
+# matched up across columns, or found where the totals of two clusters span the same row.
+NOISE = 0.5
 
 _TOTALS = {"magnitude": 72, "precision": 40}
 
 TRIAL_COUNTS = Release(
-    "rows nearest each centre",
-    f"In each round, joint counts of rows nearest each trial centre. Each site reports min(rows, {FLOOR}).",
+    f"sites with {FLOOR} rows nearest each centre",
+    f"In each round, how many sites have {FLOOR} rows nearest each trial centre.",
 )
 TRIAL_TOTALS = Release(
     f"secretly weighted totals of clusters of at least {FLOOR} rows",
     f"In each round, the size, mean and inertia of each trial cluster of at least {FLOOR} rows, under secret "
-    "weights that change every time.",
+    "weights and noise that change every time.",
 )
 START_INERTIA = Release("the inertia of each start", "The joint inertia of each start, rounded.")
-FINAL_COUNTS = Release("rows in each final cluster", "The same counts for the centres of the best start.")
 FINAL_SIZES = Release("cluster sizes and inertia", "The exact size of each final cluster, and the inertia.")
 TEST_INERTIA = Release(
     "inertia of the scored rows",
@@ -69,7 +72,7 @@ class KMeans(Model):
     }
 
     def disclosures(self, plan: Plan) -> list[Release]:
-        return [TRIAL_COUNTS, TRIAL_TOTALS, START_INERTIA, FINAL_COUNTS, FINAL_SIZES]
+        return [TRIAL_COUNTS, TRIAL_TOTALS, START_INERTIA, FINAL_SIZES]
 
     def evaluation_releases(self, use: LabelUse) -> list[Release]:
         return [TEST_INERTIA]
@@ -81,7 +84,7 @@ class KMeans(Model):
                 f"A cluster needs {FLOOR} rows, so {training.count} joint training rows cannot form "
                 f"{wanted}. Lower --param n_clusters."
             )
-        search = _Search(training, [])
+        search = _Search(training, NOISE * reach_of(training.rows) * (training.cohort.size > 1), [])
         starts, converged = search.refine(search.start())
         centres = search.best(starts)
         own = training.rows.add_up(partial(_tally, centres))
@@ -117,6 +120,7 @@ class _Search:
     """All starts advance in the same two sums a round. Arithmetic on joint totals is element-wise."""
 
     training: Training
+    noise: Floats  # in each column
     history: list[float]
 
     def start(self) -> list[Floats]:
@@ -171,15 +175,16 @@ class _Search:
         shares = np.array([each[-1] for each in tallies]) / (training.count * training.preprocessing.width)
         inertias = training.cohort.sum(START_INERTIA, shares, magnitude=COUNT_BITS, precision=16)
         best = int(inertias.argmin())
-        counted = Headcount.of(FINAL_COUNTS, tallies[best][:-1], training.cohort)
-        kept = counted.capped >= FLOOR
+        kept = headcount(TRIAL_COUNTS, tallies[best][:-1], training.cohort, spared=0)[0]
         return starts[best][kept] if kept.any() else np.zeros_like(starts[best][:1])
 
     def _round(self, starts: list[Floats]) -> list[Found]:
         cohort = self.training.cohort
         own = self.training.rows.add_up(partial(_totals, starts, self.training.secret, len(self.history)))
-        counted = Headcount.of(TRIAL_COUNTS, own[:, 0], cohort)
-        added = np.where(may_add(own[:, 0], counted.shared)[:, None], own[:, 1:], 0.0)
+        random = draws.secret(self.training.secret, "noise", len(self.history))
+        own[:, 3:] += self.noise * random.standard_normal(own[:, 3:].shape)
+        adds = headcount(TRIAL_COUNTS, own[:, 0], cohort)[1] & (own[:, 0] > 0)
+        added = np.where(adds[:, None], own[:, 1:], 0.0)
         joint = cohort.sum(TRIAL_TOTALS, added, **_TOTALS)
         weights, inertias = joint[:, 0], joint[:, 1]
         known = weights[:, None] > 0

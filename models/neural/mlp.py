@@ -7,7 +7,7 @@ plus the joint gradient there. Adam's moments come from joint gradients alone (M
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import partial
+from functools import partial, reduce
 from typing import ClassVar
 
 import numpy as np
@@ -17,6 +17,7 @@ from p2pnode.models.errors import ModelError
 from p2pnode.models.limits import FLOOR, MAX_ROUNDS
 from p2pnode.models.links import IDENTITY, LOGIT
 from p2pnode.models.model import TASK, Fit, Model, Parameters, Training
+from p2pnode.models.neural.blurring import Blur
 from p2pnode.models.neural.perceptron import ACTIVATIONS, Perceptron, forward, stored_layers
 from p2pnode.models.neural.private import PrivateMLP
 from p2pnode.models.plan import Plan
@@ -40,10 +41,13 @@ _LARGEST = 2.0**23
 _FLOOR = f"A step rests on at least {FLOOR} rows."
 
 GRADIENT = Release(
-    "loss and gradient",
-    "In each round, the joint loss and gradient of the network. A cell can rest on one row.",
+    "blurred loss and gradient",
+    "In each round, the network's joint loss, and its gradient over a fresh secret sample of rows. Each site "
+    "adds noise that hides its rows, though with no guarantee as under --epsilon.",
 )
-CHANGES = Release("parameter changes", "In each round, the mean of the sites' parameter changes.")
+CHANGES = Release(
+    "blurred parameter changes", "In each round, the mean of the sites' parameter changes, with such noise."
+)
 
 
 class MLP(Model):
@@ -124,28 +128,27 @@ class _Loss:
     centre: float
     scale: float
 
-    def of_rows(self, theta: Floats, x: Floats, y: Floats) -> Floats:
-        return self.network.totals(theta, x, (y - self.centre) / self.scale)
+    def gradient(self, theta: Floats, x: Floats, y: Floats) -> Floats:
+        return self.network.gradient(self.network.backward(theta, x, (y - self.centre) / self.scale)[1])
 
-    def of_batch(self, theta: Floats, table: Table) -> Floats:
-        totals, blocks = np.zeros(1 + len(theta)), -(-len(table.x) // BLOCK_ROWS) or 1
-        for x, y in zip(np.array_split(table.x, blocks), np.array_split(table.y, blocks), strict=True):
-            totals += self.of_rows(theta, x, y)
-        return totals
+    def sampled(self, blur: Blur, theta: Floats, secret: bytes, number: int, table: Table) -> Floats:
+        random, y = draws.secret(secret, "sample", number, table.index), (table.y - self.centre) / self.scale
+        blocks = (slice(at, at + BLOCK_ROWS) for at in range(0, len(y) or 1, BLOCK_ROWS))
+        return reduce(np.add, (blur.totals(theta, table.x[rows], y[rows], random) for rows in blocks))
 
 
 @dataclass(frozen=True, kw_only=True)
 class _Round:
-    """One site's local steps, which are rms over its batches by their sizes."""
+    """One site's local steps, which are spread over its batches by their sizes."""
 
     loss: _Loss
     anchor: Floats  # where the round starts
-    momentum: Floats  # the joint one, with the joint gradient at the anchor
-    fresh: float  # the weight in it of that gradient
-    rms: Floats  # the root mean square of joint gradients
+    joint: Floats  # Adam's step there, from joint gradients
+    gain: Floats  # what a change in the gradient adds to that step
     decay: Floats
     rate: float
     batch_size: int
+    fewest: int  # a smaller minibatch counts for less, so that no row weighs more than the noise allows for
     due: Floats  # for each step, how many of the site's rows come before it
     secret: bytes
     number: int
@@ -158,9 +161,9 @@ class _Round:
             if theta is not self.anchor:
                 chosen = random.choice(size, min(self.batch_size, size), replace=False)
                 x, y = table.x[chosen], table.y[chosen]
-                now, then = (self.loss.of_rows(at, x, y)[1:] / len(y) for at in (theta, self.anchor))
-                change = now - then + self.decay * (theta - self.anchor)
-            theta = theta - self.rate * np.clip((self.momentum + self.fresh * change) / self.rms, -1, 1)
+                now, then = (self.loss.gradient(at, x, y) for at in (theta, self.anchor))
+                change = (now - then) / max(len(y), self.fewest) + self.decay * (theta - self.anchor)
+            theta = theta - self.rate * np.clip(self.joint + self.gain * change, -1, 1)
         return theta, passed + size
 
 
@@ -178,8 +181,16 @@ def _train(training: Training, loss: _Loss) -> tuple[Floats, list[float], list[f
     first, second = np.zeros_like(theta), np.zeros_like(theta)
     history: list[float] = []
     losses: list[float] = []
+    blur, rate = Blur.of(loss.network, training.rows, cohort.size), settings["learning_rate_init"]
+    fewest = max(min(batch_size, AUTO_BATCH, training.own_count), 1)
+    # The most that one row counts for in a round's local steps, the first of which uses none.
+    weight = max(1 / fewest, (steps - 1) / max(training.own_count, 1)) if steps > 1 else 0.0
     for number in range(1, settings["max_iter"] + 1):
-        own = training.rows.add_up(partial(loss.of_batch, theta)) / count
+        random = draws.secret(training.secret, "round", number)
+        totals = training.rows.add_up(partial(loss.sampled, blur, theta, training.secret, number))
+        own, sizes = np.split(totals, [1 + len(theta)])
+        spread = blur.spread(sizes, number)
+        own = (own + spread * random.standard_normal(len(own))) / count
         joint = cohort.sum(GRADIENT, np.clip(own, -_LARGEST, _LARGEST), **_MEANS)
         if joint[0] >= _LARGEST:
             raise ModelError(f"The fit diverged in round {number}. Lower --param learning_rate_init.")
@@ -189,21 +200,25 @@ def _train(training: Training, loss: _Loss) -> tuple[Floats, list[float], list[f
         beta_1, beta_2 = settings["beta_1"] ** steps, settings["beta_2"] ** steps
         first = beta_1 * first + (1 - beta_1) * gradient
         second = beta_2 * second + (1 - beta_2) * gradient * gradient
-        offset = draws.secret(training.secret, "steps", number).random()
+        rms = np.sqrt(second / (1 - beta_2**number)) + settings["epsilon"]
+        # The gain is held down where the noise that it calls for would outrun the steps.
+        gain = (1 - beta_1) / (1 - beta_1**number) / rms
+        gain /= np.maximum(gain * spread[1:] * (weight / math.sqrt(steps)), 1.0)
         local = _Round(
             loss=loss,
             anchor=theta,
-            momentum=first / (1 - beta_1**number),
-            fresh=(1 - beta_1) / (1 - beta_1**number),
-            rms=np.sqrt(second / (1 - beta_2**number)) + settings["epsilon"],
+            joint=first / (1 - beta_1**number) / rms,
+            gain=gain,
             decay=decay,
-            rate=settings["learning_rate_init"],
+            rate=rate,
             batch_size=batch_size,
-            due=(np.arange(steps) + offset) * (training.own_count / steps),
+            fewest=fewest,
+            due=(np.arange(steps) + random.random()) * (training.own_count / steps),
             secret=training.secret,
             number=number,
         )
         moved = training.rows.fold(local.step, (theta, 0))[0] - theta
+        moved += rate * weight * gain * spread[1:] * random.standard_normal(len(theta))
         move = cohort.sum(CHANGES, moved * (training.own_count / count), **_MEANS)
         theta = theta + move
         history.append(reproducible.largest(move))

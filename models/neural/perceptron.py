@@ -9,11 +9,11 @@ from typing import NamedTuple
 import numpy as np
 
 from p2pnode.models import draws
-from p2pnode.models.limits import FLOOR
 from p2pnode.models.probabilities import class_probabilities
 from p2pnode.models.seam import Floats
 
 Layer = tuple[Floats, Floats]  # weights, inputs by outputs; and biases
+Pass = tuple[Floats, Floats]  # for each row: a layer's inputs, and the loss's slopes in its outputs
 
 # Each function, and its slope in terms of its value. A model file holds the place in this table.
 ACTIVATIONS: dict[str, tuple[Callable[[Floats], Floats], Callable[[Floats], Floats]]] = {
@@ -82,23 +82,25 @@ class Perceptron:
             biases *= bound
         return theta
 
-    def totals(self, theta: Floats, x: Floats, y: Floats) -> Floats:
-        """The total loss of these rows, then its gradient."""
-        layers, totals = self.layers(theta), np.empty(1 + self.size)
+    def backward(self, theta: Floats, x: Floats, y: Floats) -> tuple[Floats, list[Pass]]:
+        """Each row's loss, and its way through each layer."""
+        layers = self.layers(theta)
         *inputs, scores = forward(layers, self.activation, x)
         if self.classifies:
             probabilities, truth = class_probabilities(scores), (np.arange(len(y)), y.astype(np.intp))
-            totals[0] = -np.log(np.maximum(probabilities[truth], 1e-300)).sum()
+            losses = -np.log(np.maximum(probabilities[truth], 1e-300))
             probabilities[truth] -= 1
-            slope = probabilities[:, -scores.shape[1] :]
+            slopes = [probabilities[:, -scores.shape[1] :]]
         else:
-            slope = scores - y[:, None]
-            totals[0] = np.square(slope).sum() / 2
-        for at, (weights, biases) in reversed(list(enumerate(self.layers(totals[1:])))):
-            if at == 0:
-                # A unit that one row alone moves has that row as its gradient.
-                slope = slope * (np.count_nonzero(slope, axis=0) >= FLOOR)
-            weights[:], biases[:] = inputs[at].T @ slope, slope.sum(axis=0)
-            if at:
-                slope = (slope @ layers[at][0].T) * ACTIVATIONS[self.activation][1](inputs[at])
-        return totals
+            slopes = [scores - y[:, None]]
+            losses = np.square(slopes[0][:, 0]) / 2
+        for (weights, _), values in zip(layers[:0:-1], inputs[:0:-1], strict=True):
+            slopes.insert(0, (slopes[0] @ weights.T) * ACTIVATIONS[self.activation][1](values))
+        return losses, list(zip(inputs, slopes, strict=True))
+
+    def gradient(self, passes: list[Pass]) -> Floats:
+        """Of the total loss of these rows."""
+        gradient = np.empty(self.size)
+        for (weights, biases), (inputs, slopes) in zip(self.layers(gradient), passes, strict=True):
+            weights[:], biases[:] = inputs.T @ slopes, slopes.sum(axis=0)
+        return gradient

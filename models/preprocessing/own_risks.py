@@ -1,6 +1,7 @@
 """What a site sees in its own rows that joint totals would give away, and so puts to its owner."""
 
 from p2pnode.models.limits import FLOOR
+from p2pnode.models.preprocessing.joint_counts import JointCount
 from p2pnode.models.preprocessing.local_summary import FEW_VALUES, ColumnSummary
 
 _DOMINANCE = 10  # times the squared deviations of all the other joint rows
@@ -24,3 +25,9 @@ def dominant_value(name: str, column: ColumnSummary, joint_rows: int) -> list[st
     if own <= _DOMINANCE * joint_rows * (column.squares - own) / (column.present - 2):
         return []
     return [f"One value of {name!r} here lies so far from the rest that the joint mean would give it away."]
+
+
+def few_unusual(name: str, count: JointCount) -> list[str]:
+    if not any(0 < count.sizes(rows)[1] < FLOOR for rows in count.exposed):
+        return []
+    return [f"So few rows stand out in {name!r}, here and at other sites, that a member could work them out."]

@@ -1,17 +1,20 @@
 """Joint preprocessing: counts first, then the floors, and only then the mean and variance of what is left."""
 
 import math
-from collections.abc import Mapping, Sequence, Set
+from collections.abc import Iterator, Mapping, Sequence, Set
+from functools import partial
 
 import numpy as np
 from msgspec import Struct, field
 
 from p2pnode.common.names import quoted
+from p2pnode.models import groups
 from p2pnode.models.errors import ModelError, constant_warning
 from p2pnode.models.limits import FLOOR, MAX_CLASSES, MAX_WIDTH, RAW_SQUARES, RAW_SUMS
 from p2pnode.models.options import Sign
 from p2pnode.models.plan import Column, LabelUse, Plan
 from p2pnode.models.preprocessing import (
+    MISSING,
     OTHER,
     Category,
     Encoding,
@@ -23,22 +26,29 @@ from p2pnode.models.preprocessing import (
 )
 from p2pnode.models.preprocessing.consistency import feature_coding
 from p2pnode.models.preprocessing.exclusions import Exclusions
-from p2pnode.models.preprocessing.joint_counts import (
-    COUNTS,
-    IDENTIFYING,
-    LEVELS,
-    JointCount,
-    count_levels,
-    identifying_columns,
-)
+from p2pnode.models.preprocessing.identifying import IDENTIFYING, identifying_columns
+from p2pnode.models.preprocessing.joint_counts import COUNTS, FEW_ROWS, JointCount, count_levels
 from p2pnode.models.preprocessing.labels import LABEL_CODING
 from p2pnode.models.preprocessing.local_summary import FEW_VALUES, LocalSummary, summarise
+from p2pnode.models.preprocessing.naming import LEVELS, NAMERS, Wishes, name_levels
 from p2pnode.models.preprocessing.review import REVIEW, Review
 from p2pnode.models.seam import Cohort, Release, Site
 
 SUMS = Release("the sum of each numeric column", "The joint mean of each numeric column.")
 SQUARES = Release("squared deviations from the joint means", "The joint standard deviation of each.")
-RELEASES = [LEVELS, COUNTS, LABEL_CODING, IDENTIFYING, SUMS, SQUARES, REVIEW]
+_FEW = f"apart from one site's, fewer than {FLOOR} rows"
+RELEASES = [
+    LEVELS,
+    NAMERS,
+    *groups.RELEASES,
+    COUNTS,
+    FEW_ROWS,
+    LABEL_CODING,
+    IDENTIFYING,
+    SUMS,
+    SQUARES,
+    REVIEW,
+]
 
 
 class Prepared(Struct, frozen=True, kw_only=True):
@@ -49,6 +59,7 @@ class Prepared(Struct, frozen=True, kw_only=True):
     counts: Mapping[str, JointCount]
     losses: Exclusions
     dropped: dict[str, str]  # column to the reason
+    apart: Set[str]  # columns that may be summed alone, and not with another
     filled_in_test: dict[str, int]
     warnings: list[str]
     notes: list[str]  # for this site alone
@@ -110,7 +121,9 @@ def prepare(
         _ask(site, cohort, own_risks.measurement_as_classes(name, own.columns[name]))
     own_losses = Exclusions.at_site(plan.query, site.rows, own.rows + own_tests)
     extras = [own.rows, own_tests, *own_losses.counts]
-    counts, (rows, tests, *lost) = count_levels(site, own, plan.columns, given, extras, classes, cohort)
+    wishes = Wishes(given, next(iter(most_values), None), plan.positive, classes)
+    named = name_levels(site, own, plan.columns, wishes, partial(_ask, site, cohort), cohort)
+    counts, (rows, tests, *lost) = count_levels(site, own, plan.columns, named, wishes.label, extras, cohort)
     losses = Exclusions(plan.query, lost, rows + tests)
     try:
         label, dropped, doubts = _usable(plan, counts, rows, needs, cohort)
@@ -123,6 +136,16 @@ def prepare(
     amounts = {each.name for each in reviewed if each.kind == "numeric"} if needs.adds_up else set()
     identifying, risks = _screen(plan, counts, dropped, amounts, cohort)
     dropped |= identifying
+    sparse = [each for each in reviewed if each.kind == "numeric" and counts[each.name].exposed]
+    # Alone, a column of 0 and 1 shows no more than its count did.
+    apart = {each.name for each in sparse if counts[each.name].binary and not needs.contrasts}
+    for column in (each for each in sparse if each.name not in (*apart, *dropped)):
+        if column in plan.features and not plan.features_named:
+            dropped[column.name] = (
+                f"{_FEW} differ from the rest (name it with --features to ask their owners)"
+            )
+        else:
+            risks += own_risks.few_unusual(column.name, counts[column.name])
     kept = [column for column in plan.features if column.name not in dropped]
     if not kept:
         causes = "; ".join(f"{name!r}: {reason}" for name, reason in list(dropped.items())[:5])
@@ -180,6 +203,7 @@ def prepare(
         counts=counts,
         losses=losses,
         dropped=dropped,
+        apart=apart,
         filled_in_test={name: rows for name, rows in remarks.filled_in_test.items() if name not in dropped},
         warnings=warnings,
         notes=remarks.notes + (_notes(kept, label, counts) if cohort.size > 1 else []),
@@ -217,6 +241,8 @@ def _one_level(column: Column, count: JointCount) -> str:
         return ""
     if count.levels[next(iter(levels.codes))] == sum(count.joint):
         return f"every row has the level {levels.levels[0]!r}"
+    if count.withheld:
+        return f"{_FEW} have the level {quoted(count.withheld)}, and only one other is left"
     thin = "; if a level is spread thinly over the sites, name it with --levels" if count.unnamed else ""
     return f"no level but {levels.levels[0]!r} has {FLOOR} rows{thin}"
 
@@ -229,7 +255,7 @@ def _below_floor(column: Column, count: JointCount) -> str:
         if 0 < count.differing < FLOOR:
             return f"fewer than {FLOOR} joint rows differ from the rest"
     elif not vocabulary.common_levels(count):
-        return f"no level has {FLOOR} rows at any site"
+        return f"{_FEW} have each level" if count.withheld else f"no level has {FLOOR} rows at any site"
     return ""
 
 
@@ -288,6 +314,11 @@ def _warnings(
             )
         if isinstance(feature, Category) and not count.mostly_named:
             warnings.append(f"Most values of {name!r} are rare, and were folded into {OTHER}.")
+        if isinstance(feature, Category) and needs.contrasts:
+            for what, level in _merged(feature, count):
+                warnings.append(f"In {name!r}, {what} count as {level!r}: {_FEW} are like them.")
+        elif count.withheld:
+            warnings.append(f"In {name!r}, {quoted(count.withheld)} is under `other`: {_FEW} have it.")
         if isinstance(feature, Number) and not feature.std and needs.contrasts:
             warnings.append(constant_warning(name))
     for name, count in counts.items():
@@ -299,9 +330,19 @@ def _warnings(
         common = vocabulary.common_levels(counts[name])
         if rare := [level for level in levels if counts[name].key(level) not in common]:
             warnings.append(
-                f"--levels names {quoted(rare)} for {name!r}, which fewer than {FLOOR} joint rows have."
+                f"--levels names {quoted(rare)} for {name!r}, which too few rows have: it takes {FLOOR}, "
+                "without those of any one site."
             )
     return warnings
+
+
+def _merged(feature: Category, count: JointCount) -> Iterator[tuple[str, str]]:
+    """Rows that would have had a level of their own if pooled, and the level that they joined."""
+    if count.withheld or OTHER in count.exposed:
+        rare = f"the rows with {quoted(count.withheld)}" if count.withheld else "rare levels"
+        yield rare, feature.levels[feature.other]
+    if MISSING in count.exposed:
+        yield "missing values", feature.levels[feature.missing]
 
 
 def _notes(kept: Sequence[Column], label: Category | None, counts: Mapping[str, JointCount]) -> list[str]:

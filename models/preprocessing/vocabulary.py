@@ -26,15 +26,14 @@ def category(name: str, count: JointCount, first: Sequence[str] = ()) -> Categor
     common = common_levels(count, first)
     levels, counts = [count.spellings[key] for key in common], list(common.values())
     rest = {OTHER: folded_rows(count), MISSING: count.missing}
-    for level, rows in rest.items():
-        if rows >= FLOOR:
-            levels.append(level)
-            counts.append(rows)
-    if not levels:
-        levels, counts = [OTHER], [0]
-    largest = counts.index(max(counts))
-    counts[largest] += sum(rows for rows in rest.values() if rows < FLOOR)
-    other, missing = (levels.index(level) if rows >= FLOOR else largest for level, rows in rest.items())
+    apart = [level for level, rows in rest.items() if rows >= FLOOR and level not in count.exposed]
+    levels, counts = [*levels, *apart] or [OTHER], [*counts, *map(rest.__getitem__, apart)] or [0]
+    # Beside the rows of one site alone, a few from elsewhere would stand out again.
+    holders = dict(zip([*count.spellings, OTHER, MISSING], count.holders, strict=True))
+    shared = [holders[key] > 1 for key in (*common, *apart)] or [True]
+    largest = max(range(len(levels)), key=lambda at: (shared[at], counts[at]))
+    counts[largest] += sum(rows for level, rows in rest.items() if level not in apart)
+    other, missing = (levels.index(level) if level in apart else largest for level in rest)
     return Category(
         name=name,
         levels=tuple(levels),

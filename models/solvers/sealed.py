@@ -21,12 +21,10 @@ Mask = NDArray[np.bool_]
 
 MAX_PARAMETERS = 200
 
-LOSS = Release(
-    "loss", "In each round, the joint loss, and a rough bound on the size of the Hessian.", fewest=MIN_MEMBERS
-)
+LOSS = Release("loss", "In each round, the joint loss and the trace of the Hessian.", fewest=MIN_MEMBERS)
 DERIVATIVES = sealed(
     "sealed gradient and Hessian",
-    "Nothing of the joint gradient and Hessian, which stay sealed, unless over half of the three or five "
+    "No entry of the joint gradient and Hessian, which stay sealed unless over half of the three or five "
     "members who compute on them collude.",
 )
 PROGRESS = opened(
@@ -70,9 +68,8 @@ class SealedQuadratic(Quadratic):
         own = own * np.append(self._scales, self._scales[rows] * self._scales[columns])
         if not reproducible.largest(own) < _LARGEST:  # a wild trial step, which this loss takes back
             loss, own = np.array([OVERFLOW]), np.zeros(len(own))
-        mantissa, exponent = math.frexp(own[size:][rows == columns].sum())
-        bound = math.ldexp(math.ceil(8 * mantissa), exponent - 3)
-        joint, trace = objective.cohort.sum(LOSS, np.append(loss, bound), **MEANS).tolist()
+        trace = own[size:][rows == columns].sum()
+        joint, trace = objective.cohort.sum(LOSS, np.append(loss, trace), **MEANS).tolist()
         value = joint + objective.penalty(theta)
         if downhill and not is_below(value, self.value):
             return False
@@ -83,7 +80,9 @@ class SealedQuadratic(Quadratic):
         self._gradient = totals[:size] + totals.public(objective.l2 * theta * self._scales)
         if fresh:
             self._hessian = symmetric(totals[size:], size) + totals.public(np.diag(self._ridge))
-            self._trace, self._stale = 1.001 * trace + math.fsum(self._ridge) + 2.0**-30, True
+            mantissa, exponent = math.frexp(1.001 * trace)
+            bound = math.ldexp(math.ceil(8 * mantissa), exponent - 3)  # coarse, so last bits do not matter
+            self._trace, self._stale = bound + math.fsum(self._ridge) + 2.0**-30, True
         return True
 
     def step(self, last: float) -> Floats:
@@ -171,21 +170,18 @@ class SealedQuadratic(Quadratic):
         return np.where(free, self._open_step(self._invert(free, _FINE), gradient, free), fixed)
 
     def _pulls(self, step: Floats, zeros: Mask, limits: Floats) -> Floats:
-        """For each zero, which way its slope passes its limit, if it does. Secret factors hide how far."""
+        """For each zero, which way its slope passes its limit, if it does; and roughly how far."""
         slopes = self._slopes_after(step)[np.flatnonzero(zeros)][:, None]
         limits = np.minimum(limits * self._scales, 2 * _LARGEST)[zeros, None] * [1, -1]
         excess = slopes - slopes.public(limits)
-        signs = self._cohort.sealer.open(
-            self._cohort.adding(ZEROS), excess * self._cohort.sealer.random(excess, 20), 50
-        )
+        signs = self._cohort.sealer.signs(self._cohort.adding(ZEROS), excess, 30, 40)
         pulls: Floats = (signs[:, 1] < 0) * 1.0 - (signs[:, 0] > 0)
         return pulls
 
     def _slopes_after(self, step: Floats) -> Sealed:
-        return (
-            self._gradient
-            + (self._hessian @ self._hessian.public(step[:, None] / self._scales[:, None]))[:, 0]
-        )
+        # With few digits, which leaves room for the long trial steps along collinear columns.
+        moves = self._hessian.public(step[:, None] / self._scales[:, None], 50)
+        return self._gradient + (self._hessian @ moves)[:, 0]
 
     def _settled(self, inverse: Inverse) -> tuple[Sealed, int]:
         """The projection on the directions that have not been inverted, and their number."""

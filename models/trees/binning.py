@@ -1,15 +1,16 @@
 """Joint bin edges for numeric columns, found by counting rows on either side of trial values.
 
-Trials move outwards from the joint mean, and a range is halved only while it holds many rows. So no trial
-closes in on an extreme row, and no edge comes from a row.
+A site counts one stand-in for every five neighbouring values, so a count is never of fewer rows, and the
+search finds no value but one that five rows share. Trials move outwards from the joint mean.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 
+from p2pnode.models import draws
 from p2pnode.models.groups import merge_bins
 from p2pnode.models.limits import COUNT_BITS, FLOOR
 from p2pnode.models.model import Training
@@ -21,7 +22,7 @@ RANGES_PER_BIN = 8
 
 BIN_COUNTS = Release(
     "rows between trial bin edges",
-    "Joint counts of rows between trial bin edges of each numeric column. A count can be as low as 1.",
+    f"Joint counts of rows between trial bin edges of each number. A site counts {FLOOR} rows at a time.",
 )
 
 
@@ -48,7 +49,7 @@ class _Ranges:
     def edges(self, most: int) -> Floats:
         """Between at most `most` bins that are as small as the floor allows; each in the middle of a void."""
         held = np.flatnonzero(self.counts)
-        low, high = FLOOR, max(int(self.counts.sum()), FLOOR)
+        low, high = 2 * FLOOR, max(int(self.counts.sum()), 2 * FLOOR)
         while low < high:
             least = (low + high) // 2
             low, high = (
@@ -67,8 +68,10 @@ def joint_edges(training: Training, most: int) -> dict[int, Floats]:
     if not columns:
         return {}
 
+    stand_ins = training.rows.map(partial(_stand_ins, list(columns), training.secret))
+
     def count(cuts: Mapping[int, Floats], wanted: Mapping[int, np.ndarray]) -> list[Floats]:
-        own = training.rows.add_up(partial(_count, cuts, wanted))
+        own = FLOOR * stand_ins.add_up(partial(_count, cuts, wanted))
         joint = training.cohort.sum(BIN_COUNTS, own, magnitude=COUNT_BITS, precision=0)
         return np.split(joint, np.cumsum([len(each) for each in wanted.values()])[:-1])
 
@@ -86,9 +89,22 @@ def joint_edges(training: Training, most: int) -> dict[int, Floats]:
     return {at: each.edges(most) for at, each in ranges.items()}
 
 
-def _count(cuts: Mapping[int, Floats], wanted: Mapping[int, np.ndarray], table: Table) -> Floats:
-    found = []
-    for at, own in cuts.items():
-        values = np.sort(table.x[:, at])  # missing values go last, beyond infinity
-        found.append(np.diff(np.searchsorted(values, np.append(own, np.inf), "right"), prepend=0)[wanted[at]])
+def _stand_ins(columns: Sequence[int], secret: bytes, table: Table) -> dict[int, Floats]:
+    """In order. Each is drawn from among the inner values of its five, so that no extreme row shows."""
+    random, found = draws.secret(secret, "stand-ins", table.index), {}
+    for at in columns:
+        values = np.sort(table.x[~np.isnan(table.x[:, at]), at])
+        skipped = random.integers(len(values) % FLOOR + 1)
+        least, low, *_, high, most = values[skipped:][: len(values) // FLOOR * FLOOR].reshape(-1, FLOOR).T
+        found[at] = (low + (high - low) * random.random(len(low)))[(low < high) | (least == most)]
+    return found
+
+
+def _count(
+    cuts: Mapping[int, Floats], wanted: Mapping[int, np.ndarray], values: Mapping[int, Floats]
+) -> Floats:
+    found = [
+        np.diff(np.searchsorted(values[at], np.append(own, np.inf), "right"), prepend=0)[wanted[at]]
+        for at, own in cuts.items()
+    ]
     return np.concatenate(found, dtype=np.float64)

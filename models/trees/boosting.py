@@ -25,7 +25,7 @@ from p2pnode.models.stopping import is_flat
 from p2pnode.models.trees.binning import BIN_COUNTS, joint_edges
 from p2pnode.models.trees.ensemble import TreeEnsemble
 from p2pnode.models.trees.growing import Binned, Routes, Tree, grow
-from p2pnode.models.trees.histograms import CELL_GRADIENTS, RUN_COUNTS, Bins
+from p2pnode.models.trees.histograms import CELL_GRADIENTS, SAMPLED, Bins
 from p2pnode.models.trees.private import PrivateTrees
 from p2pnode.models.trees.splits import SplitRules
 
@@ -61,7 +61,7 @@ class BoostedTrees(Model):
     }
 
     def disclosures(self, plan: Plan) -> list[Release]:
-        return [BIN_COUNTS, WATCHED_ROWS, RUN_COUNTS, CELL_GRADIENTS, LOSS]
+        return [BIN_COUNTS, WATCHED_ROWS, CELL_GRADIENTS, LOSS]
 
     def fit(self, training: Training) -> Fit:
         settings, loss = training.settings, _Loss.of(training.preprocessing)
@@ -183,7 +183,9 @@ def _boost(training: Training, bins: Bins, loss: _Loss) -> tuple[list[list[Tree]
         return float(cohort.sum(LOSS, own, magnitude=COUNT_BITS, precision=24)[0])
 
     longest = LONGEST_STEP if loss.classifies else math.inf
-    rules = SplitRules(settings["min_samples_leaf"], settings["l2_regularization"], longest)
+    # Half of a cell's rows may lie across a split from it.
+    least = max(settings["min_samples_leaf"] * SAMPLED, 2 * FLOOR - 1 if cohort.size > 1 else FLOOR)
+    rules = SplitRules(least, settings["l2_regularization"], longest)
     rounds: list[list[Tree]] = []
     losses = [joint_loss(rows)]
     for number in range(1, settings["max_iter"] + 1):

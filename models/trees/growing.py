@@ -15,7 +15,6 @@ from p2pnode.models.trees.histograms import (
     Bins,
     Codes,
     Places,
-    Runs,
     fresh_weights,
     joint_cells,
     lasting_sample,
@@ -88,7 +87,6 @@ class Tree:
 
 def grow(training: Training, rows: Rows[Binned], bins: Bins, rules: SplitRules, number: int) -> list[Tree]:
     settings = training.settings
-    runs = Runs.of(bins, settings["random_state"], number)
     trees = [Tree() for _ in range(training.preprocessing.outputs)]
     wanted, level = [[0] for _ in trees], 0
     while any(wanted) or any(tree.offers for tree in trees):
@@ -96,7 +94,7 @@ def grow(training: Training, rows: Rows[Binned], bins: Bins, rules: SplitRules, 
             routes = [tree.routes(bins) for tree in trees]
             own = rows.add_up(partial(_sample, bins, routes, wanted, training.secret, (number, level)))
             asked = [(tree, node) for tree, nodes in zip(trees, wanted, strict=True) for node in nodes]
-            for at, split in best_splits(joint_cells(own, runs, training.cohort), bins, rules).items():
+            for at, split in best_splits(joint_cells(own, bins, training.cohort), bins, rules).items():
                 tree, node = asked[at]
                 tree.offers[node] = split
         wanted = [tree.grow(settings["max_leaf_nodes"], settings["max_depth"] or math.inf) for tree in trees]

@@ -3,7 +3,7 @@
 Every histogram (one feature in one node of one tree) is over its own secret sample of the node's rows, with
 secret weights. So no two of them cancel: not a parent's and a child's, nor those of two features or two
 trees. Part of the sampling lasts for the whole job, so that averaging over many trees does not undo it.
-Rows are counted first, and gradients are summed only over cells that meet the floor.
+A site adds FLOOR rows to a bin, or more, or none. So no member, whatever it takes off, sees fewer.
 """
 
 from collections.abc import Mapping
@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from p2pnode.models import draws
-from p2pnode.models.groups import Headcount, Mask, may_add
+from p2pnode.models.groups import Mask
 from p2pnode.models.limits import FLOOR
 from p2pnode.models.preprocessing import Category, Preprocessing
 from p2pnode.models.seam import Cohort, Floats, Release
@@ -26,17 +26,15 @@ Codes = NDArray[np.unsignedinteger]
 LASTING = 27 / 32  # drawn once for each feature and level
 FRESH = 29 / 32  # of those, drawn again for each histogram
 
+SAMPLED = LASTING * FRESH
+
 _LOTS = int(FRESH * 2**16)
 _GRADIENTS = {"magnitude": 36, "precision": 18}
 
-RUN_COUNTS = Release(
-    "secretly sampled rows in runs of bins",
-    "For each node of each tree and each feature, joint counts of a fresh secret sample of rows in runs of "
-    f"bins. Each site reports min(rows, {FLOOR}).",
-)
 CELL_GRADIENTS = Release(
     f"secretly weighted gradients in cells of at least {FLOOR} rows",
-    f"For the same samples, secretly weighted gradients and Hessians in cells of at least {FLOOR} rows.",
+    "For each node of each tree and each feature: the rows of a fresh secret sample, and their secretly "
+    f"weighted gradients and Hessians, in cells to which a site adds {FLOOR} rows, or more, or none.",
 )
 
 
@@ -80,6 +78,13 @@ class Bins:
         """The bins that hold missing values."""
         return np.array([self.starts[at] + self.sizes[at] - 1 for at in self.edges], np.intp)
 
+    @cached_property
+    def ends(self) -> Places:
+        """For each bin, the end of those that it may join. A level, or a missing value, stays alone."""
+        places = np.arange(len(self.features))
+        ends = np.where(self.by_level[self.features], 0, (self.starts + self.sizes - 1)[self.features])
+        return np.maximum(ends, places + 1)
+
     def codes(self, x: Floats) -> Codes:
         """Each cell's bin among those of its feature."""
         codes = np.empty(x.shape, np.min_scalar_type(self.sizes.max() - 1))
@@ -90,10 +95,10 @@ class Bins:
         return codes
 
     def sample(self, codes: Codes, nodes: Places, count: int, terms: list[Floats], weights: Floats) -> Floats:
-        """The rows that have a weight, their weights and each weighted term, by node and bin."""
+        """The rows that have a weight, and each weighted term, by node and bin."""
         keys = (self.starts + nodes[:, None] * len(self.features) + codes).ravel()
         drawn = (weights > 0).astype(np.float64)
-        weighted: list[Floats] = [drawn, weights, *(weights * term[:, None] for term in terms)]
+        weighted: list[Floats] = [drawn, *(weights * term[:, None] for term in terms)]
         totals = [np.bincount(keys, each.ravel(), count * len(self.features)) for each in weighted]
         return np.array(totals, np.float64).reshape(len(totals), count, -1)
 
@@ -114,72 +119,40 @@ def fresh_weights(lasting: Mask, random: np.random.Generator) -> Floats:
 
 
 @dataclass(frozen=True)
-class Runs:
-    """Runs of neighbouring bins: each feature's values, their halves, the halves of those, down to one bin.
-
-    Capped counts do not add up, so the cohort counts every run. A run is cut where both halves are usable.
-    """
-
-    low: Places
-    high: Places
-    tops: int  # the first runs, which have no parent
-    halved: Places  # the other runs are the halves of these, in pairs
-
-    @classmethod
-    def of(cls, bins: Bins, *purpose: int | None) -> "Runs":
-        """The halves are uneven, by a public draw, so that over many trees every edge has its chance."""
-        low = np.union1d(bins.starts, bins.missing)
-        high = np.append(low[1:], len(bins.features))
-        lows, highs = [low], [high]
-        while (long := high - low > 1).any():
-            low, high = low[long], high[long]
-            share = (1 + draws.public(len(low), "runs", len(lows), *purpose)) / 3
-            middle = low + 1 + (share * (high - low - 1)).astype(np.intp)
-            low, high = np.column_stack([low, middle]).ravel(), np.column_stack([middle, high]).ravel()
-            lows.append(low)
-            highs.append(high)
-        low, high = np.concatenate(lows), np.concatenate(highs)
-        return cls(low, high, len(lows[0]), np.flatnonzero(high - low > 1))
-
-
-@dataclass(frozen=True)
 class Cells:
     """The joint histograms of some nodes, in order of node and bin."""
 
     node: Places
-    low: Places  # the first bin
-    high: Places
-    totals: Floats  # weights, gradients and Hessians, by cell
+    low: Places  # the bin
+    high: Places  # halfway to the next cell
+    totals: Floats  # sampled rows, gradients and Hessians, by cell
 
 
-def joint_cells(own: Floats, runs: Runs, cohort: Cohort) -> Cells:
-    """Two sums. `own` is this site's `Bins.sample`."""
+def joint_cells(own: Floats, bins: Bins, cohort: Cohort) -> Cells:
+    """`own` is this site's `Bins.sample`."""
+    joint = cohort.sum(CELL_GRADIENTS, in_own_cells(own, bins) if cohort.size > 1 else own, **_GRADIENTS)
+    node, low = np.nonzero(joint[0])
+    following = np.where(np.append(np.diff(node), 1) == 0, np.roll(low, -1), len(bins.ends))
+    high = np.where(following < bins.ends[low], (low + following + 1) // 2, low + 1)
+    return Cells(node, low, high, joint[:, node, low])
+
+
+def in_own_cells(own: Floats, bins: Bins) -> Floats:
+    """Neighbouring bins are joined until they hold FLOOR rows, and moved to the bin of their middle row."""
     _, nodes, width = own.shape
-    below = np.zeros((nodes, width + 1))
-    own[0].cumsum(axis=1, out=below[:, 1:])
-    counted = Headcount.of(
-        RUN_COUNTS,
-        below[:, runs.high] - below[:, runs.low],
-        cohort,
-    )
-    usable = counted.usable
-    first, second = usable[:, runs.tops :: 2], usable[:, runs.tops + 1 :: 2]
-    cuts = np.zeros((nodes, width), bool)
-    cuts[:, runs.low[: runs.tops]] = True
-    cuts[:, runs.low[runs.tops + 1 :: 2]] = first & second
-    starts = np.flatnonzero(cuts)
-
-    # A cell holds one usable run with no usable half, whose count vouches for it; or none, and is left out.
-    smallest = usable.copy()
-    smallest[:, runs.halved] &= ~(first | second)
-    node, run = np.nonzero(smallest)
-    vouched = np.searchsorted(starts, node * width + runs.low[run], "right") - 1
-    live, shared = np.zeros((2, len(starts)), bool)
-    live[vouched], shared[vouched] = True, counted.shared[node, run]
-
-    merged = np.add.reduceat(own.reshape(len(own), -1), starts, axis=1)
-    totals = (merged[1:] * may_add(merged[0], shared))[:, live]
-    if live.any():
-        totals = cohort.sum(CELL_GRADIENTS, totals, **_GRADIENTS)
-    node, low = np.divmod(starts[live], width)
-    return Cells(node, low, low + np.diff(starts, append=cuts.size)[live], totals)
+    flat, size = own.reshape(len(own), -1), nodes * width
+    below = np.append(0, flat[0].cumsum())
+    ends = (bins.ends + width * np.arange(nodes)[:, None]).ravel()
+    # Where the next cell starts, if one starts here. A few rows at the end join the last cell.
+    onward = np.minimum(np.searchsorted(below, below[:-1] + FLOOR), ends)
+    onward = np.append(np.where(below[ends] - below[onward] < FLOOR, ends, onward), size)
+    opens = np.zeros(size + 1, bool)
+    opens[0] = opens[ends] = True
+    for _ in range(int(bins.sizes.max()).bit_length()):  # twice as many cells each time
+        opens[onward[opens]] = True
+        onward = onward[onward]
+    starts = np.flatnonzero(opens[:-1])
+    cells = np.add.reduceat(flat, starts, axis=1)
+    kept, moved = cells[0] >= FLOOR, np.zeros_like(flat)
+    moved[:, np.searchsorted(below, (below[starts] + cells[0] / 2)[kept]) - 1] = cells[:, kept]
+    return moved.reshape(own.shape)

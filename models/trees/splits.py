@@ -22,7 +22,7 @@ class Split:
 
 @dataclass(frozen=True)
 class SplitRules:
-    least_rows: float
+    least_rows: float  # of the sample
     l2: float
     longest_step: float
 
@@ -43,7 +43,7 @@ class SplitRules:
 
 
 def best_splits(cells: Cells, bins: Bins, rules: SplitRules) -> dict[int, Split]:
-    """By node, for those that a split improves. Each child gets whole cells, and so meets the floor."""
+    """By node, for those that a split improves."""
     if not len(cells.node):
         return {}
     feature = bins.features[cells.low]
@@ -82,7 +82,8 @@ def best_splits(cells: Cells, bins: Bins, rules: SplitRules) -> dict[int, Split]
             goes_left[: high[at] - offset] = True
             goes_left[-1] = gaps_left if has_missing[at] else children[0, 0] > children[0, 1]
         else:
-            for cell in range(first[at], at + 1):
-                goes_left[low[cell] - offset : high[cell] - offset] = True
+            goes_left[:] = children[0, 0] > children[0, 1]  # a level with no cell follows the most rows
+            cells_here = np.arange(first[at], beyond[at])
+            goes_left[low[cells_here] - offset] = cells_here <= at
         splits[node] = Split(float(gains[at, gaps_left]), chosen, goes_left, rules.steps(children).tolist())
     return splits

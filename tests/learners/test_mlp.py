@@ -55,17 +55,12 @@ def test_the_gradient_is_the_slope_of_the_loss(activation, outputs, classes):
     x, y = random.normal(size=(300, 3)), random.integers(0, classes or 9, 300).astype(float)
     theta = network.start(1)
     steps = 1e-7 * np.eye(network.size)
-    slopes = [(network.totals(theta + h, x, y)[0] - network.totals(theta - h, x, y)[0]) / 2e-7 for h in steps]
-    np.testing.assert_allclose(network.totals(theta, x, y)[1:], slopes, atol=1e-4)
-
-
-def test_a_unit_that_one_row_moves_does_not_give_that_row_away():
-    random, network = np.random.default_rng(0), Perceptron((3, 2, 1), "relu", False)
-    x, y, theta = random.normal(size=(50, 3)), random.normal(size=50), np.ones(network.size)
-    network.layers(theta)[0][1][0] = -np.sort(x.sum(axis=1))[-2:].mean()
-    weights, biases = network.layers(network.totals(theta, x, y)[1:])[0]
-    assert not weights[:, 0].any() and not biases[0]
-    assert weights[:, 1].all()
+    up, down = (
+        np.array([network.backward(theta + h, x, y)[0].sum() for h in way]) for way in (steps, -steps)
+    )
+    np.testing.assert_allclose(
+        network.gradient(network.backward(theta, x, y)[1]), (up - down) / 2e-7, atol=1e-4
+    )
 
 
 def test_repeatable_and_honest_about_its_limit():

@@ -4,30 +4,15 @@ import numpy as np
 import pandas as pd
 from scipy.spatial import KDTree
 
-from p2pnode.models import modelfile
-from p2pnode.models.groups import Headcount, may_add
+from p2pnode.models import groups, modelfile
+from p2pnode.models.groups import headcount
+from p2pnode.models.sealing import SealingCohort
+from p2pnode.models.seam import Release
 from p2pnode.models.trees import growing, histograms
 from tests.learners.datasets import penguins
-from tests.models.helpers import Meeting, make_plan, run_plan, to_batch, together
+from tests.models.helpers import Watched, make_plan, run_plan, to_batch, together
 
 RANGE = {"magnitude": 40, "precision": 44}
-
-
-class Watched(Meeting):
-    """Also keeps what the first member put into each sum."""
-
-    def __init__(self, size):
-        super().__init__(size)
-        self.own = []
-
-    def _combine(self):
-        self.own.append(self.slots[0][1])
-        super()._combine()
-
-    def views(self, what):
-        """Each joint total, and the same less the first member's own part."""
-        seen = zip(self.released, self.own, strict=True)
-        return [(each.value, each.value - own) for each, own in seen if what in each.what]
 
 
 def quotients(weights, totals):
@@ -41,13 +26,15 @@ def test_whoever_takes_off_its_own_rows_is_left_with_none_or_five():
     )
 
     def added(index, cohort):
-        counted = Headcount.of("rows", own[index].astype(float), cohort)
-        return own[index] * may_add(own[index], counted.shared)
+        what = Release("rows", "")
+        cohort = SealingCohort(cohort, [what, *groups.RELEASES], bytes([index]))
+        return own[index] * headcount(what, own[index].astype(float), cohort)[1]
 
     given = np.array(together(4, added))
     others = given.sum(axis=0) - given
     assert ((others == 0) | (others >= 5)).all()
-    assert (given == 1).any() and given.sum() > 0.7 * own.sum()
+    safe = own.sum(axis=0) - own.max(axis=0) >= 5
+    assert (given == np.where(safe | (own >= 5), own, 0)).all() and (given == 1).any()
 
 
 # k-means
@@ -97,13 +84,11 @@ def every_row_once(lasting, random):
     return np.ones(lasting.shape)
 
 
-def unmerged_cells(own, runs, cohort):
-    joint = cohort.sum(histograms.CELL_GRADIENTS, own[1:], **RANGE)
-    node, low = np.nonzero(joint[0])
-    return histograms.Cells(node, low, low + 1, joint[:, node, low])
+def unmerged(own, bins):
+    return own
 
 
-def histograms_seen(monkeypatch, frames, params, cells=histograms.joint_cells):
+def histograms_seen(monkeypatch, frames, params):
     """Each cell that a member saw, with its place; and the bins of each feature."""
     seen, found = [], {}
     real_grow, meeting = growing.grow, Watched(len(frames))
@@ -114,10 +99,10 @@ def histograms_seen(monkeypatch, frames, params, cells=histograms.joint_cells):
             found["bins"] = bins
         return real_grow(training, rows, bins, rules, number)
 
-    def recorded(own, runs, cohort):
-        joint = cells(own, runs, cohort)
+    def recorded(own, bins, cohort):
+        joint = histograms.joint_cells(own, bins, cohort)
         if cohort._cohort.index == 0 and len(joint.node):
-            others = joint.totals - meeting.own[-1] if cells is histograms.joint_cells else joint.totals
+            others = joint.totals - meeting.own[-1][:, joint.node, joint.low]
             place = {
                 "tree": found["tree"],
                 "sum": len(seen),
@@ -126,7 +111,7 @@ def histograms_seen(monkeypatch, frames, params, cells=histograms.joint_cells):
                 "high": joint.high,
             }
             values = dict(
-                zip(("w", "g", "others_w", "others_g"), [*joint.totals[:2], *others[:2]], strict=True)
+                zip(("g", "w", "others_g", "others_w"), [*joint.totals[1:], *others[1:]], strict=True)
             )
             seen.append(pd.DataFrame(place | values | {"feature": found["bins"].features[joint.low]}))
         return joint
@@ -185,16 +170,14 @@ def test_no_subtraction_of_histograms_gives_a_label(monkeypatch):
     assert not any(labels_recovered(cells, y).values())
     assert cells["w"].min() > 5 * 0.65 and not cells["others_w"].between(1e-3, 5 * 0.65).any()
 
-    # Merging bins to 5 joint rows is not enough; and with no merging, a cell is a row.
+    # Cells of 5 rows are not enough; and without them, a cell can be a row.
     monkeypatch.setattr(growing, "fresh_weights", every_row_once)
-    monkeypatch.setattr(Headcount, "shared", property(lambda counted: counted.capped >= 5))
     merged = labels_recovered(histograms_seen(monkeypatch, frames, params)[0], y)
-    plain = labels_recovered(
-        histograms_seen(monkeypatch, frames, params | {"max_iter": 1}, unmerged_cells)[0], y
-    )
-    print(f"of {len(y)} labels, merged bins give {merged}, and one-row bins {plain['one cell']}")
-    assert merged.pop("one cell") == 0
-    assert min(merged.values()) >= 3 and plain["one cell"] > 10
+    monkeypatch.setattr(histograms, "in_own_cells", unmerged)
+    plain = labels_recovered(histograms_seen(monkeypatch, frames, params | {"max_iter": 2})[0], y)
+    print(f"of {len(y)} labels, cells of 5 rows give {merged}, and plain bins {plain}")
+    assert merged["one cell"] == merged["own rows"] == 0 < sum(merged.values())
+    assert min(plain.values()) >= 3
 
 
 def test_averaging_over_trees_does_not_undo_the_sampling(monkeypatch):
@@ -207,7 +190,7 @@ def test_averaging_over_trees_does_not_undo_the_sampling(monkeypatch):
 
     def accuracy():
         cells, bins = histograms_seen(monkeypatch, frames, {"max_iter": 60, "max_leaf_nodes": 2})
-        means = cells[cells["high"] - cells["low"] == 1].groupby("low")["g"].mean()
+        means = cells.groupby("low")["g"].mean()
         a, b = (means[bins.starts[at] + np.argsort(bins.levels[at])[:levels]].to_numpy() for at in (0, 1))
         return np.mean((a - b < 0) == frame["y"][::21])
 

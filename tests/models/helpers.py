@@ -52,6 +52,23 @@ class Meeting:
         self.released.append(Opened(operation, what, value))
 
 
+class Watched(Meeting):
+    """Also keeps what the first member put into each sum."""
+
+    def __init__(self, size):
+        super().__init__(size)
+        self.own = []
+
+    def _combine(self):
+        self.own.append(self.slots[0][1])
+        super()._combine()
+
+    def views(self, what):
+        """Each joint total, and the same less the first member's own part."""
+        seen = zip(self.released, self.own, strict=True)
+        return [(each.value, each.value - own) for each, own in seen if what in each.what]
+
+
 class Member:
     """One member's view of a Meeting. `jitter` changes the last bits of what it sums or proposes."""
 

@@ -3,23 +3,40 @@
 import numpy as np
 import pytest
 
+from p2pnode.models.analyses.stats import PRODUCTS, QUARTILES
 from p2pnode.models.errors import ModelError
-from p2pnode.models.preprocessing.joint_counts import IDENTIFYING
-from p2pnode.models.preprocessing.labels import LABEL_CODING
-from p2pnode.models.preprocessing.review import REVIEW
+from p2pnode.models.evaluation import CONFUSION, ERRORS
+from p2pnode.models.preprocessing.joint_counts import COUNTS
+from p2pnode.models.preprocessing.standardise import SQUARES, SUMS
 from p2pnode.models.ranking import in_own_runs
 from tests.models.frames import amounts, hold_out, unlike_sites, yes_no
 from tests.models.helpers import Meeting, train
 
-COUNTS = 2  # the union of levels, and the counts under them
+
+def after_counts(released):
+    """The totals over rows. Those before them count rows or sites."""
+    first = next((at for at, each in enumerate(released) if each.what == SUMS.name), len(released))
+    return released[first:]
 
 
 def assert_same_totals(*runs):
-    """But for the rounds that count sites, not rows."""
-    of_sites = {IDENTIFYING.name, LABEL_CODING.name, REVIEW.name}
-    first, second = ([release for release in each if release.what not in of_sites] for each in runs)
+    """But for the rounds that count sites, and the masks of sealed totals."""
+    shown = {SUMS.name, SQUARES.name, "loss", ERRORS.name, CONFUSION.name, QUARTILES.name, PRODUCTS.name}
+    first, second = ([each for each in after_counts(run.released) if each.what in shown] for run in runs)
     assert [release.what for release in first] == [release.what for release in second] != []
     assert all(np.array_equal(a.value, b.value) for a, b in zip(first, second, strict=True))
+
+
+def counts_of(run):
+    return next(each.value for each in run.released if each.what == COUNTS.name)
+
+
+def with_rows(frames, column, value, rows):
+    """The first so many rows of each site get this value."""
+    return [
+        frame.assign(**{column: frame[column].mask(frame.index < count, value)})
+        for frame, count in zip(frames, rows, strict=True)
+    ]
 
 
 def sites(label=amounts, count=3, **columns):
@@ -39,19 +56,58 @@ def test_a_level_or_gap_of_four_rows_is_never_named_or_summed_apart(model, rare)
     marked = [frame.copy() for frame in plain]
     marked[0].loc[marked[0].index[marked[0].g == "a"][:4], "g"] = rare
     runs = [train(frames, model, "y" if model == "linear" else None) for frames in (plain, marked)]
-    assert_same_totals(*(run.released[COUNTS:] for run in runs))
+    assert_same_totals(*runs)
     assert "secret" not in repr([runs[1].released, runs[1].report, runs[1].document])
 
 
 def test_five_rows_at_a_site_name_a_level_and_others_count_under_it():
-    frames = sites(g=[["a", "b"]] * 3)
-    frames[0].loc[:4, "g"] = "c"
-    frames[1].loc[:0, "g"] = "c"
+    frames = with_rows(sites(g=[["a", "b"]] * 3), "g", "c", (5, 2, 3))
     for frame, level in zip(frames, "xyz", strict=True):
-        frame.loc[10:11, "g"] = level
+        frame.loc[10:12, "g"] = level
     run = train(frames, "linear", "y")
     assert run.released[0].value["g"] == ["a", "b", "c"]
-    assert (run.report["mean"]["g=c"], run.report["mean"]["g=(other)"]) == (6 / 200, 6 / 200)
+    assert (run.report["mean"]["g=c"], run.report["mean"]["g=(other)"]) == (10 / 200, 9 / 200)
+
+
+@pytest.mark.parametrize(
+    ("rows", "kept"),
+    [
+        ((30, 2, 2), False),
+        ((5, 1, 0), False),
+        ((4, 4, 0), False),
+        ((3, 2, 2), False),
+        ((30, 2, 3), True),
+        ((5, 0, 0), True),
+        ((5, 5, 1), True),
+        ((3, 3, 2), True),
+    ],
+)
+def test_a_level_must_leave_each_member_none_or_five_of_the_others_rows(rows, kept):
+    frames = with_rows(sites(g=[["a", "b"]] * 3), "g", "c", rows)
+    report = train(frames, "linear", "y", levels={"g": ("a", "c")}).report
+    assert ("g=c" in report["coef"], report["folded"]) == (kept, {} if kept else {"g": sum(rows)})
+    assert "g=(other)" not in report["coef"]
+    assert any("'c'" in each for each in report["warnings"]) != kept
+    described = train(frames, "stats", levels={"g": ("c",)}).report["columns"]["g"]
+    assert (described["levels"].get("c"), described["other"]) == (
+        (sum(rows), 0) if kept else (None, sum(rows))
+    )
+
+
+def test_missing_values_too_must_leave_each_member_none_or_five():
+    for rows, kept in (((20, 1, 0), False), ((20, 5, 0), True)):
+        report = train(with_rows(sites(g=[["a", "b"]] * 3), "g", None, rows), "linear", "y").report
+        assert ("g=(missing)" in report["coef"], report["filled"]) == (kept, {"g": sum(rows)})
+        assert any("missing values count as" in each for each in report["warnings"]) != kept
+
+
+def test_the_owner_of_a_class_of_a_few_rows_is_asked_before_it_is_counted():
+    frames = with_rows([frame.assign(y="well") for frame in sites()], "y", "ill", (12, 2, 0))
+    run = train(frames, "logistic", "y", positive=("ill",))
+    assert [len(owner.confirmed) for owner in run.owners] == [0, 1, 0]
+    ((why, released),) = run.owners[1].confirmed
+    assert "'y' = 'ill'" in why and COUNTS.name not in [each.what for each in run.released[:released]]
+    assert run.report["metrics"]["tp"] + run.report["metrics"]["fn"] == 14
 
 
 def test_a_level_that_the_job_names_still_needs_five_joint_rows():
@@ -59,7 +115,7 @@ def test_a_level_that_the_job_names_still_needs_five_joint_rows():
     frames[0].loc[:3, "g"] = "rare"
     plain = train(frames, "logistic", "y")
     probing = train(frames, "logistic", "y", levels={"g": ("rare",)})
-    assert_same_totals(plain.released[COUNTS:], probing.released[COUNTS:])
+    assert_same_totals(plain, probing)
     assert "--levels names 'rare'" in probing.report["warnings"][0]
 
 
@@ -72,10 +128,10 @@ def test_a_column_that_a_few_rows_set_apart_is_dropped_before_any_sum(usual, odd
     meeting = Meeting(3)
     with pytest.raises(ModelError, match="'flag' cannot be used: fewer than 5 joint rows differ"):
         train(marked, "linear", "y", features=["x0", "x1", "flag"], meeting=meeting)
-    assert len(meeting.released) == COUNTS
+    assert not after_counts(meeting.released)
     run = train(marked, "linear", "y")
     assert "fewer than 5 joint rows differ" in run.report["dropped"]["flag"]
-    assert_same_totals(train(plain, "linear", "y").released[COUNTS:], run.released[COUNTS:])
+    assert_same_totals(train(plain, "linear", "y"), run)
 
 
 def test_a_sparse_column_is_dropped_though_no_site_can_name_its_usual_value():
@@ -84,11 +140,19 @@ def test_a_sparse_column_is_dropped_though_no_site_can_name_its_usual_value():
     assert "differ from the rest" in train(frames, "linear", "y").report["dropped"]["flag"]
 
 
-def test_five_joint_rows_keep_a_two_valued_column():
-    frames = [
-        frame.assign(flag=1.0 * (frame.index < rows)) for frame, rows in zip(sites(), (2, 2, 1), strict=True)
-    ]
-    assert train(frames, "linear", "y").report["mean"]["flag"] == pytest.approx(5 / 200)
+@pytest.mark.parametrize("odd", [1.0, 7.3])
+def test_a_number_must_leave_each_member_none_or_five_unusual_rows(odd):
+    plain = [frame.assign(flag=0.0) for frame in sites()]
+    assert train(with_rows(plain, "flag", odd, (3, 3, 2)), "linear", "y").report["dropped"] == {}
+    frames = with_rows(plain, "flag", odd, (9, 1, 0))
+    assert "apart from one site's" in train(frames, "linear", "y").report["dropped"]["flag"]
+    named = train(frames, "linear", "y", features=["x0", "flag"])
+    assert [len(owner.confirmed) for owner in named.owners] == [0, 1, 0] and "flag" in named.report["coef"]
+
+    # Its correlations would give the one row whole, and its mean any value but 0 or 1.
+    report = train(frames, "stats").report
+    assert "flag" not in report["correlations"] and "x0" in report["correlations"]
+    assert report["mean"].get("flag") == (pytest.approx(10 / 200) if odd == 1 else None)
 
 
 def test_a_column_with_four_values_is_dropped_and_such_a_label_refused():
@@ -98,7 +162,7 @@ def test_a_column_with_four_values_is_dropped_and_such_a_label_refused():
     meeting = Meeting(3)
     with pytest.raises(ModelError, match="'y' cannot be used"):
         train([frame.assign(y=1.0 * (frame.index < 1)) for frame in sites()], "linear", "y", meeting=meeting)
-    assert len(meeting.released) == COUNTS
+    assert not after_counts(meeting.released)
 
 
 def test_an_error_names_no_rare_class():
@@ -140,13 +204,13 @@ def test_a_column_that_identifies_a_site(values, exposed):
         "identifies a site" in run.report["dropped"]["station"] and "'station'" in run.report["warnings"][0]
     )
     without = train([frame.drop(columns="station") for frame in frames], "ridge", "y")
-    assert_same_totals(without.released[COUNTS:], run.released[COUNTS:])
+    assert_same_totals(without, run)
     assert not any(owner.confirmed for owner in run.owners)
 
     named = train(frames, "ridge", "y", features=["x0", "station"])
     assert [at for at, owner in enumerate(named.owners) if owner.confirmed] == exposed
     ((why, released),) = named.owners[exposed[0]].confirmed
-    assert "'station'" in why and released == COUNTS + 1
+    assert "'station'" in why and not after_counts(named.released[:released])
     assert not named.report["dropped"]
 
 
@@ -221,7 +285,7 @@ def test_a_partner_cannot_have_a_measurement_counted_by_value():
     rng = np.random.default_rng(0)
     later = [frames[0], *(each.assign(days=each.days + rng.uniform(0.1, 0.9)) for each in frames[1:])]
     shifted = train(later, "cox", "y", time="days", positive=("yes",), features=["x0"])
-    assert np.array_equal(run.released[1].value, shifted.released[1].value)
+    assert np.array_equal(counts_of(run), counts_of(shifted))
 
 
 @pytest.mark.parametrize("options", [{"positive": ("3", "4")}, {"params": {"C": 1e-14}}])
@@ -242,4 +306,4 @@ def test_the_owner_of_a_dominant_value_is_asked_before_any_sum():
     assert run.report["mean"]["x0"] * run.report["rows"] == pytest.approx(4_123_456, rel=1e-3)
     assert [len(owner.confirmed) for owner in run.owners] == [0, 1, 0]
     ((why, released),) = run.owners[1].confirmed
-    assert "One value of 'x0'" in why and released == COUNTS
+    assert "One value of 'x0'" in why and not after_counts(run.released[:released])

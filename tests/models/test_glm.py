@@ -151,9 +151,11 @@ def test_adult_on_four_sites(data):
     # The floors, applied here to the pooled rows.
     for name in frames[0].select_dtypes(exclude="number").columns.drop("income"):
         sizes = pd.concat([frame[name].value_counts() for frame in frames], axis=1)
-        rare = sizes.index[sizes.max(axis=1) < 5]
-        total = sizes.sum(axis=1)
-        target = "~other" if total[rare].sum() >= 5 else total.idxmax()
+        total, most = sizes.sum(axis=1), sizes.max(axis=1)
+        rare = sizes.index[(most < 5) | (total - most).between(1, 4)]
+        pooled_rare = sizes.loc[rare].sum()
+        apart = pooled_rare.sum() >= 5 and not 0 < pooled_rare.sum() - pooled_rare.max() < 5
+        target = "~other" if apart else total.idxmax()
         frames = [
             f.assign(**{name: f[name].mask(f[name].isin(rare), target).fillna("~missing")}) for f in frames
         ]

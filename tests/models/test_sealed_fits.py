@@ -1,12 +1,14 @@
 """What one member receives in a default job of a linear model."""
 
-import numpy as np
+from collections import defaultdict
+
 import pandas as pd
 import pytest
 
 from p2pnode.models.errors import ModelError
 from p2pnode.models.solvers import sealed
-from tests.learners import datasets
+from p2pnode.mpc.residues import residues_of
+from p2pnode.mpc.sealed import PRIMES_FOR_REALS, Sealer, value_bits
 from tests.learners.datasets import FEATURES, mixed
 from tests.models.helpers import heart, make_plan, run_plan, train
 
@@ -38,27 +40,19 @@ def test_a_sealed_fit_is_the_open_one_and_the_same_with_other_keys(model, label,
         assert ours == pytest.approx(theirs, rel=1e-8, abs=1e-11)
 
 
-def one_row_cells(run, frames):
-    """The pairs of levels that one partner row has, and whose joint total is among all that was received."""
-    pooled, report = pd.concat(frames), run.report
-    x = pd.get_dummies(
-        pooled.select_dtypes(exclude="number").drop(columns="income"), prefix_sep="=", dtype=float
-    )
-    x = x[[name for name in x if name in report["mean"]]]
-    theirs = x.values[len(frames[0]) :]
-    z = ((x - x.mean()) / x.std(ddof=0)).values
-    share = (pooled.income == ">50K").mean()
-    totals = (z.T @ z / len(z) * share * (1 - share))[np.triu(theirs.T @ theirs == 1, 1)]
-    seen = np.sort(np.concatenate([each.value.ravel() for each in run.released if each.operation == "sum"]))
-    return int((np.searchsorted(seen, totals - 1e-13) < np.searchsorted(seen, totals + 1e-13)).sum())
+def test_no_resealed_value_outgrows_its_mask_along_collinear_columns(monkeypatch):
+    parts, reseal = defaultdict(list), Sealer.reseal
 
+    def watched(sealer, add, value):
+        parts[sealer._step].append(value.field.reduced(sealer._part(value)))
+        return reseal(sealer, add, value)
 
-@pytest.mark.slow
-def test_adults_cells_of_one_row_are_not_received(data, monkeypatch):
-    frames, _ = datasets.adult(data)
-    assert one_row_cells(train(frames, "logistic", "income"), frames) == 0
-    monkeypatch.setattr(sealed, "MAX_PARAMETERS", 0)
-    assert one_row_cells(train(frames, "logistic", "income", solver="newton"), frames) > 200
+    monkeypatch.setattr(Sealer, "reseal", watched)
+    frames = [each.assign(twin=each.stamp, both=each.stamp - 1e9 + each.exposure) for each in FRAMES]
+    train(frames, "lasso", "amount", features=["stamp", "exposure", "twin", "both"], params={"alpha": 0.5})
+    field = residues_of(PRIMES_FOR_REALS)
+    longest = max(abs(value) for each in parts.values() for value in field.integers(field.reduced(sum(each))))
+    assert 160 < longest.bit_length() <= value_bits(field)
 
 
 def test_a_wide_model_opens_no_hessian_unless_the_job_asks(data, monkeypatch):

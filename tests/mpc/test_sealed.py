@@ -111,6 +111,37 @@ def test_an_inverse_is_found_from_cold_and_from_the_last(size, order, condition)
         assert np.abs(product - np.eye(order)).max() < max(1e-12, condition * 1e-19) * math.sqrt(condition)
 
 
+@pytest.mark.parametrize("size", [3, 6, 9])
+def test_a_zero_among_sealed_numbers_is_found_and_the_rest_are_not_shown(size):
+    values = np.random.default_rng(size).integers(-3, 4, (size, 400, 5)).astype(float)
+    values[:, 200:] = 1
+
+    def work(index, sealer, add):
+        seen = []
+        joint = sealer.seal(add, values[index], 0, 4)
+        return sealer.any_zero(add, lambda own: seen.append(add(own)) or seen[0], joint), seen[0]
+
+    found, seen = with_sealers(size, work)[0]
+    assert found.tolist() == (values.sum(axis=0) == 0).any(axis=1).tolist() and found.any()
+    first = np.rint(seen[0, 200:] / 2**26) % PRIMES[0]
+    assert stats.kstest(first, stats.uniform(0, PRIMES[0]).cdf).pvalue > 1e-4
+
+
+def test_a_sign_does_not_show_the_value_as_a_divisor():
+    values = np.append(np.random.default_rng(0).integers(-(2**20), 2**20, 300) | 1, 0).astype(float)
+
+    def work(index, sealer, add):
+        joint = sealer.seal(add, values * (index == 0), 0, 4)
+        plain = sealer.open(add, joint * sealer._factors(joint, 20), 0)
+        seen, opening = [], sealer.open
+        sealer.open = lambda *given: seen.append(opening(*given)) or seen[0]
+        return sealer.signs(add, joint, 20, -8), plain, seen[0]
+
+    signs, plain, seen = with_sealers(3, work)[0]
+    assert signs.tolist() == np.sign(values).tolist()
+    assert (plain[:-1] % values[:-1] == 0).all() and (seen[:-1] % values[:-1] == 0).sum() < 3
+
+
 def views(size, values):
     """Each member's committee and shares, and the totals that all saw, when member 0 seals these values."""
 

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from p2pnode.models.neural import blurring
 from tests.models.helpers import train
 
 FEATURES = ["age", "pulse", "pressure", "weight"]
@@ -88,6 +89,7 @@ def by_steering(epsilon):
 @pytest.mark.parametrize(
     ("attack", "exactly"), [(by_relu_crossings, 60), (by_classes_of_a_measurement, 25), (by_steering, 1)]
 )
-def test_a_whole_default_budget_gives_no_row_away(attack, exactly):
+def test_a_whole_default_budget_gives_no_row_away(attack, exactly, monkeypatch):
+    monkeypatch.setattr(blurring, "NOISE", 0)  # an exact network's own guard
     assert attack(None) >= exactly
     assert attack(4.0) == 0
