@@ -6,7 +6,7 @@ from typing import Any
 
 from p2pnode.models.options import command_for, declared
 from p2pnode.models.plan import Parameter, Plan
-from p2pnode.models.seam import Cohort, Release, Site
+from p2pnode.models.seam import Cohort, Release, Site, SiteRows
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,6 +50,10 @@ class Analysis(ABC):
     @abstractmethod
     def releases(self, plan: Plan) -> list[Release]:
         """All that the cohort may see. The owners approve this list, and nothing else can leave."""
+
+    def foresee(self, plan: Plan, rows: SiteRows) -> list[str]:
+        """Risks that `run` may put to the owner, as far as this site's rows tell."""
+        return []
 
     @abstractmethod
     def run(self, plan: Plan, site: Site, cohort: Cohort) -> Outcome: ...

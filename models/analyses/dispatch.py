@@ -6,11 +6,11 @@ from typing import Any
 from p2pnode.models import registry
 from p2pnode.models.analyses.analysis import Analysis, Declaration, Outcome
 from p2pnode.models.analyses.checks import NotTaken, check_declared
-from p2pnode.models.errors import ModelError
+from p2pnode.models.errors import ModelError, SiteError
 from p2pnode.models.options import command_for
 from p2pnode.models.plan import Plan
 from p2pnode.models.sealing import SealingCohort
-from p2pnode.models.seam import Cohort, Release, Site
+from p2pnode.models.seam import Cohort, Release, Site, SiteRows
 
 
 def _find(name: str, private: bool) -> Analysis:
@@ -41,6 +41,13 @@ def check_plan(plan: Plan) -> Plan:
 
 def releases(plan: Plan) -> list[Release]:
     return _named_by(plan).releases(plan)
+
+
+def foresee(plan: Plan, rows: SiteRows) -> list[str]:
+    try:
+        return _named_by(plan).foresee(plan, rows)
+    except SiteError:  # only a cohort that the owner agrees to may learn of a refusal
+        return []
 
 
 def run(plan: Plan, site: Site, cohort: Cohort) -> Outcome:

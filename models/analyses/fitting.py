@@ -22,7 +22,7 @@ from p2pnode.models.preprocessing.local_summary import LocalSummary, summarise
 from p2pnode.models.releases import ANYTHING
 from p2pnode.models.results.finding import values_of
 from p2pnode.models.results.performance import Performance
-from p2pnode.models.seam import Cohort, Release, Site
+from p2pnode.models.seam import Cohort, Release, Site, SiteRows
 from p2pnode.models.settings import Setting, read_settings
 
 THE_MODEL = Release("the model", "The model itself.", "agree")
@@ -82,6 +82,9 @@ class ModelFitting(Analysis):
             own.append(Release(ANYTHING, unchecked))
         scores = self.model.evaluation_releases(self._label_use(plan))
         return list(dict.fromkeys([*standardise.RELEASES, *own, *scores, THE_MODEL]))
+
+    def foresee(self, plan: Plan, rows: SiteRows) -> list[str]:
+        return standardise.foresee(plan, rows, self._label_use(plan))
 
     def run(self, plan: Plan, site: Site, cohort: Cohort) -> Outcome:
         model, signs = self.model, self._signs(plan)

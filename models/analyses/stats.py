@@ -16,7 +16,7 @@ from p2pnode.models.preprocessing import Category, Number, numbers, standardise
 from p2pnode.models.preprocessing.joint_counts import JointCount
 from p2pnode.models.results.description import CategoryColumn, Description, NumericColumn
 from p2pnode.models.results.finding import values_of
-from p2pnode.models.seam import Batch, Cohort, Floats, Release, Rows, Site
+from p2pnode.models.seam import Batch, Cohort, Floats, Release, Rows, Site, SiteRows
 
 MAX_CORRELATED = 200  # numeric columns
 HALVINGS = 12
@@ -42,6 +42,9 @@ class JointStatistics(Analysis):
 
     def releases(self, plan: Plan) -> list[Release]:
         return [*standardise.RELEASES, QUARTILES, PAIRS, PRODUCTS]
+
+    def foresee(self, plan: Plan, rows: SiteRows) -> list[str]:
+        return standardise.foresee(plan, rows, "none")
 
     def run(self, plan: Plan, site: Site, cohort: Cohort) -> Outcome:
         needs = standardise.Needs(label="none", encoding="raw", contrasts=False)

@@ -17,7 +17,7 @@ from p2pnode.models.limits import COUNT_BITS, FLOOR, MAX_ROUNDS, RAW_SQUARES
 from p2pnode.models.model import Fit, Model, Parameters, Training
 from p2pnode.models.plan import LabelUse, Plan
 from p2pnode.models.predictor import Predictor
-from p2pnode.models.preprocessing import Preprocessing, Table
+from p2pnode.models.preprocessing import Number, Preprocessing, Table
 from p2pnode.models.reach import reach_of
 from p2pnode.models.seam import Cohort, Floats, Release, Rows
 from p2pnode.models.settings import Setting
@@ -31,8 +31,8 @@ SPARE_SPLITTINGS = 2  # for those that leave one half too small
 # A start rests after its moves have turned back this often, which is the mark of the weights' noise.
 FEWEST_TURNS = 5
 MOST_TURNS = 20  # whatever the tolerance: many more rounds would average the weights away
-# Of a site's total, in standard deviations of a column. Weights alone would let a small cluster's rows be
-# matched up across columns, or found where the totals of two clusters span the same row.
+# Of a site's total, in standard deviations within the cluster. Weights alone would let a small cluster's rows
+# be matched up across columns, or found where the totals of two clusters span the same row.
 NOISE = 0.5
 
 _TOTALS = {"magnitude": 72, "precision": 40}
@@ -86,7 +86,7 @@ class KMeans(Model):
             )
         search = _Search(training, NOISE * reach_of(training.rows) * (training.cohort.size > 1), [])
         starts, converged = search.refine(search.start())
-        centres = search.best(starts)
+        centres = search.best([np.clip(each, *_ranges(training.preprocessing)) for each in starts])
         own = training.rows.add_up(partial(_tally, centres))
         sizes, inertia = np.split(training.cohort.sum(FINAL_SIZES, own, **_TOTALS), [-1])
         return described(training, centres, sizes, float(inertia[0]), search.history, converged)
@@ -182,7 +182,8 @@ class _Search:
         cohort = self.training.cohort
         own = self.training.rows.add_up(partial(_totals, starts, self.training.secret, len(self.history)))
         random = draws.secret(self.training.secret, "noise", len(self.history))
-        own[:, 3:] += self.noise * random.standard_normal(own[:, 3:].shape)
+        spreads = np.sqrt(np.minimum(own[:, 2] / np.maximum(own[:, 1], 1e-9) / len(self.noise), 1.0))
+        own[:, 3:] += np.outer(spreads, self.noise) * random.standard_normal(own[:, 3:].shape)
         adds = headcount(TRIAL_COUNTS, own[:, 0], cohort)[1] & (own[:, 0] > 0)
         added = np.where(adds[:, None], own[:, 1:], 0.0)
         joint = cohort.sum(TRIAL_TOTALS, added, **_TOTALS)
@@ -201,6 +202,16 @@ class _Search:
         self.history.append(max(shifts))
         self.training.progress(len(self.history), self.history[-1])
         return shifts
+
+
+def _ranges(preprocessing: Preprocessing) -> Floats:
+    """Noise must not move a constant column, nor a level's share beyond 0 and 1."""
+    numbers = {each.name for each in preprocessing.features if isinstance(each, Number)}
+    ends = [
+        np.array([-np.inf, np.inf]) if each.name in numbers else (np.arange(2) - each.mean) / each.scale
+        for each in preprocessing.columns()
+    ]
+    return np.where([bool(each.std) for each in preprocessing.columns()], np.transpose(ends), 0.0)
 
 
 def _tally(centres: Floats, table: Table) -> Floats:

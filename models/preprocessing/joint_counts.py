@@ -82,6 +82,11 @@ class JointCount(Struct, frozen=True, kw_only=True):
         """The rows of a numeric column that lack its commonest value; a lower bound if none is named."""
         return self.sizes(DIFFERING)[0]
 
+    @property
+    def has_few_here(self) -> bool:
+        """Whether this site's rows are among those that some member is left with."""
+        return any(0 < self.sizes(rows)[1] < FLOOR for rows in self.exposed)
+
     def sizes(self, rows: str) -> tuple[int, int]:
         """How many such rows the cohort has, and how many this site."""
         present = self.present, sum(self.own[:-1])

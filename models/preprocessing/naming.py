@@ -7,12 +7,12 @@ from itertools import compress
 import numpy as np
 from msgspec import Struct
 
-from p2pnode.common.names import level_key, level_order, quoted
+from p2pnode.common.names import level_key, level_order
 from p2pnode.models import groups
 from p2pnode.models.groups import EXPOSED, TOO_FEW, Mask
 from p2pnode.models.limits import COUNT_BITS, FLOOR, MAX_LEVELS
 from p2pnode.models.plan import Column
-from p2pnode.models.preprocessing import MISSING, OTHER, numbers
+from p2pnode.models.preprocessing import MISSING, OTHER, numbers, own_risks
 from p2pnode.models.preprocessing.local_summary import ColumnSummary, LocalSummary
 from p2pnode.models.sealing import SealingCohort, sealing
 from p2pnode.models.seam import Batch, Cohort, Floats, Release, Rows, Site
@@ -118,13 +118,8 @@ def _small_classes(
     positive = {level_key(each, label.verbatim) for each in wishes.positive}
     optional = failed & np.array([key not in positive for key in label.spellings], bool)
     needed[optional] = ~groups.is_any(TOO_FEW, rows[optional], cohort)
-    if few := list(compress(label.spellings.values(), needed & (rows > 0) & (rows < FLOOR))):
-        ask(
-            [
-                f"So few rows have {wishes.label!r} = {quoted(few)}, here and at other sites, that a member "
-                "could tell much about them."
-            ]
-        )
+    few = compress(label.spellings.values(), needed & (rows > 0) & (rows < FLOOR))
+    ask([own_risks.small_class(str(wishes.label), value) for value in few])
     return needed
 
 

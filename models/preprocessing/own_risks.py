@@ -1,8 +1,8 @@
 """What a site sees in its own rows that joint totals would give away, and so puts to its owner."""
 
 from p2pnode.models.limits import FLOOR
-from p2pnode.models.preprocessing.joint_counts import JointCount
-from p2pnode.models.preprocessing.local_summary import FEW_VALUES, ColumnSummary
+from p2pnode.models.plan import Plan
+from p2pnode.models.preprocessing.local_summary import FEW_VALUES, ColumnSummary, LocalSummary
 
 _DOMINANCE = 10  # times the squared deviations of all the other joint rows
 
@@ -27,7 +27,34 @@ def dominant_value(name: str, column: ColumnSummary, joint_rows: int) -> list[st
     return [f"One value of {name!r} here lies so far from the rest that the joint mean would give it away."]
 
 
-def few_unusual(name: str, count: JointCount) -> list[str]:
-    if not any(0 < count.sizes(rows)[1] < FLOOR for rows in count.exposed):
-        return []
-    return [f"So few rows stand out in {name!r}, here and at other sites, that a member could work them out."]
+def identifies(name: str) -> str:
+    return f"The column {name!r} identifies your site, so another member could work out its own totals."
+
+
+def few_unusual(name: str) -> str:
+    return f"So few rows stand out in {name!r}, here and at other sites, that a member could work them out."
+
+
+def small_class(name: str, value: str) -> str:
+    return (
+        f"So few rows have {name!r} = {value!r}, here and at other sites, that a member could work them out."
+    )
+
+
+def foreseen(plan: Plan, own: LocalSummary, has_classes: bool) -> list[str]:
+    """The risks that the joint counts may turn out to show, so that one approval can cover them."""
+    risks = []
+    for column in plan.columns:
+        name, summary = column.name, own.columns[column.name]
+        sizes = sorted((summary.tally or {}).values())
+        if has_classes and column == plan.label:
+            risks += measurement_as_classes(name, summary) if column.kind == "numeric" else []
+            small = [value for value, rows in (summary.tally or {}).items() if rows < FLOOR]
+            risks += [small_class(name, value) for value in small if len(sizes) <= FEW_VALUES]
+        elif column.kind == "numeric" and name != plan.time:
+            risks += dominant_value(name, summary, summary.present)
+        if summary.tally is not None and (plan.features_named or column in plan.targets):
+            risks += [identifies(name)] * (len(sizes) < 2)
+            unusual = column.kind == "numeric" and not (has_classes and column == plan.label)
+            risks += [few_unusual(name)] * (unusual and 0 < sum(sizes[:-1]) < FLOOR)
+    return risks

@@ -32,7 +32,7 @@ from p2pnode.models.preprocessing.labels import LABEL_CODING
 from p2pnode.models.preprocessing.local_summary import FEW_VALUES, LocalSummary, summarise
 from p2pnode.models.preprocessing.naming import LEVELS, NAMERS, Wishes, name_levels
 from p2pnode.models.preprocessing.review import REVIEW, Review
-from p2pnode.models.seam import Cohort, Release, Site
+from p2pnode.models.seam import Cohort, Release, Site, SiteRows
 
 SUMS = Release("the sum of each numeric column", "The joint mean of each numeric column.")
 SQUARES = Release("squared deviations from the joint means", "The joint standard deviation of each.")
@@ -103,17 +103,28 @@ def _ask(site: Site, cohort: Cohort, risks: Sequence[str]) -> None:
         site.owner.confirm("\n".join(risks))
 
 
+def foresee(plan: Plan, rows: SiteRows, label: LabelUse) -> list[str]:
+    own = summarise(rows.train, plan.columns, _most_values(plan, label), {})
+    return own_risks.foreseen(plan, own, label in ("classes", "event"))
+
+
+def _most_values(plan: Plan, label: LabelUse) -> dict[str, int]:
+    """For a label that may have classes."""
+    if plan.label is None or label == "number":
+        return {}
+    return {plan.label.name: FEW_VALUES if label == "either" else MAX_CLASSES}
+
+
 def prepare(
     plan: Plan, site: Site, cohort: Cohort, needs: Needs, held_out: LocalSummary | None = None
 ) -> Prepared:
     own_tests = held_out.rows if held_out else 0
     given = {name: list(levels) for name, levels in plan.levels.items()}
-    most_values = {}
-    if plan.label is not None and needs.label != "number":
+    most_values = _most_values(plan, needs.label)
+    if plan.label is not None and most_values:
         # The usual codes count as named, or a rare outcome with four rows at each site would be no class.
         usual = ("0", "1", "2") if plan.label.kind == "numeric" else ()
         given.setdefault(plan.label.name, []).extend([*plan.positive, *usual])
-        most_values[plan.label.name] = FEW_VALUES if needs.label == "either" else MAX_CLASSES
     own = summarise(site.rows.train, plan.columns, most_values, needs.signs)
     is_classes = plan.label and plan.label.kind == "numeric" and needs.label in ("classes", "event")
     classes = [plan.label.name] if plan.label and is_classes else []
@@ -144,8 +155,8 @@ def prepare(
             dropped[column.name] = (
                 f"{_FEW} differ from the rest (name it with --features to ask their owners)"
             )
-        else:
-            risks += own_risks.few_unusual(column.name, counts[column.name])
+        elif counts[column.name].has_few_here:
+            risks.append(own_risks.few_unusual(column.name))
     kept = [column for column in plan.features if column.name not in dropped]
     if not kept:
         causes = "; ".join(f"{name!r}: {reason}" for name, reason in list(dropped.items())[:5])
@@ -271,7 +282,7 @@ def _screen(
     identifying, mine = identifying_columns(counts, columns, amounts, cohort)
     optional = set() if plan.features_named else {column.name for column in plan.features}
     risks = [
-        f"The column {name!r} identifies your site, so another member could work out its own totals."
+        own_risks.identifies(name)
         + (f" {coding.describe(name)}" if (coding := feature_coding(counts[name])) else "")
         for name in mine
         if name not in optional

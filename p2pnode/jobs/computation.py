@@ -52,6 +52,12 @@ async def select_rows(context: Context, record: JobRecord, plan: Plan) -> Select
     return await context.processes.prepare(record.id, select)
 
 
+async def foresee(context: Context, record: JobRecord, plan: Plan, rows: Selection) -> list[str]:
+    return await context.processes.prepare(
+        record.id, lambda child: child.call("foresee", list[str], plan, rows.source)
+    )
+
+
 async def compare(
     context: Context, record: JobRecord, stored: StoredOutcome, session: bytes
 ) -> dict[str, Any]:

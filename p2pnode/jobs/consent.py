@@ -18,6 +18,7 @@ from p2pnode.jobs.records import Ending, JobRecord, Trust
 log = logging.getLogger(__name__)
 
 _ACCEPTED = "accepted risks"  # its name among the settings
+_MAYBE = "The joint counts may show this: "
 
 
 class ConsentGate:
@@ -40,8 +41,23 @@ class ConsentGate:
         self._approvals += 1
         self._context.changes.notify()
 
-    async def consent(self, selection: Selection) -> None:
-        await self._clear(lambda: self._ask(selection))
+    async def consent(
+        self, selection: Selection, foresee: Callable[[], Awaitable[list[str]]] | None = None
+    ) -> None:
+        """An owner who is asked anyway also sees the risks that may come up, and so is not asked again."""
+        foreseen: list[str] | None = None
+
+        async def ask() -> tuple[str, ...]:
+            nonlocal foreseen
+            questions = await self._ask(selection)
+            if not questions or foresee is None or self._one_owner():
+                return questions
+            foreseen = await foresee() if foreseen is None else foreseen
+            return questions + self._unanswered(
+                [_MAYBE + risk for risk in self._unaccepted("\n".join(foreseen))]
+            )
+
+        await self._clear(ask)
 
     async def serve(self, selection: Selection, started: int) -> None:
         """Ask again just before computing, since other jobs may have started meanwhile, and keep a record."""
@@ -119,8 +135,9 @@ class ConsentGate:
         return self._own_devices() >= set(self._job.members)
 
     def _unanswered(self, questions: list[str]) -> tuple[str, ...]:
-        approved = self._record.approved_epoch == self._job.epoch
-        return tuple(q for q in questions if not (approved and q in self._record.accepted))
+        accepted = self._record.accepted if self._record.approved_epoch == self._job.epoch else ()
+        foreseen = tuple(each.removeprefix(_MAYBE) for each in accepted if each.startswith(_MAYBE))
+        return tuple(q for q in questions if q not in accepted and not q.startswith(foreseen))
 
     async def _ask(self, selection: Selection, started: int | None = None) -> tuple[str, ...]:
         if self._private:

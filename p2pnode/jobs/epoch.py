@@ -4,6 +4,7 @@ import asyncio
 import logging
 from collections.abc import Sequence
 from contextlib import ExitStack, closing, suppress
+from functools import partial
 
 from p2pnode.chain.contracts.jobs import JOBS, Consent, JobState, SignResult, Standardised, Step
 from p2pnode.chain.contracts.matching import JobRequest
@@ -14,7 +15,7 @@ from p2pnode.data.snapshots.selection import Selection
 from p2pnode.errors import UserError
 from p2pnode.identity import derive
 from p2pnode.jobs.candidates import absentees, doubtful_stand_ins
-from p2pnode.jobs.computation import Computation, check_rows, select_rows
+from p2pnode.jobs.computation import Computation, check_rows, foresee, select_rows
 from p2pnode.jobs.consent import ConsentGate
 from p2pnode.jobs.context import Context
 from p2pnode.jobs.messages import ANSWER_SECONDS, PLAN_TOPIC, session_id
@@ -86,11 +87,11 @@ class EpochRun:
         if context.me not in self._job().signed:
             await self._submit(SignResult(record.id, self.epoch, model_hash(outcome.document)))
 
-    async def _agree_to_exact(self, _: Plan, rows: Selection) -> bool:
+    async def _agree_to_exact(self, plan: Plan, rows: Selection) -> bool:
         """Whether the chain has this node's consent already."""
         consented = self._context.me in self._job().consents
         if not consented:  # first, since only a cohort that the owner agrees to may learn of a refusal
-            await self.gate.consent(rows)
+            await self.gate.consent(rows, partial(foresee, self._context, self._record, plan, rows))
         check_rows(rows, self._record.table)
         return consented
 

@@ -32,6 +32,10 @@ def measure(source: RowSource) -> Selection:
     return _table(source).measure(source)
 
 
+def foresee(plan: Plan, source: RowSource) -> list[str]:
+    return dispatch.foresee(plan, _table(source).rows(source))
+
+
 def run(plan: Plan, source: RowSource, secret: bytes, size: int) -> Outcome:
     daemon = _Daemon(size)
     return dispatch.run(plan, Site(_table(source).rows(source), secret, daemon), daemon)

@@ -167,6 +167,19 @@ def test_a_column_that_tells_the_sites_apart_needs_its_owners(sites, tmp_path):
     assert "station=north" in a.result(a.begin(**LOGISTIC, features=["v", "station"]))["coef"]  # asked once
 
 
+def test_an_owner_who_is_asked_anyway_is_asked_once(sites, tmp_path):
+    a, *others = sites.add("a", "b", "c")
+    frames = [table(seed).assign(station=name) for seed, name in enumerate(("north", "east", "south"))]
+    frames[1].loc[3, "u"] = 1e7
+    sites.share_all(save(tmp_path, frames))
+    job = a.begin(**LOGISTIC, features=["u", "station"], holdout=False)
+    assert ["One value of 'u'" in site.is_asked(job) for site in others] == [True, False]
+    for site in (*others, a):
+        assert "'station' identifies your site" in site.is_asked(job)
+        site.approve(job)
+    assert "station=north" in a.result(job)["coef"]
+
+
 def test_an_open_network_trusts_no_stranger(sites, tmp_path):
     (a,) = sites.add("a", options=["--open"])
     files = save(tmp_path, [table(seed) for seed in range(3)])

@@ -79,3 +79,15 @@ def test_too_few_rows_or_distinct_rows():
 
 def test_no_tolerance_buys_more_averaging():
     assert train(blobs(), "kmeans", params={"n_clusters": 2, "n_init": 1, "tol": 0}).report["rounds"] < 80
+
+
+def test_the_noise_leaves_tight_clusters_constants_and_shares_sensible():
+    frames = [
+        each.assign(a=each.a + 1e4 * (each.a > 4), c=7.0, g=np.where(each.a > 4, "u", "v"))
+        for each in blobs()
+    ]
+    frames = [each.assign(b=each.b + each.a) for each in frames]
+    report = train(frames, "kmeans", params={"n_clusters": 2}).report
+    low, high = sorted(report["centres"], key=lambda centre: centre["a"])
+    assert (low["a"], high["a"]) == pytest.approx((0, 1e4 + 8), abs=0.5)
+    assert low["c"] == high["c"] == 7 and 0 <= low["g=u"] < 1e-3 and 1 - 1e-3 < high["g=u"] <= 1

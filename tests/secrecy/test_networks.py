@@ -11,7 +11,7 @@ from tests.secrecy.networks import by_crossings, by_local_steps, by_their_span
 FEATURES = ["age", "trestbps", "thalach", "oldpeak", "sex", "exang"]
 NO_GUARD, SAMPLE_ALONE = 0, 1e-12
 WIDE = {"hidden_layer_sizes": (1000,), "learning_rate_init": 2e-6, "max_iter": 400}
-PATIENT = {"hidden_layer_sizes": (30,), "learning_rate_init": 1e-6, "max_iter": 1500}
+PATIENT = {"hidden_layer_sizes": (30,), "learning_rate_init": 1e-4, "max_iter": 1500}
 STILL = {"learning_rate_init": 1e-12, "max_iter": 400}
 TWO_STEPS = {
     "local_steps": 2,
