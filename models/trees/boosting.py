@@ -35,6 +35,7 @@ MAX_NODES = 1_000_000  # in all trees
 MAX_HISTOGRAM = 2**23  # bins of all features, times the leaves of one round's trees
 EARLY_STOPPING_ROWS = 10_000  # above which it is on by default, as in scikit-learn
 LONGEST_STEP = 4.0  # in log odds; a sample's tiny Hessians would else throw a leaf far out
+DAMPING = 1.0  # added to a leaf's Hessian, against the noise of the sample
 
 WATCHED_ROWS = Release("rows that the loss is watched on", "How many joint rows the loss is taken over.")
 LOSS = Release("loss", "The joint loss after each tree.")
@@ -185,7 +186,7 @@ def _boost(training: Training, bins: Bins, loss: _Loss) -> tuple[list[list[Tree]
     longest = LONGEST_STEP if loss.classifies else math.inf
     # Half of a cell's rows may lie across a split from it.
     least = max(settings["min_samples_leaf"] * SAMPLED, 2 * FLOOR - 1 if cohort.size > 1 else FLOOR)
-    rules = SplitRules(least, settings["l2_regularization"], longest)
+    rules = SplitRules(least, settings["l2_regularization"] + DAMPING, longest)
     rounds: list[list[Tree]] = []
     losses = [joint_loss(rows)]
     for number in range(1, settings["max_iter"] + 1):

@@ -27,7 +27,7 @@ TWO_STEPS = {
     ("recovery", "rows", "params", "noise", "found"),
     [
         (by_crossings, None, WIDE, NO_GUARD, 300),
-        (by_crossings, 12, PATIENT, NO_GUARD, 3),
+        (by_crossings, 12, PATIENT, NO_GUARD, 20),
         (by_local_steps, None, TWO_STEPS | {"max_iter": 200}, SAMPLE_ALONE, 50),
         (by_their_span, 12, STILL, SAMPLE_ALONE, 30),
     ],
