@@ -77,7 +77,7 @@ class Novelty:
             rows[name] += int((distances > distance * feature.std).sum())
         self._extreme[name] += int((distances > self._reach * feature.std).sum())
         self._summaries[name] = add_numbers(name, self._summaries[name], values[distances < MAX_VALUE / 2], 0)
-        if math.isclose(feature.std**2, feature.mean * (1 - feature.mean)):  # as only 0s and 1s give
+        if feature.is_flag:
             self._miscoded[name] += int((np.abs(values * (1 - values)) > 0).sum())
 
     def _add_levels(self, feature: Category, batch: Batch) -> None:

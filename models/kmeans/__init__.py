@@ -17,7 +17,7 @@ from p2pnode.models.limits import COUNT_BITS, FLOOR, MAX_ROUNDS, RAW_SQUARES
 from p2pnode.models.model import Fit, Model, Parameters, Training
 from p2pnode.models.plan import LabelUse, Plan
 from p2pnode.models.predictor import Predictor
-from p2pnode.models.preprocessing import Number, Preprocessing, Table
+from p2pnode.models.preprocessing import Preprocessing, Table
 from p2pnode.models.reach import reach_of
 from p2pnode.models.seam import Cohort, Floats, Release, Rows
 from p2pnode.models.settings import Setting
@@ -205,10 +205,9 @@ class _Search:
 
 
 def _ranges(preprocessing: Preprocessing) -> Floats:
-    """Noise must not move a constant column, nor a level's share beyond 0 and 1."""
-    numbers = {each.name for each in preprocessing.features if isinstance(each, Number)}
+    """Noise must not move a constant column, nor the share of a level or a flag beyond 0 and 1."""
     ends = [
-        np.array([-np.inf, np.inf]) if each.name in numbers else (np.arange(2) - each.mean) / each.scale
+        (np.arange(2) - each.mean) / each.scale if each.is_flag else np.array([-np.inf, np.inf])
         for each in preprocessing.columns()
     ]
     return np.where([bool(each.std) for each in preprocessing.columns()], np.transpose(ends), 0.0)

@@ -32,6 +32,11 @@ class Number(Struct, frozen=True, forbid_unknown_fields=True, tag="numeric", tag
     def scale(self) -> float:
         return self.std or 1.0
 
+    @property
+    def is_flag(self) -> bool:
+        """Only 0s and 1s give this mean and variance."""
+        return math.isclose(self.std * self.std, self.mean * (1 - self.mean))
+
 
 class Category(
     Struct,

@@ -152,9 +152,7 @@ def prepare(
     apart = {each.name for each in sparse if counts[each.name].binary and not needs.contrasts}
     for column in (each for each in sparse if each.name not in (*apart, *dropped)):
         if column in plan.features and not plan.features_named:
-            dropped[column.name] = (
-                f"{_FEW} differ from the rest (name it with --features to ask their owners)"
-            )
+            dropped[column.name] = f"{_FEW} differ from the rest; name it with --features to ask their owners"
         elif counts[column.name].has_few_here:
             risks.append(own_risks.few_unusual(column.name))
     kept = [column for column in plan.features if column.name not in dropped]
