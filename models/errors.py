@@ -14,6 +14,10 @@ class SiteError(ModelError):
     """A fault in this site's own rows. Only its owner may read the message."""
 
 
+class RowsError(ModelError, ValueError):
+    """Rows that a model cannot take. A ValueError too, which is what scikit-learn's tools expect."""
+
+
 def constant_warning(name: str) -> str:
     """Preprocessing and a solver can each find this, and it is said once."""
     return f"The column {name!r} is constant, so it has no effect."

@@ -10,8 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from p2pnode.models.limits import COUNT_BITS, FLOOR
-from p2pnode.models.sealing import KEYS, SealingCohort, opened, sealed, sealing
+from p2pnode.models.sealing import KEYS, SealingCohort, in_a_pair, opened, sealed, sealing
 from p2pnode.models.seam import Cohort, Floats, Release
+from p2pnode.mpc.committee import MIN_MEMBERS
 from p2pnode.mpc.sealed import PRIMES_FOR_COUNTS
 
 Mask = NDArray[np.bool_]
@@ -32,13 +33,23 @@ _AT_ONE_SITE = (FLOOR, FLOOR, 1)
 _APART = 2**11  # above any total of capped counts
 _SPARED = 0.1  # the share of its rows that a site leaves out rather than call for the sealed test
 
-SMALL_COUNTS = sealed("sealed counts of rows", f"No count of under {FLOOR} rows of a level or a cluster.")
+SMALL_COUNTS = sealed(
+    "sealed counts of rows", f"No count of under {FLOOR} rows of a level or another such group."
+)
 VERDICTS = opened(
     "whether counts meet the floor",
-    f"For a level or a cluster that may be small: whether {FLOOR} rows remain without any one site's.",
+    f"For such a group that may be small: whether {FLOOR} rows remain without any one site's.",
     PRIMES_FOR_COUNTS,
 )
 RELEASES = [KEYS, SMALL_COUNTS, VERDICTS]
+
+HOLDERS = Release(
+    "how many sites have each cell",
+    f"How many sites have {FLOOR} rows in each cell of a table, or outside each clause of a filter.",
+    fewest=MIN_MEMBERS,
+)
+CELLS = in_a_pair("rows in each cell", "They see the joint rows in each cell of an interaction or a table.")
+CELL_RELEASES = [HOLDERS, CELLS]
 
 
 def is_any(cases: Sequence[Case], own: Floats, cohort: SealingCohort) -> Mask:
@@ -50,6 +61,23 @@ def is_any(cases: Sequence[Case], own: Floats, cohort: SealingCohort) -> Mask:
     joint = cohort.sealer.seal(add, capped + _APART * (capped >= sizes), 0, PRIMES_FOR_COUNTS)
     gaps = joint - joint.public(np.array([totals + _APART * sites], np.float64), 0)
     return cohort.sealer.any_zero(add, cohort.adding(VERDICTS), gaps)
+
+
+def meet_floor(own: Floats, cohort: Cohort, or_empty: bool = False) -> Mask:
+    """For each cell, from this site's rows in it. With one or two sites, FLOOR joint rows are enough."""
+    if not own.size:
+        return np.zeros(own.shape, bool)
+    if (can_seal := sealing(cohort)) is None:
+        joint = cohort.sum(CELLS, own, magnitude=COUNT_BITS, precision=0)
+        return np.asarray((joint >= FLOOR) | ((joint == 0) & or_empty))
+    met = cohort.sum(HOLDERS, (own >= FLOOR).astype(float), magnitude=COUNT_BITS, precision=0) > 1
+    met[~met] = ~is_any([*TOO_FEW[or_empty:], *EXPOSED], own[~met], can_seal)
+    return met
+
+
+def are_too_few(own: Floats, cohort: Cohort) -> Mask:
+    """Of cells that miss the floor, those with under FLOOR joint rows."""
+    return is_any(TOO_FEW, own, can_seal) if (can_seal := sealing(cohort)) else np.ones(len(own), bool)
 
 
 def headcount(what: Release, own: Floats, cohort: Cohort, spared: float = _SPARED) -> tuple[Mask, Mask]:

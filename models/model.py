@@ -36,6 +36,15 @@ class Task:
     preprocessing: Preprocessing
     count: int  # joint training rows
     progress: Callable[[int, float], None]  # the round that ended, and its joint change
+    roles: Mapping[str, Number] = field(default_factory=dict)  # such as the weights, with their joint means
+
+    def mean_of(self, role: str, default: float) -> float:
+        return self.roles[role].mean if role in self.roles else default
+
+    @property
+    def weight(self) -> float:
+        """Of the average row."""
+        return self.mean_of("weights", 1.0)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -69,7 +78,7 @@ class PrivateTraining(Task):
 
 @dataclass(frozen=True)
 class Fit:
-    """Every field holds the same bits on every member."""
+    """Every field but `private` holds the same bits on every member."""
 
     parameters: Parameters  # finite arrays, which go into the model file
     rounds: int
@@ -77,6 +86,7 @@ class Fit:
     history: Sequence[float] = ()  # the joint change of each round
     report: Mapping[str, Any] = field(default_factory=dict)  # JSON-ready keys to add to the result
     warnings: Sequence[str] = ()
+    private: Mapping[str, Any] = field(default_factory=dict)  # figures for this site alone
 
 
 class PrivateForm(ABC):
@@ -117,6 +127,8 @@ class Model(ABC):
     # Options of `train` that not every model has, such as a column role or "inference".
     takes: ClassVar[tuple[str, ...]] = ()
     needs: ClassVar[tuple[str, ...]] = ()
+    # What its formula may have beside plain terms: "an offset", "no intercept" and "a random intercept".
+    formula_parts: ClassVar[tuple[str, ...]] = ()
     # Not inherited, since a subclass may fit something else.
     private_form: ClassVar[PrivateForm | None] = None
 

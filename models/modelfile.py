@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import msgspec
@@ -24,8 +24,8 @@ from p2pnode.models.seam import Batch
 
 FORMAT = "p2pnode-model"
 STATS_FORMAT = "p2pnode-stats"
-# Version 2 adds verbatim categories and `privacy`. A file with neither is version 1, which more readers open.
-VERSION = 2
+# Version 2 adds verbatim categories and `privacy`, and 3 a formula. A file has the lowest that holds it.
+VERSION = 3
 
 
 class FileHeader(Struct, frozen=True):
@@ -65,6 +65,11 @@ class ModelFile(Struct, frozen=True):
             feature.name: "numeric" if isinstance(feature, Number) else "category"
             for feature in self.preprocessing.features
         }
+        if design := self.preprocessing.design:
+            nodes = (
+                each for node in design.variables.values() for each in node.walk() if each.op == "column"
+            )
+            kinds = {each.value: "category" if each.type == "category" else "numeric" for each in nodes}
         if self.preprocessing.exposure is not None:
             kinds[self.preprocessing.exposure] = "numeric"
         return kinds
@@ -99,7 +104,11 @@ def dump(training: Task, fit: Fit) -> bytes:
     return encode(
         Document(
             format=FORMAT,
-            version=VERSION if training.preprocessing.verbatim or privacy else 1,
+            version=3
+            if training.preprocessing.design
+            else 2
+            if training.preprocessing.verbatim or privacy
+            else 1,
             model=training.plan.model,
             settings=settings,
             rows=training.count,
@@ -109,6 +118,11 @@ def dump(training: Task, fit: Fit) -> bytes:
             privacy=privacy,
         )
     )
+
+
+def figures(report: Mapping[str, Any]) -> bytes:
+    """What the cohort signs of an analysis that fits no model."""
+    return encode({"format": STATS_FORMAT, "version": 1, **report})
 
 
 def encode(document: object) -> bytes:
@@ -122,11 +136,27 @@ def _checksum(content: dict[str, Any]) -> str:
     return blake2b(json.dumps(content | {"checksum": ""}, sort_keys=True).encode(), 16).hexdigest()
 
 
+def _check_design(preprocessing: Preprocessing) -> None:
+    if not (design := preprocessing.design):
+        return
+    try:
+        variables = design.variables
+    except ModelError:
+        raise ValueError("its formula cannot be read") from None
+    width = sum(design.sizes().values())
+    blank = Batch({each.name: np.empty(0) for each in preprocessing.features}, 0, 0)
+    fits = width == len(design.means) == len(design.stds) and blank.columns.keys() <= variables.keys()
+    if not fits or len(list(preprocessing.unscaled(blank))) != width:
+        raise ValueError("its formula does not fit its columns")
+
+
 def load(data: bytes) -> ModelFile:
     try:
         header = msgspec.json.decode(data, type=FileHeader)
         if header.format == STATS_FORMAT:
-            raise ModelError("This file holds the result of `stats`, not a model. Make one with `train`.")
+            raise ModelError(
+                "This file holds the result of `stats` or `survival`, not a model. Make one with `train`."
+            )
         if header.format != FORMAT or header.version < 1:
             raise ValueError("it names another format")
         if header.version > VERSION:
@@ -142,10 +172,11 @@ def load(data: bytes) -> ModelFile:
             name: np.array(array.values, dtype=np.float64).reshape(array.shape)
             for name, array in document.parameters.items()
         }
+        _check_design(document.preprocessing)
         model.validate(document.preprocessing, parameters)
         if document.checksum != _checksum(json.loads(data)):
             raise ValueError("its checksum does not match")
-    except (msgspec.DecodeError, ValueError, LookupError, OverflowError, RecursionError) as error:
+    except (msgspec.DecodeError, ValueError, LookupError, ArithmeticError, RecursionError) as error:
         cause = f"{error} is missing" if isinstance(error, KeyError) else error
         raise ModelError(
             f"This is not a model file, or it is damaged ({cause}). "

@@ -7,10 +7,11 @@ from collections.abc import Collection, Iterator
 import numpy as np
 
 from p2pnode.common.names import counted, fold_name, quoted
+from p2pnode.models.errors import RowsError
+from p2pnode.models.language.values import as_categories
 from p2pnode.models.limits import FLOOR, MAX_VALUE
-from p2pnode.models.preprocessing import OTHER, Category, Number, Preprocessing, as_categories, numbers
+from p2pnode.models.preprocessing import OTHER, Category, Number, Preprocessing, numbers
 from p2pnode.models.preprocessing.consistency import Moments, other_scale
-from p2pnode.models.preprocessing.frames import RowsError
 from p2pnode.models.preprocessing.local_summary import ColumnSummary, add_numbers
 from p2pnode.models.seam import Batch
 
@@ -36,7 +37,8 @@ class Novelty:
         self._summaries = {feature.name: ColumnSummary(tally=None) for feature in preprocessing.features}
         self._unseen = {feature.name: Counter[str]() for feature in preprocessing.features}
 
-    def add(self, batch: Batch) -> Batch:
+    def add(self, raw: Batch) -> Batch:
+        batch = self._preprocessing.derive(raw)
         self._rows += batch.size
         for feature in self._preprocessing.features:
             if isinstance(feature, Number):
@@ -46,7 +48,7 @@ class Novelty:
         if (exposure := self._preprocessing.exposure) is not None:
             self._missing[exposure] += int(np.isnan(numbers(batch, exposure)).sum())
             self._miscoded[exposure] += int((numbers(batch, exposure) < 0).sum())
-        return batch
+        return raw
 
     def warnings(self) -> list[str]:
         """Refuses a column that says nothing in any row. One row by itself may well lack a value."""

@@ -16,7 +16,7 @@ Values = Iterable[object] | str | float  # one value, or several
 # How an option's value is typed, checked and shown.
 Shape = Literal[
     "column", "columns", "values", "members", "levels", "bounds", "params", "choice",
-    "flag", "count", "number", "seconds"
+    "flag", "count", "number", "seconds", "text", "term", "times"
 ]  # fmt: skip
 
 
@@ -44,8 +44,24 @@ class Role(Option):
     skips_zero: bool = False  # so are rows in which it is zero
 
 
+FIRST_TERM = "*"  # for an option that may name one
+_INFERS: Mapping[str, str | bool] = {"inference": True, "missing": "drop", "holdout": False}
+_ANY: tuple[Kind, ...] = ("numeric", "category")
+
+Label = Annotated[str, Role("column", "Label", "The column to predict, or the event.", kinds=_ANY)]
+Time = Annotated[str, Role("column", "Time", "The time to the event or to censoring.", sign="non-negative")]
+Positive = Annotated[
+    Values, Option("values", "Positive values", "The label's values that count as positive.")
+]
+By = Annotated[str, Role("column", "By", "Compare the groups that this column makes.", kinds=_ANY)]
+At = Annotated[Values, Option("times", "At times", "Give the chance of surviving to these times.")]
+Features = Annotated[Values, Option("columns", "Features", "Default: all other columns.")]
+
+
 class CommonOptions(TypedDict, total=False):
-    features: Annotated[Values, Option("columns", "Features", "Default: all other columns.")]
+    where: Annotated[
+        str, Option("text", "Filter", "Use only these rows, as in \"age >= 18 and arm == 'T'\".")
+    ]
     levels: Annotated[
         Mapping[str, Values],
         Option("levels", "Levels", "Name a category's levels; the first is the baseline."),
@@ -68,7 +84,17 @@ class CommonOptions(TypedDict, total=False):
     ]
 
 
+class SurvivalOptions(CommonOptions, total=False):
+    label: Label
+    time: Time
+    positive: Positive
+    by: By
+    at: At
+
+
 class StatsOptions(CommonOptions, total=False):
+    features: Features
+    by: By
     missing: Annotated[
         Literal["impute", "drop"],
         Option(
@@ -81,23 +107,25 @@ class StatsOptions(CommonOptions, total=False):
 
 
 class TrainOptions(CommonOptions, total=False):
-    label: Annotated[str, Role("column", "Label", "The column to predict.", kinds=("numeric", "category"))]
+    formula: Annotated[
+        str,
+        Option("text", "Formula", 'In place of --label and --features, as in "y ~ arm * age + log(bmi)".'),
+    ]
+    features: Features
+    label: Label
     exposure: Annotated[
         str,
         Role(
             "column",
             "Exposure",
-            "For poisson: the time or size at risk.",
+            "For counts: the time or size at risk.",
             sign="non-negative",
             skips_zero=True,
         ),
     ]
-    time: Annotated[
-        str, Role("column", "Time", "For cox: the time to the event or to censoring.", sign="non-negative")
-    ]
-    positive: Annotated[
-        Values, Option("values", "Positive values", "The label's values that count as positive.")
-    ]
+    time: Time
+    weights: Annotated[str, Role("column", "Weights", "Case weights.", sign="non-negative", skips_zero=True)]
+    positive: Positive
     missing: Annotated[
         Literal["impute", "drop"],
         Option(
@@ -134,6 +162,68 @@ class TrainOptions(CommonOptions, total=False):
             implies={"missing": "drop", "holdout": False},
         ),
     ]
+    robust: Annotated[
+        bool,
+        Option(
+            "flag",
+            "Standard errors",
+            "Sandwich standard errors (HC0).",
+            words={False: "", True: "Robust"},
+            implies=_INFERS,
+        ),
+    ]
+    cluster: Annotated[
+        str,
+        Role(
+            "column",
+            "Clusters",
+            "Sandwich errors by these groups, within sites.",
+            kinds=_ANY,
+            implies=_INFERS,
+        ),
+    ]
+    propensity: Annotated[
+        str,
+        Option(
+            "text",
+            "Propensity",
+            'Weight by the inverse of this fitted probability, as in "arm ~ age + bmi".',
+            implies=_INFERS,
+        ),
+    ]
+    against: Annotated[
+        str,
+        Option(
+            "text", "Tested against", "A likelihood-ratio test against this smaller formula.", implies=_INFERS
+        ),
+    ]
+    covariance: Annotated[
+        bool,
+        Option(
+            "flag",
+            "Covariance",
+            "Give the coefficients' whole covariance matrix.",
+            words={False: "", True: "The whole matrix"},
+            implies=_INFERS,
+        ),
+    ]
+    by_site: Annotated[
+        str | bool,
+        Option(
+            "term", "By site", "How this term differs between sites. Default: the first.", implies=_INFERS
+        ),
+    ]
+    forest: Annotated[
+        bool,
+        Option(
+            "flag",
+            "Forest plot",
+            "As --by-site, and show each site's estimate if its owner approves.",
+            words={False: "", True: "Each site's own estimate"},
+            implies=_INFERS,
+        ),
+    ]
+    at: At
 
 
 @dataclass(frozen=True)
@@ -162,6 +252,13 @@ COMMANDS = {
         "Describe the joint table: counts, means, deviations, quartiles, levels and correlations.",
         "Joint statistics",
     ),
+    "survival": AnalysisCommand(
+        "p2pnode.models.analyses.survival:KaplanMeier",
+        "p2pnode.models.analyses.private_survival:PrivateSurvival",
+        SurvivalOptions,
+        "Kaplan-Meier curves of the joint table, with the log-rank test between groups.",
+        "Survival",
+    ),
 }
 
 
@@ -175,3 +272,4 @@ def command_for(analysis: str) -> AnalysisCommand:
 
 OPTIONS = {name: each for command in COMMANDS.values() for name, each in declared(command.options).items()}
 ROLES = {name: option for name, option in OPTIONS.items() if isinstance(option, Role)}
+INFERENCE_OPTIONS = ("inference", *(name for name, each in OPTIONS.items() if "inference" in each.implies))

@@ -1,10 +1,13 @@
-"""What a job computes. A plan names an installed analysis; it holds no code, weight or start."""
+"""What a job computes. A plan names an installed analysis; it holds no code and no starting point."""
 
+from functools import lru_cache
 from typing import Literal
 
 from msgspec import Struct
 
 from p2pnode.common.accounting import cost_of
+from p2pnode.models.language.expressions import Node, applied, parse_filter
+from p2pnode.models.language.formulas import Formula, Variable, parse_formula
 from p2pnode.models.options import ROLES, Kind, Solver
 
 Parameter = None | bool | int | float | str | tuple[int, ...]
@@ -19,11 +22,28 @@ class Column(Struct, frozen=True, forbid_unknown_fields=True):
     kind: Kind
 
 
-class Condition(Struct, frozen=True):
-    """What a row needs in one column, to be used."""
+INVERSE_PROPENSITY = Column("(weights)", "numeric")
 
-    column: str
-    test: Literal["present", "nonzero"] = "present"
+
+@lru_cache(maxsize=256)
+def filter_of(text: str, columns: tuple[Column, ...]) -> Node:
+    return parse_filter(text, {each.name: each.kind for each in columns})
+
+
+@lru_cache(maxsize=32)
+def formula_of(text: str, columns: tuple[Column, ...], subject: str = "The formula") -> Formula:
+    return parse_formula(text, {each.name: each.kind for each in columns}, subject)
+
+
+def column_of(variable: Variable) -> Column:
+    return Column(variable.name, variable.kind)
+
+
+class Condition(Struct, frozen=True):
+    """What a row needs, to be used: a value in a column, or a clause of the filter that holds."""
+
+    subject: str
+    test: Literal["present", "nonzero", "holds"] = "present"
 
 
 class RowQuery(Struct, frozen=True):
@@ -34,9 +54,15 @@ class RowQuery(Struct, frozen=True):
     split: bool = False  # into training and test rows
     private: bool = False  # so whether a row is used, and on which side, may depend on no other row
 
+    def clause(self, condition: Condition) -> Node:
+        return filter_of(condition.subject, self.columns)
+
 
 class Plan(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
-    """A field for each option, with its default. A role that must be numeric holds just the column's name."""
+    """A field for each option, with its default. A role that must be numeric holds just the column's name.
+
+    With a formula, the features and the label are its variables, such as `log(bmi)`.
+    """
 
     model: str  # the analysis: a model, or a command such as stats
     features: tuple[Column, ...]
@@ -44,6 +70,14 @@ class Plan(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     label: Column | None = None
     exposure: str | None = None
     time: str | None = None
+    weights: str | None = None
+    cluster: Column | None = None
+    by: Column | None = None
+    where: str = ""
+    formula: str = ""
+    propensity: str = ""
+    against: str = ""
+    inputs: tuple[Column, ...] = ()  # the table's columns that those four texts name
     positive: tuple[str, ...] = ()
     levels: dict[str, tuple[str, ...]] = {}
     missing: Literal["impute", "drop"] = "impute"
@@ -51,6 +85,11 @@ class Plan(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     params: dict[str, Parameter] = {}
     holdout: bool = True
     inference: bool = False
+    robust: bool = False
+    covariance: bool = False
+    by_site: str = ""
+    forest: bool = False
+    at: tuple[float, ...] = ()
     epsilon: float | None = None
     bounds: dict[str, tuple[float, float]] = {}
 
@@ -60,28 +99,95 @@ class Plan(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
         return 0 if self.epsilon is None else cost_of(self.epsilon)
 
     @property
-    def roles(self) -> dict[str, Column]:
-        """The columns that are not features, by role."""
+    def parsed(self) -> Formula | None:
+        return formula_of(self.formula, self.inputs) if self.formula else None
+
+    @property
+    def parsed_propensity(self) -> Formula | None:
+        return formula_of(self.propensity, self.inputs, "--propensity") if self.propensity else None
+
+    @property
+    def parsed_against(self) -> Formula | None:
+        return formula_of(self.against, self.inputs, "--against") if self.against else None
+
+    @property
+    def is_robust(self) -> bool:
+        return bool(self.robust or self.cluster or self.propensity)
+
+    @property
+    def kind_of_errors(self) -> str:
+        return (
+            f"clustered by {self.cluster.name}"
+            if self.cluster
+            else "robust"
+            if self.is_robust
+            else "model-based"
+        )
+
+    @property
+    def named_roles(self) -> dict[str, Column]:
+        """The columns that options name and that are no features."""
         named = {role: column for role in ROLES if (column := getattr(self, role)) is not None}
         return {
             role: Column(each, "numeric") if isinstance(each, str) else each for role, each in named.items()
         }
 
     @property
+    def roles(self) -> dict[str, Column]:
+        """Those as an analysis sees them, with a formula's offset and groups."""
+        derived = {role: column_of(each) for role, each in self._derived_roles().items()}
+        return self.named_roles | derived | ({"weights": INVERSE_PROPENSITY} if self.propensity else {})
+
+    @property
     def targets(self) -> tuple[Column, ...]:
-        return tuple(self.roles.values())
+        """Without clusters and groups, whose names never leave their site."""
+        return tuple(column for role, column in self.roles.items() if role not in ("cluster", "group"))
 
     @property
     def columns(self) -> tuple[Column, ...]:
+        """All that joint preprocessing counts."""
         return self.features + self.targets
 
     @property
+    def variables(self) -> dict[str, Node]:
+        """How each column that an analysis sees follows from those that are read."""
+        plain = {each.name: _node(each) for each in (*self.features, *self.named_roles.values())}
+        formulas = filter(None, (self.parsed, self.parsed_propensity))
+        derived = [
+            *(each for formula in formulas for each in formula.variables()),
+            *self._derived_roles().values(),
+        ]
+        return plain | {each.name: each.node for each in derived}
+
+    @property
     def query(self) -> RowQuery:
-        conditions = []
-        for role, column in self.roles.items():
-            conditions.append(Condition(column.name))
-            if ROLES[role].skips_zero:
-                conditions.append(Condition(column.name, "nonzero"))
-        if self.missing == "drop":
-            conditions += [Condition(column.name) for column in self.features]
-        return RowQuery(self.columns, tuple(conditions), self.holdout, self.epsilon is not None)
+        variables, roles = self.variables, self.roles
+        read = {each.name: each for each in self.inputs}
+        plain = (*self.features, *self.named_roles.values())
+        named = {name for formula in filter(None, [self.parsed]) for name in formula.columns}
+        read = {e.name: e for e in plain if variables[e.name].op == "column" and e.name not in named} | read
+        clauses = filter_of(self.where, self.inputs).clauses if self.where else ()
+        conditions = [Condition(str(clause), "holds") for clause in clauses]
+        needed = [(role, column.name) for role, column in roles.items() if column.name in variables]
+        needed += [("", name) for name in variables if self.missing == "drop"]
+        for role, name in needed:
+            conditions += [Condition(each) for each in variables[name].columns if each in read]
+            conditions += [Condition(name, "nonzero")] * (role in ROLES and ROLES[role].skips_zero)
+        unique = tuple(dict.fromkeys(conditions))
+        return RowQuery(tuple(read.values()), unique, self.holdout, self.epsilon is not None)
+
+    def _derived_roles(self) -> dict[str, Variable]:
+        found, formula = {}, self.parsed
+        if self.by is not None:
+            found["by"] = Variable.as_levels(_node(self.by))
+        if formula and formula.offset:
+            found["offset"] = formula.offset
+        groups = {"cluster": self.cluster and _node(self.cluster), "group": formula and formula.group}
+        for role, node in groups.items():
+            if node:
+                found[role] = Variable(f"({role})", applied("identity", "numeric", node))
+        return found
+
+
+def _node(column: Column) -> Node:
+    return Node("column", column.kind, value=column.name)

@@ -23,6 +23,7 @@ BUILT_IN = {
     "logistic": "p2pnode.models.linear.binomial:Logistic",
     "poisson": "p2pnode.models.linear.poisson:Poisson",
     "gamma": "p2pnode.models.linear.gamma:Gamma",
+    "negative-binomial": "p2pnode.models.linear.negative_binomial:NegativeBinomial",
     "cox": "p2pnode.models.survival.cox:Cox",
     "mlp": "p2pnode.models.neural.mlp:MLP",
     "boosted-trees": "p2pnode.models.trees.boosting:BoostedTrees",

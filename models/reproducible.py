@@ -23,6 +23,13 @@ def times(matrix: Floats, vector: Floats) -> Floats:
     return np.array([dot(row, vector) for row in matrix])
 
 
+def product(left: Floats, right: Floats) -> Floats:
+    total = np.zeros((len(left), right.shape[1]))
+    for column, row in zip(left.T, right, strict=True):
+        total += np.multiply.outer(column, row)
+    return total
+
+
 def log(value: float) -> float:
     return float(Decimal(value).ln(Context(prec=30)))
 

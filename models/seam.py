@@ -123,3 +123,4 @@ class Site(Struct, frozen=True):
     rows: SiteRows
     secret: bytes  # keys the algorithm's own randomness and noise; the same when a job resumes
     owner: Owner
+    name: str = ""  # as its partners know it

@@ -6,6 +6,8 @@ from typing import Any
 
 from p2pnode.models.options import command_for, declared
 from p2pnode.models.plan import Parameter, Plan
+from p2pnode.models.results.finding import values_of
+from p2pnode.models.results.overview import FormulaUsed
 from p2pnode.models.seam import Cohort, Release, Site, SiteRows
 
 
@@ -61,3 +63,8 @@ class Analysis(ABC):
     def compare(self, plan: Plan, site: Site, document: bytes) -> dict[str, Any]:
         """More private figures, from this site's rows alone. No partner waits for them."""
         return {}
+
+
+def asked(plan: Plan) -> dict[str, Any]:
+    """The keys of a result that say which rows and which model it is of."""
+    return values_of(FormulaUsed(where=plan.where, formula=plan.formula, weights=plan.weights or ""))

@@ -7,10 +7,13 @@ from msgspec.structs import replace
 from p2pnode.common.accounting import MAX_EPSILON, MIN_EPSILON
 from p2pnode.common.names import fold_name, quoted, suggestion
 from p2pnode.models.analyses.analysis import Declaration
+from p2pnode.models.analyses.texts import check_nested, resolved
 from p2pnode.models.errors import ModelError
 from p2pnode.models.limits import MAX_FEATURES, MAX_LEVELS, MAX_PRIVATE_FEATURES, MAX_VALUE
-from p2pnode.models.options import COMMANDS, OPTIONS, ROLES
-from p2pnode.models.plan import Column, Plan
+from p2pnode.models.options import COMMANDS, INFERENCE_OPTIONS, OPTIONS, ROLES
+from p2pnode.models.plan import Column, Plan, column_of
+
+MAX_TIMES = 50
 
 _DEFAULTS = Plan(model="", features=())
 
@@ -22,7 +25,13 @@ class NotTaken(ModelError):
 
 
 def check_declared(plan: Plan, declaration: Declaration) -> Plan:
-    _check_columns(plan)
+    if plan.formula and "formula" not in declaration.options:
+        raise NotTaken(f"The model {plan.model}", "formula")
+    plan = resolved(plan)
+    if plan.parsed and plan.parsed.group and (plan.epsilon or "inference" not in declaration.options):
+        raise ModelError("A random intercept takes --model linear or logistic, and no --epsilon.")
+    check_nested(plan)
+    _check_columns(plan, needs_features="features" in declaration.options and not plan.formula)
     subject = f"`{plan.model}`" if plan.model in COMMANDS else f"The model {plan.model}"
     plan = _check_privacy(plan)
     for name, option in OPTIONS.items():
@@ -33,7 +42,9 @@ def check_declared(plan: Plan, declaration: Declaration) -> Plan:
             if value and value != getattr(_DEFAULTS, name):
                 raise NotTaken(subject, name)
         elif name in ROLES and value is not None:
-            if (column := plan.roles[name]).kind not in declaration.choices.get(name, ROLES[name].kinds):
+            if (column := plan.named_roles[name]).kind not in declaration.choices.get(
+                name, ROLES[name].kinds
+            ):
                 raise ModelError(
                     f"{subject} needs a numeric {name}, and {column.name!r} is a category. "
                     "Choose another column, or a model for classes such as logistic."
@@ -43,11 +54,13 @@ def check_declared(plan: Plan, declaration: Declaration) -> Plan:
             raise ModelError(f"{subject} has no {name} {value}. Choose from: {choices}.")
         if value and option.implies:
             plan = replace(plan, **option.implies)
-    return replace(plan, levels=_levels(plan))
+    if len(plan.at) > MAX_TIMES or not all(0 <= each <= MAX_VALUE for each in plan.at):
+        raise ModelError(f"--at takes up to {MAX_TIMES} times, none of them negative.")
+    return replace(plan, levels=_levels(plan), at=tuple(sorted(set(map(float, plan.at)))))
 
 
-def _check_columns(plan: Plan) -> None:
-    if not plan.features:
+def _check_columns(plan: Plan, needs_features: bool) -> None:
+    if needs_features and not plan.features:
         raise ModelError("There is no feature column. Name some with --features, or share more columns.")
     if len(plan.features) > MAX_FEATURES:
         raise ModelError(
@@ -68,8 +81,12 @@ def _check_privacy(plan: Plan) -> Plan:
         return plan
     if not MIN_EPSILON <= plan.epsilon <= MAX_EPSILON:
         raise ModelError(f"--epsilon takes a number from {MIN_EPSILON:g} to {MAX_EPSILON:,.0f}, such as 1.")
-    if plan.inference:
-        raise ModelError("The noise would make standard errors wrong. Leave out --inference, or --epsilon.")
+    for name in INFERENCE_OPTIONS[::-1]:
+        if getattr(plan, name):
+            raise ModelError(
+                f"The noise would make standard errors wrong. Leave out {OPTIONS[name].typed(name)}, "
+                "or --epsilon."
+            )
     if plan.solver != "auto":
         raise ModelError("A private fit has a solver of its own. Leave out --solver, or --epsilon.")
     if len(plan.features) > MAX_PRIVATE_FEATURES:
@@ -86,8 +103,18 @@ def _check_privacy(plan: Plan) -> Plan:
 
 
 def _used(plan: Plan, option: str, name: str) -> Column:
-    for column in plan.columns:
-        if fold_name(column.name) == fold_name(name):
+    """A numeric column's name also serves for `C()` of it."""
+    variables = plan.variables
+    formulas = (
+        [column_of(each) for each in plan.parsed_propensity.variables()] if plan.parsed_propensity else []
+    )
+    columns = sorted(
+        (*plan.columns, *formulas), key=lambda each: each.kind == "numeric" and option == "--levels"
+    )
+    for column in columns:
+        node = variables.get(column.name)
+        inner = [node.parts[0].value] if node and node.op == "C" else []
+        if fold_name(name) in map(fold_name, [column.name, *inner]):
             return column
     known = (column.name for column in plan.columns)
     raise ModelError(f"{option} names {name!r}, which the job does not use. {suggestion(name, known)}")

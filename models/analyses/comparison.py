@@ -14,7 +14,7 @@ from p2pnode.models.model import Model
 from p2pnode.models.modelfile import ModelFile
 from p2pnode.models.plan import Plan
 from p2pnode.models.preprocessing import Category, Preprocessing, take
-from p2pnode.models.preprocessing.standardise import Needs, prepare
+from p2pnode.models.preprocessing.standardise import Needs, Scaled, prepare
 from p2pnode.models.rows import count_rows
 from p2pnode.models.seam import Site
 
@@ -41,7 +41,7 @@ def _score_alone(plan: Plan, model: Model, joint: Preprocessing, site: Site) -> 
     plan = structs.replace(plan, solver="auto" if "auto" in model.solvers else plan.solver)
     # A column of no use at this site is dropped, and rows that were left out need no second count.
     plan, site = (
-        structs.replace(plan, features_named=False),
+        structs.replace(plan, features_named=bool(plan.formula)),
         structs.replace(site, rows=structs.replace(site.rows, excluded=())),
     )
     cohort, label = LocalCohort(), joint.label
@@ -49,14 +49,14 @@ def _score_alone(plan: Plan, model: Model, joint: Preprocessing, site: Site) -> 
         # The classes stay the joint ones, so that both models answer the same question.
         levels = {name: named for name, named in plan.levels.items() if name != label.name}
         unlabelled = structs.replace(plan, label=None, levels=levels)
-        own = prepare(unlabelled, site, cohort, Needs(label="none", encoding=model.encoding)).preprocessing
-        sizes = site.rows.train.add_up(label.tally)
-        own = structs.replace(own, label=structs.replace(label, counts=tuple(map(int, sizes))))
-    elif label is None:
-        own = joint  # distances compare only in the same units
+        found: Scaled = prepare(unlabelled, site, cohort, Needs(label="none", encoding=model.encoding))
+        own_label = structs.replace(label, counts=tuple(map(int, site.rows.train.add_up(label.tally))))
+        found = structs.replace(found, preprocessing=structs.replace(found.preprocessing, label=own_label))
+    elif label is None:  # distances compare only in the same units
+        rows = count_rows(site.rows.train)
+        found = Scaled(preprocessing=joint, rows=rows, own_rows=rows)
     else:
-        own = prepare(plan, site, cohort, Needs(label="number", encoding=model.encoding)).preprocessing
-    rows = count_rows(site.rows.train)
-    training = training_of(plan, model, own, site, cohort, count=rows, own_count=rows)
+        found = prepare(plan, site, cohort, Needs(label="number", encoding=model.encoding))
+    training, own = training_of(plan, model, found, site, cohort), found.preprocessing
     fit = model.fit(replace(training, progress=lambda *_: None, private=True))
     return model.evaluate(own, score(plan, model, own, fit.parameters, site.rows.test), cohort).metrics

@@ -4,13 +4,14 @@ from pkgutil import resolve_name
 from typing import Any
 
 from p2pnode.models import registry
+from p2pnode.models.analyses import derivation
 from p2pnode.models.analyses.analysis import Analysis, Declaration, Outcome
 from p2pnode.models.analyses.checks import NotTaken, check_declared
 from p2pnode.models.errors import ModelError, SiteError
 from p2pnode.models.options import command_for
 from p2pnode.models.plan import Plan
 from p2pnode.models.sealing import SealingCohort
-from p2pnode.models.seam import Cohort, Release, Site, SiteRows
+from p2pnode.models.seam import Cohort, Release, Site
 
 
 def _find(name: str, private: bool) -> Analysis:
@@ -43,15 +44,22 @@ def releases(plan: Plan) -> list[Release]:
     return _named_by(plan).releases(plan)
 
 
-def foresee(plan: Plan, rows: SiteRows) -> list[str]:
+def rehearse(plan: Plan, site: Site) -> None:
+    """Refuse what this site's own rows already show to be a mistake."""
+    derivation.check(plan, derivation.derived(plan, site).rows)
+
+
+def foresee(plan: Plan, site: Site) -> list[str]:
     try:
-        return _named_by(plan).foresee(plan, rows)
+        return _named_by(plan).foresee(plan, derivation.derived(plan, site).rows)
     except SiteError:  # only a cohort that the owner agrees to may learn of a refusal
         return []
 
 
 def run(plan: Plan, site: Site, cohort: Cohort) -> Outcome:
     """`plan` has been checked."""
+    site = derivation.derived(plan, site)
+    derivation.check(plan, site.rows)
     return _named_by(plan).run(plan, site, SealingCohort(cohort, releases(plan), site.secret))
 
 
@@ -59,5 +67,5 @@ def compare(plan: Plan, site: Site, outcome: Outcome) -> dict[str, Any]:
     """This site's private figures, completed."""
     if not outcome.comparable:
         return outcome.private
-    more = _named_by(plan).compare(plan, site, outcome.document)
+    more = _named_by(plan).compare(plan, derivation.derived(plan, site), outcome.document)
     return outcome.private | more | {"notes": outcome.private["notes"] + more.get("notes", [])}

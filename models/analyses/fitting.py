@@ -8,8 +8,8 @@ from msgspec.structs import replace
 
 from p2pnode.common.names import fold_level, quoted
 from p2pnode.models import modelfile, registry
-from p2pnode.models.analyses import comparison
-from p2pnode.models.analyses.analysis import Analysis, Declaration, Outcome
+from p2pnode.models.analyses import comparison, heterogeneity, propensity
+from p2pnode.models.analyses.analysis import Analysis, Declaration, Outcome, asked
 from p2pnode.models.analyses.training import score, training_of
 from p2pnode.models.errors import ModelError
 from p2pnode.models.evaluation import Evaluation
@@ -27,7 +27,7 @@ from p2pnode.models.settings import Setting, read_settings
 
 THE_MODEL = Release("the model", "The model itself.", "agree")
 
-_ALWAYS = ("features", "levels", "missing", "solver", "params", "holdout")
+_ALWAYS = ("where", "features", "levels", "missing", "solver", "params", "holdout")
 
 
 class ModelFitting(Analysis):
@@ -46,8 +46,9 @@ class ModelFitting(Analysis):
         required = model.needs if model.label == "none" else ("label", *model.needs)
         classes = () if model.label in ("none", "number") else ("positive",)
         private = ("epsilon", "bounds") if private_form_of(model) else ()
+        formula = ("formula",) if model.encoding == "standardised" and model.label != "none" else ()
         return Declaration(
-            options=(*_ALWAYS, *required, *classes, *model.takes, *private),
+            options=(*_ALWAYS, *formula, *required, *classes, *model.takes, *private),
             required=required,
             choices={"solver": model.solvers, "label": ROLES["label"].kinds if classes else ("numeric",)},
             params={name: setting.default for name, setting in self.settings.items()},
@@ -69,7 +70,18 @@ class ModelFitting(Analysis):
         if len(plan.positive) > MAX_CLASSES or not all(map(fold_level, plan.positive)):
             raise ModelError(f"--positive takes up to {MAX_CLASSES} values, none of them blank.")
         labels.check_name(plan, self._label_use(plan))
-        return self.model.check(plan)
+        if formula := plan.parsed:
+            parts = {
+                "an offset": formula.offset,
+                "a random intercept": formula.group,
+                "no intercept": not formula.intercept,
+            }
+            for part in (
+                part for part, used in parts.items() if used and part not in self.model.formula_parts
+            ):
+                raise ModelError(f"The model {self.name} takes no formula with {part}.")
+        propensity.check(plan)
+        return self.model.check(heterogeneity.checked(plan))
 
     def releases(self, plan: Plan) -> list[Release]:
         declared = self.model.disclosures(plan)
@@ -81,25 +93,30 @@ class ModelFitting(Analysis):
             )
             own.append(Release(ANYTHING, unchecked))
         scores = self.model.evaluation_releases(self._label_use(plan))
-        return list(dict.fromkeys([*standardise.RELEASES, *own, *scores, THE_MODEL]))
+        own += [propensity.BALANCE] * bool(plan.propensity) + heterogeneity.releases(plan)
+        return list(dict.fromkeys([*standardise.releases(plan), *own, *scores, THE_MODEL]))
 
     def foresee(self, plan: Plan, rows: SiteRows) -> list[str]:
-        return standardise.foresee(plan, rows, self._label_use(plan))
+        return standardise.foresee(plan, rows, self._label_use(plan)) + heterogeneity.risks(plan)
 
     def run(self, plan: Plan, site: Site, cohort: Cohort) -> Outcome:
         model, signs = self.model, self._signs(plan)
+        if plan.forest and cohort.size > 1:
+            site.owner.confirm("\n".join(heterogeneity.risks(plan)))
+        site, balance, doubts = propensity.weighted(plan, site, cohort) if plan.propensity else (site, {}, [])
         most_values = {column.name: MAX_CLASSES for column in plan.targets}
         held_out = summarise(site.rows.test, plan.columns, most_values, signs)
         needs = standardise.Needs(label=self._label_use(plan), encoding=model.encoding, signs=signs)
         prepared = standardise.prepare(plan, site, cohort, needs, held_out)
         site.owner.standardised()
         preprocessing, tests = prepared.preprocessing, prepared.test_rows
-        training = training_of(
-            plan, model, preprocessing, site, cohort, count=prepared.rows, own_count=prepared.own_rows
-        )
+        training = training_of(plan, model, prepared, site, cohort)
         fit = model.fit(training)
+        by_site = heterogeneity.Found({}, [], [])
+        if plan.by_site and fit.converged:
+            by_site = heterogeneity.between_sites(model, training, fit, site)
 
-        warnings = list(dict.fromkeys([*prepared.warnings, *fit.warnings]))
+        warnings = list(dict.fromkeys([*prepared.warnings, *doubts, *fit.warnings, *by_site.warnings]))
         if not fit.converged:
             warnings.append(
                 f"The fit has not converged after {fit.rounds} rounds. Do not rely on its parameters."
@@ -129,13 +146,15 @@ class ModelFitting(Analysis):
             "converged": fit.converged,
             **describe(plan, preprocessing),
             **fit.report,
+            **balance,
+            **by_site.report,
             **values_of(performance),
             **prepared.report(),
             **prepared.changes(),
             "warnings": warnings,
         }
-        notes = prepared.notes + _unknown_labels(plan, preprocessing, held_out)
-        private = {"rows": prepared.own_rows, "test_rows": held_out.rows, "notes": notes}
+        notes = prepared.notes + by_site.notes + _unknown_labels(plan, preprocessing, held_out)
+        private = {"rows": prepared.own_rows, "test_rows": held_out.rows, "notes": notes, **fit.private}
         return Outcome(modelfile.dump(training, fit), report, private, cohort.size > 1 and held_out.rows > 0)
 
     def compare(self, plan: Plan, site: Site, document: bytes) -> dict[str, Any]:
@@ -154,7 +173,8 @@ class ModelFitting(Analysis):
     def _signs(self, plan: Plan) -> dict[str, Sign]:
         return {
             column.name: self.model.label_sign if role == "label" else ROLES[role].sign
-            for role, column in plan.roles.items()
+            for role, column in plan.named_roles.items()
+            if column.kind == "numeric" and column in plan.columns
         }
 
 
@@ -183,10 +203,19 @@ def describe(plan: Plan, preprocessing: Preprocessing) -> dict[str, Any]:
     columns = preprocessing.columns()
     categories = [feature for feature in preprocessing.features if isinstance(feature, Category)]
     described: dict[str, Any] = {
+        **asked(plan),
         "mean": {column.name: column.mean for column in columns},
         "std": {column.name: column.std for column in columns},
         "baselines": {each.name: each.levels[0] for each in categories if preprocessing.first_level},
     }
+    if preprocessing.design:
+        bases = [each for term in preprocessing.design.terms.values() for each in term]
+        knots = {each.names[0]: list(each.knots) for each in bases if each.knots}
+        described |= {"knots": knots} if knots else {}
+        contrasted = {each.feature for each in bases if each.first}
+        described["baselines"] = {
+            name: each for name, each in described["baselines"].items() if name in contrasted
+        }
     if preprocessing.label is not None:
         described["label"] = preprocessing.label.name
     if preprocessing.classes:

@@ -8,6 +8,7 @@ from msgspec import to_builtins
 
 from p2pnode.common.accounting import delta_of
 from p2pnode.common.names import counted
+from p2pnode.models.analyses.derivation import fault
 from p2pnode.models.plan import Plan
 from p2pnode.models.preprocessing import numbers
 from p2pnode.models.preprocessing.exclusions import Exclusions
@@ -50,6 +51,8 @@ def own_figures(plan: Plan, site: Site, bounds: Mapping[str, tuple[float, float]
     rows, tests = count_rows(site.rows.train), count_rows(site.rows.test)
     losses = Exclusions.at_site(plan.query, site.rows, rows + tests)
     notes = [f"At this site, {losses.describe()}"] if any(losses.counts) else []
+    if why := fault(plan, site.rows):
+        notes.append(f"At this site, {why} A private job cannot stop for that, so it took them as missing.")
     notes += [
         f"{name!r} lies outside {low:g} to {high:g} in {counted(int(count), 'row')} here, "
         "where it counts as the nearer bound."

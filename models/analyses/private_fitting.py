@@ -17,8 +17,9 @@ from p2pnode.models.errors import ModelError
 from p2pnode.models.evaluation import Scored
 from p2pnode.models.limits import MAX_VALUE
 from p2pnode.models.model import Model, Parameters, PrivateForm, PrivateTraining, private_form_of
+from p2pnode.models.options import INFERENCE_OPTIONS
 from p2pnode.models.plan import Plan
-from p2pnode.models.preprocessing import Preprocessing, Table
+from p2pnode.models.preprocessing import Number, Preprocessing, Table
 from p2pnode.models.privacy import survey
 from p2pnode.models.privacy.curator import SETTLED, Curator
 from p2pnode.models.privacy.estimates import Estimate
@@ -54,7 +55,7 @@ class PrivateFitting(ModelFitting):
 
     def declaration(self) -> Declaration:
         exact = super().declaration()
-        options = tuple(name for name in exact.options if name != "inference")
+        options = tuple(name for name in exact.options if name not in (*INFERENCE_OPTIONS, "weights"))
         return dataclasses.replace(exact, options=options, choices=exact.choices | {"solver": ("auto",)})
 
     def check(self, plan: Plan) -> Plan:
@@ -89,6 +90,11 @@ class PrivateFitting(ModelFitting):
             curator=curator,
             share=curator.train.left - (0 if plan.holdout else _SCORING),
             spreads=found.spreads,
+            roles={
+                role: Number(each.name, found.spreads[each.name].mean, 0.0)
+                for role, each in plan.roles.items()
+                if role == "offset"
+            },
         )
         fit = form.fit(model, training)
 

@@ -5,27 +5,30 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import starmap
 from typing import Any
 
 import numpy as np
 
 from p2pnode.common.names import quoted
 from p2pnode.models import modelfile
-from p2pnode.models.analyses.analysis import Outcome
+from p2pnode.models.analyses.analysis import Outcome, asked
+from p2pnode.models.analyses.grouping import MAX_GROUPS
 from p2pnode.models.analyses.private import REMEDY, SWAMPED, closing_report, own_figures
-from p2pnode.models.analyses.stats import JointStatistics
-from p2pnode.models.plan import Plan
-from p2pnode.models.preprocessing import Category, numbers
+from p2pnode.models.analyses.stats import JointStatistics, table_one
+from p2pnode.models.plan import Column, Plan
+from p2pnode.models.preprocessing import OTHER, Category, numbers
 from p2pnode.models.privacy import survey
 from p2pnode.models.privacy.clipping import Term, one_cell
 from p2pnode.models.privacy.curator import Curator
 from p2pnode.models.privacy.estimates import Estimate
 from p2pnode.models.privacy.left_out import LEFT_OUT
-from p2pnode.models.privacy.levels import Candidates, level_shapes, level_terms
+from p2pnode.models.privacy.levels import Candidates, level_shapes
 from p2pnode.models.privacy.numbers import NumberSurvey
 from p2pnode.models.privacy.spread import Spread
 from p2pnode.models.results.description import CategoryColumn, Description, NumericColumn
 from p2pnode.models.results.finding import values_of
+from p2pnode.models.results.groups import Amounts, Group, Shares
 from p2pnode.models.seam import Batch, Cohort, Floats, Release, Site
 
 TOTALS = Release(
@@ -35,6 +38,7 @@ TOTALS = Release(
 
 _EFFORT = survey.Effort(least=0.45, most=0.55, tails=0.5)  # a few far values can make much of a mean
 _QUARTILES, _BEYOND = 0.08, 0.07  # the shares for a last histogram, and for the rows outside the bounds
+_OVERALL = 0.3  # of the rest, if there are groups too
 _SQUARES = 0.6  # their weight, beside that of a column's sum
 _ROUGH = 0.3  # the error of a variance from a histogram, as a share of it
 _NUMBER = 1 + _SQUARES * _SQUARES  # the square of what a row can add to one numeric column
@@ -87,54 +91,115 @@ class PrivateStatistics(JointStatistics):
         counters = [
             Candidates(name, each.verbatim, list(each.spellings.values())).counter()
             for name, each in found.levels.items()
+            if Column(name, "category") in plan.features
         ]
-        # Sensitivity: a row adds 1 to one level of each category, and the root of _NUMBER to each number.
-        columns = len(counters) + _NUMBER * len(scales)
-        weight = math.sqrt(max(columns / 8, 1.0))  # of the count of rows, on which every mean rests
-        noisy = curator.total(
-            TOTALS,
-            curator.train,
-            partial(_terms, weight, counters, scales),
-            [(1, 1), *level_shapes(counters), *[(1, 3)] * len(scales)],
-            bound=math.sqrt(columns + weight * weight),
-            share=curator.train.left,
-        )
-        totals = iter(each.ravel().tolist() for each in noisy.totals)
-        rows = Estimate(next(totals)[0] / weight, noisy.std / weight)
-        described = {each.name: _category(each, rows, next(totals), noisy.std) for each in counters}
-        for name, scale in scales.items():
-            described[name] = _numeric(scale, finer.get(name), rows, next(totals), noisy.std)
-        described = {each.name: described[each.name] for each in plan.features}
+        by = found.levels[plan.roles["by"].name].category(MAX_GROUPS) if plan.by else None
+        describe = partial(_describe, plan, curator, counters, scales, finer)
+        ((rows, described),) = describe(None, curator.train.left * (_OVERALL if by else 1))
+        groups = describe(by, curator.train.left) if by else []
 
-        intervals = {name: each.intervals for name, each in described.items()}
+        by_group = (
+            {"groups": {level: _intervals(*each) for level, each in zip(by.levels, groups, strict=True)}}
+            if by
+            else {}
+        )
         closing, losses = closing_report(
-            plan, curator, found.count, {"rows": rows.count_interval(), "columns": intervals}, bounds
+            plan, curator, found.count, _intervals(rows, described) | by_group, bounds
         )
         numeric = {n: c for n, each in described.items() if isinstance(c := each.column, NumericColumn)}
         description = Description(columns={n: each.column for n, each in described.items()}, correlations={})
         report = {
             "model": plan.model,
+            **asked(plan),
             "rows": rows.count,
             "mean": {name: each.mean for name, each in numeric.items()},
             "std": {name: each.std for name, each in numeric.items()},
             **values_of(description),
+            **(table_one(plan, by, list(starmap(_group, groups)), None) if by else {}),
             "dropped": {},
             **closing,
-            "warnings": [*_warnings(described, beyond, spreads), *losses],
+            "warnings": [*_warnings(described, beyond, spreads), *_swamped(groups), *losses],
         }
-        header = {"format": modelfile.STATS_FORMAT, "version": 1}
-        return Outcome(modelfile.encode(header | report), report, {"notes": []}, comparable=True)
+        return Outcome(modelfile.figures(report), report, {"notes": []}, comparable=True)
 
     def compare(self, plan: Plan, site: Site, document: bytes) -> dict[str, Any]:
         return own_figures(plan, site, json.loads(document)["privacy"]["bounds"])
 
 
+def _describe(
+    plan: Plan,
+    curator: Curator,
+    counters: Sequence[Category],
+    scales: Mapping[str, _Scale],
+    spreads: Mapping[str, Spread],
+    by: Category | None,
+    share: float,
+) -> list[tuple[Estimate, dict[str, _Described]]]:
+    """The rows and columns of each group.
+
+    Sensitivity: in its own group, a row adds 1 to one level of each category, and the root of _NUMBER to each
+    number.
+    """
+    columns, groups = len(counters) + _NUMBER * len(scales), len(by.levels) if by else 1
+    weight = math.sqrt(max(columns / 8, 1.0))  # of the count of rows, on which every mean rests
+    noisy = curator.total(
+        TOTALS,
+        curator.train,
+        partial(_terms, weight, counters, scales, by),
+        [
+            (groups * cells, width)
+            for cells, width in [(1, 1), *level_shapes(counters), *[(1, 3)] * len(scales)]
+        ],
+        bound=math.sqrt(columns + weight * weight),
+        share=share,
+    )
+    found = []
+    for group in range(groups):
+        totals = iter(each.reshape(groups, -1)[group].tolist() for each in noisy.totals)
+        rows = Estimate(next(totals)[0] / weight, noisy.std / weight)
+        described = {each.name: _category(each, rows, next(totals), noisy.std) for each in counters}
+        for name, scale in scales.items():
+            described[name] = _numeric(scale, spreads.get(name), rows, next(totals), noisy.std)
+        found.append((rows, {each.name: described[each.name] for each in plan.features}))
+    return found
+
+
 def _terms(
-    weight: float, counters: Sequence[Category], scales: Mapping[str, _Scale], batch: Batch
+    weight: float,
+    counters: Sequence[Category],
+    scales: Mapping[str, _Scale],
+    by: Category | None,
+    batch: Batch,
 ) -> list[Term]:
-    cell = one_cell(batch.size)
-    sums = [Term(cell, scale.terms(numbers(batch, name))) for name, scale in scales.items()]
-    return [Term(cell, weight), *level_terms(counters, batch), *sums]
+    group = by.encode(batch.columns[by.name]) if by else one_cell(batch.size)
+    levels = [Term(group * len(each.levels) + each.encode(batch.columns[each.name])) for each in counters]
+    sums = [Term(group, scale.terms(numbers(batch, name))) for name, scale in scales.items()]
+    return [Term(group, weight), *levels, *sums]
+
+
+def _group(rows: Estimate, described: Mapping[str, _Described]) -> Group:
+    """With no quartiles, since only the whole table has a histogram."""
+    columns: dict[str, Amounts | Shares] = {}
+    for name, each in described.items():
+        if isinstance(found := each.column, NumericColumn):
+            columns[name] = Amounts(count=found.count, missing=found.missing, mean=found.mean, std=found.std)
+        else:
+            columns[name] = Shares(
+                count=found.count, missing=found.missing, levels={**found.levels, OTHER: found.other}
+            )
+    return Group(rows=rows.count, columns=columns)
+
+
+def _intervals(rows: Estimate, described: Mapping[str, _Described]) -> dict[str, Any]:
+    return {
+        "rows": rows.count_interval(),
+        "columns": {name: each.intervals for name, each in described.items()},
+    }
+
+
+def _swamped(groups: Sequence[tuple[Estimate, Mapping[str, _Described]]]) -> Iterator[str]:
+    if names := dict.fromkeys(name for _, found in groups for name, each in found.items() if each.swamped):
+        yield f"{SWAMPED} of some groups in {quoted(names, 12)}, so their differences may be noise."
 
 
 def _category(counter: Category, rows: Estimate, totals: list[float], noise: float) -> _Described:

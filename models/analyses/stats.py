@@ -9,23 +9,22 @@ from msgspec.structs import replace
 
 from p2pnode.common.names import quoted
 from p2pnode.models import modelfile
-from p2pnode.models.analyses.analysis import Analysis, Outcome
+from p2pnode.models.analyses.analysis import Analysis, Outcome, asked
+from p2pnode.models.analyses.differences import differences
+from p2pnode.models.analyses.grouping import groups_of
+from p2pnode.models.analyses.table_one import BY_GROUP, described_groups
 from p2pnode.models.limits import COUNT_BITS, FLOOR
+from p2pnode.models.linear.inference import WALD
 from p2pnode.models.plan import Plan
 from p2pnode.models.preprocessing import Category, Number, numbers, standardise
 from p2pnode.models.preprocessing.joint_counts import JointCount
+from p2pnode.models.quantiles import QUANTILES, QUARTILES, joint_quantiles
 from p2pnode.models.results.description import CategoryColumn, Description, NumericColumn
 from p2pnode.models.results.finding import values_of
+from p2pnode.models.results.groups import Group, TableOne
 from p2pnode.models.seam import Batch, Cohort, Floats, Release, Rows, Site, SiteRows
 
 MAX_CORRELATED = 200  # numeric columns
-HALVINGS = 12
-REACH = 1.75  # by Cantelli's inequality, every quartile is within sqrt(3) standard deviations of the mean
-
-QUARTILES = Release(
-    "rows below trial quartiles",
-    "Joint counts of rows below trial values near each quartile. No extreme is sought.",
-)
 PAIRS = Release(
     "rows that have each pair of columns", "Joint counts of the rows that have each pair of numbers."
 )
@@ -41,7 +40,7 @@ class JointStatistics(Analysis):
         return replace(plan, holdout=False)
 
     def releases(self, plan: Plan) -> list[Release]:
-        return [*standardise.RELEASES, QUARTILES, PAIRS, PRODUCTS]
+        return [*standardise.releases(plan), QUANTILES, *([BY_GROUP, WALD] if plan.by else [PAIRS, PRODUCTS])]
 
     def foresee(self, plan: Plan, rows: SiteRows) -> list[str]:
         return standardise.foresee(plan, rows, "none")
@@ -57,10 +56,17 @@ class JointStatistics(Analysis):
             if isinstance(each, Number)
         ]
         enough = [column for column in numeric if counts[column.name].present >= 4 * FLOOR]
-        sizes = [counts[column.name].present for column in enough]
-        quartiles = dict(zip(enough, _quartiles(site.rows.train, enough, sizes, cohort), strict=True))
-        varying = [column for column in numeric if column.std and column.name not in prepared.apart]
-        if prepared.apart:
+        moments = [(counts[each.name].present, each.mean, each.std) for each in enough]
+        found = joint_quantiles(
+            site.rows.train,
+            lambda batch: [numbers(batch, each.name) for each in enough],
+            moments,
+            QUARTILES,
+            cohort,
+        )
+        quartiles = dict(zip(enough, found, strict=True))
+        varying = [each for each in numeric if each.std and each.name not in prepared.apart and not plan.by]
+        if prepared.apart and not plan.by:
             prepared.warnings.append(
                 f"There are no correlations with {quoted(sorted(prepared.apart))}: apart from one "
                 f"site's, fewer than {FLOOR} rows differ from the rest."
@@ -71,27 +77,41 @@ class JointStatistics(Analysis):
             )
         varying = varying[:MAX_CORRELATED]
         everywhere = [counts[column.name].sites == cohort.size for column in varying]
-        numbers = {each.name: _numeric(each, counts[each.name], quartiles.get(each)) for each in numeric}
+        figures = {each.name: _numeric(each, counts[each.name], quartiles.get(each)) for each in numeric}
         description = Description(
             columns={
                 each.name: _category(each, counts[each.name])
                 if isinstance(each, Category)
-                else numbers[each.name]
+                else figures[each.name]
                 for each in features
             },
             correlations=_correlations(site.rows.train, varying, everywhere, cohort),
         )
         report = {
             "model": plan.model,
+            **asked(plan),
             "rows": prepared.rows,
             "mean": {column.name: column.mean for column in numeric},
             "std": {column.name: column.std for column in numeric},
             **values_of(description),
+            **(_by_group(plan, prepared, site, cohort) if plan.by else {}),
             **prepared.report(),
             "warnings": prepared.warnings,
         }
-        header = {"format": modelfile.STATS_FORMAT, "version": 1}
-        return Outcome(modelfile.encode(header | report), report, {"notes": prepared.notes})
+        return Outcome(modelfile.figures(report), report, {"notes": prepared.notes})
+
+
+def _by_group(plan: Plan, prepared: standardise.Prepared, site: Site, cohort: Cohort) -> dict[str, Any]:
+    by = groups_of(plan, prepared.counts)
+    found = described_groups(site.rows.train, by, prepared.preprocessing.features, prepared.counts, cohort)
+    return table_one(plan, by, found, cohort)
+
+
+def table_one(plan: Plan, by: Category, found: Sequence[Group], cohort: Cohort | None) -> dict[str, Any]:
+    named = dict(zip(by.levels, found, strict=True))
+    return values_of(
+        TableOne(by=plan.named_roles["by"].name, groups=named, differences=differences(found, cohort))
+    )
 
 
 def _numeric(column: Number, count: JointCount, quartiles: list[float] | None) -> NumericColumn:
@@ -108,58 +128,6 @@ def _category(column: Category, count: JointCount) -> CategoryColumn:
 
 def _standardised(batch: Batch, column: Number) -> Floats:
     return (numbers(batch, column.name) - column.mean) / column.scale
-
-
-def _quartiles(
-    rows: Rows[Batch], columns: Sequence[Number], sizes: Sequence[int], cohort: Cohort
-) -> list[list[float]]:
-    """By bisection, so that the cohort sees counts near the quartiles and never a histogram's tails."""
-    if not columns:
-        return []
-    steps = 2**HALVINGS
-    width = 2 * REACH / steps
-
-    def histogram(batch: Batch) -> Floats:
-        counts = np.zeros((len(columns), steps + 2))
-        for own, column in zip(counts, columns, strict=True):
-            z = _standardised(batch, column)
-            places = np.clip(np.floor((z[~np.isnan(z)] + REACH) / width) + 1, 0, steps + 1)
-            own += np.bincount(places.astype(np.intp), minlength=steps + 2)
-        return counts
-
-    own_below = rows.add_up(histogram).cumsum(axis=1)  # stays at this site
-    total = np.array(sizes, dtype=np.float64)[:, None]
-    wanted = total * [0.25, 0.5, 0.75]
-    low, high = np.zeros(wanted.shape, np.intp), np.full(wanted.shape, steps)
-    below_low, below_high = np.zeros(wanted.shape), total * np.ones(3)
-    searching = np.ones(wanted.shape, bool)
-    for _ in range(HALVINGS):
-        middle = (low + high) // 2
-        own = np.take_along_axis(own_below, middle, axis=1) * searching
-        below = cohort.sum(QUARTILES, own, magnitude=COUNT_BITS, precision=0)
-        upper = below < wanted
-        # The bracket, from which the quartile is interpolated, never holds fewer rows than the floor.
-        searching &= np.where(upper, below_high - below, below - below_low) >= FLOOR
-        up, down = searching & upper, searching & ~upper
-        low[up], below_low[up] = middle[up], below[up]
-        high[down], below_high[down] = middle[down], below[down]
-        searching &= below_high - below_low > FLOOR
-        if not searching.any():
-            break
-    places = low + (high - low) * (wanted - below_low) / (below_high - below_low)
-    return [
-        [_rounded(column.mean + column.std * (place * width - REACH), column.std * width) for place in found]
-        for column, found in zip(columns, np.sort(places).tolist(), strict=True)
-    ]
-
-
-def _rounded(value: float, resolution: float) -> float:
-    """The shortest decimal within the resolution, so that a median of 54 does not read 53.998."""
-    for digits in range(16):
-        short = 0.0 if digits == 0 else float(f"{value:.{digits}g}")
-        if abs(short - value) <= resolution:
-            return short
-    return value
 
 
 def _correlations(

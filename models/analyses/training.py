@@ -6,26 +6,19 @@ from p2pnode.models.evaluation import Scored
 from p2pnode.models.model import Model, Parameters, Training
 from p2pnode.models.plan import Plan
 from p2pnode.models.preprocessing import Preprocessing
+from p2pnode.models.preprocessing.standardise import Scaled
 from p2pnode.models.seam import Batch, Cohort, Rows, Site
 
 
-def training_of(
-    plan: Plan,
-    model: Model,
-    preprocessing: Preprocessing,
-    site: Site,
-    cohort: Cohort,
-    *,
-    count: int,
-    own_count: int,
-) -> Training:
+def training_of(plan: Plan, model: Model, prepared: Scaled, site: Site, cohort: Cohort) -> Training:
     return Training(
         plan=plan,
         settings={name: setting.default for name, setting in model.settings.items()} | plan.params,
-        preprocessing=preprocessing,
-        rows=site.rows.train.map(partial(preprocessing.transform, roles=plan.roles)),
-        count=count,
-        own_count=own_count,
+        preprocessing=prepared.preprocessing,
+        rows=site.rows.train.map(partial(prepared.preprocessing.transform, roles=plan.roles)),
+        count=prepared.rows,
+        own_count=prepared.own_rows,
+        roles=prepared.roles,
         cohort=cohort,
         secret=site.secret,
         progress=site.owner.progress,

@@ -1,11 +1,15 @@
 """A model file in another project's format, preprocessing included."""
 
 import sys
+from dataclasses import replace
 from importlib import import_module
 from importlib.util import find_spec
 
+import numpy as np
+
 from p2pnode.models import modelfile, registry
 from p2pnode.models.errors import ModelError
+from p2pnode.models.predictor import LinearScores
 
 _PACKAGES = {"onnx": "onnx", "sklearn": "skops"}  # by format, which also names the extra and the converter
 
@@ -29,6 +33,9 @@ def export(data: bytes, to: str) -> bytes:
         )
     if (predictor := file.model.predictor(file.preprocessing, file.parameters)) is None:
         raise Unexportable(file, "its predictions")
+    if file.preprocessing.offset and isinstance(scores := predictor.scores, LinearScores):
+        # The offset is one more column, with a coefficient of 1.
+        predictor = replace(predictor, scores=replace(scores, coef=np.append(scores.coef, [[1.0]], axis=1)))
     if find_spec(_PACKAGES[to]) is None:
         raise ModelError(
             f"--to {to} needs an extra. In a clone of p2pnode, run: {sys.executable} -m pip install '.[{to}]'"

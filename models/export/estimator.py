@@ -12,10 +12,11 @@ from sklearn.metrics import accuracy_score
 
 from p2pnode.common.names import quoted
 from p2pnode.models import modelfile
-from p2pnode.models.errors import ModelError
+from p2pnode.models.errors import ModelError, RowsError
+from p2pnode.models.language.values import as_categories
 from p2pnode.models.novelty import UnfamiliarRows
-from p2pnode.models.preprocessing import Category, Table, as_categories, numbers
-from p2pnode.models.preprocessing.frames import RowsError, to_batch, to_column
+from p2pnode.models.preprocessing import Category, Table, numbers
+from p2pnode.models.preprocessing.frames import to_batch, to_column
 from p2pnode.models.seam import Batch, Categories, Floats
 from p2pnode.models.survival.concordance import pairs
 

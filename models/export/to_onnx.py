@@ -2,6 +2,7 @@
 
 import json
 import re
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from onnx import TensorProto, helper, numpy_helper
 
 from p2pnode.common.names import MISSING_CELLS, level_order
 from p2pnode.models.export import Unexportable
+from p2pnode.models.export.program import program_of
 from p2pnode.models.kmeans import Centroids
 from p2pnode.models.limits import MAX_EXPONENT
 from p2pnode.models.links import IDENTITY, LOG, LOGIT
@@ -62,7 +64,8 @@ class _Graph:
 
 def convert(file: ModelFile, predictor: Predictor) -> bytes:
     graph, classes = _Graph(list(file.kinds)), file.preprocessing.classes
-    x, order = _design(graph, file.preprocessing), file.preprocessing.class_order()
+    x = _formula(graph, file) if file.preprocessing.design else _design(graph, file.preprocessing)
+    order = file.preprocessing.class_order()
     if isinstance(predictor.scores, Centroids):
         centres = predictor.scores.centres
         far = graph.op("Add", graph.op("MatMul", x, -2 * centres.T), np.square(centres).sum(axis=1))
@@ -122,6 +125,31 @@ def _design(graph: _Graph, preprocessing: Preprocessing) -> str:
         return x
     centred = graph.op("Sub", x, [column.mean for column in preprocessing.columns()])
     return graph.op("Div", centred, [column.scale for column in preprocessing.columns()])
+
+
+def _formula(graph: _Graph, file: ModelFile) -> str:
+    program = program_of(file)
+    values = [
+        each if isinstance(each, str) else graph.op("Cast", _levels(graph, each), to=TensorProto.DOUBLE)
+        for each in program.sources
+    ]
+    for op, places, constants in program.steps:
+        x, *others = (values[at] for at in places)
+        if op == "polynomial":
+            found: Any = constants[-1]
+            for each in constants[-2::-1]:
+                found = graph.op("Add", graph.op("Mul", x, found), each)
+        elif op in ("fill", "sign"):  # ONNX leaves the sign of NaN open
+            missing = graph.op("IsNaN", x)
+            found = graph.op(
+                "Where", missing, *((constants[0], x) if constants else (x, graph.op("Sign", x)))
+            )
+        elif others:
+            found = reduce(partial(graph.op, "Add" if op == "sum" else "Mul"), others, x)
+        else:
+            found = graph.op(op.capitalize(), x)
+        values.append(found)
+    return graph.op("Concat", *(values[at] for at in program.outputs), axis=1)
 
 
 def _levels(graph: _Graph, category: Category) -> str:

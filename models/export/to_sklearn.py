@@ -3,22 +3,25 @@
 Each part is fitted on a few made-up rows, so that it is whole, and is then given the model's parameters.
 """
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import skops.io
+from msgspec.structs import replace
 from numpy.typing import NDArray
 from sklearn import cluster, ensemble, linear_model, neural_network
 from sklearn.compose import ColumnTransformer
 from sklearn.ensemble._hist_gradient_boosting.common import PREDICTOR_RECORD_DTYPE
 from sklearn.ensemble._hist_gradient_boosting.predictor import TreePredictor
 from sklearn.impute import SimpleImputer
-from sklearn.pipeline import Pipeline, make_pipeline
+from sklearn.pipeline import Pipeline, make_pipeline, make_union
 from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardScaler, TargetEncoder
 
 from p2pnode.common.names import MISSING_CELLS
 from p2pnode.models.errors import ModelError
 from p2pnode.models.export import Unexportable
+from p2pnode.models.export.program import program_of
 from p2pnode.models.kmeans import Centroids
 from p2pnode.models.links import IDENTITY, LOG, LOGIT
 from p2pnode.models.modelfile import ModelFile
@@ -48,7 +51,8 @@ def convert(file: ModelFile, predictor: Predictor) -> bytes:
             model.cluster_centers_ = centres
         case _:
             raise Unexportable(file, "its scores under its link")
-    return bytes(skops.io.dumps(Pipeline([("columns", _columns(file)), ("model", model)])))
+    first = _formula(file) if preprocessing.design else [("columns", _columns(file))]
+    return bytes(skops.io.dumps(Pipeline([*first, ("model", model)])))
 
 
 def _in_order(preprocessing: Preprocessing) -> list[Number | Category]:
@@ -59,13 +63,18 @@ def _in_order(preprocessing: Preprocessing) -> list[Number | Category]:
 
 def _columns(file: ModelFile) -> Any:
     """As `Preprocessing.transform`; then, for a rate, the logarithm of the exposure."""
-    preprocessing, names = file.preprocessing, list(file.kinds)
+    preprocessing = file.preprocessing
     features = [
         each
         for each in _in_order(preprocessing)
         # One with a single level has no column but its baseline.
         if isinstance(each, Number) or len(each.levels) > preprocessing.first_level
     ]
+    return _picked(file, features, preprocessing)
+
+
+def _picked(file: ModelFile, features: Sequence[Number | Category], preprocessing: Preprocessing) -> Any:
+    names = list(file.kinds)
     parts = [(_steps(each, preprocessing), each.name) for each in features]
     if preprocessing.exposure is not None:
         positive = FunctionTransformer(np.clip, kw_args={"a_min": 1e-300, "a_max": None})
@@ -81,6 +90,31 @@ def _columns(file: ModelFile) -> Any:
         for _, step in pipeline.steps:
             _restore(step, feature, preprocessing)
     return columns
+
+
+def _formula(file: ModelFile) -> list[tuple[str, Any]]:
+    """Each step of the program adds a column to those before it. Any exposure follows the sources."""
+    program, more = program_of(file), file.preprocessing.exposure is not None
+    sources = [Number(each, 0.0, 1.0) if isinstance(each, str) else each for each in program.sources]
+
+    def taking(places: Sequence[int], *also: int) -> Any:
+        indices = [at + more * (at >= len(sources)) for at in places]
+        return FunctionTransformer(np.take, kw_args={"indices": [*indices, *also], "axis": 1})
+
+    steps = []
+    for op, places, values in program.steps:
+        function, arguments = {
+            "sum": (np.sum, {"axis": 1, "keepdims": True}),
+            "product": (np.prod, {"axis": 1, "keepdims": True}),
+            "polynomial": (np.polynomial.polynomial.polyval, {"c": list(values)}),
+            "fill": (np.nan_to_num, {"nan": sum(values)}),
+        }.get(op) or (getattr(np, op), {})
+        added = make_pipeline(taking(places), FunctionTransformer(function, kw_args=arguments))
+        steps.append(make_union(FunctionTransformer(), added))
+    return [
+        ("columns", _picked(file, sources, replace(file.preprocessing, encoding="raw"))),
+        ("formula", make_pipeline(*steps, taking(program.outputs, *[len(sources)] * more))),
+    ]
 
 
 def _cast(dtype: str) -> Any:

@@ -9,6 +9,8 @@ import numpy as np
 from p2pnode.models import evaluation, reproducible
 from p2pnode.models.errors import ModelError
 from p2pnode.models.evaluation import Evaluation, Scored
+from p2pnode.models.linear import mixed
+from p2pnode.models.linear.extension import Extension
 from p2pnode.models.linear.family import Family, Goodness, Optimum
 from p2pnode.models.linear.glm import GLM
 from p2pnode.models.linear.losses import Loss
@@ -26,21 +28,21 @@ from p2pnode.models.settings import Setting
 class _Binomial(Loss):
     class_weights: Floats
 
-    def terms(self, scores: Floats, table: Table) -> tuple[float, Floats, Floats]:
+    def terms(self, scores: Floats, table: Table) -> tuple[Floats, Floats, Floats]:
         weight, sign = self.class_weights[table.y.astype(np.intp)], 1 - 2 * table.y
         against = scores * sign  # the log odds of the wrong class
         small = np.exp(-np.abs(against))
         likelier = 1 / (1 + small)
-        value = (np.maximum(against, 0) + np.log1p(small))[0] @ weight
+        value = (np.maximum(against, 0) + np.log1p(small)) * weight
         wrong = np.where(against > 0, likelier, small * likelier)
-        return float(value), weight * sign * wrong, weight * small * likelier * likelier
+        return value, weight * sign * wrong, weight * small * likelier * likelier
 
 
 @dataclass(frozen=True)
 class _Multinomial(Loss):
     class_weights: Floats
 
-    def terms(self, scores: Floats, table: Table) -> tuple[float, Floats, Floats]:
+    def terms(self, scores: Floats, table: Table) -> tuple[Floats, Floats, Floats]:
         """For second derivatives it gives weight times probability, from which `hessian` makes them."""
         truth = table.y.astype(np.intp), np.arange(len(table.y))
         weight = self.class_weights[truth[0]]
@@ -50,7 +52,7 @@ class _Multinomial(Loss):
         weighted = powers * (weight / total)
         slope = weighted.copy()
         slope[truth] -= weight
-        return float((np.log(total) - shifted[truth]) @ weight), slope, weighted
+        return (np.log(total) - shifted[truth]) * weight, slope, weighted
 
     def hessian(self, block: Floats, curvature: Floats) -> Floats:
         width = len(block)
@@ -82,7 +84,7 @@ class BinomialFamily(Family):
         return Problem(loss=_Multinomial(weights), intercepts=odds)
 
     def goodness(self, training: Training, problem: Problem, optimum: Optimum) -> Goodness:
-        total = optimum.loss * training.count
+        total = optimum.loss * training.count * training.weight
         return Goodness(deviance=2 * total, log_likelihood=-total)
 
     def evaluate(self, preprocessing: Preprocessing, rows: Rows[Scored], cohort: Cohort) -> Evaluation:
@@ -96,6 +98,7 @@ class Logistic(GLM):
     family = BinomialFamily()
     link = LOGIT
     ratio = "odds"
+    formula_parts = (*GLM.formula_parts, "a random intercept")
     settings: ClassVar[Mapping[str, Setting]] = {
         "C": Setting(float, 1.0, low=1e-100, choices=("inf",)),
         "l1_ratio": Setting(float, 0.0, high=1),
@@ -110,10 +113,21 @@ class Logistic(GLM):
             raise ModelError(
                 "The parameter l1_ratio sets the kind of penalty. Leave out the parameter penalty."
             )
+        if plan.weights and plan.params.get("class_weight"):
+            raise ModelError("Give --weights or the parameter class_weight, and not both.")
         return super().check(plan)
+
+    def extension(self, training: Training, problem: Problem) -> Extension | None:
+        if len(problem.intercepts) > 1 and training.plan.roles.keys() & {"offset", "group"}:
+            raise ModelError(
+                "An offset or a random intercept takes two classes. Choose them with --positive."
+            )
+        return mixed.LogisticIntercepts(training, problem) if "group" in training.plan.roles else None
 
     def penalty(self, training: Task) -> Penalty:
         settings = training.settings
-        strength = 1 / (float(settings["C"]) * training.count) if settings["penalty"] else 0.0
+        strength = (
+            1 / (float(settings["C"]) * training.count * training.weight) if settings["penalty"] else 0.0
+        )
         share = {"l2": 0.0, "l1": 1.0}.get(settings["penalty"], settings["l1_ratio"])
         return Penalty(l2=strength * (1 - share), l1=strength * share)

@@ -1,16 +1,14 @@
-"""A generalised linear model's coefficients and their standard errors, in the columns' own units."""
+"""A generalised linear model's coefficients, in the columns' own units."""
 
+from collections.abc import Sequence
+from itertools import compress
 from typing import Any
 
 import numpy as np
-from msgspec import UNSET
 
 from p2pnode.models import reproducible
-from p2pnode.models.linear.family import Goodness
-from p2pnode.models.linear.inference import wald
-from p2pnode.models.model import Training
 from p2pnode.models.preprocessing import Preprocessing
-from p2pnode.models.results.estimates import INTERCEPT, Coefficients, Inference, Inferred
+from p2pnode.models.results.estimates import INTERCEPT, Coefficients, Term
 from p2pnode.models.seam import Floats
 
 
@@ -20,60 +18,35 @@ def estimates(preprocessing: Preprocessing, weights: Floats) -> Coefficients:
     return Coefficients(intercept=intercept, coef=coef)
 
 
-def contrasts(preprocessing: Preprocessing, outputs: int) -> Floats:
-    """A row for each parameter: the intercept at the columns' own zeros, then each slope."""
-    origin, _ = _origin(preprocessing)
-    return np.kron(np.eye(outputs), np.vstack([origin, np.eye(len(origin))[1:]]))
+def listed(
+    preprocessing: Preprocessing, weights: Floats
+) -> tuple[list[str], Floats, Floats, dict[str, list[int]]]:
+    """Each coefficient's name, value and contrast of the parameters; and the coefficients of each term."""
+    (origin, scales), size = _origin(preprocessing), weights.shape[1]
+    contrasts = np.kron(np.eye(len(weights)), np.vstack([origin, np.diag(1 / scales)[1:]]))
+    names = [INTERCEPT, *(column.name for column in preprocessing.columns())]
+    shown = np.ones(weights.shape, bool)
+    shown[:, 0] = preprocessing.has_intercept
+    if len(weights) > 1:  # of several classes, the first has no coefficients
+        names, shown[0] = [f"{each}: {name}" for each in preprocessing.classes for name in names], False
+    kept, places = shown.ravel(), (shown.cumsum() - 1).reshape(-1, size)[len(weights) > 1 :, 1:]
+    terms = {name: places[:, list(own)].ravel().tolist() for name, own in preprocessing.terms().items()}
+    return list(compress(names, kept)), _own_units(preprocessing, weights)[shown], contrasts[kept], terms
 
 
-def inference(
-    training: Training,
-    weights: Floats,
-    variances: Floats,
-    rank: int,
-    goodness: Goodness,
-    *,
-    ratio: str | None,
-    student: bool,
-) -> Inferred:
-    """`variances` are those of the `contrasts`, at a dispersion of 1."""
-    preprocessing, degrees = training.preprocessing, training.count - rank
-    variances = variances.reshape(weights.shape) * (goodness.dispersion or 1.0)
-    errors = np.sqrt(np.maximum(variances, 0.0)) / _origin(preprocessing)[1]
-
-    terms = [INTERCEPT, *(column.name for column in preprocessing.columns())]
-    baseline = int(len(weights) > 1)  # of several classes, the first has no coefficients
-    if baseline:
-        terms = [f"{name}: {term}" for name in preprocessing.classes[1:] for term in terms]
-    rows = wald(
-        terms,
-        _own_units(preprocessing, weights)[baseline:].ravel(),
-        errors[baseline:].ravel(),
-        training.cohort,
-        ratios=ratio is not None,
-        degrees=degrees if student else None,
-    )
-    intercept_error, std_error = _by_name(preprocessing, np.where(errors > 0, errors, np.array(None)))
-    return Inferred(
-        std_error=std_error,
-        intercept_std_error=intercept_error,
-        inference=Inference(
-            terms=rows,
-            ratio=ratio,
-            deviance=goodness.deviance,
-            log_likelihood=goodness.log_likelihood,
-            aic=2 * (rank - goodness.log_likelihood),
-            df_residual=degrees,
-            dispersion=UNSET if goodness.dispersion is None else goodness.dispersion,
-        ),
-    )
+def errors_by_name(preprocessing: Preprocessing, table: Sequence[Term]) -> tuple[Any, dict[str, Any]]:
+    """Shaped as the intercept and the coefficients are."""
+    errors = np.full((preprocessing.outputs, preprocessing.width + 1), None)
+    shown = errors[preprocessing.outputs > 1 :, not preprocessing.has_intercept :]
+    shown[:] = np.reshape(np.array([each.std_error for each in table], object), shown.shape)
+    return _by_name(preprocessing, errors)
 
 
 def _origin(preprocessing: Preprocessing) -> tuple[Floats, Floats]:
     """Where a row of zeros lies once standardised, and each column's scale; both with the intercept first."""
     columns = preprocessing.columns()
     return (
-        np.array([1.0, *(-column.mean / column.scale for column in columns)]),
+        np.array([1.0, *(-column.mean * preprocessing.has_intercept / column.scale for column in columns)]),
         np.array([1.0, *(column.scale for column in columns)]),
     )
 

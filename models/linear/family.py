@@ -1,5 +1,6 @@
 """The distribution of a generalised linear model's label. Most need only a variance and a deviance."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -62,6 +63,9 @@ class Family(ABC):
     @abstractmethod
     def evaluate(self, preprocessing: Preprocessing, rows: Rows[Scored], cohort: Cohort) -> Evaluation: ...
 
+    def likelihood_ratio(self, full: Goodness, smaller: Goodness) -> float:
+        return 2 * (full.log_likelihood - smaller.log_likelihood)
+
 
 class ExponentialDispersion(Family):
     """A number with the variance `dispersion * variance(mean)`. Arrays have an entry for each row."""
@@ -80,7 +84,7 @@ class ExponentialDispersion(Family):
     def deviance(self, y: Floats, mean: Floats) -> Floats: ...
 
     @abstractmethod
-    def saturated(self, y: Floats, dispersion: float) -> float:
+    def saturated(self, y: Floats, weights: Floats, dispersion: float) -> float:
         """The total log-likelihood of these labels, if each is its own mean."""
 
     def releases(self, plan: Plan) -> list[Release]:
@@ -97,7 +101,7 @@ class ExponentialDispersion(Family):
             exposure = float(training.cohort.sum(EXPOSURE, own, **RAW_SUMS)[0]) / training.count
         mean, offset = np.array([label.mean]), link.score(label.mean / exposure)
         unit = float((np.square(link.slope(mean)) / self.variance(mean))[0])
-        loss = _HalfDeviance(self, link, offset, unit)
+        loss = HalfDeviance(self, link, offset, unit)
         information = replace(loss, expected=True)
         return Problem(loss=loss, information=information, offset=offset, unit=unit, row_weight=exposure)
 
@@ -105,12 +109,12 @@ class ExponentialDispersion(Family):
         def totals(table: Table) -> Floats:
             mean = optimum.predict(table)
             pearson = np.square(table.y - mean) / self.variance(mean) if self.estimates_dispersion else 0.0
-            return np.array([self.deviance(table.y, mean).sum(), np.sum(pearson)])
+            return np.array([self.deviance(table.y, mean) @ table.weights, np.sum(pearson * table.weights)])
 
         rows, cohort = training.rows, training.cohort
         deviance, pearson = cohort.sum(DEVIANCE, rows.add_up(totals), **RAW_SQUARES).tolist()
         dispersion = max(pearson / optimum.df_residual, 1e-32) if self.estimates_dispersion else 1.0
-        own = rows.add_up(lambda table: np.array([self.saturated(table.y, dispersion)]))
+        own = rows.add_up(lambda table: np.array([self.saturated(table.y, table.weights, dispersion)]))
         (saturated,) = cohort.sum(SATURATED, own, **RAW_SUMS).tolist()
         return Goodness(
             deviance=deviance,
@@ -122,13 +126,18 @@ class ExponentialDispersion(Family):
         return evaluation.regression(rows, preprocessing, cohort, self.deviance)
 
 
+def log_gamma(values: Floats) -> Floats:
+    distinct, places = np.unique(values, return_inverse=True)
+    return np.array(list(map(math.lgamma, distinct.tolist())))[places]
+
+
 def numeric_label(training: Training) -> Number:
     assert isinstance(training.preprocessing.label, Number)
     return training.preprocessing.label
 
 
 @dataclass(frozen=True)
-class _HalfDeviance(Loss):
+class HalfDeviance(Loss):
     """Of the mean `link.mean(offset + score)`, times any exposure, in multiples of `unit`."""
 
     peak: ClassVar[float] = 4.0
@@ -138,7 +147,7 @@ class _HalfDeviance(Loss):
     unit: float
     expected: bool = False  # gives Fisher's information in place of the second derivative
 
-    def terms(self, scores: Floats, table: Table) -> tuple[float, Floats, Floats]:
+    def terms(self, scores: Floats, table: Table) -> tuple[Floats, Floats, Floats]:
         family, link, y = self.family, self.link, table.y
         mean = link.mean(self.offset + np.clip(scores, -_REACH, _REACH))
         mean = mean * table.roles.get("exposure", 1.0)
@@ -148,7 +157,7 @@ class _HalfDeviance(Loss):
         if not self.expected:
             second = second + first * (link.relative_curvature(mean) - ratio * family.variance_slope(mean))
         return (
-            float(family.deviance(y, mean).sum()) / (2 * self.unit),
+            family.deviance(y, mean) / (2 * self.unit),
             first / self.unit,
             np.maximum(second, 0.0) / self.unit,
         )

@@ -1,12 +1,11 @@
 """Gamma regression with a log link, for positive amounts whose standard deviation grows with their mean."""
 
-import math
 from collections.abc import Mapping
 from typing import ClassVar
 
 import numpy as np
 
-from p2pnode.models.linear.family import ExponentialDispersion
+from p2pnode.models.linear.family import ExponentialDispersion, Goodness, log_gamma
 from p2pnode.models.linear.glm import GLM
 from p2pnode.models.links import LOG
 from p2pnode.models.plan import Parameter
@@ -29,9 +28,13 @@ class GammaFamily(ExponentialDispersion):
         deviance: Floats = 2 * (ratio - 1 - np.log(ratio))
         return deviance
 
-    def saturated(self, y: Floats, dispersion: float) -> float:
-        shape = 1 / dispersion
-        return len(y) * (shape * math.log(shape) - shape - math.lgamma(shape)) - float(np.log(y).sum())
+    def likelihood_ratio(self, full: Goodness, smaller: Goodness) -> float:
+        """At the larger model's dispersion, since Pearson's estimate maximises neither likelihood."""
+        return (smaller.deviance - full.deviance) / (full.dispersion or 1.0)
+
+    def saturated(self, y: Floats, weights: Floats, dispersion: float) -> float:
+        shapes = weights / dispersion
+        return float((shapes * np.log(shapes) - shapes - log_gamma(shapes) - np.log(y)).sum())
 
 
 class Gamma(GLM):

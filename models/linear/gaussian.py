@@ -10,15 +10,19 @@ import numpy as np
 from p2pnode.models import evaluation, reproducible
 from p2pnode.models.errors import ModelError
 from p2pnode.models.evaluation import Evaluation, Scored
-from p2pnode.models.linear.family import Family, Goodness, Optimum, numeric_label
+from p2pnode.models.limits import RAW_SUMS
+from p2pnode.models.linear import mixed
+from p2pnode.models.linear.extension import Extension
+from p2pnode.models.linear.family import SATURATED, Family, Goodness, Optimum, numeric_label
 from p2pnode.models.linear.glm import GLM
 from p2pnode.models.linear.losses import Loss
 from p2pnode.models.linear.private import PrivateGLM
 from p2pnode.models.linear.problem import Penalty, Problem
 from p2pnode.models.links import IDENTITY, LinkFunction
 from p2pnode.models.model import Task, Training
+from p2pnode.models.plan import Plan
 from p2pnode.models.preprocessing import Preprocessing, Table
-from p2pnode.models.seam import Cohort, Floats, Rows
+from p2pnode.models.seam import Cohort, Floats, Release, Rows
 from p2pnode.models.settings import Setting
 
 _ALPHA = {"alpha": Setting(float, 1.0, high=1e100)}
@@ -32,9 +36,9 @@ class _Squared(Loss):
     centre: float
     scale: float
 
-    def terms(self, scores: Floats, table: Table) -> tuple[float, Floats, Floats]:
+    def terms(self, scores: Floats, table: Table) -> tuple[Floats, Floats, Floats]:
         error = scores - (table.y - self.centre) / self.scale
-        return float(error[0] @ error[0]) / 2, error, np.ones_like(error)
+        return error * error / 2, error, np.ones_like(error)
 
 
 class GaussianFamily(Family):
@@ -44,6 +48,9 @@ class GaussianFamily(Family):
     links = (IDENTITY,)
     student = True
 
+    def releases(self, plan: Plan) -> list[Release]:
+        return [SATURATED] * (plan.inference and "weights" in plan.roles)
+
     def problem(self, training: Training, link: LinkFunction) -> Problem:
         label = numeric_label(training)
         if not label.std and not training.private:
@@ -51,10 +58,14 @@ class GaussianFamily(Family):
         return Problem(loss=_Squared(label.mean, label.scale), offset=label.mean, scale=label.scale)
 
     def goodness(self, training: Training, problem: Problem, optimum: Optimum) -> Goodness:
-        variance = max(2 * optimum.loss, 1e-32) * problem.scale * problem.scale
+        variance = max(2 * optimum.loss, 1e-32) * problem.scale * problem.scale * training.weight
+        logs = 0.0
+        if "weights" in training.roles:
+            own = training.rows.add_up(lambda table: np.log(table.weights).sum(keepdims=True))
+            (logs,) = training.cohort.sum(SATURATED, own, **RAW_SUMS).tolist()
         return Goodness(
             deviance=variance * training.count,
-            log_likelihood=-training.count / 2 * (reproducible.log(2 * math.pi * variance) + 1),
+            log_likelihood=logs / 2 - training.count / 2 * (reproducible.log(2 * math.pi * variance) + 1),
             dispersion=variance * training.count / optimum.df_residual,
         )
 
@@ -66,21 +77,25 @@ class GaussianFamily(Family):
 class Linear(GLM):
     family = GaussianFamily()
     link = IDENTITY
+    formula_parts = (*GLM.formula_parts, "a random intercept")
     private_form = PrivateGLM()
+
+    def extension(self, training: Training, problem: Problem) -> Extension | None:
+        return mixed.LinearIntercepts(training, problem) if "group" in training.plan.roles else None
 
 
 class Ridge(Linear):
     settings = _ALPHA
-    takes = ()
+    takes = ("weights",)
     private_form = PrivateGLM(_ALPHA)
 
     def penalty(self, training: Task) -> Penalty:
-        return Penalty(l2=training.settings["alpha"] / training.count)
+        return Penalty(l2=training.settings["alpha"] / (training.count * training.weight))
 
 
 class Lasso(Linear):
     settings = _ALPHA
-    takes = ()
+    takes = ("weights",)
 
     def penalty(self, training: Task) -> Penalty:
         return Penalty(l1=training.settings["alpha"])
@@ -88,7 +103,7 @@ class Lasso(Linear):
 
 class ElasticNet(Linear):
     settings: ClassVar[Mapping[str, Setting]] = _ALPHA | {"l1_ratio": Setting(float, 0.5, high=1)}
-    takes = ()
+    takes = ("weights",)
 
     def penalty(self, training: Task) -> Penalty:
         alpha, share = training.settings["alpha"], training.settings["l1_ratio"]

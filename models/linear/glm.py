@@ -8,24 +8,26 @@ from typing import Any, ClassVar
 import numpy as np
 from msgspec import structs
 
-from p2pnode.models import reproducible, solvers
+from p2pnode.models import solvers
 from p2pnode.models.errors import ModelError
 from p2pnode.models.evaluation import Evaluation, Scored
+from p2pnode.models.language.values import Mask
 from p2pnode.models.limits import MAX_EXPONENT
-from p2pnode.models.linear import coefficients
-from p2pnode.models.linear.family import Family, Optimum
-from p2pnode.models.linear.inference import WALD
-from p2pnode.models.linear.problem import Penalty, Problem, totals_of
+from p2pnode.models.linear import coefficients, inference, mixed, nesting
+from p2pnode.models.linear.extension import Extension
+from p2pnode.models.linear.family import Family
+from p2pnode.models.linear.fitted import Fitted
+from p2pnode.models.linear.problem import Penalty, Problem
 from p2pnode.models.links import LOG, LinkFunction
 from p2pnode.models.model import Fit, Model, Parameters, Task, Training
+from p2pnode.models.options import INFERENCE_OPTIONS
 from p2pnode.models.plan import Parameter, Plan
 from p2pnode.models.predictor import LinearScores, Predictor
 from p2pnode.models.preprocessing import Preprocessing, Table
 from p2pnode.models.probabilities import class_probabilities
-from p2pnode.models.results.estimates import Inferred
 from p2pnode.models.results.finding import values_of
 from p2pnode.models.seam import Cohort, Floats, Release, Rows
-from p2pnode.models.solvers import Solution
+from p2pnode.models.solvers.profile import profile
 
 _SOLVER_SETTINGS = solvers.SETTINGS | solvers.DESCENT_SETTINGS
 
@@ -44,7 +46,8 @@ class GLM(Model):
     ratio: ClassVar[str | None] = None  # what the exponential of a coefficient is a ratio of
     unpenalised: ClassVar[Mapping[str, Parameter]] = {}  # the parameters that --inference implies
     solvers: ClassVar[tuple[str, ...]] = ("auto", "newton", "lbfgs", "local-gd", "average")
-    takes: ClassVar[tuple[str, ...]] = ("inference",)
+    takes: ClassVar[tuple[str, ...]] = ("weights", *INFERENCE_OPTIONS)
+    formula_parts: ClassVar[tuple[str, ...]] = ("an offset", "no intercept")
 
     def __init_subclass__(cls) -> None:
         if cls.link not in cls.family.links:
@@ -60,6 +63,14 @@ class GLM(Model):
             if name in plan.params and plan.solver not in solvers.DESCENTS:
                 raise ModelError(f"The parameter {name} belongs to --solver local-gd or average.")
         solvers.check_size(plan, 1 + sum(column.kind == "numeric" for column in plan.features))
+        if "group" in plan.roles and (
+            plan.is_robust or plan.weights or plan.by_site or plan.solver not in solvers.NEWTON
+        ):
+            raise ModelError(
+                "A random intercept takes no weights, robust errors, --by-site or other --solver."
+            )
+        if "group" in plan.roles and plan.against and self.label == "number":
+            raise ModelError("REML fits with different terms have no likelihood ratio. Read the joint tests.")
         if not plan.inference:
             return plan
         if plan.solver == "average":
@@ -70,57 +81,66 @@ class GLM(Model):
         return structs.replace(plan, params=dict(sorted({**plan.params, **self.unpenalised}.items())))
 
     def disclosures(self, plan: Plan) -> list[Release]:
-        releases = [*solvers.releases(plan), *self.family.releases(plan)]
-        return [*releases, WALD] if plan.inference else releases
+        groups = mixed.RELEASES * ("group" in plan.roles)
+        return [*solvers.releases(plan), *self.family.releases(plan), *groups, *inference.releases(plan)]
+
+    def extension(self, training: Training, problem: Problem) -> Extension | None:
+        return None
 
     def fit(self, training: Training) -> Fit:
-        preprocessing = training.preprocessing
+        preprocessing, plan = training.preprocessing, training.plan
         training.check_size((preprocessing.width + 1) * max(len(preprocessing.classes) - 1, 1))
         problem = self.family.problem(training, self.link)
-        objective = problem.objective(training, self.penalty(training))
-        solution = solvers.solve(objective, training, problem.loss.peak)
-        weights = solution.theta.reshape(len(problem.intercepts), -1) * problem.scale
-        weights[:, 0] += problem.offset
-        if len(weights) > 1 and not training.plan.inference:
-            # Adding the same to every class changes nothing, so centre what the penalty does not fix.
-            shift = reproducible.times(weights.T, np.ones(len(weights))) / len(weights)
-            shift[1:] *= not solution.objective.penalised
-            weights -= shift
-        report = {"params": penalties(training)} | values_of(coefficients.estimates(preprocessing, weights))
-        if training.plan.inference and solution.converged:
-            report |= values_of(self._inference(training, problem, solution, weights))
-        fit = solution.as_fit(_parameters(weights), report)
-        return replace(fit, warnings=[*fit.warnings, *self.advice(training.plan)])
+        extension = self.extension(training, problem)
+        fitted, predict = self._fitted(training, problem, extension), partial(self.predict, preprocessing)
+        report = {"params": penalties(training)} | values_of(
+            coefficients.estimates(preprocessing, fitted.weights)
+        )
+        warnings, dispersion, private = self.advice(plan), 1.0, {}
+        if plan.inference and fitted.solution.converged:
+            goodness = fitted.goodness(predict)
+            inferred, more = fitted.inferred(goodness, self.ratio)
+            report, warnings, dispersion = (
+                report | values_of(inferred),
+                warnings + more,
+                goodness.dispersion or 1.0,
+            )
+            if plan.against:
+                quiet = replace(training, progress=lambda *_: None)
+                smaller = self._fitted(quiet, problem, extension, nesting.kept_columns(training))
+                statistic = self.family.likelihood_ratio(goodness, smaller.goodness(predict))
+                df = fitted.rank - smaller.rank
+                report |= nesting.likelihood_ratio(training, statistic, df, smaller.solution.converged)
+        if extension and fitted.profile:
+            keys, more = extension.findings(fitted.profile, dispersion)
+            report, warnings, private = report | keys, warnings + more, extension.own_figures(fitted.profile)
+        fit = fitted.solution.as_fit(fitted.parameters, report)
+        return replace(fit, warnings=[*fit.warnings, *warnings], private=private)
+
+    def _fitted(
+        self, training: Training, problem: Problem, extension: Extension | None, kept: Mask | None = None
+    ) -> Fitted:
+        objective = problem.objective(training, self.penalty(training), kept)
+        solution = solvers.solve(objective, training, problem.loss.peak, needs_hessian=extension is not None)
+        if extension is None:
+            return Fitted(training=training, family=self.family, problem=problem, solution=solution)
+        if not solution.converged:
+            raise ModelError(" ".join(["The fit does not converge.", *solution.warnings]))
+        found = profile(solution.model, solution.theta, extension)
+        family, problem = extension.varied(found.value) or (self.family, problem)
+        solution = replace(solution, theta=found.theta)
+        return Fitted(
+            training=training,
+            family=family,
+            problem=problem,
+            solution=solution,
+            extension=extension,
+            profile=found,
+        )
 
     def advice(self, plan: Plan) -> list[str]:
         """Warnings on the plan itself."""
         return []
-
-    def _inference(
-        self, training: Training, problem: Problem, solution: Solution, weights: Floats
-    ) -> Inferred:
-        model = solution.model
-        model.objective = replace(
-            model.objective, totals=totals_of(problem.information or problem.loss, training)
-        )
-        model.move(solution.theta, True)
-        rank = int(model.objective.free.sum())
-        variances = model.variances(coefficients.contrasts(training.preprocessing, len(weights)))
-        optimum = Optimum(
-            predict=partial(self.predict, training.preprocessing, _parameters(weights)),
-            loss=model.value,
-            df_residual=training.count - rank,
-        )
-        goodness = self.family.goodness(training, problem, optimum)
-        return coefficients.inference(
-            training,
-            weights,
-            variances / (problem.unit * training.count),
-            rank,
-            goodness,
-            ratio=self.ratio,
-            student=self.family.student,
-        )
 
     def predictor(self, preprocessing: Preprocessing, parameters: Parameters) -> Predictor:
         return Predictor(LinearScores(parameters["coef"], parameters["intercept"]), self.link)
@@ -132,6 +152,8 @@ class GLM(Model):
         )
 
     def from_scores(self, preprocessing: Preprocessing, scores: Floats, table: Table) -> Floats:
+        if "offset" in table.roles:
+            scores = scores + table.roles["offset"][:, None]
         if preprocessing.classes:
             return class_probabilities(scores)
         scores = np.minimum(scores, MAX_EXPONENT) if self.link is LOG else scores
@@ -140,7 +162,8 @@ class GLM(Model):
     def outputs(self, preprocessing: Preprocessing, parameters: Parameters, table: Table) -> dict[str, Any]:
         outputs = super().outputs(preprocessing, parameters, table)
         if preprocessing.exposure is not None:
-            outputs["rate"] = self.predict(preprocessing, parameters, replace(table, roles={}))
+            roles = {role: each for role, each in table.roles.items() if role != "exposure"}
+            outputs["rate"] = self.predict(preprocessing, parameters, replace(table, roles=roles))
         return outputs
 
     def evaluate(self, preprocessing: Preprocessing, rows: Rows[Scored], cohort: Cohort) -> Evaluation:
@@ -152,10 +175,6 @@ class GLM(Model):
         classifies = len(preprocessing.classes) > 1
         if shapes != ((outputs, preprocessing.width), (outputs,)) or classifies != (self.label == "classes"):
             raise ValueError("its coefficients do not fit its columns")
-
-
-def _parameters(weights: Floats) -> Parameters:
-    return {"intercept": weights[:, 0], "coef": weights[:, 1:]}
 
 
 def penalties(training: Task) -> dict[str, Parameter]:

@@ -1,16 +1,91 @@
-"""Wald inference: intervals, p-values and ratios from estimates and their standard errors."""
+"""Wald inference: intervals, p-values, ratios and joint tests, from estimates and their covariance."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from statistics import NormalDist
 
 import numpy as np
 
-from p2pnode.models.results.estimates import Term
+from p2pnode.models.linear.sandwich import GROUPS
+from p2pnode.models.plan import Plan
+from p2pnode.models.results.estimates import JointTest, Term
 from p2pnode.models.seam import Cohort, Floats, Release
+from p2pnode.models.solvers.covariance import COVARIANCES, TESTS, VARIANCES, Covariance
 
 LEVEL = 0.95
+REACH = NormalDist().inv_cdf((1 + LEVEL) / 2)  # of an interval, in standard errors
+
 WALD = Release("intervals and p-values", "The standard errors, intervals and p-values.", "agree")
+
+
+def releases(plan: Plan) -> list[Release]:
+    found = [VARIANCES, TESTS, *[COVARIANCES] * plan.covariance, *[GROUPS] * bool(plan.cluster), WALD]
+    return found * plan.inference
+
+
+@dataclass(frozen=True, kw_only=True)
+class Estimates:
+    """Coefficients in their own units, each a combination of a fit's parameters."""
+
+    names: Sequence[str]
+    values: Floats
+    contrasts: Floats
+    terms: Mapping[str, Sequence[int]]  # the coefficients of each
+    covariance: Covariance
+    factor: float  # by which that is multiplied
+    degrees: int | None = None  # for Student's t and Fisher's F, in place of the normal and chi-squared
+
+    def table(self, cohort: Cohort, ratios: bool) -> list[Term]:
+        errors = np.sqrt(np.maximum(self.covariance.variances(self.contrasts) * self.factor, 0.0))
+        return wald(self.names, self.values, errors, cohort, ratios=ratios, degrees=self.degrees)
+
+    def joint_tests(self, table: Sequence[Term], cohort: Cohort) -> list[JointTest]:
+        """That all of a term's coefficients are zero, for each term with several."""
+        errors = np.array([each.std_error or 0.0 for each in table])
+        tested = {name: [at for at in own if errors[at]] for name, own in self.terms.items() if len(own) > 1}
+        tested = {name: own for name, own in tested.items() if own}
+        if not tested:
+            return []
+        places, sizes = np.concatenate(list(tested.values())), list(map(len, tested.values()))
+        units = self.contrasts[places] * (math.sqrt(self.factor) / errors[places, None])
+        statistics = self.covariance.statistics(units, self.values[places] / errors[places], sizes)
+        return joint_tests(dict(zip(tested, statistics.tolist(), strict=True)), sizes, cohort, self.degrees)
+
+    def matrix(self) -> dict[str, dict[str, float]]:
+        rows = (self.covariance.whole(self.contrasts) * self.factor + 0.0).tolist()
+        return {
+            name: dict(zip(self.names, row, strict=True)) for name, row in zip(self.names, rows, strict=True)
+        }
+
+
+def agreed(own: Floats, cohort: Cohort, slack: Floats | float = 0.0) -> Floats:
+    """Libraries differ in the last bits of distribution functions."""
+    within = 1e-9 * np.abs(own) + slack + 1e-300
+    return cohort.agree(WALD, own, lambda theirs: bool((abs(theirs - own) <= within).all()))
+
+
+def joint_tests(
+    statistics: Mapping[str, float], sizes: Sequence[int], cohort: Cohort, degrees: int | None = None
+) -> list[JointTest]:
+    """From chi-squared statistics, which with residual `degrees` become F. One that is NaN is left out."""
+    from scipy.special import chdtrc, fdtrc
+
+    squares, df = np.maximum(np.nan_to_num(list(statistics.values())), 0.0), np.array(sizes, np.float64)
+    p_values = agreed(chdtrc(df, squares) if degrees is None else fdtrc(df, degrees, squares / df), cohort)
+    return [
+        JointTest(
+            term=term, test="chi-squared" if degrees is None else "F", df=size, statistic=value, p_value=p
+        )
+        for (term, raw), size, value, p in zip(
+            statistics.items(),
+            sizes,
+            (squares / (df if degrees else 1)).tolist(),
+            p_values.tolist(),
+            strict=True,
+        )
+        if not math.isnan(raw)
+    ]
 
 
 def wald(
@@ -26,7 +101,7 @@ def wald(
     known = errors > 0
     statistics = estimates / np.where(known, errors, 1.0)
     if degrees is None:
-        reach = NormalDist().inv_cdf((1 + LEVEL) / 2)
+        reach = REACH
         p_values = np.array([math.erfc(abs(value) / math.sqrt(2)) for value in statistics])
     else:
         from scipy.special import stdtr, stdtrit
@@ -37,17 +112,12 @@ def wald(
     if ratios:
         powers = np.exp(np.minimum([estimates, low, high], 700))
         figures |= dict(zip(("ratio", "ratio_low", "ratio_high"), powers, strict=True))
-    # Libraries differ in the last bits of these functions.
-    own = np.array(list(figures.values()))
-    slack = 1e-9 * np.abs(own) + 1e-12 * errors + 1e-300
-    agreed = cohort.agree(WALD, own, lambda theirs: bool((abs(theirs - own) <= slack).all()))
+    rows = agreed(np.array(list(figures.values())), cohort, 1e-12 * errors).T.tolist()
     return [
         Term(
             term=term,
             estimate=estimate,
             **{key: value if has_error else None for key, value in zip(figures, row, strict=True)},
         )
-        for term, estimate, has_error, row in zip(
-            terms, estimates.tolist(), known, agreed.T.tolist(), strict=True
-        )
+        for term, estimate, has_error, row in zip(terms, estimates.tolist(), known, rows, strict=True)
     ]

@@ -1,6 +1,7 @@
 """A loss of the linear scores (outputs by rows), and its totals over a batch."""
 
 from abc import ABC, abstractmethod
+from dataclasses import dataclass
 from typing import ClassVar
 
 import numpy as np
@@ -16,8 +17,8 @@ class Loss(ABC):
     peak: ClassVar[float] = 1.0  # roughly how far the curvature can grow beyond its value at the start
 
     @abstractmethod
-    def terms(self, scores: Floats, table: Table) -> tuple[float, Floats, Floats]:
-        """The total loss, and each row's first and second derivative by its scores."""
+    def terms(self, scores: Floats, table: Table) -> tuple[Floats, Floats, Floats]:
+        """Each row's loss, and its first and second derivative by its scores."""
 
     def hessian(self, block: Floats, curvature: Floats) -> Floats:
         """For a block of columns by rows, which it may overwrite."""
@@ -25,18 +26,46 @@ class Loss(ABC):
         products: Floats = block @ block.T
         return products
 
-    def totals(self, theta: Floats, table: Table, with_hessian: bool) -> Floats:
-        """The loss, its gradient and the upper triangle of its Hessian. `theta` has each intercept first."""
+
+@dataclass(frozen=True)
+class Likelihood:
+    """A loss of the parameters, with the rows' offsets and weights. `theta` has each intercept first."""
+
+    loss: Loss
+    centre: float  # and scale: of the offsets, so that they are in the loss's units
+    scale: float
+    weight: float  # of the average row
+
+    def scores(self, theta: Floats, table: Table) -> Floats:
         weights = theta.reshape(-1, table.x.shape[1] + 1)
-        value, slope, curvature = self.terms(weights[:, 1:] @ table.x.T + weights[:, :1], table)
-        parts = [np.array([value]), np.column_stack([slope.sum(axis=1), slope @ table.x]).ravel()]
+        scores: Floats = weights[:, 1:] @ table.x.T + weights[:, :1]
+        if "offset" in table.roles:
+            scores += (table.roles["offset"] - self.centre) / self.scale
+        return scores
+
+    def terms(self, theta: Floats, table: Table) -> tuple[Floats, Floats, Floats]:
+        value, slope, curvature = self.loss.terms(self.scores(theta, table), table)
+        if "weights" not in table.roles:
+            return value, slope, curvature
+        weights = table.weights / self.weight
+        return value * weights, slope * weights, curvature * weights
+
+    def gradients(self, theta: Floats, table: Table) -> Floats:
+        """Rows by parameters."""
+        x = np.column_stack([np.ones(len(table.x)), table.x])
+        return np.hstack([x * slope[:, None] for slope in self.terms(theta, table)[1]])
+
+    def totals(self, theta: Floats, table: Table, with_hessian: bool) -> Floats:
+        """The loss, its gradient and the upper triangle of its Hessian."""
+        value, slope, curvature = self.terms(theta, table)
+        parts = [np.array([value.sum()]), np.column_stack([slope.sum(axis=1), slope @ table.x]).ravel()]
         if with_hessian:
             hessian = np.zeros((theta.size, theta.size))
             step = max(BLOCK_CELLS // theta.size, 1024)
             for start in range(0, len(table.x), step):
                 rows = table.x[start : start + step]
-                block = np.empty((weights.shape[1], len(rows)))
+                block = np.empty((rows.shape[1] + 1, len(rows)))
                 block[0], block[1:] = 1.0, rows.T
-                hessian += self.hessian(block, curvature[:, start : start + step])
+                hessian += self.loss.hessian(block, curvature[:, start : start + step])
             parts.append(hessian[np.triu_indices(theta.size)])
         return np.concatenate(parts)

@@ -1,12 +1,11 @@
 """Poisson regression, for counts and rates."""
 
-import math
 from collections.abc import Mapping
 from typing import ClassVar
 
 import numpy as np
 
-from p2pnode.models.linear.family import ExponentialDispersion
+from p2pnode.models.linear.family import ExponentialDispersion, log_gamma
 from p2pnode.models.linear.glm import GLM
 from p2pnode.models.linear.private import PrivateGLM
 from p2pnode.models.links import LOG
@@ -30,16 +29,16 @@ class PoissonFamily(ExponentialDispersion):
         deviance: Floats = 2 * (y * logs - y + mean)
         return deviance
 
-    def saturated(self, y: Floats, dispersion: float) -> float:
-        values, rows = np.unique(y[y > 0], return_counts=True)
-        return float(rows @ np.array([v * math.log(v) - v - math.lgamma(v + 1) for v in values.tolist()]))
+    def saturated(self, y: Floats, weights: Floats, dispersion: float) -> float:
+        y, weights = y[y > 0], weights[y > 0]
+        return float(weights @ (y * np.log(y) - y - log_gamma(y + 1)))
 
 
 class Poisson(GLM):
     family = PoissonFamily()
     link = LOG
     ratio = "rate"
-    takes = ("exposure", "inference")
+    takes = (*GLM.takes, "exposure")
     settings: ClassVar[Mapping[str, Setting]] = {"alpha": Setting(float, 1.0, high=1e100)}
     unpenalised: ClassVar[Mapping[str, Parameter]] = {"alpha": 0.0}
     private_form = PrivateGLM(settings, family.deviance)

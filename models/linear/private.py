@@ -55,13 +55,17 @@ class PrivateGLM(PrivateForm):
     def check(self, plan: Plan) -> None:
         if plan.params.get("l1_ratio") or plan.params.get("penalty") == "l1":
             raise ModelError("A private fit has no L1 penalty. Leave it out, or leave out --epsilon.")
+        if plan.parsed and not plan.parsed.intercept:
+            raise ModelError("A private fit needs its intercept. Put it back, or leave out --epsilon.")
 
     def fit(self, model: Model, training: PrivateTraining) -> Fit:
         assert isinstance(model, GLM)
+        if training.preprocessing.outputs > 1 and "offset" in training.roles:
+            raise ModelError("An offset takes two classes. Choose them with --positive.")
         label = _Label.of(model.link, training)
         weights, history = _descend(training, label, model.penalty(training).l2)
         weights = weights * label.scale
-        weights[0] += label.centre
+        weights[0] += label.centre - training.mean_of("offset", 0.0)
         if weights.shape[1] > 1:  # adding the same to every class changes nothing
             weights -= weights.mean(axis=1, keepdims=True)
         weights, changes = np.split(training.curator.settle(np.append(weights.T, history)), [weights.size])
@@ -94,6 +98,7 @@ class _Rows:
     design: Vectors
     y: Floats
     exposure: Floats | float
+    offset: Floats | float  # less its joint mean
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -143,6 +148,7 @@ class _Label:
 
     def derivatives(self, linear: Floats, rows: _Rows) -> tuple[Floats, Floats]:
         """Each row's residuals, and a bound on its curvature."""
+        linear = linear + np.reshape(rows.offset, (-1, 1)) / self.scale
         if self.class_weights is not None:
             chances, truth = class_probabilities(linear), rows.y.astype(np.intp)
             residuals = (chances - (truth[:, None] == np.arange(chances.shape[1])))[:, -linear.shape[1] :]
@@ -189,9 +195,9 @@ class _Whitening(NamedTuple):
     variance: float  # of a usual direction before
 
 
-def _rows(table: Table) -> _Rows:
+def _rows(centre: float, table: Table) -> _Rows:
     exposure = np.maximum(table.exposure, 0.0) if "exposure" in table.roles else 1.0
-    return _Rows(with_ones(table.x), table.y, exposure)
+    return _Rows(with_ones(table.x), table.y, exposure, table.roles.get("offset", 0.0) - centre)
 
 
 def _whitened(basis: Floats, rows: _Rows) -> _Rows:
@@ -235,7 +241,7 @@ def _descend(training: PrivateTraining, label: _Label, l2: float) -> tuple[Float
     for_matrix = training.share * (0.05 if newton else 0.1)
     for_round = (training.share - for_matrix * (1 + len(measured))) / rounds
 
-    rows = training.rows.map(_rows)
+    rows = training.rows.map(partial(_rows, training.mean_of("offset", 0.0)))
     basis, length, variance = _whitening(training, rows, _RADIUS * leeway * math.sqrt(size), for_matrix)
     rows, radius = rows.map(partial(_whitened, basis)), _RADIUS * leeway * length
     theta = np.linalg.solve(basis, np.vstack([label.start, np.zeros((size - 1, len(label.start)))]))

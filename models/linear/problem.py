@@ -6,7 +6,8 @@ from typing import NamedTuple
 import numpy as np
 from msgspec import Struct
 
-from p2pnode.models.linear.losses import Loss
+from p2pnode.models.language.values import Mask
+from p2pnode.models.linear.losses import Likelihood, Loss
 from p2pnode.models.model import Training
 from p2pnode.models.seam import Floats
 from p2pnode.models.solvers.objective import Objective
@@ -33,7 +34,11 @@ class Problem(Struct, frozen=True, kw_only=True):
     unit: float = 1.0
     row_weight: float = 1.0  # of the average row in the mean deviance
 
-    def objective(self, training: Training, penalty: Penalty) -> Objective:
+    def likelihood(self, training: Training) -> Likelihood:
+        return Likelihood(self.loss, training.mean_of("offset", 0.0), self.scale, training.weight)
+
+    def objective(self, training: Training, penalty: Penalty, kept: Mask | None = None) -> Objective:
+        """Columns that are not `kept` are held at zero."""
         columns, outputs = training.preprocessing.columns(), len(self.intercepts)
         start = np.zeros((outputs, len(columns) + 1))
         start[:, 0] = self.intercepts
@@ -42,8 +47,12 @@ class Problem(Struct, frozen=True, kw_only=True):
         if outputs > 1:
             # Only differences between classes matter: pin the first, but for slopes that a penalty pins.
             free[0, : 1 if any(penalty) else None] = False
+        if kept is not None:
+            free[:, 1:] &= kept
+        if not training.preprocessing.has_intercept:
+            start[:, 0], free[:, 0] = (training.mean_of("offset", 0.0) - self.offset) / self.scale, False
         return Objective(
-            totals=totals_of(self.loss, training),
+            totals=totals_of(self.likelihood(training), training),
             cohort=training.cohort,
             count=training.count,
             names=["", *(column.name for column in columns)] * outputs,
@@ -55,6 +64,8 @@ class Problem(Struct, frozen=True, kw_only=True):
         )
 
 
-def totals_of(loss: Loss, training: Training) -> Callable[[Floats, bool], Floats]:
+def totals_of(likelihood: Likelihood, training: Training) -> Callable[[Floats, bool], Floats]:
     rows = training.rows
-    return lambda theta, with_hessian: rows.add_up(lambda table: loss.totals(theta, table, with_hessian))
+    return lambda theta, with_hessian: rows.add_up(
+        lambda table: likelihood.totals(theta, table, with_hessian)
+    )

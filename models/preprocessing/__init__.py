@@ -1,17 +1,21 @@
 """The fitted preprocessing, as the model file holds it: from raw rows to what a model sees."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import accumulate, pairwise, starmap
 from typing import Annotated, Any, Literal
 
 import numpy as np
-from msgspec import Meta, Struct, field
+from msgspec import UNSET, Meta, Struct, UnsetType, field
 from numpy.typing import NDArray
 
 from p2pnode.common.names import LOGICAL, level_key, level_order
-from p2pnode.models.errors import SiteError
+from p2pnode.models.errors import RowsError, SiteError
+from p2pnode.models.language.values import as_categories
 from p2pnode.models.plan import Column
+from p2pnode.models.preprocessing.design import Design
+from p2pnode.models.preprocessing.variables import undefined, why_undefined, with_variables
 from p2pnode.models.seam import Batch, Categories, Floats
 
 # standardised: missing values filled, a 0/1 column for each level but the first, all standardised.
@@ -102,6 +106,22 @@ class Table:
     roles: Mapping[str, Floats]  # the other columns that are no features, such as "time"
     index: int
 
+    @classmethod
+    def joined(cls, tables: Sequence["Table"]) -> "Table":
+        roles = {role: np.concatenate([each.roles[role] for each in tables]) for role in tables[0].roles}
+        return cls(
+            np.concatenate([each.x for each in tables]), np.concatenate([each.y for each in tables]), roles, 0
+        )
+
+    def take(self, rows: NDArray[np.intp]) -> "Table":
+        return Table(
+            self.x[rows], self.y[rows], {role: each[rows] for role, each in self.roles.items()}, self.index
+        )
+
+    @property
+    def weights(self) -> Floats:
+        return self.roles["weights"] if "weights" in self.roles else np.ones(len(self.x))
+
     @property
     def exposure(self) -> Floats:
         return self.roles.get("exposure", np.empty(0))
@@ -117,6 +137,7 @@ class Preprocessing(Struct, frozen=True, forbid_unknown_fields=True):
     label: Number | Category | None = None
     exposure: str | None = None
     time: str | None = None
+    design: Design | UnsetType = UNSET  # of a formula, whose variables are then the features
 
     @property
     def classes(self) -> tuple[str, ...]:
@@ -154,6 +175,8 @@ class Preprocessing(Struct, frozen=True, forbid_unknown_fields=True):
 
     def columns(self) -> list[Number]:
         """The name, mean and std of each column of `x`; for raw rows, of what they would expand to."""
+        if self.design:
+            return list(map(Number, self.design.names(), self.design.means, self.design.stds))
         return [
             column
             for feature in self.features
@@ -162,13 +185,61 @@ class Preprocessing(Struct, frozen=True, forbid_unknown_fields=True):
             )
         ]
 
+    def terms(self) -> dict[str, range]:
+        """The places of each term's columns."""
+        sizes = (
+            self.design.sizes()
+            if self.design
+            else {
+                each.name: 1 if isinstance(each, Number) else len(each.levels) - self.first_level
+                for each in self.features
+            }
+        )
+        return dict(zip(sizes, starmap(range, pairwise(accumulate(sizes.values(), initial=0))), strict=True))
+
+    @property
+    def has_intercept(self) -> bool:
+        """Without one, the columns are scaled but not centred."""
+        return not self.design or self.design.parsed.intercept
+
+    @property
+    def offset(self) -> str | None:
+        return offset.name if self.design and (offset := self.design.parsed.offset) else None
+
+    def derive(self, batch: Batch) -> Batch:
+        """Raw rows for prediction, with a formula's variables."""
+        if not self.design:
+            return batch
+        variables = self.design.variables
+        batch = with_variables(variables, (), "", batch)
+        if faults := undefined(variables, batch):
+            raise RowsError(f"There is no prediction: {why_undefined(variables, faults)}")
+        if self.offset and np.isnan(numbers(batch, self.offset)).any():
+            raise RowsError(f"There is no prediction: {self.offset} has missing values. Fill them in.")
+        return batch
+
+    def unscaled(self, batch: Batch) -> Iterator[Floats]:
+        """A formula's columns, in their own units."""
+        assert self.design
+        values = {
+            each.name: np.nan_to_num(numbers(batch, each.name), nan=each.mean)
+            if isinstance(each, Number)
+            else each.encode(batch.columns[each.name]).astype(np.float64)
+            for each in self.features
+        }
+        return self.design.columns(values)
+
     @property
     def width(self) -> int:
         return len(self.features if self.encoding == "raw" else self.columns())
 
     def transform(self, batch: Batch, roles: Mapping[str, Column] | None = None) -> Table:
-        """`roles` are those of the plan that is being trained. Prediction needs only the exposure."""
-        names = {"exposure": self.exposure} if roles is None else {r: c.name for r, c in roles.items()}
+        """`roles` are those of the plan that is being trained. With none, these are raw rows to predict."""
+        names = {"exposure": self.exposure, "offset": self.offset}
+        if roles is None:
+            batch = self.derive(batch)
+        else:
+            names = {role: column.name for role, column in roles.items()}
         found = {
             role: numbers(batch, name) for role, name in names.items() if role != "label" and name is not None
         }
@@ -182,6 +253,10 @@ class Preprocessing(Struct, frozen=True, forbid_unknown_fields=True):
 
     def _design(self, batch: Batch) -> Floats:
         columns = np.empty((self.width, batch.size))
+        if self.design:
+            for column, values, each in zip(columns, self.unscaled(batch), self.columns(), strict=True):
+                np.divide(values - each.mean * self.has_intercept, each.scale, out=column)
+            return columns.T
         free = iter(columns)
         for feature in self.features:
             if isinstance(feature, Number):
@@ -209,15 +284,6 @@ def numbers(batch: Batch, name: str) -> Floats:
     if isinstance(column, Categories):
         raise SiteError(f"The column {name!r} holds text here, where numbers are needed.")
     return column
-
-
-def as_categories(column: Floats | Categories) -> Categories:
-    """Numbers as levels, spelt in the shortest way."""
-    if isinstance(column, Categories):
-        return column
-    values, codes = np.unique(column, return_inverse=True)
-    names = [np.format_float_positional(value + 0.0, trim="-") for value in values[~np.isnan(values)]]
-    return Categories(np.where(np.isnan(column), -1, codes).astype(np.int32), names)
 
 
 def take(batch: Batch, chosen: NDArray[np.intp]) -> Batch:

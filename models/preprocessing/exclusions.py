@@ -3,15 +3,17 @@
 import math
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import partial
 
 import numpy as np
 from msgspec import Struct
-from numpy.typing import NDArray
+from msgspec.structs import replace
 
 from p2pnode.common.names import counted, listed
-from p2pnode.models.filters import meets
+from p2pnode.models.filters import first_failed
+from p2pnode.models.language.values import is_missing
 from p2pnode.models.limits import FLOOR
-from p2pnode.models.plan import Column, Condition, RowQuery
+from p2pnode.models.plan import Column, RowQuery
 from p2pnode.models.preprocessing import Category, take
 from p2pnode.models.preprocessing.joint_counts import JointCount
 from p2pnode.models.preprocessing.local_summary import summarise
@@ -20,7 +22,7 @@ from p2pnode.models.seam import Batch, Floats, SiteRows
 LARGE = 0.1  # the share of rows whose loss is a warning
 UNUSED = "in a test file, which this job does not use"
 
-_CAUSES = {"present": "with no value in {!r}", "nonzero": "with a zero in {!r}"}
+_CAUSES = {"present": "with no value in {!r}", "nonzero": "with a zero in {!r}", "holds": "that fail {}"}
 
 
 class Exclusions(Struct, frozen=True):
@@ -34,15 +36,29 @@ class Exclusions(Struct, frozen=True):
     def at_site(cls, query: RowQuery, rows: SiteRows, kept: int) -> "Exclusions":
         counts = np.zeros(len(query.filter))
         for part in rows.excluded if query.filter else ():
-            counts += part.add_up(lambda batch: _by_condition(query.filter, batch))
+            counts += part.add_up(partial(_by_condition, query, rows.verbatim))
         return cls(query, [*map(int, counts), rows.unused], kept)
 
     @property
     def filtered(self) -> int:
         return sum(self.counts[:-1])
 
+    def unintended(self) -> "Exclusions":
+        """Without the rows that the job's filter leaves out on purpose."""
+        return replace(
+            self, counts=[rows * (at >= _clauses(self.query)) for at, rows in enumerate(self.counts)]
+        )
+
+    def unintended_rows(self, rows: SiteRows) -> SiteRows:
+        within = partial(_within_filter, self.query, rows.verbatim)
+        return (
+            replace(rows, excluded=[each.map(within) for each in rows.excluded])
+            if _clauses(self.query)
+            else rows
+        )
+
     def by_cause(self) -> dict[str, int]:
-        causes = [_CAUSES[each.test].format(each.column) for each in self.query.filter] + [UNUSED]
+        causes = [_CAUSES[each.test].format(each.subject) for each in self.query.filter] + [UNUSED]
         return {cause: rows for cause, rows in zip(causes, self.counts, strict=True) if rows}
 
     def describe(self) -> str:
@@ -57,8 +73,9 @@ class Exclusions(Struct, frozen=True):
             for each, rows in zip(self.query.filter, self.counts, strict=False)
         )
         # A row of no exposure may hold events, so even a few are worth a word.
-        if zeros or 0 < sum(self.counts) >= LARGE * (sum(self.counts) + self.kept):
-            yield self.describe()
+        lost = self.unintended()
+        if zeros or 0 < sum(lost.counts) >= LARGE * (sum(lost.counts) + self.kept):
+            yield lost.describe()
 
     def is_lopsided(self, joint: "Exclusions") -> bool:
         """Whether this site lost far more of its rows than the others did."""
@@ -67,7 +84,7 @@ class Exclusions(Struct, frozen=True):
 
 def lost_by_class(label: Category, rows: SiteRows) -> Floats:
     def count(batch: Batch) -> Floats:
-        labelled = take(batch, np.flatnonzero(meets(Condition(label.name), batch.columns[label.name])))
+        labelled = take(batch, np.flatnonzero(~is_missing(batch.columns[label.name])))
         return label.tally(labelled)
 
     return sum((part.add_up(count) for part in rows.excluded), np.zeros(len(label.levels)))
@@ -109,14 +126,17 @@ def _uneven(name: str, levels: Iterable[str], lost: Sequence[int], kept: Sequenc
             )
 
 
-def first_failed(conditions: Sequence[Condition], batch: Batch) -> NDArray[np.intp]:
-    failing = np.array([~meets(each, batch.columns[each.column]) for each in conditions])
-    places: NDArray[np.intp] = failing.argmax(axis=0)
-    return places
+def _by_condition(query: RowQuery, verbatim: frozenset[str], batch: Batch) -> Floats:
+    return np.bincount(first_failed(query, verbatim, batch), minlength=len(query.filter)).astype(np.float64)
 
 
-def _by_condition(conditions: Sequence[Condition], batch: Batch) -> Floats:
-    return np.bincount(first_failed(conditions, batch), minlength=len(conditions)).astype(np.float64)
+def _within_filter(query: RowQuery, verbatim: frozenset[str], batch: Batch) -> Batch:
+    return take(batch, np.flatnonzero(first_failed(query, verbatim, batch) >= _clauses(query)))
+
+
+def _clauses(query: RowQuery) -> int:
+    """The filter's conditions, which come first."""
+    return sum(each.test == "holds" for each in query.filter)
 
 
 def _lopsided(lost: float, kept: float, others_lost: float, others_kept: float) -> bool:

@@ -8,15 +8,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from p2pnode.common.names import LOGICAL, MISSING_CELLS, fold_name, suggestion
-from p2pnode.models.errors import ModelError
+from p2pnode.models.errors import RowsError
+from p2pnode.models.language.values import as_categories
 from p2pnode.models.options import Kind
-from p2pnode.models.preprocessing import as_categories
 from p2pnode.models.preprocessing.arrays import plain_cells
 from p2pnode.models.seam import Batch, Categories, Floats
-
-
-class RowsError(ModelError, ValueError):
-    """Rows that a model cannot take. A ValueError too, which is what scikit-learn's tools expect."""
 
 
 def to_batch(rows: Any, kinds: Mapping[str, Kind], index: int = 0, verbatim: Container[str] = ()) -> Batch:
@@ -26,7 +22,7 @@ def to_batch(rows: Any, kinds: Mapping[str, Kind], index: int = 0, verbatim: Con
     sizes = {len(values) for values in found.values()}
     if len(sizes) > 1:
         raise RowsError("The columns differ in length. Give each a value for every row.")
-    return Batch(columns, max(sizes, default=0), index)
+    return Batch(columns, max(sizes, default=0) if kinds else len(rows), index)
 
 
 def to_column(name: str, values: Any, kind: Kind, verbatim: bool = False) -> Floats | Categories:

@@ -31,6 +31,11 @@ def _is_directed(plan: Plan, use: LabelUse) -> bool:
     return use == "event" or (use == "classes" and plan.inference)
 
 
+def is_plain(keys: Sequence[str], event: bool) -> bool:
+    """Whether the last of these values is the event, by any usual reading."""
+    return [key.lower() for key in keys] in ((*_PLAIN_ORDER, ["1", "2"]) if event else _PLAIN_ORDER)
+
+
 def check_name(plan: Plan, use: LabelUse) -> None:
     """In some standards 1 is a censored row, and in others an event."""
     if _is_directed(plan, use) and plan.label and not plan.positive and _CENSORING.search(plan.label.name):
@@ -100,7 +105,7 @@ def classes(plan: Plan, name: str, count: JointCount, use: LabelUse) -> Category
             f"The label {name!r} must say whether the event happened, but has the values "
             f"{quoted(label.levels)}. Name those that are events with --positive."
         )
-    plain = [key.lower() for key in common] in ((*_PLAIN_ORDER, ["1", "2"]) if event else _PLAIN_ORDER)
+    plain = is_plain(list(common), event)
     ordered = not set(map(count.key, first)).isdisjoint(common)
     if _is_directed(plan, use) and len(label.levels) == 2 and not plain and not ordered:
         raise ModelError(

@@ -7,7 +7,14 @@ from p2pnode.models.preprocessing.local_summary import FEW_VALUES, ColumnSummary
 _DOMINANCE = 10  # times the squared deviations of all the other joint rows
 
 
-def measurement_as_classes(name: str, label: ColumnSummary) -> list[str]:
+def measurements_as_classes(plan: Plan, own: LocalSummary, label_too: bool) -> list[str]:
+    variables = plan.variables
+    names = [each.name for each in plan.columns if (node := variables.get(each.name)) and node.op == "C"]
+    names += [plan.label.name] if plan.label and plan.label.kind == "numeric" and label_too else []
+    return [risk for name in names for risk in _as_classes(name, own.columns[name])]
+
+
+def _as_classes(name: str, label: ColumnSummary) -> list[str]:
     """A partner can name any value as a class, and a class of one row here would give that row away."""
     if (tally := label.tally) is not None:
         scattered = sum(rows for rows in tally.values() if rows < FLOOR)
@@ -43,12 +50,11 @@ def small_class(name: str, value: str) -> str:
 
 def foreseen(plan: Plan, own: LocalSummary, has_classes: bool) -> list[str]:
     """The risks that the joint counts may turn out to show, so that one approval can cover them."""
-    risks = []
+    risks = measurements_as_classes(plan, own, has_classes)
     for column in plan.columns:
         name, summary = column.name, own.columns[column.name]
         sizes = sorted((summary.tally or {}).values())
         if has_classes and column == plan.label:
-            risks += measurement_as_classes(name, summary) if column.kind == "numeric" else []
             small = [value for value, rows in (summary.tally or {}).items() if rows < FLOOR]
             risks += [small_class(name, value) for value in small if len(sizes) <= FEW_VALUES]
         elif column.kind == "numeric" and name != plan.time:

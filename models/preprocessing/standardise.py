@@ -1,16 +1,14 @@
 """Joint preprocessing: counts first, then the floors, and only then the mean and variance of what is left."""
 
-import math
 from collections.abc import Iterator, Mapping, Sequence, Set
 from functools import partial
 
-import numpy as np
 from msgspec import Struct, field
 
 from p2pnode.common.names import quoted
 from p2pnode.models import groups
 from p2pnode.models.errors import ModelError, constant_warning
-from p2pnode.models.limits import FLOOR, MAX_CLASSES, MAX_WIDTH, RAW_SQUARES, RAW_SUMS
+from p2pnode.models.limits import FLOOR, MAX_CLASSES, MAX_WIDTH
 from p2pnode.models.options import Sign
 from p2pnode.models.plan import Column, LabelUse, Plan
 from p2pnode.models.preprocessing import (
@@ -26,35 +24,48 @@ from p2pnode.models.preprocessing import (
 )
 from p2pnode.models.preprocessing.consistency import feature_coding
 from p2pnode.models.preprocessing.exclusions import Exclusions
+from p2pnode.models.preprocessing.expansion import expand, splines_of
+from p2pnode.models.preprocessing.filtering import SPELT, check_filter
 from p2pnode.models.preprocessing.identifying import IDENTIFYING, identifying_columns
 from p2pnode.models.preprocessing.joint_counts import COUNTS, FEW_ROWS, JointCount, count_levels
 from p2pnode.models.preprocessing.labels import LABEL_CODING
 from p2pnode.models.preprocessing.local_summary import FEW_VALUES, LocalSummary, summarise
 from p2pnode.models.preprocessing.naming import LEVELS, NAMERS, Wishes, name_levels
 from p2pnode.models.preprocessing.review import REVIEW, Review
+from p2pnode.models.preprocessing.scaling import SQUARES, SUMS, joint_scales
+from p2pnode.models.quantiles import QUANTILES
 from p2pnode.models.seam import Cohort, Release, Site, SiteRows
 
-SUMS = Release("the sum of each numeric column", "The joint mean of each numeric column.")
-SQUARES = Release("squared deviations from the joint means", "The joint standard deviation of each.")
 _FEW = f"apart from one site's, fewer than {FLOOR} rows"
-RELEASES = [
-    LEVELS,
-    NAMERS,
-    *groups.RELEASES,
-    COUNTS,
-    FEW_ROWS,
-    LABEL_CODING,
-    IDENTIFYING,
-    SUMS,
-    SQUARES,
-    REVIEW,
-]
 
 
-class Prepared(Struct, frozen=True, kw_only=True):
+def releases(plan: Plan) -> list[Release]:
+    found = [
+        LEVELS,
+        NAMERS,
+        *groups.RELEASES,
+        COUNTS,
+        FEW_ROWS,
+        LABEL_CODING,
+        IDENTIFYING,
+        SUMS,
+        SQUARES,
+        REVIEW,
+    ]
+    found += groups.CELL_RELEASES * bool(plan.inputs or plan.by) + [SPELT] * bool(plan.where)
+    return found + [QUANTILES] * bool(splines_of(plan) or plan.propensity)
+
+
+class Scaled(Struct, frozen=True, kw_only=True):
+    """What a fit needs of preprocessing."""
+
     preprocessing: Preprocessing
     rows: int
     own_rows: int
+    roles: Mapping[str, Number] = {}  # such as the weights
+
+
+class Prepared(Scaled, frozen=True, kw_only=True):
     test_rows: int
     counts: Mapping[str, JointCount]
     losses: Exclusions
@@ -69,7 +80,7 @@ class Prepared(Struct, frozen=True, kw_only=True):
         causes = self.losses.by_cause()
         return {"left_out": sum(causes.values()), "left_out_by": causes, "dropped": self.dropped}
 
-    def changes(self) -> dict[str, object]:
+    def changes(self) -> dict[str, dict[str, int]]:
         """The cells that a model sees otherwise than they are."""
         features, label = self.preprocessing.features, self.preprocessing.label
         filled = {feature.name: self.counts[feature.name].missing for feature in features}
@@ -128,18 +139,19 @@ def prepare(
     own = summarise(site.rows.train, plan.columns, most_values, needs.signs)
     is_classes = plan.label and plan.label.kind == "numeric" and needs.label in ("classes", "event")
     classes = [plan.label.name] if plan.label and is_classes else []
-    for name in classes:
-        _ask(site, cohort, own_risks.measurement_as_classes(name, own.columns[name]))
+    ask = partial(_ask, site, cohort)
+    ask(own_risks.measurements_as_classes(plan, own, bool(classes)))
     own_losses = Exclusions.at_site(plan.query, site.rows, own.rows + own_tests)
+    misspelt = check_filter(own_losses, site.rows, ask, cohort)
     extras = [own.rows, own_tests, *own_losses.counts]
     wishes = Wishes(given, next(iter(most_values), None), plan.positive, classes)
-    named = name_levels(site, own, plan.columns, wishes, partial(_ask, site, cohort), cohort)
+    named = name_levels(site, own, plan.columns, wishes, ask, cohort)
     counts, (rows, tests, *lost) = count_levels(site, own, plan.columns, named, wishes.label, extras, cohort)
     losses = Exclusions(plan.query, lost, rows + tests)
     try:
         label, dropped, doubts = _usable(plan, counts, rows, needs, cohort)
     except ModelError as error:  # perhaps for the very rows that are gone
-        raise ModelError(" ".join([str(error), *losses.warnings()]), error.private) from None
+        raise ModelError(" ".join([str(error), *misspelt, *losses.warnings()]), error.private) from None
     reviewed = [
         each for each in plan.columns if each.name not in dropped and not (label and each == plan.label)
     ]
@@ -156,7 +168,7 @@ def prepare(
         elif counts[column.name].has_few_here:
             risks.append(own_risks.few_unusual(column.name))
     kept = [column for column in plan.features if column.name not in dropped]
-    if not kept:
+    if plan.features and not kept:
         causes = "; ".join(f"{name!r}: {reason}" for name, reason in list(dropped.items())[:5])
         raise ModelError(f"No feature is left to use ({causes}). Name others with --features.")
 
@@ -166,8 +178,8 @@ def prepare(
     ]
     for name in numeric:
         risks += own_risks.dominant_value(name, own.columns[name], counts[name].present)
-    _ask(site, cohort, risks)
-    scaled = _scale(numeric, own, counts, rows, cohort)
+    ask(risks)
+    scaled = joint_scales(own, {name: counts[name].present for name in numeric}, rows, cohort)
     features = tuple(
         scaled.get(column.name)
         or vocabulary.category(column.name, counts[column.name], plan.levels.get(column.name, ()))
@@ -175,6 +187,8 @@ def prepare(
     )
     target = label or (scaled[plan.label.name] if plan.label else None)
     preprocessing = Preprocessing(needs.encoding, features, target, plan.exposure, plan.time)
+    if plan.formula:
+        preprocessing = expand(plan, preprocessing, counts, site.rows.train, ask, cohort)
     if preprocessing.width > MAX_WIDTH:
         raise ModelError(
             f"The categories expand to {preprocessing.width} columns, and the limit is {MAX_WIDTH}. "
@@ -188,10 +202,11 @@ def prepare(
         held_out=held_out if tests else None,
         rows=rows,
         label=label,
-        own_losses=own_losses,
-        losses=losses,
-    ).run(site.rows, cohort)
+        own_losses=own_losses.unintended(),
+        losses=losses.unintended(),
+    ).run(own_losses.unintended_rows(site.rows), cohort)
     warnings = [
+        *misspelt,
         *doubts,
         *(labels.warnings(plan, label, counts[label.name], needs.label) if label else ()),
         *(f"The column {name!r} was left out: {reason}." for name, reason in dropped.items()),
@@ -213,6 +228,7 @@ def prepare(
         losses=losses,
         dropped=dropped,
         apart=apart,
+        roles={role: scaled[each.name] for role, each in plan.roles.items() if each.name in scaled},
         filled_in_test={name: rows for name, rows in remarks.filled_in_test.items() if name not in dropped},
         warnings=warnings,
         notes=remarks.notes + (_notes(kept, label, counts) if cohort.size > 1 else []),
@@ -238,8 +254,9 @@ def _usable(
             if column in plan.targets:
                 raise ModelError(f"The column {column.name!r} cannot be used: {reason}.")
             if plan.features_named:
+                among = "the formula" if plan.formula else "--features"
                 raise ModelError(
-                    f"The column {column.name!r} cannot be used: {reason}. Take it out of --features."
+                    f"The column {column.name!r} cannot be used: {reason}. Take it out of {among}."
                 )
             dropped[column.name] = reason
     return label, dropped, doubts
@@ -287,28 +304,6 @@ def _screen(
     ]
     reason = "it identifies a site (name it with --features to ask that site's owner)"
     return {name: reason for name in identifying if name in optional}, risks
-
-
-def _scale(
-    names: Sequence[str], own: LocalSummary, counts: Mapping[str, JointCount], rows: int, cohort: Cohort
-) -> dict[str, Number]:
-    """The joint mean, then the squared deviations from it."""
-    if not names:
-        return {}
-    summaries = [own.columns[name] for name in names]
-    present = np.array([counts[name].present for name in names], dtype=np.float64)
-    sums = np.array([summary.total for summary in summaries])
-    means = cohort.sum(SUMS, sums, **RAW_SUMS) / present
-    deviations = [summary.deviations(mean) for summary, mean in zip(summaries, means.tolist(), strict=True)]
-    drift, squares = cohort.sum(SQUARES, np.array(deviations).T.copy(), **RAW_SQUARES)
-    # The deviations would add up to zero but for the rounding of the means, which this undoes.
-    variances = (squares - drift * drift / present) / rows
-    means = means + drift / present
-    constant = variances <= np.square(means * np.finfo(np.float64).eps)
-    return {
-        name: Number(name, mean + 0.0, 0.0 if flat else math.sqrt(variance))
-        for name, mean, variance, flat in zip(names, means.tolist(), variances, constant, strict=True)
-    }
 
 
 def _warnings(

@@ -18,8 +18,9 @@ from nacl.hashlib import blake2b
 from p2pnode.common.accounting import UNITS, naming_delta
 from p2pnode.models import draws
 from p2pnode.models.errors import ModelError
+from p2pnode.models.language.values import as_categories
 from p2pnode.models.limits import MAX_LEVELS
-from p2pnode.models.preprocessing import as_categories, take
+from p2pnode.models.preprocessing import take
 from p2pnode.models.privacy.clipping import LENGTH_BITS, Shape, Term, clipped_total
 from p2pnode.models.privacy.noise import MAX_BITS, Integers, discrete_gaussian
 from p2pnode.models.seam import Batch, Cohort, Floats, Release, Rows, Site

@@ -1,12 +1,20 @@
 """From a survey to the preprocessing of a private model. No row is read here."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import reduce
+
+import numpy as np
+from msgspec import UNSET
+from msgspec.structs import replace
 
 from p2pnode.models.errors import ModelError
 from p2pnode.models.limits import MAX_LEVELS, MAX_PRIVATE_WIDTH
 from p2pnode.models.plan import LabelUse, Plan
 from p2pnode.models.preprocessing import OTHER, Category, Encoding, Number, Preprocessing
+from p2pnode.models.preprocessing.design import Basis, Design, crossed
+from p2pnode.models.preprocessing.expansion import KNOT_SHARES, design_of, splines_of
 from p2pnode.models.privacy.survey import Survey
 
 
@@ -28,8 +36,11 @@ def prepare(plan: Plan, found: Survey, use: LabelUse, encoding: Encoding) -> Pre
     dropped = {each.name: why for each in columns if (why := _fault(each, found))}
     warnings += [f"The column {name!r} was left out: {why}." for name, why in dropped.items()]
     # With no feature left, one of a single level gives the model of a constant.
-    blank = Category(name=columns[0].name, levels=(OTHER,), counts=(1,), codes={}, other=0, missing=0)
-    features = tuple(each for each in columns if each.name not in dropped) or (blank,)
+    features = tuple(each for each in columns if each.name not in dropped)
+    if not features and not plan.formula:
+        features = (
+            Category(name=columns[0].name, levels=(OTHER,), counts=(1,), codes={}, other=0, missing=0),
+        )
     kept = [each.name for each in features if each.name not in dropped]
     filled = {name: rows for name in kept if (rows := found.missing(name).clear_count)}
     folded = {name: rows for name in kept if name in found.levels and (rows := found.levels[name].rare(most))}
@@ -39,7 +50,48 @@ def prepare(plan: Plan, found: Survey, use: LabelUse, encoding: Encoding) -> Pre
         if 2 * folded.get(name, 0) > found.count:
             warnings.append(f"Most values of {name!r} were folded into {OTHER}. Name them with --levels.")
     report: dict[str, object] = {"dropped": dropped, "filled": filled, "filled_in_test": {}, "folded": folded}
-    return Prepared(Preprocessing(encoding, features, label, plan.exposure, plan.time), report, warnings)
+    design = _design(plan, features, found) if plan.formula else UNSET
+    return Prepared(
+        Preprocessing(encoding, features, label, plan.exposure, plan.time, design), report, warnings
+    )
+
+
+def _design(plan: Plan, features: Sequence[Number | Category], found: Survey) -> Design:
+    """Its scales are those that independent variables would give. They only steer the fit."""
+    knots = {factor: factor.knots for factor in splines_of(plan)}
+    for factor in (each for each in knots if len(each.knots) == 1):
+        shares = np.array(KNOT_SHARES[int(factor.knots[0])])
+        places = sorted(
+            {float(f"{each:.4g}") for each in found.spreads[factor.variable.name].quantiles(shares)}
+        )
+        knots[factor] = tuple(places) if len(places) > 2 else ()
+    design, by_name = (
+        design_of(plan, features, knots, MAX_PRIVATE_WIDTH),
+        {each.name: each for each in features},
+    )
+
+    def moments(basis: Basis) -> list[tuple[float, float]]:
+        if isinstance(column := by_name[basis.feature], Category):
+            return [(each.mean, each.std) for each in column.indicators()[basis.first :]]
+        curved = basis.columns(found.spreads[column.name].quantiles((np.arange(200) + 0.5) / 200))[1:]
+        means = [math.fsum(each) / len(each) for each in curved]
+        stds = [
+            math.sqrt(math.fsum(np.square(each - mean)) / len(each))
+            for each, mean in zip(curved, means, strict=True)
+        ]
+        return [(column.mean, column.std), *zip(means, stds, strict=True)]
+
+    scales = [
+        reduce(_of_product, parts)
+        for term in design.terms.values()
+        for parts in crossed([*map(moments, term)])
+    ]
+    return replace(design, means=tuple(mean for mean, _ in scales), stds=tuple(std for _, std in scales))
+
+
+def _of_product(one: tuple[float, float], other: tuple[float, float]) -> tuple[float, float]:
+    (a, s), (b, t) = one, other
+    return a * b, math.sqrt(s * s * t * t + s * s * b * b + t * t * a * a)
 
 
 def _label(plan: Plan, found: Survey, use: LabelUse) -> tuple[Number | Category | None, list[str]]:

@@ -1,5 +1,6 @@
 """All that a view must know how to draw. Text in a block is only ever text."""
 
+import math
 from collections.abc import Sequence
 from typing import Literal
 
@@ -13,8 +14,9 @@ class Figure(Struct, frozen=True):
     """A number that is not written in the usual way."""
 
     value: float
-    style: Literal["plain", "precise", "percent", "correlation"] = "plain"
+    style: Literal["plain", "precise", "percent", "correlation", "p"] = "plain"
     shade: float | None = None  # from -1 to 1, in a heat map
+    decimals: int | None = None
 
 
 class Code(Struct, frozen=True):
@@ -44,6 +46,17 @@ Plot = Bar | Effect | Pair  # repeats figures beside it, so a view with no graph
 Cell = str | int | float | None | Figure | Code | Plot
 
 
+def interval(estimate: float | None, low: float | None, high: float | None) -> list[Cell]:
+    """All three to the decimals that give its half-width two digits, and that tell a ratio's ends from 1."""
+    if estimate is None or low is None or high is None or not low < estimate < high:
+        return [estimate, low, high]
+    nearest = min(estimate - low, high - estimate, *(10 * abs(end - 1) for end in (low, high) if end != 1))
+    decimals = max(1 - math.floor(math.log10(nearest)), 0)
+    if decimals > 9 or max(-low, high) > 1e9:
+        return [Figure(each, "precise") for each in (estimate, low, high)]
+    return [Figure(each, decimals=decimals) for each in (estimate, low, high)]
+
+
 class ResultTable(Struct, frozen=True):
     """The first cell names its row."""
 
@@ -69,14 +82,20 @@ class Bullets(Struct, frozen=True):
 
 class Axis(Struct, frozen=True):
     title: str
-    scale: Literal["share", "count", "log"] = "share"
+    scale: Literal["share", "count", "amount", "log"] = "share"
+
+
+class Series(Struct, frozen=True):
+    name: str  # in the legend, if there are several
+    points: Sequence[tuple[float, float]]
+    band: Sequence[tuple[float, float]] = ()  # the low and high at each point
 
 
 class Curve(Struct, frozen=True, kw_only=True):
     caption: str
     x: Axis
     y: Axis
-    points: Sequence[tuple[float, float]]
+    series: Sequence[Series]
     diagonal: bool = False  # is the reference
     dots: bool = False
 
@@ -92,3 +111,4 @@ class Section(Struct, frozen=True):
     title: str
     blocks: Sequence[SectionBlock]
     note: str = ""
+    leads: bool = False  # it is what a paper would show, and so comes before the data

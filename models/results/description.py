@@ -30,6 +30,7 @@ class CategoryColumn(Struct, frozen=True, kw_only=True, tag="category", tag_fiel
 class Description(Finding, frozen=True, kw_only=True):
     columns: dict[str, NumericColumn | CategoryColumn]
     correlations: dict[str, dict[str, float | None]]
+    by: str = ""  # then Table 1 is shown in its place
 
     def summary(self) -> list[dict[str, Any]]:
         numbers, levels = self._numbers(), self._levels()
@@ -37,6 +38,8 @@ class Description(Finding, frozen=True, kw_only=True):
         return [keys | row for row in numbers + levels]
 
     def sections(self) -> Iterator[Section]:
+        if self.by:
+            return
         if numbers := self._numbers():
             header = ["Column", "Count", "Missing", "Mean", "Std", *_QUARTILES]
             yield Section(

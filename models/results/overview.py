@@ -60,6 +60,18 @@ class Fitting(Finding, frozen=True, kw_only=True):
         yield "Fit", f"{state} after {counted(self.rounds, 'round')}{solver}{params}"
 
 
+class FormulaUsed(Finding, frozen=True, kw_only=True):
+    where: str = ""
+    formula: str = ""
+    weights: str = ""
+    knots: dict[str, list[float]] = {}
+
+    def facts(self) -> Iterator[tuple[str, Cell]]:
+        yield from (("Formula", self.formula), ("Filter", self.where), ("Weights", self.weights))
+        for name, knots in self.knots.items():
+            yield f"Knots of {name}", ", ".join(f"{each:g}" for each in knots)
+
+
 class Strata(Finding, frozen=True, kw_only=True):
     events: int  # among the training rows
     stratified_by: str

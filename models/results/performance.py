@@ -20,6 +20,7 @@ from p2pnode.models.results.blocks import (
     Scores,
     Section,
     SectionBlock,
+    Series,
 )
 from p2pnode.models.results.finding import Finding, title_of
 
@@ -63,7 +64,7 @@ def convergence(history: Sequence[Sequence[float]]) -> list[Curve]:
         caption=f"Convergence, over {counted(int(history[-1][0]), 'round')}",
         x=Axis("Round", "count"),
         y=Axis("Joint change", "log"),
-        points=[(number, change or 0.0) for number, change in history],
+        series=[Series("", [(number, change or 0.0) for number, change in history])],
         dots=True,
     )
     return [curve]
@@ -77,6 +78,7 @@ class Performance(Finding, frozen=True, kw_only=True):
     test_rows: int = 0
     classes: list[str] = []
     positive: str = ""
+    inference: dict[str, Any] = {}
 
     def summary(self) -> list[dict[str, Any]]:
         return [{"metric": key, "value": value} for key, value in scores(self.metrics).items()]
@@ -88,8 +90,10 @@ class Performance(Finding, frozen=True, kw_only=True):
             else "the training rows, which flatters a model"
         )
         figures = [(title_of(key), value) for key, value in scores(self.metrics).items()]
-        blocks: list[SectionBlock] = [Scores(figures), Curves(list(self._curves()))]
+        blocks: list[SectionBlock] = [Scores(figures), Curves([] if self.inference else list(self._curves()))]
         yield Section("Performance", blocks, f"Scored on {rows}." if figures else "")
+        if self.inference:  # its aim is an estimate, and not to classify
+            return
         if "confusion" in self.metrics:
             yield self._confusion(self.metrics["confusion"], "")
         elif self.metrics.keys() >= set(_CELLS):
@@ -103,7 +107,7 @@ class Performance(Finding, frozen=True, kw_only=True):
                 caption=f"ROC curve, with an area of {self.metrics['auc']:.3f}",
                 x=Axis("False positive rate"),
                 y=Axis("True positive rate"),
-                points=list(zip(roc.fpr, roc.tpr, strict=True)),
+                series=[Series("", list(zip(roc.fpr, roc.tpr, strict=True)))],
                 diagonal=True,
             )
         if calibration := self.curves.calibration:
@@ -111,7 +115,7 @@ class Performance(Finding, frozen=True, kw_only=True):
                 caption=f"Calibration, in {counted(len(calibration.rows), 'band')} of rows",
                 x=Axis("Predicted probability"),
                 y=Axis("Observed share"),
-                points=list(zip(calibration.predicted, calibration.observed, strict=True)),
+                series=[Series("", list(zip(calibration.predicted, calibration.observed, strict=True)))],
                 diagonal=True,
                 dots=True,
             )
@@ -134,6 +138,8 @@ class OwnFigures(Struct, frozen=True, kw_only=True):
     test_rows: int = 0
     joint: dict[str, Any] | None = None
     local: dict[str, Any] | None = None
+    site_effect: float | None = None
+    baseline_survival: dict[str, float] = {}
 
 
 class Comparison(Finding, frozen=True, kw_only=True):
@@ -161,5 +167,10 @@ class Comparison(Finding, frozen=True, kw_only=True):
                 f"Both models are scored on this site's own {own.test_rows:,} held-out rows. "
                 "No other site sees these figures.",
             )
-        if own.notes:
-            yield Section("Notes for this site alone", [Bullets(own.notes)])
+        notes = list(own.notes)
+        if own.site_effect is not None:
+            notes.append(f"This site's own intercept is {own.site_effect:+.4g} from the joint one.")
+        if chances := ", ".join(f"{each:.3f} at {time}" for time, each in own.baseline_survival.items()):
+            notes.append(f"At this site, a row of joint means has a survival of {chances}.")
+        if notes:
+            yield Section("Notes for this site alone", [Bullets(notes)])

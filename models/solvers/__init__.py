@@ -30,6 +30,7 @@ DESCENT_SETTINGS = {
     "learning_rate": Setting(float, "auto", above=True, high=1e9, choices=("auto",)),
     "local_steps": Setting(int, 20, low=1, high=1_000),
 }
+NEWTON = ("auto", "newton")
 DESCENTS = ("local-gd", "average")
 
 # The threshold, the rounds that make a trend flat, and the most rounds.
@@ -66,8 +67,7 @@ def releases(plan: Plan) -> list[Release]:
     gradients = "the joint loss and gradient, from enough of which single rows can be worked out."
     wide = f"With over {sealed.MAX_PARAMETERS} parameters, in each round"
     seals = [KEYS, sealed.LOSS, sealed.DERIVATIVES, sealed.PROGRESS, sealed.STEP, sealed.RELATIONS]
-    seals += [sealed.VARIANCES] * plan.inference
-    if plan.solver in ("auto", "newton"):
+    if plan.solver in NEWTON:
         opens = [Release(GRADIENT, f"{wide}, {gradients}", fewest=MIN_MEMBERS)]
         opens += [Release(HESSIAN, f"{wide}, the joint Hessian: {hessian}", fewest=MIN_MEMBERS)] * (
             plan.solver == "newton"
@@ -97,18 +97,21 @@ def check_size(plan: Plan, size: int) -> None:
         )
 
 
-def solve(objective: Objective, training: Training, peak: float = 1.0) -> Solution:
+def solve(
+    objective: Objective, training: Training, peak: float = 1.0, needs_hessian: bool = False
+) -> Solution:
     """`peak` is how far the curvature may grow beyond its value at the start."""
     plan, settings, size = training.plan, training.settings, len(objective.start)
+    needs_hessian |= plan.inference
     cohort = sealing(objective.cohort)
     seals = cohort is not None and size <= sealed.MAX_PARAMETERS
     solver: str = plan.solver
     if solver == "auto":
-        solver = "newton" if seals or plan.inference or (cohort is None and size <= NARROW) else "lbfgs"
+        solver = "newton" if seals or needs_hessian or (cohort is None and size <= NARROW) else "lbfgs"
     check_size(plan, size)
     # A Hessian that is too large to seal is opened only if the job asks for that solver.
     has_hessian = seals or (size <= MAX_NEWTON_PARAMETERS and (cohort is None or plan.solver == "newton"))
-    if plan.inference and not has_hessian:
+    if needs_hessian and not has_hessian:
         raise ModelError(
             f"The model has {size} parameters, and only up to {sealed.MAX_PARAMETERS} can be sealed. "
             "Name fewer --features, or add --solver newton, which shows the cohort the Hessian."

@@ -9,9 +9,11 @@ import numpy as np
 from p2pnode.common.names import quoted
 from p2pnode.models import reproducible
 from p2pnode.models.errors import ModelError, constant_warning
+from p2pnode.models.limits import MEANS
 from p2pnode.models.reproducible import Cholesky
-from p2pnode.models.seam import Floats
-from p2pnode.models.solvers.objective import Objective, Point, is_below
+from p2pnode.models.seam import Floats, Release
+from p2pnode.models.solvers.covariance import Covariance, OpenCovariance
+from p2pnode.models.solvers.objective import HESSIAN, Objective, Point, is_below
 
 COLLINEAR = 1e-12  # of a column's variance is left by the columns before it
 MAX_INFLATION = 1e11  # of a coefficient's variance, past which 16 digits no longer determine it
@@ -42,8 +44,16 @@ class Quadratic(ABC):
         """Far along a separating direction, gradient and curvature both round to zero, like an optimum."""
 
     @abstractmethod
-    def variances(self, contrasts: Floats) -> Floats:
-        """For each row c, c'H⁻¹c."""
+    def covariance(self, meat: Floats | None = None, drift: Floats | None = None) -> Covariance:
+        """H⁻¹ + dd'. With this site's part of a joint M, it is BMB', where B is H⁻¹ with any d beside it."""
+
+    @abstractmethod
+    def trace(self, matrix: Floats, rest: float) -> float:
+        """tr(H⁻¹M) + r, from this site's parts of M and r."""
+
+    @abstractmethod
+    def solved(self, what: Release, vector: Floats) -> tuple[Floats, float]:
+        """H⁻¹v and v'H⁻¹v, from this site's part of v."""
 
     def _hold(self, relations: Mapping[int, Floats]) -> list[str]:
         """For each dependent parameter, the weights by which the others give it."""
@@ -107,9 +117,23 @@ class OpenQuadratic(Quadratic):
         if flat.any():
             raise separation(self.objective, self.theta if flat.all() else self.theta * flat)
 
-    def variances(self, contrasts: Floats) -> Floats:
-        solved = self._factor.solve(contrasts.T).T
-        return np.array(list(map(reproducible.dot, contrasts, solved)))
+    def covariance(self, meat: Floats | None = None, drift: Floats | None = None) -> Covariance:
+        inverse, drifts = self._factor.inverse(), [] if drift is None else [drift]
+        if meat is None:
+            return OpenCovariance(sum((np.multiply.outer(each, each) for each in drifts), inverse))
+        bread = np.column_stack([inverse, *drifts])
+        return OpenCovariance(reproducible.product(reproducible.product(bread, self._joint(meat)), bread.T))
+
+    def trace(self, matrix: Floats, rest: float) -> float:
+        joint = self._joint(np.append(matrix, rest))
+        return reproducible.dot(np.append(self._factor.inverse(), 1.0), joint)
+
+    def solved(self, what: Release, vector: Floats) -> tuple[Floats, float]:
+        solution = self._factor.solve(joint := self._joint(vector))
+        return solution, reproducible.dot(solution, joint)
+
+    def _joint(self, own: Floats) -> Floats:
+        return self.objective.cohort.sum(HESSIAN, own, **MEANS)
 
     def _take(self, point: Point) -> None:
         self._point, self.theta, self.value = point, point.theta, point.value

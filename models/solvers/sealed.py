@@ -1,6 +1,7 @@
 """A quadratic model whose gradient and Hessian stay sealed. The cohort sees its steps and the loss."""
 
 import math
+from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,12 +11,13 @@ from p2pnode.models.errors import ModelError
 from p2pnode.models.limits import MEANS
 from p2pnode.models.sealing import SealingCohort, opened, rounded, sealed
 from p2pnode.models.seam import Floats, Release
+from p2pnode.models.solvers.covariance import Covariance, SealedCovariance
 from p2pnode.models.solvers.objective import OVERFLOW, Objective, is_below
 from p2pnode.models.solvers.quadratic import COLLINEAR, MAX_INFLATION, Quadratic, nearly_collinear, separation
 from p2pnode.models.solvers.zeros import sparse_step
 from p2pnode.mpc.committee import MIN_MEMBERS
 from p2pnode.mpc.inversion import Channels, Inverse
-from p2pnode.mpc.sealed import Sealed, symmetric
+from p2pnode.mpc.sealed import Sealed, side_by_side, symmetric
 
 Mask = NDArray[np.bool_]
 
@@ -38,7 +40,7 @@ ZEROS = opened(
     "whether coefficients stay at zero",
     "Under an L1 penalty, the coefficients for each trial set of zeros, and roughly how firm each zero is.",
 )
-VARIANCES = opened("variances of the coefficients", "The variance of each coefficient, and no covariance.")
+TRACE = opened("slope of the restricted likelihood", "For a linear mixed model, that slope in one number.")
 
 _LARGEST = 2.0**22  # of a site's derivatives, so that no product outgrows its mask
 _FINE = 3e-5  # of an inverse, which then gives a step to the square of that
@@ -118,15 +120,42 @@ class SealedQuadratic(Quadratic):
     def check_curvature(self) -> None:
         self._invert(self.objective.free, 0.02)
 
-    def variances(self, contrasts: Floats) -> Floats:
-        contrasts = contrasts * self.objective.free * self._scales
-        sizes = np.ldexp(1.0, np.frexp(np.abs(contrasts).max(axis=1))[1])
-        x = self._invert(self.objective.free, 1e-12).x
-        unit = x.public(contrasts / sizes[:, None])
-        products = (unit @ x * unit).linear(lambda share: share.sum(axis=-1))
-        found = self._cohort.sealer.open(self._cohort.adding(VARIANCES), products, 66)
-        variances: Floats = sizes * sizes * [rounded(each, 38, 2.0**-54)[0] for each in found[:, None]]
-        return variances
+    def covariance(self, meat: Floats | None = None, drift: Floats | None = None) -> Covariance:
+        x, reseal = self._exact_inverse(), partial(self._cohort.sealer.reseal, self._channels.products)
+        drifts = np.empty((len(self.theta), 0)) if drift is None else (drift / self._scales)[:, None]
+        if meat is None:
+            matrix = x + x.public(drifts * drifts.T) if drifts.size else x
+        else:
+            scales, upper = np.append(self._scales, [1.0] * drifts.shape[1]), np.triu_indices(len(meat))
+            joint = symmetric(self._seal((meat * np.multiply.outer(scales, scales))[upper]), len(meat))
+            bread = side_by_side([x, x.public(drifts)])
+            matrix = reseal(reseal(bread @ joint) @ bread.T)
+        return SealedCovariance(matrix, self._scales * self.objective.free, self._cohort, self._channels)
+
+    def trace(self, matrix: Floats, rest: float) -> float:
+        x, scales = self._exact_inverse(), self._scales * self.objective.free
+        joint = self._seal(np.append(matrix * np.multiply.outer(scales, scales), rest))
+        found = self._cohort.sealer.open(
+            self._cohort.adding(TRACE), (x.flat() * joint[:-1]).total() + joint[-1:], 60
+        )
+        return float(rounded(found, 30, 2.0**-44)[0])
+
+    def solved(self, what: Release, vector: Floats) -> tuple[Floats, float]:
+        x, sealer = self._exact_inverse(), self._cohort.sealer
+        joint = self._seal(vector * self._scales * self.objective.free)
+        solution = sealer.reseal(self._channels.products, x @ joint[:, None])[:, 0]
+        found = sealer.open(
+            self._cohort.adding(what), side_by_side([solution, (solution * joint).total()]), 60
+        )
+        return rounded(found[:-1], 36, _FINEST) * self._scales, float(rounded(found[-1:], 36, _FINEST)[0])
+
+    def _exact_inverse(self) -> Sealed:
+        return self._invert(self.objective.free, 1e-12).x
+
+    def _seal(self, own: Floats) -> Sealed:
+        if not reproducible.largest(own) < _LARGEST * _LARGEST:
+            raise ModelError("A few rows outweigh all others. Look for extreme values or weights.")
+        return self._cohort.sealer.seal(self._channels.products, own)
 
     def _restricted(self, free: Mask) -> Sealed:
         """The other parameters get a curvature of their own, and no gradient reaches them."""

@@ -47,6 +47,8 @@ def _suitable_model(options: dict[str, Any], file: str, reading: ReadOptions, ki
     from p2pnode.common.names import fold_name
     from p2pnode.demo.sites import read_columns
 
+    if "formula" in options:
+        raise click.UsageError("With --formula, name the model too, as in --model linear.")
     if "label" not in options:
         raise click.UsageError("Name the column to predict with --label.")
     numeric = [
@@ -93,7 +95,7 @@ def demo(
         daemons = network.add(*names)
         if not paths:
             paths = list(map(str, sites.breast_cancer(network.folder)))
-            if model not in ("kmeans", "stats"):
+            if model not in ("kmeans", "stats") and "formula" not in options:
                 options.setdefault("label", sites.CANCER_LABEL)
         elif len(paths) == 1:
             offered = _share(daemons[0], paths[0], reading)["columns"]

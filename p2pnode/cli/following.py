@@ -10,9 +10,10 @@ import click
 from p2pnode.cli.approval import describe_request
 from p2pnode.cli.common import interactive, report, tell
 from p2pnode.client import Client
-from p2pnode.common.names import listed
+from p2pnode.common.names import counted, listed
 from p2pnode.files import check_replaceable, write_whole
 from p2pnode.models.results.overview import which_tables
+from p2pnode.report.spreadsheet import check_folder, save_tables
 from p2pnode.report.terminal import result_text
 
 ROUND_SECONDS = 0.5  # between lines, once the first rounds have been shown
@@ -33,6 +34,17 @@ out_option = click.option(
     type=click.Path(dir_okay=False, writable=True, path_type=Path),
     callback=_writable,
     help="Save the model file here.",
+)
+
+
+def _unused(_context: click.Context, _option: click.Parameter, folder: Path | None) -> Path | None:
+    if folder is not None:
+        check_folder(folder)
+    return folder
+
+
+csv_option = click.option(
+    "--csv", metavar="FOLDER", type=click.Path(path_type=Path), callback=_unused, help="Save the tables here."
 )
 
 
@@ -81,7 +93,9 @@ class _Progress:
             self._client.call("cancel", job=job)
 
 
-def wait_for_result(client: Client, job: str, out: Path | None, as_json: bool) -> dict[str, Any]:
+def wait_for_result(
+    client: Client, job: str, out: Path | None, as_json: bool, csv: Path | None = None
+) -> dict[str, Any]:
     try:
         result: dict[str, Any] = client.follow(job, _Progress(client))
     except KeyboardInterrupt:
@@ -90,5 +104,7 @@ def wait_for_result(client: Client, job: str, out: Path | None, as_json: bool) -
     if out is not None:
         write_whole(out, client.call("model", job=result["job"]).encode())
         tell(f"Saved {out}")
+    if csv is not None:
+        tell(f"Saved {counted(len(save_tables(result, csv)), 'table')} in {csv}")
     report(result, as_json, result_text)
     return result

@@ -8,11 +8,11 @@ import click
 
 from p2pnode.cli.common import Command, list_option, with_options
 from p2pnode.jobs.options import PartnerOptions, split_options
-from p2pnode.models.options import Option, declared
+from p2pnode.models.options import FIRST_TERM, Option, declared
 from p2pnode.models.registry import BUILT_IN
 from p2pnode.text import split_names
 
-_LISTS = {"columns": "COLS", "values": "VALUES", "members": "A,B"}
+_LISTS = {"columns": "COLS", "values": "VALUES", "members": "A,B", "times": "T1,T2"}
 _ASSIGNED: dict[str, tuple[str, Callable[[str], object]]] = {
     "levels": ("COL=A,B", split_names),
     "bounds": ("COL=LOW:HIGH", str),
@@ -20,6 +20,7 @@ _ASSIGNED: dict[str, tuple[str, Callable[[str], object]]] = {
 }
 _SINGLE: dict[str, tuple[str, Any]] = {
     "column": ("COL", str),
+    "text": ("TEXT", str),
     "count": ("N", int),
     "number": ("E", float),
     "seconds": ("SECONDS", click.FloatRange(min=0, max=1e9, min_open=True)),
@@ -47,7 +48,7 @@ def _click_option(name: str, option: Option) -> Callable[[Command], Command]:
     """Its value is None unless it is given."""
     names, text = (option.typed(name), name), option.help
     match option.shape:
-        case "columns" | "values" | "members":
+        case "columns" | "values" | "members" | "times":
             return list_option(*names, metavar=_LISTS[option.shape], help=text)
         case "levels" | "bounds" | "params":
             metavar, read = _ASSIGNED[option.shape]
@@ -57,6 +58,8 @@ def _click_option(name: str, option: Option) -> Callable[[Command], Command]:
             )
         case "choice":
             return click.option(*names, type=click.Choice(list(option.words)), help=text)
+        case "term":
+            return click.option(*names, metavar="[TERM]", is_flag=False, flag_value=FIRST_TERM, help=text)
         case "flag":
             value = not names[0].startswith("--no-")
             return click.option(

@@ -8,7 +8,7 @@ from p2pnode.client import Client
 from p2pnode.console.widgets import Page, empty
 from p2pnode.errors import UserError
 from p2pnode.jobs.options import PartnerOptions, split_options
-from p2pnode.models.options import ROLES, Option, command_for, declared
+from p2pnode.models.options import INFERENCE_OPTIONS, ROLES, Option, command_for, declared
 from p2pnode.report.markup import Content, Element, h
 from p2pnode.report.parts import aside, section
 from p2pnode.text import split_names
@@ -20,7 +20,12 @@ _PARTNERS = {
     "named": "Those that I choose",
     "local": "None: this site alone",
 }
-_EXAMPLES = {"values": "1,2", "levels": "sex=f,m; arm=control", "bounds": "age=0:110; bmi=10:70"}
+_EXAMPLES = {
+    "times": "180,365",
+    "values": "1,2",
+    "levels": "sex=f,m; arm=control",
+    "bounds": "age=0:110; bmi=10:70",
+}
 _KINDS = {"exact": "Exact", "private": "Private: with noise, within a budget"}
 _PRIVATE = ("epsilon", "bounds")
 # Two flags that exclude each other are one choice here.
@@ -66,7 +71,8 @@ def page(client: Client, values: Fields) -> Page:
     taken = {key: option for key, option in options.items() if key in declaration["options"]}
     controls = _Controls(declaration, offer["columns"], values, name)
     implied = taken[values["aim"]].implies if values["aim"] in taken else {}
-    hidden = {*_AIMS, *implied, *(() if private else _PRIVATE)}
+    infers = () if values["aim"] == "inference" else INFERENCE_OPTIONS
+    hidden = {*_AIMS, *implied, *infers, *(() if private else _PRIVATE)}
     drawn = {key: controls.draw(key, option) for key, option in taken.items() if key not in hidden}
 
     def of_shape(*shapes: str) -> list[Content]:
@@ -82,8 +88,9 @@ def page(client: Client, values: Fields) -> Page:
                 "div.fields",
                 _choice("table", "Your table", list(own), offer["name"]),
                 _choice("model", "Model", offer["models"], name),
-                of_shape("column", "values"),
+                of_shape("column", "values", "times"),
             ),
+            of_shape("text"),
         ),
         of_shape("columns"),
         section(
@@ -92,7 +99,7 @@ def page(client: Client, values: Fields) -> Page:
                 "div.fields",
                 _choice("aim", "Aim", aims, values["aim"]) if len(aims) > 1 else None,
                 _choice("kind", "Kind of job", _KINDS, values["kind"]) if "epsilon" in taken else None,
-                of_shape("number", "bounds", "choice", "levels", "count", "seconds"),
+                of_shape("number", "bounds", "choice", "levels", "count", "seconds", "term"),
             ),
             of_shape("flag", "params"),
         ),
@@ -114,10 +121,11 @@ class _Controls:
         choices = self.declaration["choices"]
         match option.shape:
             case "column":
+                by_formula = key in ("label", "time") and "formula" in self.declaration["options"]
                 needed, kinds = key in self.declaration["required"], choices.get(key, ROLES[key].kinds)
                 fitting = {column: column for column, kind in self.columns.items() if kind in kinds}
                 texts = {"": "Choose a column" if needed else "None"} | fitting
-                return _choice(key, option.title, texts, self.values[key], needed=needed)
+                return _choice(key, option.title, texts, self.values[key], needed=needed and not by_formula)
             case "columns":
                 return self._columns(key, option)
             case "choice":
@@ -202,7 +210,7 @@ def _value(key: str, option: Option, values: Fields) -> object:
             return list(under)
         case "params":
             return under
-        case "values":
+        case "values" | "times":
             return split_names(text)
         case "levels" | "bounds":
             named = (part.partition("=") for part in text.split(";") if part.strip())

@@ -40,6 +40,8 @@ class OpenTable:
         snapshot = self._snapshot = snapshots.load(self._folder)
         parts = snapshot.parts if source.query.split else [snapshot.main]
         self._splits_main = source.query.split and snapshot.test is None
+        kept = set(map(fold_name, snapshot.summary.verbatim))
+        self._verbatim = frozenset(each.name for each in self._query.columns if fold_name(each.name) in kept)
         self._whole: set[str] = set()  # the parts from which the filter is known to take no row
         with ExitStack() as stack:
             if snapshot.options.dask:
@@ -83,7 +85,6 @@ class OpenTable:
             ids = [each for opened in self._parts for each in opened.blocks.each(attrgetter("ids"))]
             counts = repeated(np.concatenate(ids))
         main, *tests = self._parts
-        verbatim = set(map(fold_name, self._snapshot.summary.verbatim))
         filtered = [
             each for each in self._parts if source.query.filter and each.part.folder not in self._whole
         ]
@@ -93,9 +94,7 @@ class OpenTable:
             test=side(tests[0], "all") if tests else side(main, "test" if self._splits_main else "none"),
             excluded=[side(each, "excluded") for each in filtered],
             unused=unused.rows if unused else 0,
-            verbatim=frozenset(
-                each.name for each in source.query.columns if fold_name(each.name) in verbatim
-            ),
+            verbatim=self._verbatim,
             by_id=by_id,
         )
 
@@ -106,7 +105,7 @@ class OpenTable:
         # Rows that share an identity's columns are numbered in order, so one more would move unlike ones.
         if self._query.private and not (options.id or options.holdout_by or used <= {*self._snapshot.scheme}):
             split = int.from_bytes(derive(source.key, f"split {self._folder.name}")[:8])
-        return Selector(self._query, opened.places, options, length, split=split)
+        return Selector(self._query, opened.places, options, length, split=split, verbatim=self._verbatim)
 
     def _row_set(self, opened: _OpenPart, source: RowSource) -> RowSet:
         part, selector = opened.part, self._selector(opened, source)

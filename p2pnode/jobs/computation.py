@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Callable, Coroutine
 from concurrent.futures import Future
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from p2pnode.child import Child
@@ -11,6 +12,7 @@ from p2pnode.cohort.errors import Stopped
 from p2pnode.cohort.inprocess import run_together
 from p2pnode.cohort.sessions import Session
 from p2pnode.common.names import counted, quoted
+from p2pnode.data.served.record import FILTER
 from p2pnode.data.snapshots.selection import RowSource, Selection
 from p2pnode.errors import UserError
 from p2pnode.identity import derive
@@ -37,24 +39,39 @@ def check_rows(selection: Selection, table: str) -> None:
 
 
 def _usable(selection: Selection, table: str) -> str:
-    causes = quoted(sorted(selection.row_sets[0].filtered_by or ()))
-    lost = f", and {selection.left_out} more with no usable value in {causes}" if selection.left_out else ""
+    causes = sorted(selection.row_sets[0].filtered_by or ())
+    columns = [each for each in causes if not each.startswith(FILTER)]
+    why = ["outside the filter"] * (columns != causes) + [
+        f"with no usable value in {quoted(columns)}"
+    ] * bool(columns)
+    lost = f", and {selection.left_out} more {' or '.join(why)}" if selection.left_out else ""
     return f"{table} has {counted(selection.usable, 'usable row')}{lost}."
 
 
 async def select_rows(context: Context, record: JobRecord, plan: Plan) -> Selection:
-    def select(child: Child) -> Selection:
-        return context.shares.catalog.select(
-            record.snapshot, plan.query, lambda source: child.call("measure", Selection, source)
-        )
-
     await context.shares.pin_snapshot(record, plan.query.private)
-    return await context.processes.prepare(record.id, select)
+    return await context.processes.prepare(record.id, partial(_select, context, record.snapshot, plan))
+
+
+async def rehearse(context: Context, draft: bytes, table: str, plan: Plan) -> None:
+    """Try a filter or a formula on this site's own rows, before anyone else is asked."""
+
+    def work(child: Child) -> None:
+        selection = _select(context, context.shares.catalog.snapshot(table, False), plan, child)
+        check_rows(selection, table)
+        child.call("rehearse", type(None), plan, selection.source, context.own_name)
+
+    if plan.inputs and plan.epsilon is None:
+        await context.processes.prepare(draft, work)
+
+
+def _select(context: Context, snapshot: str, plan: Plan, child: Child) -> Selection:
+    return context.shares.catalog.select(snapshot, plan.query, partial(child.call, "measure", Selection))
 
 
 async def foresee(context: Context, record: JobRecord, plan: Plan, rows: Selection) -> list[str]:
     return await context.processes.prepare(
-        record.id, lambda child: child.call("foresee", list[str], plan, rows.source)
+        record.id, lambda child: child.call("foresee", list[str], plan, rows.source, context.own_name)
     )
 
 
@@ -66,7 +83,8 @@ async def compare(
     source = (await select_rows(context, record, plan)).source
     outcome = Outcome(stored.document, {}, stored.private, stored.comparable)
     return await context.processes.run(
-        record.id, lambda child: child.call("compare", dict[str, Any], plan, source, secret, outcome)
+        record.id,
+        lambda child: child.call("compare", dict[str, Any], plan, source, context.own_name, secret, outcome),
     )
 
 
@@ -89,7 +107,9 @@ class Computation:
         def serve(child: Child, cohort: Cohort) -> Outcome:
             # Held to the list that the owner approved here, where the analysis cannot get round it.
             host = _Host(self, DeclaredCohort(cohort, self._record.releases), child)
-            return child.call("run", Outcome, plan, source, secret, cohort.size, host=host)
+            return child.call(
+                "run", Outcome, plan, source, self._context.own_name, secret, cohort.size, host=host
+            )
 
         def work(child: Child) -> Outcome:
             self.history = []

@@ -37,6 +37,10 @@ class Context:
     def me(self) -> bytes:
         return self.transport.me
 
+    @property
+    def own_name(self) -> str:
+        return self.name(self.me)
+
     def name(self, member: bytes) -> str:
         return name_of(self.ledger.state, member)
 

@@ -18,6 +18,7 @@ from p2pnode.chain.contracts.matching import JobRequest, chosen, cost_of_request
 from p2pnode.errors import UserError
 from p2pnode.jobs import planning
 from p2pnode.jobs.candidates import foreseen
+from p2pnode.jobs.computation import rehearse
 from p2pnode.jobs.context import Context
 from p2pnode.jobs.messages import ANSWER_SECONDS, JOB_ID_BYTES, PLAN_TOPIC, STATUS_TOPIC, MemberStatus
 from p2pnode.jobs.options import Partners
@@ -121,6 +122,7 @@ class Jobs:
         kinds = planning.offered_kinds(state) if "empty" in summary.columns.values() else {}
         draft = secrets.token_bytes(JOB_ID_BYTES)
         checked = await context.processes.check(draft, planning.make_plan(options, summary, kinds))
+        await rehearse(context, draft, table, checked.plan)
         salted = planning.salt_plan(checked.plan)
         if cost := checked.plan.cost:
             context.shares.budgets.check_network()

@@ -10,7 +10,7 @@ from msgspec import Meta, Struct
 from p2pnode.common.accounting import MAX_EPSILON, MIN_EPSILON
 from p2pnode.common.names import suggestion
 from p2pnode.errors import UserError
-from p2pnode.models.options import Option, Values, declared
+from p2pnode.models.options import FIRST_TERM, Option, Values, declared
 from p2pnode.models.plan import Parameter
 
 
@@ -98,6 +98,15 @@ def _read(name: str, option: Option, value: Any) -> Any:
             if not math.isfinite(number := converted(value, float, name)):
                 raise UserError(f"{option.typed(name)} takes a finite number, not {value!r}.")
             return number
+        case "times":
+            try:
+                return [_finite(each) for each in texts(value)]
+            except ValueError:
+                raise UserError(f"{option.typed(name)} takes times, as in 180,365.") from None
+        case "term" if isinstance(value, bool):
+            return FIRST_TERM * value
+        case "text" if isinstance(value, str) and not value.strip():
+            raise UserError(f"{option.typed(name)} is empty. Write it out, or leave the option out.")
         case "params":  # JSON would turn an infinity into null
             params = converted(dict(pairs(name, value)), dict[str, Parameter], name)
             return {
@@ -108,6 +117,12 @@ def _read(name: str, option: Option, value: Any) -> Any:
                 f"The option '{name}' takes {' or '.join(map(str, option.words))}, not {value!r}."
             )
     return converted(value, {"flag": bool, "count": int, "seconds": float}.get(option.shape, str), name)
+
+
+def _finite(text: str) -> float:
+    if not math.isfinite(number := float(text)):
+        raise ValueError(text)
+    return number
 
 
 def _range(column: object, ends: Any) -> list[float]:

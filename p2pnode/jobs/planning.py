@@ -21,8 +21,9 @@ from p2pnode.errors import UserError
 from p2pnode.jobs.options import Partners, converted, read_options
 from p2pnode.jobs.protocol import on_chain
 from p2pnode.models.errors import ModelError
-from p2pnode.models.options import OPTIONS, ROLES, Kind
-from p2pnode.models.plan import Column, Plan
+from p2pnode.models.language.tokens import names_in
+from p2pnode.models.options import OPTIONS, ROLES, Kind, command_for, declared
+from p2pnode.models.plan import Column, Plan, column_of, formula_of
 
 DEFAULT_MINIMUM = 3  # in a cohort of two, each learns the other's totals
 MAX_PLAN_BYTES = 2**20
@@ -55,39 +56,60 @@ def make_plan(options: Mapping[str, Any], table: Summary, elsewhere: Mapping[str
             raise UserError(f"'{typed}' has no values in {table.name}. Fill it in, or name another column.")
         return Column(offered[key], elsewhere.get(key, "numeric") if kind == "empty" else kind)
 
+    texts = [value for name, value in given.items() if OPTIONS[name].shape == "text"]
+    for name in (name for text in texts for name in names_in(text) if fold_name(name) in left_out):
+        column(name)
+    inputs = tuple(column(name, may_be_empty=True) for name in table.columns) if texts else ()
     roles = {role: column(given[role]) for role in ROLES if role in given}
     for role, chosen in roles.items():
         if chosen.kind not in ROLES[role].kinds:
             raise UserError(f"'{chosen.name}' must be numeric, but {table.name} has it as a category.")
         given[role] = chosen.name if ROLES[role].kinds == ("numeric",) else chosen
-    targets = {chosen.name for chosen in roles.values()}
-    names = given.get("features") or [name for name in table.columns if name not in targets]
-    features = tuple(dict.fromkeys(column(name, may_be_empty=True) for name in names))
-    if clash := next((feature.name for feature in features if feature.name in targets), None):
+    targets = {chosen.name for role, chosen in roles.items() if role != "cluster" or "features" not in given}
+    if "formula" in given:
+        if "label" in given or "features" in given:
+            raise UserError("--formula names the label and the features. Leave out --label and --features.")
+        formula = formula_of(given["formula"], inputs)
+        features, roles["label"] = tuple(map(column_of, formula.features)), column_of(formula.outcome)
+    elif "features" in declared(command_for(model).options):
+        names = given.get("features") or [name for name in table.columns if name not in targets]
+        if not (features := tuple(dict.fromkeys(column(name, may_be_empty=True) for name in names))):
+            raise UserError(f"{table.name} has no column left to use as a feature.")
+    else:
+        features = ()
+    if clash := next(
+        (each.name for each in features if each.name in targets and "formula" not in given), None
+    ):
         raise UserError(
             f"'{clash}' cannot be both a feature and what is modelled. Take it out of --features."
         )
-    if not features:
-        raise UserError(f"{table.name} has no column left to use as a feature.")
     # An order of one level may have lost its first to the floor.
-    used = {each.name for each in (*features, *roles.values()) if each.kind == "category"}
+    used = {
+        each.name
+        for each in (*features, *map(roles.get, ("label", "by")))
+        if each and each.kind == "category"
+    }
     if "label" in roles and roles["label"].name in table.labelled:
         used.discard(roles["label"].name)  # 1 = Yes and 2 = No does not make No the event
     if "epsilon" in given:
         used.clear()  # an order shows which levels this site's rows have
     levels = {name: order for name, order in table.orders.items() if name in used and len(order) > 1}
-    levels |= {column(name, may_be_empty=True).name: each for name, each in given.get("levels", {}).items()}
+
+    def variable(typed: str) -> str:
+        """A formula's own variables, such as `site`, are checked with the plan."""
+        return typed if texts and fold_name(typed) not in offered else column(typed, may_be_empty=True).name
+
+    levels |= {variable(name): each for name, each in given.get("levels", {}).items()}
     if (label := roles.get("label")) and label.kind == "numeric":  # as a column of TRUE and FALSE is
         given["positive"] = _as_numbers(given.get("positive", ()))
         levels = {name: _as_numbers(each) if name == label.name else each for name, each in levels.items()}
     given |= {
         "model": model,
         "features": features,
+        "inputs": inputs,
         "features_named": bool(given.get("features")),
         "levels": levels,
-        "bounds": {
-            column(name, may_be_empty=True).name: each for name, each in given.get("bounds", {}).items()
-        },
+        "bounds": {variable(name): each for name, each in given.get("bounds", {}).items()},
     }
     plan: Plan = converted(given, Plan)
     return plan
@@ -125,12 +147,15 @@ def _offered(columns: Sequence[Column]) -> tuple[offers.OfferedColumn, ...]:
 
 
 def request_for(plan: Plan, table: str, salted: bytes) -> JobRequest:
-    """Of all members that fit."""
+    """Of all members that fit. The chain takes up to three targets, and needs one other column."""
+    read = plan.query.columns
+    targets = [each for role in ("label", "exposure", "time") if (each := plan.named_roles.get(role)) in read]
+    targets = targets[: len(read) - 1]
     request = JobRequest(
         table=table,
         model=on_chain(plan.model),
-        features=_offered(plan.features),
-        targets=_offered(plan.targets),
+        features=_offered([each for each in read if each not in targets]),
+        targets=_offered(targets),
         plan=digest("plan", salted),
         partners=(),
         others=True,

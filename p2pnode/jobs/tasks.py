@@ -32,22 +32,29 @@ def measure(source: RowSource) -> Selection:
     return _table(source).measure(source)
 
 
-def foresee(plan: Plan, source: RowSource) -> list[str]:
-    return dispatch.foresee(plan, _table(source).rows(source))
+def rehearse(plan: Plan, source: RowSource, name: str) -> None:
+    dispatch.rehearse(plan, _site(source, name))
 
 
-def run(plan: Plan, source: RowSource, secret: bytes, size: int) -> Outcome:
-    daemon = _Daemon(size)
-    return dispatch.run(plan, Site(_table(source).rows(source), secret, daemon), daemon)
+def foresee(plan: Plan, source: RowSource, name: str) -> list[str]:
+    return dispatch.foresee(plan, _site(source, name))
 
 
-def compare(plan: Plan, source: RowSource, secret: bytes, outcome: Outcome) -> dict[str, Any]:
-    return dispatch.compare(plan, Site(_table(source).rows(source), secret, _Daemon(1)), outcome)
+def run(plan: Plan, source: RowSource, name: str, secret: bytes, size: int) -> Outcome:
+    return dispatch.run(plan, _site(source, name, secret), _Daemon(size))
+
+
+def compare(plan: Plan, source: RowSource, name: str, secret: bytes, outcome: Outcome) -> dict[str, Any]:
+    return dispatch.compare(plan, _site(source, name, secret), outcome)
 
 
 def close_table() -> None:
     if _open:
         _open.pop().close()
+
+
+def _site(source: RowSource, name: str, secret: bytes = b"") -> Site:
+    return Site(_table(source).rows(source), secret, _Daemon(1), name)
 
 
 def _table(source: RowSource) -> OpenTable:

@@ -16,10 +16,10 @@ from p2pnode.data.options import Summary
 from p2pnode.errors import UserError
 from p2pnode.home import Home
 from p2pnode.jobs.options import checked_budget, split_options, texts
-from p2pnode.models.options import StatsOptions, TrainOptions, Values
+from p2pnode.models.options import StatsOptions, SurvivalOptions, Values, command_for
 from p2pnode.notebook import options as given
 from p2pnode.notebook.frames import Data, as_files
-from p2pnode.notebook.options import ShareOptions, StatsRequest, TrainRequest
+from p2pnode.notebook.options import ShareOptions, StatsRequest, SurvivalRequest, TrainRequest
 from p2pnode.notebook.result import Result
 from p2pnode.report import request
 from p2pnode.report.terminal import sections_text
@@ -138,7 +138,7 @@ class Node:
 
     def start(self, table: str, *, model: str, **options: Unpack[TrainRequest]) -> Job:
         """Ask for a job, and do not wait for it."""
-        return self._ask(table, model, options, TrainOptions)
+        return self._ask(table, model, options, command_for(model).options)
 
     def train(self, table: str, *, model: str, **options: Unpack[TrainRequest]) -> Result:
         """Train on this table and on the partners' tables that have its columns, and wait for the result."""
@@ -147,6 +147,10 @@ class Node:
     def stats(self, table: str, **options: Unpack[StatsRequest]) -> Result:
         """Describe the joint table, with no model."""
         return self.result(self._ask(table, "stats", options, StatsOptions))
+
+    def survival(self, table: str, **options: Unpack[SurvivalRequest]) -> Result:
+        """Kaplan-Meier curves of the joint table, and with `by` the log-rank test."""
+        return self.result(self._ask(table, "survival", options, SurvivalOptions))
 
     def result(self, job: AnyJob) -> Result:
         """Wait for a job, saying what it waits for. If interrupted, the job goes on."""

@@ -13,6 +13,7 @@ from p2pnode.models.results.presentation import present
 from p2pnode.notebook.display import SummaryTable, cell_html
 from p2pnode.report.markup import h
 from p2pnode.report.pages import draw_result
+from p2pnode.report.spreadsheet import save_tables
 from p2pnode.report.terminal import result_text
 
 if TYPE_CHECKING:
@@ -70,6 +71,10 @@ class Result:
         file = Path(path).expanduser()
         check_replaceable(file, "model file", b"{")
         write_whole(file, self.document)
+
+    def to_csv(self, folder: str | os.PathLike[str]) -> list[Path]:
+        """Save each table as a file in a new folder."""
+        return save_tables(self.values, Path(folder).expanduser())
 
     def summary(self) -> SummaryTable:
         """The coefficients, clusters or importances; for `stats`, the columns and levels; else the scores."""

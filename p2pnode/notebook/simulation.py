@@ -61,6 +61,7 @@ def simulate(
     test: Sequence[Data] | None = None,
     share: ShareOptions | None = None,
     seed: int = 0,
+    by: str | None = None,
     **options: Unpack[TrainOptions],
 ) -> Result:
     """What a real study would give if each site shared its frame or file, and the first asked for `model`.
@@ -86,7 +87,7 @@ def simulate(
                 offers.append(catalog.share(_TABLE, path, as_read))
         kinds = {fold_name(c): k for each in offers[::-1] for c, k in each.columns.items() if k != "empty"}
         with _at(names[0]):
-            plan = dispatch.check_plan(make_plan({**options, "model": model}, offers[0], kinds))
+            plan = dispatch.check_plan(make_plan({**options, "by": by, "model": model}, offers[0], kinds))
         owners, members = [_Owner() for _ in names], []
         for name, catalog, offer, secret, owner in zip(names, catalogs, offers, secrets, owners, strict=True):
             with _at(name):
@@ -96,7 +97,7 @@ def simulate(
                 if risk := few_rows(selection, "It"):
                     owner.confirm(risk)
             table = stack.enter_context(closing(OpenTable(selection.source)))
-            members.append(Site(table.rows(selection.source), secret, owner))
+            members.append(Site(table.rows(selection.source), secret, owner, name))
 
         def run(at: int, cohort: Cohort) -> Outcome:
             with _at(names[at]):

@@ -47,7 +47,8 @@ def model_card(client: Client, job: str, *, private: bool = False) -> str:
     document = client.call("model", job=result["job"]).encode()
     provenance = _audited(client.home, result["job"], document) if details["epoch"] else None
     shown = present(result if private else result | {"private": None})
-    title, (data, *findings) = shown.title, shown.sections
+    leading = [each for each in shown.sections if each.leads]
+    title, (data, *findings) = shown.title, shown.sections[len(leading) :]
     is_model = result["model"] not in COMMANDS
     sites = counted(len(result["members"]), "site")
     body = h(
@@ -61,6 +62,7 @@ def model_card(client: Client, job: str, *, private: bool = False) -> str:
         h(
             "main",
             warnings([_PRIVATE, *shown.warnings] if private else shown.warnings),
+            draw_sections(leading),
             section(data.title, draw_body(data), _standardisation(result) if is_model else None),
             _method(details, json.loads(document).get("settings", {})),
             draw_sections(findings),

@@ -13,6 +13,10 @@ def figure(cell: object, digits: int = 4) -> str:
             return f"{cell:,}"
         case float():
             return f"{cell:,.0f}" if 10**digits <= abs(cell) < 1e12 else f"{cell + 0.0:.{digits}g}"
+        case Figure(value, decimals=int(decimals)):
+            return f"{value:,.{decimals}f}"
+        case Figure(value, "p"):
+            return "<0.001" if value < 0.001 else f"{value:.{3 if value < 0.1 else 2}f}"
         case Figure(value, "percent"):
             return f"{value:.1%}"
         case Figure(value, "correlation"):

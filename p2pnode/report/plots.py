@@ -1,8 +1,9 @@
 """Plots, as SVG that takes its colours from the page's styles."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import islice
 
 from msgspec.structs import astuple
 
@@ -14,6 +15,7 @@ MAX_DOTS = 40
 
 _WIDTH, _HEIGHT = 320, 260
 _LEFT, _RIGHT, _TOP, _BOTTOM = 54, 306, 10, 218
+_STYLES = 8  # of lines, in the style sheet
 _STRIP = 180  # the width of a plot within a table's row
 
 # For a reader that drops styles, such as a mail program or an untrusted notebook. Styles outrank these.
@@ -35,11 +37,11 @@ def _scale(axis: Axis, values: Sequence[float]) -> tuple[_Scale, Sequence[float]
     """And the values in its units. The foot of a log scale stands for zero."""
     if axis.scale == "share":
         return _Scale(axis.title, 0, 1, {at / 4: f"{at / 4:g}" for at in range(5)}), values
-    if axis.scale == "count":
-        last = max(1, *values)
-        step = next(s * 10**p for p in range(12) for s in (1, 2, 5) if 5 * s * 10**p >= last)
-        end = math.ceil(last / step) * step
-        return _Scale(axis.title, 0, end, {at: f"{at:,}" for at in range(0, end + 1, step)}), values
+    if axis.scale != "log":
+        last, least = max(values) or 1, 0 if axis.scale == "count" else -30
+        step = next(s * 10.0**p for p in range(least, 32) for s in (1, 2, 5) if 5 * s * 10.0**p >= last)
+        ends = [at * step for at in range(math.ceil(last / step) + 1)]
+        return _Scale(axis.title, 0, ends[-1], {at: f"{at:,.6g}" for at in ends}), values
     sizes = [math.log10(value) for value in values if 0 < value < math.inf]
     high = math.floor(max(sizes)) + 1
     decades = math.ceil((high - min(sizes)) / 5)
@@ -50,10 +52,40 @@ def _scale(axis: Axis, values: Sequence[float]) -> tuple[_Scale, Sequence[float]
 
 
 def chart(curve: Curve) -> Element:
-    caption, (across, up) = curve.caption, zip(*curve.points, strict=True)
+    caption, (across, up) = (
+        curve.caption,
+        zip(*(p for each in curve.series for p in each.points), strict=True),
+    )
     (x, xs), (y, ys) = _scale(curve.x, across), _scale(curve.y, up)
-    points = list(zip(xs, ys, strict=True))[:: -math.ceil(len(xs) / MAX_POINTS)][::-1]
-    placed = [(x.place(a, _LEFT, _RIGHT), y.place(b, _BOTTOM, _TOP)) for a, b in points]
+    scaled, lines, legend = zip(xs, ys, strict=True), list[Content](), list[Content]()
+
+    def placed(points: Iterable[tuple[float, float]]) -> list[tuple[float, float]]:
+        points = list(points)
+        kept = points[:: -math.ceil(len(points) / MAX_POINTS)][::-1]
+        return [(x.place(a, _LEFT, _RIGHT), y.place(b, _BOTTOM, _TOP)) for a, b in kept]
+
+    for number, series in enumerate(curve.series):
+        points, style = (
+            placed(islice(scaled, len(series.points))),
+            f".series-{number % _STYLES}" * (number > 0),
+        )
+        if series.band:
+            lows, highs = (
+                placed(zip((a for a, _ in series.points), ends, strict=True))
+                for ends in zip(*series.band, strict=True)
+            )
+            lines.append(
+                h(f"polygon.band{style}", points=_joined(lows + highs[::-1]), fill="gray", opacity=0.15)
+            )
+        lines.append(h(f"polyline.curve{style}", points=_joined(points), **_LINE))
+        lines += [
+            h("circle.dot", cx=a, cy=b, r=3) for a, b in points if curve.dots and len(points) <= MAX_DOTS
+        ]
+        if curve.series[1:]:
+            sample = h(f"path.curve{style}", d="M0 6H24", **_LINE)
+            legend.append(
+                h("span.key", h("svg", sample, width=24, height=12, aria_hidden="true"), f" {series.name}")
+            )
     marks: list[Content] = []
     for value, text in x.ticks.items():
         at = x.place(value, _LEFT, _RIGHT)
@@ -70,10 +102,7 @@ def chart(curve: Curve) -> Element:
         h("text", x.title, x=(_LEFT + _RIGHT) / 2, y=_HEIGHT - 6),
         h("text", y.title, transform=f"translate(11 {(_TOP + _BOTTOM) / 2}) rotate(-90)"),
         h("path.reference", d=f"M{_LEFT} {_BOTTOM}L{_RIGHT} {_TOP}", **_LINE) if curve.diagonal else None,
-        h("polyline.curve", points=" ".join(f"{a},{b}" for a, b in placed), **_LINE),
-        [h("circle.dot", cx=a, cy=b, r=3) for a, b in placed]
-        if curve.dots and len(placed) <= MAX_DOTS
-        else None,
+        lines,
         viewBox=f"0 0 {_WIDTH} {_HEIGHT}",
         width=_WIDTH,
         font_size=12,
@@ -81,7 +110,11 @@ def chart(curve: Curve) -> Element:
         role="img",
         aria_label=caption,
     )
-    return h("figure", drawing, h("figcaption", caption))
+    return h("figure", drawing, h("figcaption", h("div", legend) if legend else None, caption))
+
+
+def _joined(points: Iterable[tuple[float, float]]) -> str:
+    return " ".join(f"{a},{b}" for a, b in points)
 
 
 def _strip(label: str, *marks: Content) -> Element:

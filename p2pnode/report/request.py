@@ -46,7 +46,7 @@ def plan_facts(job: JobView) -> list[tuple[str, str]]:
     options = declared(command_for(job["model"]).options) if plan else {}
     return [
         ("Model", job["model"]),
-        *((each.title, _said(each, plan[name])) for name, each in options.items()),
+        *((each.title, _said(each, plan[name])) for name, each in options.items() if name in plan),
     ]
 
 
@@ -58,6 +58,8 @@ def _said(option: Option, value: Any) -> str:
             return ", ".join(column["name"] for column in value)
         case "values":
             return ", ".join(value)
+        case "times":
+            return ", ".join(f"{each:g}" for each in value)
         case "levels":
             return "; ".join(f"{name}: {', '.join(levels)}" for name, levels in value.items())
         case "bounds":

@@ -12,7 +12,7 @@ from p2pnode.jobs.planning import make_plan
 from p2pnode.models import registry
 from p2pnode.models.analyses import dispatch
 from p2pnode.models.preprocessing.frames import to_batch
-from p2pnode.models.results.blocks import Axis, Curve, Effect
+from p2pnode.models.results.blocks import Axis, Curve, Effect, Series
 from p2pnode.models.results.performance import convergence
 from p2pnode.models.rows import LocalRows
 from p2pnode.models.seam import Site, SiteRows
@@ -40,6 +40,19 @@ CASES = [
     ("boosted-trees", {"label": "visits", "params": FEW}, ["Importance", COLUMN]),
     ("kmeans", {"params": {"n_clusters": 2, "n_init": 1}}, ["Clusters", "Inertia", COLUMN]),
     ("stats", {}, ["Correlations", LEVEL]),
+    ("stats", {"by": "ward"}, ["Table 1", "ANOVA", LEVEL, COLUMN]),
+    ("survival", {"label": "ill", "time": "days", "by": "ward"}, ["Median", "Log-rank", "At risk", LEVEL]),
+    (
+        "negative-binomial",
+        {"formula": "visits ~ ward", "covariance": True},
+        ["Overdispersion", "Joint tests", LEVEL],
+    ),
+    ("linear", {"formula": "days ~ ill + (1|ward)"}, ["Random intercepts", "residual"]),
+    (
+        "linear",
+        {"formula": "days ~ ill", "propensity": "ill ~ ward", "forest": True},
+        ["Balance", "Cochran", LEVEL],
+    ),
 ]
 
 
@@ -56,6 +69,7 @@ def result_of(model, **options):
             SiteRows(LocalRows(lambda: iter([train])), LocalRows(lambda: iter([test]))),
             bytes([at]) * 32,
             owner,
+            f"site {at}",
         )
         return analyse(plan, site, cohort)
 
@@ -65,7 +79,7 @@ def result_of(model, **options):
 
 
 def test_every_built_in_model_has_a_case():
-    assert {model for model, *_ in CASES} == {*registry.BUILT_IN, "stats"}
+    assert {model for model, *_ in CASES} == {*registry.BUILT_IN, "stats", "survival"}
 
 
 @pytest.mark.parametrize(("model", "options", "expected"), CASES)
@@ -100,7 +114,9 @@ def points(figure):
 
 def test_a_perfect_roc_curve_goes_up_and_then_right():
     start, corner, end = points(
-        plots.chart(Curve(caption="ROC", x=Axis("x"), y=Axis("y"), points=[(0, 0), (0, 1), (1, 1)]))
+        plots.chart(
+            Curve(caption="ROC", x=Axis("x"), y=Axis("y"), series=[Series("", [(0, 0), (0, 1), (1, 1)])])
+        )
     )
     assert start[0] == corner[0] < end[0] and start[1] > corner[1] == end[1]
 

@@ -4,8 +4,9 @@ import pytest
 from statsmodels.duration.hazard_regression import PHReg
 
 from p2pnode.models.errors import ModelError, SiteError
+from p2pnode.models.preprocessing import Table
 from p2pnode.models.survival.concordance import pairs
-from p2pnode.models.survival.cox import Stratum
+from p2pnode.models.survival.stratum import Stratum
 from tests.learners.datasets import lung, split_sites
 from tests.models.helpers import train
 
@@ -86,7 +87,8 @@ def test_pairs_with_ties_in_time_and_risk(rows):
 
 def test_a_wild_trial_step_stays_finite_and_looks_worse():
     (frame,) = survival(1)
-    stratum = Stratum.of(*(frame[each].to_numpy(float) for each in (["a", "b"], "time", "status")))
+    x, time, status = (frame[each].to_numpy(float) for each in (["a", "b"], "time", "status"))
+    stratum = Stratum.of(Table(x, status, {"time": time}, 0))
     wild = stratum.totals(np.array([1e3, -1e3]), True)
     assert np.abs(wild).max() < 1e9
     assert wild[0] > stratum.totals(np.zeros(2), False)[0]

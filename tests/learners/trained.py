@@ -21,6 +21,28 @@ CASES = {
     "multinomial": ("logistic", "kind", {"levels": {"kind": ("low", "middle", "high")}}),
     "poisson": ("poisson", "claims", {}),
     "poisson rate": ("poisson", "claims", {"exposure": "exposure"}),
+    "negative-binomial": ("negative-binomial", "claims", {}),
+    "formula": (
+        "logistic",
+        None,
+        {"formula": "sick ~ colour * a + rcs(stamp, 4) + log(exposure) + offset(time / 99)"},
+    ),
+    "formula rate": (
+        "poisson",
+        None,
+        {"formula": "claims ~ 0 + grade + C(died):I(a^2)", "exposure": "exposure"},
+    ),
+    "formula cox": ("cox", None, {"formula": "Surv(time, died) ~ grade + sqrt(abs(a)) + offset(-exposure)"}),
+    "formula mlp": (
+        "mlp",
+        None,
+        {"formula": "amount ~ I(2^a / exposure^-1.5) + log10(time) + C(a > 0)", "params": _MLP},
+    ),
+    "formula tests": (
+        "linear",
+        None,
+        {"formula": "amount ~ I(a >= 0 and colour != 'blue' or not time in (1, 2)) + log1p(exp(a))"},
+    ),
     "gamma": ("gamma", "time", {}),
     "cox": ("cox", "died", {"time": "time"}),
     "kmeans": ("kmeans", None, {"params": {"n_clusters": 4, "n_init": 1}}),

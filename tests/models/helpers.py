@@ -161,14 +161,17 @@ def to_rows(frame, kinds=None, batch_rows=4096):
 
 def make_plan(frame, model, label=None, features=None, **options):
     """A plan for a frame's columns, as `train` would make it."""
-    targets = {label, options.get("exposure"), options.get("time")}
-    names = features or [name for name in frame if name not in targets]
+    named = {role: options[role] for role in ("by", "cluster") if role in options}
+    targets = {label, *named.values(), *map(options.get, ("exposure", "time", "weights"))}
+    names = features or [name for name in frame if name not in targets and model != "survival"]
+    columns = {name: Column(name, kind_of(frame[name])) for name in frame}
     return Plan(
         model=model,
-        features=tuple(Column(name, kind_of(frame[name])) for name in names),
+        features=tuple(map(columns.get, names)),
         features_named=features is not None,
-        label=None if label is None else Column(label, kind_of(frame[label])),
-        **options,
+        label=columns.get(label),
+        inputs=tuple(columns.values()),
+        **options | {role: columns[name] for role, name in named.items()},
     )
 
 
@@ -198,14 +201,19 @@ def analyse(plan, site, cohort):
 
 def passes(frame, plan):
     """The plan's filter, by pandas."""
-    kept = frame[[each.column for each in plan.query.filter]].notna().all(axis=1)
-    return kept & (frame[plan.exposure] != 0) if plan.exposure else kept
+    kept = pd.Series(True, frame.index)
+    for each in plan.query.filter:
+        if each.test == "holds":
+            kept &= frame.eval(each.subject.replace(" is missing", ".isna()"))
+        else:
+            kept &= frame[each.subject].notna() & (each.test == "present" or frame[each.subject] != 0)
+    return kept
 
 
 def run_plan(plan, frames, tests=None, *, jitter=False, batch_rows=4096, meeting=None, seed=0):
     """Run a plan with one frame for each site, and check that all end with the same file and report."""
     plan = dispatch.check_plan(plan)
-    kinds = {column.name: column.kind for column in plan.columns}
+    kinds = {column.name: column.kind for column in plan.query.columns}
     meeting = meeting or Meeting(len(frames))
     owners = [RecordingOwner(meeting.released) for _ in frames]
     sites = []
@@ -213,7 +221,9 @@ def run_plan(plan, frames, tests=None, *, jitter=False, batch_rows=4096, meeting
         given = [frame, tests[index] if tests and plan.holdout else frame.iloc[:0]]
         train, test = (to_rows(each[passes(each, plan)], kinds, batch_rows) for each in given)
         excluded = [to_rows(each[~passes(each, plan)], kinds, batch_rows) for each in given]
-        sites.append(Site(SiteRows(train, test, excluded), bytes([index, seed]) * 16, owners[index]))
+        sites.append(
+            Site(SiteRows(train, test, excluded), bytes([index, seed]) * 16, owners[index], f"s{index}")
+        )
     outcomes = together(
         len(frames), lambda index, cohort: analyse(plan, sites[index], cohort), jitter, meeting
     )

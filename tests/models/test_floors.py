@@ -3,11 +3,12 @@
 import numpy as np
 import pytest
 
-from p2pnode.models.analyses.stats import PRODUCTS, QUARTILES
+from p2pnode.models.analyses.stats import PRODUCTS
 from p2pnode.models.errors import ModelError
 from p2pnode.models.evaluation import CONFUSION, ERRORS
 from p2pnode.models.preprocessing.joint_counts import COUNTS
-from p2pnode.models.preprocessing.standardise import SQUARES, SUMS
+from p2pnode.models.preprocessing.scaling import SQUARES, SUMS
+from p2pnode.models.quantiles import QUANTILES
 from p2pnode.models.ranking import in_own_runs
 from tests.models.frames import amounts, hold_out, unlike_sites, yes_no
 from tests.models.helpers import Meeting, train
@@ -21,7 +22,7 @@ def after_counts(released):
 
 def assert_same_totals(*runs):
     """But for the rounds that count sites, and the masks of sealed totals."""
-    shown = {SUMS.name, SQUARES.name, "loss", ERRORS.name, CONFUSION.name, QUARTILES.name, PRODUCTS.name}
+    shown = {SUMS.name, SQUARES.name, "loss", ERRORS.name, CONFUSION.name, QUANTILES.name, PRODUCTS.name}
     first, second = ([each for each in after_counts(run.released) if each.what in shown] for run in runs)
     assert [release.what for release in first] == [release.what for release in second] != []
     assert all(np.array_equal(a.value, b.value) for a, b in zip(first, second, strict=True))

@@ -75,7 +75,7 @@ def test_any_changed_or_lost_byte_is_an_error_or_changes_nothing():
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"version": 3, "more": 1}, "Upgrade p2pnode"),
+        ({"version": 4, "more": 1}, "Upgrade p2pnode"),
         ({"format": "other"}, "not a model file"),
         ({"model": "os:system"}, "No model named"),
         ({"model": "linear"}, "do not fit"),

@@ -11,9 +11,10 @@ import pytest
 from p2pnode.models import reproducible
 from p2pnode.models.errors import ModelError
 from p2pnode.models.linear.binomial import _Binomial, _Multinomial
-from p2pnode.models.linear.family import _HalfDeviance
+from p2pnode.models.linear.family import HalfDeviance
 from p2pnode.models.linear.gamma import GammaFamily
 from p2pnode.models.linear.gaussian import _Squared
+from p2pnode.models.linear.losses import Likelihood
 from p2pnode.models.linear.poisson import PoissonFamily
 from p2pnode.models.links import LOG
 from p2pnode.models.preprocessing import Table
@@ -28,14 +29,20 @@ from tests.models.helpers import train
         (_Squared(1.0, 2.0), 1, 5),
         (_Binomial(np.array([0.7, 2.0])), 1, 2),
         (_Multinomial(np.array([0.5, 1.0, 3.0])), 3, 3),
-        (_HalfDeviance(GammaFamily(), LOG, 0.5, 2.0), 1, 5),
-        (_HalfDeviance(PoissonFamily(), LOG, 0.5, 2.0), 1, 5),
+        (HalfDeviance(GammaFamily(), LOG, 0.5, 2.0), 1, 5),
+        (HalfDeviance(PoissonFamily(), LOG, 0.5, 2.0), 1, 5),
     ],
 )
 def test_derivatives_match_finite_differences(loss, outputs, values):
     rng = np.random.default_rng(0)
     y = rng.integers(values, size=40) + (0.5 if values > 3 else 0.0)
-    table = Table(rng.normal(size=(40, 3)), y, {"exposure": rng.uniform(0.1, 2, 40)}, 0)
+    table = Table(
+        rng.normal(size=(40, 3)),
+        y,
+        {"exposure": rng.uniform(0.1, 2, 40), "weights": rng.uniform(0.1, 2, 40)},
+        0,
+    )
+    loss = Likelihood(loss, 0.0, 1.0, 1.0)
     theta = rng.normal(0, 0.5, 4 * outputs)
     size = len(theta)
     slopes = np.array(

@@ -53,7 +53,7 @@ def test_no_column_is_summed_over_all_but_one_row_or_all_but_one_site(gaps, with
 def test_the_search_for_quartiles_never_counts_the_tails():
     frames = unlike_sites(amounts)
     run = train(frames, "stats")
-    below = np.array([release.value for release in run.released if "quartiles" in release.what])
+    below = np.array([release.value for release in run.released if "quantiles" in release.what])
     assert 610 * 0.1 < below[below > 0].min() < below.max() < 610 * 0.9
 
 

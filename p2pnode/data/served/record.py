@@ -43,6 +43,7 @@ ALTER TABLE served_aspects ADD job TEXT
 WITH_LOSSES = "CREATE TABLE losses (day TEXT PRIMARY KEY, checksum INTEGER)"
 HELD_OUT = ""  # an aspect that is not a column
 VALUES = "\n"  # before a column's name, for the aspect that counts its values
+FILTER = "where "  # before a clause, among the columns that left rows out
 MAX_COMBINED = 64  # of the latest sets
 _VARIED = 20  # different values, with which a column is like another table's only by descent
 
@@ -199,6 +200,9 @@ def _job(job: str | None) -> str:
 def _cause(old: RowSet, new: RowSet) -> str:
     if old.filtered_by is None or new.filtered_by is None:
         return ""
-    if columns := sorted(old.filtered_by ^ new.filtered_by):
+    columns = sorted(old.filtered_by ^ new.filtered_by)
+    if clauses := [each for each in columns if each.startswith(FILTER)]:
+        return f", because only one of them keeps just the rows {', '.join(clauses)}"
+    if columns:
         return f", because only one of them leaves out rows that lack {quoted(columns)}"
     return ", because the table has changed"

@@ -1,6 +1,7 @@
 """The rows of a snapshot that a query selects."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Literal
 
 import numpy as np
@@ -12,7 +13,7 @@ from p2pnode.data.cells import Column, Mask, as_text, in_single_precision, take
 from p2pnode.data.identity import Hashes, cell_words, held_out, mix
 from p2pnode.data.limits import HELD_OUT_ONE_IN
 from p2pnode.data.options import ReadOptions
-from p2pnode.data.served.record import RowSet
+from p2pnode.data.served.record import FILTER, RowSet
 from p2pnode.data.served.sketch import SHAPE, Sketch, Sketcher, of_values
 from p2pnode.data.snapshots.snapshot import Part, RowBlock
 from p2pnode.errors import UserError
@@ -94,6 +95,7 @@ class Selector(Struct, frozen=True):
     length: int  # later rows are held back
     repeated: tuple[Hashes, NDArray[np.int64]] | None = None  # for a private job, as `identity` gives them
     split: int | None = None  # a secret that chooses the held-out rows by their places
+    verbatim: frozenset[str] = frozenset()
 
     def _held(self, block: RowBlock) -> Mask:
         if self.split is not None:
@@ -122,10 +124,10 @@ class Selector(Struct, frozen=True):
         within = block.start + np.arange(len(block.ids)) < self.length
         excluded, columns = np.zeros_like(within), []
         for condition in self.query.filter:
-            failing = within & ~meets(condition, self._column(block, condition.column))
+            failing = within & ~meets(self.query, condition, partial(self._column, block), self.verbatim)
             if failing.any():
                 excluded |= failing
-                columns.append(condition.column)
+                columns.append(FILTER * (condition.test == "holds") + condition.subject)
         return within & ~excluded, excluded, columns
 
     def count(self, block: RowBlock) -> Counted:

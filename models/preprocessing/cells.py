@@ -1,0 +1,86 @@
+"""The cells that columns make together, such as arm by sex, which must meet the floor as levels do."""
+
+import math
+from collections.abc import Sequence
+from functools import partial
+from typing import Protocol
+
+import numpy as np
+from msgspec import Struct
+from numpy.typing import NDArray
+
+from p2pnode.models.preprocessing import Category, Number, numbers
+from p2pnode.models.preprocessing.joint_counts import JointCount
+from p2pnode.models.seam import Batch, Floats, Rows
+
+Places = NDArray[np.intp]
+
+
+class Parting(Protocol):
+    """Puts each row in one of `size` parts, or with -1 in none that matters."""
+
+    @property
+    def size(self) -> int: ...
+
+    def places(self, batch: Batch) -> Places: ...
+
+
+class ByLevel(Struct, frozen=True):
+    column: Category
+
+    @property
+    def size(self) -> int:
+        return len(self.column.levels)
+
+    def places(self, batch: Batch) -> Places:
+        return self.column.encode(batch.columns[self.column.name])
+
+
+class ByUsual(Struct, frozen=True):
+    """A number's rows that lack its usual value; and if it has just two values, the others too."""
+
+    name: str
+    usual: float
+    size: int
+
+    def places(self, batch: Batch) -> Places:
+        values = numbers(batch, self.name)
+        return np.where(np.isnan(values), -1, np.where(values == self.usual, 2 * self.size - 3, 0))
+
+
+class Between(Struct, frozen=True):
+    name: str
+    low: float
+    high: float
+    size: int = 1
+
+    def places(self, batch: Batch) -> Places:
+        values = numbers(batch, self.name)
+        return np.where((self.low < values) & (values < self.high), 0, -1)
+
+
+def parting_of(column: Number | Category, count: JointCount) -> Parting:
+    if isinstance(column, Category):
+        return ByLevel(column)
+    if column.is_flag:
+        return ByUsual(column.name, 0.0, 2)
+    usual = max(count.levels, key=count.levels.__getitem__, default=math.nan)
+    return ByUsual(column.name, float(usual), 1 + (count.mostly_named and len(count.levels) <= 2))
+
+
+def own_cells(tables: Sequence[Sequence[Parting]], rows: Rows[Batch]) -> tuple[Floats, Places]:
+    """This site's rows in the cells of all these tables, end to end; and the table of each cell."""
+    sizes = [math.prod(each.size for each in table) for table in tables]
+    own = rows.add_up(partial(_count, tables, sizes)) if tables else np.empty(0)
+    return own, np.repeat(np.arange(len(tables)), sizes)
+
+
+def _count(tables: Sequence[Sequence[Parting]], sizes: Sequence[int], batch: Batch) -> Floats:
+    found = []
+    for table, size in zip(tables, sizes, strict=True):
+        places = np.array([each.places(batch) for each in table])
+        cells = np.ravel_multi_index(
+            tuple(places[:, (places >= 0).all(axis=0)]), [each.size for each in table]
+        )
+        found.append(np.bincount(cells, minlength=size))
+    return np.concatenate(found, dtype=np.float64)

@@ -1,0 +1,66 @@
+"""A result's tables as CSV, in which text never runs as a formula."""
+
+import csv
+import io
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from p2pnode.errors import UserError
+from p2pnode.files import write_whole
+from p2pnode.models.results.blocks import Code, Figure, Plot, ResultTable, Scores
+from p2pnode.models.results.presentation import present
+from p2pnode.text import spreadsheet_text
+
+
+def check_folder(folder: Path) -> None:
+    """Checked before the job. A folder of its own, so that no table replaces a file of data."""
+    if not folder.parent.is_dir():
+        raise UserError(f"The folder {folder.parent} is missing.")
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise UserError(
+            f"{folder} is not an empty folder. The tables go in one of their own: name a new one."
+        )
+
+
+def save_tables(values: Mapping[str, Any], folder: Path) -> list[Path]:
+    """A file for each table, with numbers at full precision. Nothing private to this site is among them."""
+    check_folder(folder)
+    folder.mkdir(exist_ok=True)
+    saved = []
+    for number, (title, rows) in enumerate(_tables(values), 1):
+        name = re.sub(r"[^a-z0-9]+", "-", title.lower()).strip("-")[:60]
+        saved.append(folder / f"{number}-{name}.csv")
+        text = io.StringIO()
+        csv.writer(text).writerows(map(_cell, row) for row in rows)
+        write_whole(
+            saved[-1], text.getvalue().encode("utf-8-sig")
+        )  # without the mark, Excel misreads accents
+    return saved
+
+
+def _tables(values: Mapping[str, Any]) -> Iterator[tuple[str, Iterable[Sequence[object]]]]:
+    shown = present({**values, "private": None})
+    if shown.summary:
+        yield "summary", [list(shown.summary[0]), *(list(row.values()) for row in shown.summary)]
+    for section in shown.sections:
+        for block in section.blocks:
+            if isinstance(block, Scores) and block.items:
+                yield section.title, [("Score", "Value"), *block.items]
+            elif isinstance(block, ResultTable):
+                kept = [
+                    at
+                    for at in range(len(block.header))
+                    if not any(isinstance(r[at], Plot) for r in block.rows)
+                ]
+                yield section.title, ([row[at] for at in kept] for row in (block.header, *block.rows))
+
+
+def _cell(cell: object) -> object:
+    match cell:
+        case Figure(value):
+            return value
+        case Code(text) | str(text):
+            return spreadsheet_text(text)
+    return cell
