@@ -97,7 +97,8 @@ class ModelFitting(Analysis):
         return list(dict.fromkeys([*standardise.releases(plan), *own, *scores, THE_MODEL]))
 
     def foresee(self, plan: Plan, rows: SiteRows) -> list[str]:
-        return standardise.foresee(plan, rows, self._label_use(plan)) + heterogeneity.risks(plan)
+        unweighted = replace(plan, propensity="")  # its weights do not exist yet
+        return standardise.foresee(unweighted, rows, self._label_use(plan)) + heterogeneity.risks(plan)
 
     def run(self, plan: Plan, site: Site, cohort: Cohort) -> Outcome:
         model, signs = self.model, self._signs(plan)

@@ -100,4 +100,10 @@ def _steps(times: Floats, table: Floats, noise: float) -> Steps:
     hazards, left = np.minimum(events / exposed, 1.0), np.maximum(exposed - events, 0.5)
     survival = np.minimum.accumulate(np.minimum(np.where(clear, 1 - hazards, 1.0).cumprod(), 1 - 1e-4))
     variances = np.maximum(hazards, 0.0) / left + (noise * noise + hazards * hazards * doubts) / (left * left)
-    return Steps(times, survival, variances.cumsum(), np.maximum(at_risk, 0.0), times[clear].tolist())
+    return Steps(
+        times,
+        survival,
+        variances.cumsum(),
+        np.minimum.accumulate(np.maximum(at_risk, 0.0)),
+        times[clear].tolist(),
+    )

@@ -26,7 +26,7 @@ _MOST_FACTORS = 16  # a higher power goes through its logarithm
 
 
 class Step(NamedTuple):
-    """`op` is sum, product, polynomial, fill, log, exp, sqrt, abs, sign or reciprocal."""
+    """`op` is sum, product, polynomial, fill or NumPy's function; or gap: NaN above a value, else 0."""
 
     op: str
     inputs: tuple[Any, ...]  # places among the sources and then the steps
@@ -98,7 +98,7 @@ class _Builder:
             for key, at in column.codes.items()
         ]
         return self._step(
-            "fill", self._line(self._step("sum", *moves), column.other), values=(column.missing,)
+            "fill", self._line(self._step("sum", *moves), column.other), values=(float(column.missing),)
         )
 
     def _value(self, node: Node) -> Any:
@@ -145,7 +145,7 @@ class _Builder:
             missing=size + 1,
         )
         places = self._source(column)
-        gap = self._line(self._step("sqrt", self._line(places, size, -1)), 0, 0)  # 0, or NaN if it is missing
+        gap = self._step("gap", places, values=(float(size),))
         return self._step("sum", self._compare("<" if node.op in ("==", "in") else ">=", places, size), gap)
 
     def _power(self, base: Any, exponent: Any) -> Any:

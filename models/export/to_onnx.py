@@ -144,6 +144,8 @@ def _formula(graph: _Graph, file: ModelFile) -> str:
             found = graph.op(
                 "Where", missing, *((constants[0], x) if constants else (x, graph.op("Sign", x)))
             )
+        elif op == "gap":
+            found = graph.op("Where", graph.op("Greater", x, constants[0]), np.nan, 0.0)
         elif others:
             found = reduce(partial(graph.op, "Add" if op == "sum" else "Mul"), others, x)
         else:

@@ -107,6 +107,7 @@ def _formula(file: ModelFile) -> list[tuple[str, Any]]:
             "sum": (np.sum, {"axis": 1, "keepdims": True}),
             "product": (np.prod, {"axis": 1, "keepdims": True}),
             "polynomial": (np.polynomial.polynomial.polyval, {"c": list(values)}),
+            "gap": (np.interp, {"xp": list(values), "fp": [0.0], "right": np.nan}),
             "fill": (np.nan_to_num, {"nan": sum(values)}),
         }.get(op) or (getattr(np, op), {})
         added = make_pipeline(taking(places), FunctionTransformer(function, kw_args=arguments))

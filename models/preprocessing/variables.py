@@ -23,7 +23,7 @@ def with_variables(variables: Mapping[str, Node], verbatim: Container[str], site
     for name, node in variables.items():
         if node.op == "identity":
             columns[name] = _identities(columns[node.parts[0].value], node.parts[0].value in verbatim)
-        elif node.op != "column":
+        elif name not in columns or node.op != "column":
             values = _numbers(node, columns)
             columns[name] = as_categories(values) if node.op == "C" else values
     return replace(batch, columns=columns)

@@ -46,11 +46,12 @@ Plot = Bar | Effect | Pair  # repeats figures beside it, so a view with no graph
 Cell = str | int | float | None | Figure | Code | Plot
 
 
-def interval(estimate: float | None, low: float | None, high: float | None) -> list[Cell]:
-    """All three to the decimals that give its half-width two digits, and that tell a ratio's ends from 1."""
+def interval(estimate: float | None, low: float | None, high: float | None, null: float) -> list[Cell]:
+    """To the decimals that give its half-width two digits, and that tell its ends from `null` and 0."""
     if estimate is None or low is None or high is None or not low < estimate < high:
         return [estimate, low, high]
-    nearest = min(estimate - low, high - estimate, *(10 * abs(end - 1) for end in (low, high) if end != 1))
+    gaps = (abs(end - mark) for end in (low, high) for mark in (null, 0))
+    nearest = min(estimate - low, high - estimate, *(10 * gap for gap in gaps if gap))
     decimals = max(1 - math.floor(math.log10(nearest)), 0)
     if decimals > 9 or max(-low, high) > 1e9:
         return [Figure(each, "precise") for each in (estimate, low, high)]

@@ -41,8 +41,8 @@ class Term(Struct, frozen=True, kw_only=True):
     def interval(self) -> list[Cell]:
         """The ratio, or else the estimate, and its two ends."""
         if self.ratio is UNSET:
-            return interval(self.estimate, self.low, self.high)
-        return interval(self.ratio, self.ratio_low or None, self.ratio_high or None)
+            return interval(self.estimate, self.low, self.high, 0)
+        return interval(self.ratio, self.ratio_low or None, self.ratio_high or None, 1)
 
 
 class JointTest(Struct, frozen=True, kw_only=True):
@@ -187,7 +187,8 @@ class Coefficients(Finding, frozen=True, kw_only=True):
             [f"{inference.ratio.capitalize()} ratio", "Coefficient"] if inference.ratio else ["Coefficient"]
         )
         header = ["Term", names[0], "95% from", "to", "p", *names[1:], "Std error", _EFFECT]
-        return ResultTable(header, _ranked(rows))
+        shown = len(header) - (not self.std)  # an intercept alone has no effect to draw
+        return ResultTable(header[:shown], [row[:shown] for row in _ranked(rows)])
 
 
 def _effect(term: Term, std: float | None) -> Cell:

@@ -27,6 +27,7 @@ from p2pnode.models.results.finding import Finding, title_of
 _CELLS = ("tp", "fp", "tn", "fn")
 # These say no more than the means beside them. Each model's inertia is also in its own standardised units.
 _TOTALS = ("rss", "tss", "deviance", "inertia")
+_OF_FIT = ("auc", "r2", "rmse", "concordance")  # those that go with an estimate
 _ERRORS = ("log_loss", "rmse", "mae")
 
 
@@ -89,7 +90,11 @@ class Performance(Finding, frozen=True, kw_only=True):
             if self.metrics_on == "test"
             else "the training rows, which flatters a model"
         )
-        figures = [(title_of(key), value) for key, value in scores(self.metrics).items()]
+        figures = [
+            (title_of(key), value)
+            for key, value in scores(self.metrics).items()
+            if not self.inference or key in _OF_FIT
+        ]
         blocks: list[SectionBlock] = [Scores(figures), Curves([] if self.inference else list(self._curves()))]
         yield Section("Performance", blocks, f"Scored on {rows}." if figures else "")
         if self.inference:  # its aim is an estimate, and not to classify

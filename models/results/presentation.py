@@ -53,4 +53,4 @@ def present(values: Mapping[str, Any]) -> Presentation:
 
 def heading(analysis: str, label: str | None) -> str:
     title = COMMANDS[analysis].title if analysis in COMMANDS else f"{title_of(analysis)} model"
-    return f"{title} of {label}" if label else title
+    return f"{title} of {label}" if label and analysis not in COMMANDS else title

@@ -63,11 +63,12 @@ class Steps:
 
     @np.errstate(all="ignore")
     def _bands(self) -> Floats:
-        """On the scale of log(-log), so that they stay between 0 and 1."""
-        survival = self.survival
-        powers = np.exp(np.minimum(REACH * np.sqrt(self.variances) / -np.log(survival), 50))
-        inside = (survival > 0) & (survival < 1)
-        return np.where(inside, [survival, survival**powers, survival ** (1 / powers)], survival)
+        """On the scale of log(-log). Before the first whole event that has no bound, and the log serves."""
+        survival, errors, hazards = self.survival, np.sqrt(self.variances), -np.log(self.survival)
+        factors = np.exp(REACH * np.where(errors < hazards, errors / hazards, errors))
+        early = [survival, survival / factors, np.minimum(survival * factors, 1.0)]
+        bands = np.where(errors < hazards, [survival, survival**factors, survival ** (1 / factors)], early)
+        return np.where(survival > 0, bands, 0.0)
 
 
 def kaplan_meier(rows: Rows[Floats], count: int, cohort: Cohort) -> tuple[list[Steps], Floats]:

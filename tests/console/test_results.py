@@ -51,7 +51,7 @@ CASES = [
     (
         "linear",
         {"formula": "days ~ ill", "propensity": "ill ~ ward", "forest": True},
-        ["Balance", "Cochran", LEVEL],
+        ["Balance", "Cochran", "site 1"],
     ),
 ]
 

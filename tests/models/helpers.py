@@ -195,6 +195,8 @@ class Run:
 
 
 def analyse(plan, site, cohort):
+    if plan.inputs or plan.by:  # as for an owner who is asked
+        dispatch.foresee(plan, site)
     outcome = dispatch.run(plan, site, cohort)
     return replace(outcome, private=dispatch.compare(plan, site, outcome))
 

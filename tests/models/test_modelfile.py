@@ -57,6 +57,34 @@ def test_a_file_of_version_2_keeps_its_verbatim_levels_apart():
     assert found["probability_bad"] == pytest.approx(1 / (1 + np.exp(-odds)))
 
 
+def test_a_file_of_version_3_applies_its_formula():
+    data = (Path(__file__).parent / "fixtures" / "formula-v3.json").read_bytes()
+    stored, design = json.loads(data), json.loads(data)["preprocessing"]["design"]
+    assert (stored["version"], design["formula"]) == (
+        3,
+        "visits ~ arm * log(bmi) + rcs(age, 40, 50, 60) + offset(log(years))",
+    )
+    rows = pd.DataFrame({"arm": ["C", "T"], "bmi": [20.0, 30.0], "age": [35.0, 45.0], "years": [1.0, 2.0]})
+    x = np.array([[0, np.log(20), 35, 0, 0], [1, np.log(30), 45, 5**3 / 20**2, np.log(30)]])
+    scores = (x - design["means"]) / design["stds"] @ stored["parameters"]["coef"]["values"]
+    expected = rows.years * np.exp(scores + stored["parameters"]["intercept"]["values"])
+    assert modelfile.load(data).predict(to_batch(rows))["prediction"] == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("log(bmi) + rcs", "open(bmi) + rcs"),
+        ('"feature":"age"', '"feature":"arm"'),
+        ("[40.0,50.0,60.0]", "[40.0,60.0,60.0]"),
+    ],
+)
+def test_a_formula_that_does_not_fit_is_damage(old, new):
+    text = (Path(__file__).parent / "fixtures" / "formula-v3.json").read_text()
+    with pytest.raises(ModelError, match="damaged"):
+        modelfile.load(modelfile.encode(json.loads(text.replace(old, new))))
+
+
 def test_a_file_may_be_laid_out_again():
     pretty = json.dumps(json.loads(RELEASED), indent=2, sort_keys=True).encode()
     assert modelfile.load(pretty).document == modelfile.load(RELEASED).document

@@ -1,4 +1,4 @@
-"""Filters, formulas, Table 1 and survival under --epsilon: near the pooled answer, and from noisy totals alone."""
+"""Filters, formulas, Table 1 and survival under --epsilon, from noisy totals alone."""
 
 import numpy as np
 import pytest

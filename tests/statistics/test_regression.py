@@ -92,8 +92,9 @@ def test_a_likelihood_ratio_is_of_the_larger_models_rows():
 @pytest.mark.parametrize("model", ["logistic", "poisson"])
 def test_an_offset(model):
     formula = f"{FAMILIES[model][0]} ~ arm + age"
-    run = fit(model, formula + " + offset(log(years))", COMPLETE)
-    expected = reference(model, formula, offset=np.log(ROWS.years))
+    run = fit(model, formula + " + offset(log(years)) + offset(w)", COMPLETE)
+    assert fit(model, formula + " + offset(w)", COMPLETE).report["converged"]
+    expected = reference(model, formula, offset=np.log(ROWS.years) + ROWS.w)
     assert_matches(run.report, expected.params, expected.bse)
     np.testing.assert_allclose(run.predict(ROWS).iloc[:, -1], expected.fittedvalues, rtol=1e-7)
 

@@ -26,6 +26,7 @@ def read_batches(
 
     A refusal may come after the last batch, so use no result until then.
     """
+    kinds = kinds or {"column 1": "category"}  # an intercept alone needs only the number of rows
     with TemporaryDirectory(prefix="p2pnode-") as scratch:
         source = open_source(path, options, Path(scratch))
         table = TableReader(
