@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from p2pnode.common.accounting import cost_of
 from p2pnode.models.language.expressions import Node, applied, parse_filter
-from p2pnode.models.language.formulas import Formula, Variable, parse_formula
+from p2pnode.models.language.formulas import SITE, Formula, Variable, parse_formula
 from p2pnode.models.options import ROLES, Kind, Solver
 
 Parameter = None | bool | int | float | str | tuple[int, ...]
@@ -78,6 +78,7 @@ class Plan(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     propensity: str = ""
     against: str = ""
     inputs: tuple[Column, ...] = ()  # the table's columns that those four texts name
+    names_sites: bool = False  # `by` or `cluster` is each site's own name, and no column
     positive: tuple[str, ...] = ()
     levels: dict[str, tuple[str, ...]] = {}
     missing: Literal["impute", "drop"] = "impute"
@@ -165,6 +166,7 @@ class Plan(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
         read = {each.name: each for each in self.inputs}
         plain = (*self.features, *self.named_roles.values())
         named = {name for formula in filter(None, [self.parsed]) for name in formula.columns}
+        named |= {SITE} if self.names_sites else set()
         read = {e.name: e for e in plain if variables[e.name].op == "column" and e.name not in named} | read
         clauses = filter_of(self.where, self.inputs).clauses if self.where else ()
         conditions = [Condition(str(clause), "holds") for clause in clauses]

@@ -27,3 +27,10 @@ def groups_of(plan: Plan, counts: Mapping[str, JointCount]) -> Category:
             "another column."
         )
     return found
+
+
+def unnamed_groups(plan: Plan, by: Category | None) -> list[str]:
+    """A private job cannot stop for them, since its budget is spent by then."""
+    if not (plan.by and by) or (OTHER not in by.levels and by.levels[1:]):
+        return []
+    return [f"The noise hides some groups of {plan.by.name!r}. Name them with --levels {plan.by.name}=A,B."]

@@ -3,6 +3,7 @@
 import json
 import math
 from dataclasses import replace
+from itertools import compress
 from typing import Any, NamedTuple
 
 import msgspec
@@ -75,7 +76,7 @@ def between_sites(model: Model, training: Training, fit: Fit, site: Site) -> Fou
             [],
         )
     columns = [preprocessing.columns()[at] for at in preprocessing.terms()[plan.by_site]]
-    own, notes = _own_terms(model, training)
+    own, notes = _own_terms(model, training, joint)
     # In standardised units and about the joint estimate, so that the sums keep their digits.
     centres = np.array([next(t.estimate for t in joint.terms if t.term == each.name) for each in columns])
     scales = np.array([each.scale for each in columns])
@@ -126,7 +127,9 @@ def between_sites(model: Model, training: Training, fit: Fit, site: Site) -> Fou
     return Found(values_of(SiteEffects(heterogeneity=found, ratio=joint.ratio)), warnings, notes)
 
 
-def _own_terms(model: Model, training: Training) -> tuple[dict[str, tuple[float, float]], list[str]]:
+def _own_terms(
+    model: Model, training: Training, joint: Inference
+) -> tuple[dict[str, tuple[float, float]], list[str]]:
     """This site's estimates and their errors, in the joint columns; or a note on why it has none."""
     plan = structs.replace(training.plan, against="", covariance=False, at=(), solver="auto")
     alone = replace(
@@ -142,8 +145,22 @@ def _own_terms(model: Model, training: Training) -> tuple[dict[str, tuple[float,
         for each, rows in zip(training.preprocessing.columns(), above.tolist(), strict=True)
         if each.is_flag and min(rows, training.own_count - rows) < FLOOR
     }
+    sparse |= _aliased(training, joint)
     terms = msgspec.convert(fit.report["inference"], Inference).terms if fit.converged else []
     return {t.term: (t.estimate, t.std_error) for t in terms if t.std_error and t.term not in sparse}, []
+
+
+def _aliased(training: Training, joint: Inference) -> set[str]:
+    """Columns that others determine here. Without a baseline level, say, the rest mean something else."""
+    names = [each.name for each in training.preprocessing.columns()]
+    fitted = {each.term for each in joint.terms if each.std_error}
+    used = np.array([training.preprocessing.has_intercept, *(name in fitted for name in names)])
+    gram = training.rows.add_up(
+        lambda table: (x := np.column_stack([np.ones(len(table.x)), table.x])[:, used]).T @ x
+    )
+    values, vectors = np.linalg.eigh(gram)
+    flat = np.abs(vectors[:, values < 1e-11 * values[-1]]).max(axis=1, initial=0.0) > 1e-6
+    return set(compress(compress(["", *names], used), flat))
 
 
 def _shown(

@@ -13,7 +13,7 @@ import numpy as np
 from p2pnode.common.names import quoted
 from p2pnode.models import modelfile
 from p2pnode.models.analyses.analysis import Outcome, asked
-from p2pnode.models.analyses.grouping import MAX_GROUPS
+from p2pnode.models.analyses.grouping import MAX_GROUPS, unnamed_groups
 from p2pnode.models.analyses.private import REMEDY, SWAMPED, closing_report, own_figures
 from p2pnode.models.analyses.stats import JointStatistics, table_one
 from p2pnode.models.plan import Column, Plan
@@ -118,7 +118,12 @@ class PrivateStatistics(JointStatistics):
             **(table_one(plan, by, list(starmap(_group, groups)), None) if by else {}),
             "dropped": {},
             **closing,
-            "warnings": [*_warnings(described, beyond, spreads), *_swamped(groups), *losses],
+            "warnings": [
+                *_warnings(described, beyond, spreads),
+                *unnamed_groups(plan, by),
+                *_swamped(groups),
+                *losses,
+            ],
         }
         return Outcome(modelfile.figures(report), report, {"notes": []}, comparable=True)
 

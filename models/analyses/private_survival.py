@@ -9,7 +9,7 @@ import numpy as np
 from p2pnode.common.names import quoted
 from p2pnode.models import modelfile
 from p2pnode.models.analyses.analysis import Outcome
-from p2pnode.models.analyses.grouping import MAX_GROUPS
+from p2pnode.models.analyses.grouping import MAX_GROUPS, unnamed_groups
 from p2pnode.models.analyses.private import REMEDY, SWAMPED, closing_report, own_figures
 from p2pnode.models.analyses.survival import UNGROUPED, KaplanMeier, described, outcomes
 from p2pnode.models.errors import ModelError
@@ -29,6 +29,7 @@ LIFE_TABLE = Release("noisy life table", "For each group, noisy counts of events
 
 _EFFORT = survey.Effort(least=0.2, most=0.4)
 _MOST_TIMES = 100
+_BETWEEN = 32
 
 
 class PrivateSurvival(KaplanMeier):
@@ -42,6 +43,7 @@ class PrivateSurvival(KaplanMeier):
         site.owner.standardised()
         label, warnings = _event(plan, found)
         by = found.levels[plan.roles["by"].name].category(MAX_GROUPS) if plan.by else None
+        warnings += unnamed_groups(plan, by)
         names, share = by.levels if by else UNGROUPED, curator.train.left
         # More times follow the curve more closely, and add more noise.
         count = min(max(round(math.sqrt(found.count / len(names) / curator.noise(share))), 2), _MOST_TIMES)
@@ -100,10 +102,14 @@ def _steps(times: Floats, table: Floats, noise: float) -> Steps:
     hazards, left = np.minimum(events / exposed, 1.0), np.maximum(exposed - events, 0.5)
     survival = np.minimum.accumulate(np.minimum(np.where(clear, 1 - hazards, 1.0).cumprod(), 1 - 1e-4))
     variances = np.maximum(hazards, 0.0) / left + (noise * noise + hazards * hazards * doubts) / (left * left)
+    # Lines between those times, so that a median and its interval are not snapped to them.
+    ends = np.append(0.0, times)
+    fine = np.append(0.0, np.linspace(ends[:-1], times, _BETWEEN + 1)[1:].T)
+    later = np.minimum.accumulate(np.maximum(at_risk, 0.0))
     return Steps(
-        times,
-        survival,
-        variances.cumsum(),
-        np.minimum.accumulate(np.maximum(at_risk, 0.0)),
+        fine,
+        np.interp(fine, ends, np.append(1.0, survival)),
+        np.interp(fine, ends, np.append(0.0, variances.cumsum())),
+        np.interp(fine, ends, np.append(later, max(math.fsum(table[-1]), 0.0))),
         times[clear].tolist(),
     )

@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from p2pnode.common.names import quoted
 from p2pnode.models.errors import ModelError
-from p2pnode.models.language.formulas import Factor, name_of
+from p2pnode.models.language.formulas import name_of, straightened
 from p2pnode.models.plan import Column, Plan, column_of, filter_of
 
 _TEXTS = ("where", "formula", "propensity", "against")
@@ -46,17 +46,18 @@ def check_nested(plan: Plan) -> None:
     if replace(smaller, terms=(), time=full.time) != replace(full, terms=()):
         raise ModelError("--against needs the outcome, intercept, offset and random intercept of --formula.")
     terms, kept = ({frozenset(term) for term in each.terms} for each in (full, smaller))
-    lines = {frozenset([Factor(factor.variable)]) for factor, *others in full.terms if not others}
+    lines = set(map(straightened, full.terms))
     if strangers := [name_of(term) for term in smaller.terms if frozenset(term) not in terms | lines]:
         raise ModelError(f"--against must be nested in --formula, which has no term {quoted(strangers)}.")
     if terms == kept:
         raise ModelError("--against is the same model as --formula. Leave out the terms to be tested.")
-    if needed := [
-        name_of(t) for t in full.terms if frozenset(t) not in kept and any({*t} < each for each in kept)
-    ]:
+    gone = [term for term in full.terms if frozenset(term) not in kept]
+    if needed := [name_of(term) for term in gone if any({*term} < each for each in kept)]:
         raise ModelError(
             f"--against keeps an interaction of {quoted(needed)}, so it must keep that term too."
         )
+    if not full.intercept and any(each.variable.kind == "category" for term in gone for each in term):
+        raise ModelError("To test a category with --against, give both formulas an intercept.")
 
 
 def _on_one_line(text: str) -> str:

@@ -127,7 +127,8 @@ class Expressions:
     def _typed(self, wanted: Type, parse: Callable[[], Node], start: Token | None = None) -> Node:
         start, found = start or self._tokens.peek(), parse()
         if found.type != wanted:
-            self._refuse(f"this is {_TYPES[found.type]}, where {_TYPES[wanted]} is needed", start)
+            flag = f", as in {found} == 1" * (wanted == "truth" and found.type == "numeric")
+            self._refuse(f"this is {_TYPES[found.type]}, where {_TYPES[wanted]} is needed{flag}", start)
         return found
 
     def _apply(self, op: str, type: Type, *parts: Node) -> Node:

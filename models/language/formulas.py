@@ -56,6 +56,11 @@ def name_of(term: Term) -> str:
     return ":".join(factor.name for factor in term)
 
 
+def straightened(term: Term) -> frozenset[Factor]:
+    """With a line in place of each spline."""
+    return frozenset(Factor(factor.variable) for factor in term)
+
+
 class Formula(Struct, frozen=True, kw_only=True):
     outcome: Variable
     time: Variable | None  # from Surv(time, event)
@@ -211,6 +216,8 @@ class _Parser:
             return self._named(Variable.of(applied(start.word, "numeric", self._argument())), start)
         if start.word in ("offset", "surv", "rcs"):
             tokens.fail(f"{start.text}() cannot stand here")
+        if start.word in ("strata", "cluster"):
+            tokens.fail("cox is stratified by site alone, and clusters are named with --cluster")
         if start.word not in ("i", "c", "factor"):
             tokens.fail(f"there is no function {start.text!r}. {suggestion(start.text, _CALLS)}")
         tokens.pop()

@@ -24,7 +24,6 @@ _INSTEAD = {
     "=": "write == to compare",
     "&": "write and",
     "!": "write not, or !=",
-    "%": "write in (A, B)",
     **dict.fromkeys("'\"`", "this quote is never closed"),
     **dict.fromkeys("‘’“”", "use straight quotes"),
 }

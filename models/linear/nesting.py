@@ -6,23 +6,24 @@ from typing import Any
 import numpy as np
 
 from p2pnode.models.errors import ModelError
-from p2pnode.models.language.formulas import Factor
+from p2pnode.models.language.formulas import straightened
 from p2pnode.models.language.values import Mask
 from p2pnode.models.linear.inference import joint_tests
 from p2pnode.models.model import Training
+from p2pnode.models.preprocessing.design import crossed
 from p2pnode.models.results.estimates import Nested
 from p2pnode.models.results.finding import values_of
 
 
 def kept_columns(training: Training) -> Mask:
     """Those of the smaller model. A spline's first column is its variable as it is."""
-    full, smaller = training.plan.parsed, training.plan.parsed_against
-    assert full and smaller
-    wanted, kept = set(map(frozenset, smaller.terms)), np.zeros(training.preprocessing.width, bool)
-    for term, places in zip(full.terms, training.preprocessing.terms().values(), strict=True):
-        kept[places] = frozenset(term) in wanted
-        kept[places[0]] |= len(term) == 1 and frozenset([Factor(term[0].variable)]) in wanted
-    return kept
+    full, smaller, design = training.plan.parsed, training.plan.parsed_against, training.preprocessing.design
+    assert full and smaller and design
+    wanted, kept = set(map(frozenset, smaller.terms)), []
+    for term, bases in zip(full.terms, design.terms.values(), strict=True):
+        lines = crossed([[not (each.knots and at) for at in range(len(each.names))] for each in bases])
+        kept += [frozenset(term) in wanted or (straightened(term) in wanted and all(each)) for each in lines]
+    return np.array(kept, bool)
 
 
 def likelihood_ratio(training: Training, statistic: float, df: int, converged: bool) -> Mapping[str, Any]:

@@ -9,6 +9,7 @@ import numpy as np
 from msgspec import Struct
 from numpy.typing import NDArray
 
+from p2pnode.models.limits import FLOOR
 from p2pnode.models.preprocessing import Category, Number, numbers
 from p2pnode.models.preprocessing.joint_counts import JointCount
 from p2pnode.models.seam import Batch, Floats, Rows
@@ -70,17 +71,32 @@ def parting_of(column: Number | Category, count: JointCount) -> Parting:
 
 def own_cells(tables: Sequence[Sequence[Parting]], rows: Rows[Batch]) -> tuple[Floats, Places]:
     """This site's rows in the cells of all these tables, end to end; and the table of each cell."""
-    sizes = [math.prod(each.size for each in table) for table in tables]
-    own = rows.add_up(partial(_count, tables, sizes)) if tables else np.empty(0)
+    sizes = [math.prod(each.size for each in table) * (1 + len(_amounts(table))) for table in tables]
+    own = rows.add_up(partial(_count, tables)) if tables else np.empty(0)
     return own, np.repeat(np.arange(len(tables)), sizes)
 
 
-def _count(tables: Sequence[Sequence[Parting]], sizes: Sequence[int], batch: Batch) -> Floats:
+def _amounts(table: Sequence[Parting]) -> list[ByUsual]:
+    """Each may be all but constant within a cell of the others, as cigarettes are among non-smokers."""
+    return [each for each in table if isinstance(each, ByUsual) and each.size == 1]
+
+
+def _count(tables: Sequence[Sequence[Parting]], batch: Batch) -> Floats:
     found = []
-    for table, size in zip(tables, sizes, strict=True):
-        places = np.array([each.places(batch) for each in table])
-        cells = np.ravel_multi_index(
-            tuple(places[:, (places >= 0).all(axis=0)]), [each.size for each in table]
-        )
-        found.append(np.bincount(cells, minlength=size))
+    for table in tables:
+        places, shape = np.array([each.places(batch) for each in table]), [each.size for each in table]
+        cells = np.where((places >= 0).all(axis=0), np.ravel_multi_index(tuple(places), shape, "clip"), -1)
+        found.append(np.bincount(cells + 1, minlength=math.prod(shape) + 1)[1:])
+        found += [_unusual(cells, numbers(batch, each.name), found[-1]) for each in _amounts(table)]
     return np.concatenate(found, dtype=np.float64)
+
+
+def _unusual(cells: Places, values: Floats, sizes: Places) -> Places:
+    """Each cell's rows that lack its commonest value, if FLOOR of them share one."""
+    if not len(values):
+        return sizes
+    distinct, codes = np.unique(values, return_inverse=True)
+    pairs, rows = np.unique((cells + 1) * len(distinct) + codes, return_counts=True)
+    commonest = np.zeros(len(sizes) + 1, np.intp)
+    np.maximum.at(commonest, pairs[rows >= FLOOR] // len(distinct), rows[rows >= FLOOR])
+    return sizes - commonest[1:]

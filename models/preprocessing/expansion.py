@@ -76,6 +76,7 @@ def expand(
     plain: Preprocessing,
     counts: Mapping[str, JointCount],
     rows: Rows[Batch],
+    count: int,
     ask: Callable[[Sequence[str]], None],
     cohort: Cohort,
 ) -> Preprocessing:
@@ -85,7 +86,6 @@ def expand(
     columns = tuple(Column(name, "numeric") for name in names)
     expanded = rows.map(partial(_expanded, replace(plain, design=design)))
     own = summarise(expanded, columns, {}, {})
-    count = sum(next(iter(counts.values())).joint)
     products = [name for name in names if name not in counts]
     risks += [risk for name in products for risk in own_risks.dominant_value(name, own.columns[name], count)]
     ask(risks + _lone_rows(plan, plain, rows))

@@ -10,7 +10,7 @@ from p2pnode.models import groups
 from p2pnode.models.errors import ModelError, constant_warning
 from p2pnode.models.limits import FLOOR, MAX_CLASSES, MAX_WIDTH
 from p2pnode.models.options import Sign
-from p2pnode.models.plan import Column, LabelUse, Plan
+from p2pnode.models.plan import INVERSE_PROPENSITY, Column, LabelUse, Plan
 from p2pnode.models.preprocessing import (
     MISSING,
     OTHER,
@@ -188,16 +188,16 @@ def prepare(
     target = label or (scaled[plan.label.name] if plan.label else None)
     preprocessing = Preprocessing(needs.encoding, features, target, plan.exposure, plan.time)
     if plan.formula:
-        preprocessing = expand(plan, preprocessing, counts, site.rows.train, ask, cohort)
+        preprocessing = expand(plan, preprocessing, counts, site.rows.train, rows, ask, cohort)
     if preprocessing.width > MAX_WIDTH:
         raise ModelError(
             f"The categories expand to {preprocessing.width} columns, and the limit is {MAX_WIDTH}. "
             "Name fewer columns with --features."
         )
     remarks = Review(
-        columns=[each for each in reviewed if each.name != plan.time],
+        columns=[each for each in reviewed if each.name not in (plan.time, INVERSE_PROPENSITY.name)],
         counts=counts,
-        scaled=scaled,
+        scaled={name: each for name, each in scaled.items() if name != INVERSE_PROPENSITY.name},
         summary=own,
         held_out=held_out if tests else None,
         rows=rows,

@@ -73,15 +73,15 @@ class Quadratic(ABC):
 def nearly_collinear(columns: Sequence[str]) -> ModelError:
     return ModelError(
         f"The columns {quoted(columns, 12)} are so nearly collinear that their coefficients cannot be told "
-        "apart. Leave some out with --features, centre a column before taking its powers, or use a penalty."
+        "apart. Leave some out of the model, centre a column before taking its powers, or use a penalty."
     )
 
 
 def separation(objective: Objective, step: Floats) -> ModelError:
     return ModelError(
         f"The outcome is perfectly separated by {quoted(objective.columns(step, 0.1))}, in all rows or in "
-        "some, so with no penalty the coefficients grow without bound. Leave out such a column with "
-        "--features, merge its levels with `share --recode`, or use a penalty (not with --inference)."
+        "some, so with no penalty the coefficients grow without bound. Leave such a column out of the "
+        "model, merge its levels with `share --recode`, or use a penalty (not with --inference)."
     )
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from p2pnode.models import groups, reproducible
 from p2pnode.models.limits import COUNT_BITS, FLOOR
-from p2pnode.models.linear.inference import REACH, agreed, joint_tests
+from p2pnode.models.linear.inference import LEVEL, REACH, agreed, joint_tests
 from p2pnode.models.quantiles import shortest
 from p2pnode.models.reproducible import Cholesky
 from p2pnode.models.results.survival import GroupSurvival, LogRank, SurvivalCurve
@@ -68,6 +68,8 @@ class Steps:
         factors = np.exp(REACH * np.where(errors < hazards, errors / hazards, errors))
         early = [survival, survival / factors, np.minimum(survival * factors, 1.0)]
         bands = np.where(errors < hazards, [survival, survival**factors, survival ** (1 / factors)], early)
+        # Even with no event at all, the interval is as wide as a binomial's.
+        bands[1] = np.minimum(bands[1], survival * ((1 - LEVEL) / 2) ** (1 / max(self.at_risk[0], 1.0)))
         return np.where(survival > 0, bands, 0.0)
 
 
@@ -142,7 +144,11 @@ def _steps(rows: float, events: Floats, censored: Floats, grid: Sequence[float])
     survival = np.where(events > 0, left / np.maximum(at_risk, 1e-9), 1.0).cumprod()
     # Where censoring leaves only a few at risk, the curve turns on the order of single rows.
     places = np.searchsorted(LATTICE, [0.0, *grid]).tolist()
-    if grid and left[places[-1]] + censored[places[-1]] < FLOOR and censored[places[-2] + 1 :].sum() > 0.5:
+    if (
+        events.any()
+        and left[places[-1]] + censored[places[-1]] < FLOOR
+        and censored[places[-2] + 1 :].sum() > 0.5
+    ):
         grid = grid[:-1]
     return Steps(LATTICE, survival, (events / np.maximum(at_risk * left, 1e-9)).cumsum(), at_risk, grid)
 

@@ -21,6 +21,7 @@ from p2pnode.errors import UserError
 from p2pnode.jobs.options import Partners, converted, read_options
 from p2pnode.jobs.protocol import on_chain
 from p2pnode.models.errors import ModelError
+from p2pnode.models.language.formulas import SITE
 from p2pnode.models.language.tokens import names_in
 from p2pnode.models.options import OPTIONS, ROLES, Kind, command_for, declared
 from p2pnode.models.plan import Column, Plan, column_of, formula_of
@@ -60,7 +61,12 @@ def make_plan(options: Mapping[str, Any], table: Summary, elsewhere: Mapping[str
     for name in (name for text in texts for name in names_in(text) if fold_name(name) in left_out):
         column(name)
     inputs = tuple(column(name, may_be_empty=True) for name in table.columns) if texts else ()
-    roles = {role: column(given[role]) for role in ROLES if role in given}
+    sites = [role for role in ("by", "cluster") if fold_name(given.get(role, "")) == SITE not in offered]
+    roles = {
+        role: Column(SITE, "category") if role in sites else column(given[role])
+        for role in ROLES
+        if role in given
+    }
     for role, chosen in roles.items():
         if chosen.kind not in ROLES[role].kinds:
             raise UserError(f"'{chosen.name}' must be numeric, but {table.name} has it as a category.")
@@ -107,6 +113,7 @@ def make_plan(options: Mapping[str, Any], table: Summary, elsewhere: Mapping[str
         "model": model,
         "features": features,
         "inputs": inputs,
+        "names_sites": bool(sites),
         "features_named": bool(given.get("features")),
         "levels": levels,
         "bounds": {variable(name): each for name, each in given.get("bounds", {}).items()},

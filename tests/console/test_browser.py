@@ -79,7 +79,7 @@ def test_from_a_request_to_a_model_card(sites, page, tmp_path):
     shows_as_text(page, "Odds ratio", COLUMN, LEVEL)
     term = next(term for term in result["inference"]["terms"] if term["term"] == COLUMN)
     row = page.get_by_role("row", name=COLUMN)
-    expect(row).to_contain_text(f"{term['ratio_low']:.4g}")
+    expect(row.get_by_role("cell").nth(1)).to_have_text(f"{term['ratio_low']:.1f}")
     assert row.locator("svg path.curve").bounding_box()["width"] > 5
     for plot in ("ROC", "Calibration", "Convergence"):
         assert page.get_by_role("img", name=plot).locator("polyline").bounding_box()["width"] > 50

@@ -63,4 +63,8 @@ def test_survival():
         assert len(curve["time"]) > 10 and report["groups"][name]["events"] == pytest.approx(
             rows.died.sum(), rel=0.05
         )
+        found = report["groups"][name]
+        assert (
+            kaplan_meier(rows, [found["low"]])[0] > 0.495 and kaplan_meier(rows, [found["high"]])[0] < 0.505
+        )
     assert "log_rank" not in report

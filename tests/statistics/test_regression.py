@@ -9,6 +9,7 @@ from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.preprocessing import StandardScaler
 from statsmodels.stats.meta_analysis import combine_effects
 
+import p2pnode
 from p2pnode.models.errors import ModelError, SiteError
 from tests.models.helpers import train
 from tests.statistics.trial import CLINICS, assert_matches, fit, ours, pooled, spline
@@ -220,6 +221,59 @@ def test_a_site_with_one_arm_is_left_out_of_the_heterogeneity():
     )
 
 
+@pytest.mark.parametrize(
+    ("formula", "term", "kept"), [("stage", "stage=II", "stage != 'I'"), ("age * arm", "age", "arm == 'T'")]
+)
+def test_a_site_without_the_baseline_has_no_estimate_of_its_own(formula, term, kept):
+    report = fit("linear", f"score ~ {formula}", [CLINICS[0].query(kept), *CLINICS[1:]], forest=True).report
+    assert [each["term"] for each in report["heterogeneity"][term]["estimates"]] == ["s1", "s2", "s3"]
+
+
+def test_lines_are_nested_in_splines_within_an_interaction():
+    test = fit("linear", "score ~ rcs(age, 35, 50, 65) * arm", COMPLETE, against="score ~ age * arm").report
+    rows = ROWS.assign(curve=spline(ROWS.age, [35, 50, 65])[:, 1])
+    expected = reference("linear", "score ~ (age + curve) * arm", rows).compare_lr_test(
+        reference("linear", "score ~ age * arm")
+    )
+    assert [test["likelihood_ratio"][key] for key in ("statistic", "p_value", "df")] == pytest.approx(
+        expected
+    )
+
+
+@pytest.mark.parametrize("usual", [0.0, 7.5])
+def test_a_number_that_one_row_moves_within_a_level_is_not_crossed_with_it(usual):
+    frames = [each.assign(dose=each.age.where(each.arm == "T", usual)) for each in CLINICS]
+    assert train(frames, "stats", features=["dose"], by="arm").report["groups"]["C"]["columns"]["dose"][
+        "mean"
+    ] == pytest.approx(usual)
+    frames[0].loc[frames[0].query("arm == 'C'").index[0], "dose"] = 37
+    assert (
+        train(frames, "stats", features=["dose"], by="arm").report["groups"]["C"]["columns"]["dose"]["mean"]
+        is None
+    )
+    with pytest.raises(ModelError, match="'arm:dose' cannot be used"):
+        fit("linear", "score ~ arm * dose", frames)
+
+
+def test_an_intercept_alone_with_rows_held_out():
+    run = train(CLINICS, "logistic", formula="ill ~ 1", tests=CLINICS)
+    assert run.report["metrics"]["auc"] == run.outcomes[0].private["local"]["auc"] == 0.5
+
+
+def test_the_sites_can_be_the_groups_or_the_clusters():
+    sites = {f"s{at}": each for at, each in enumerate(COMPLETE)}
+    described = p2pnode.simulate(sites, model="stats", features=["age"], by="site")
+    assert {name: each["rows"] for name, each in described["groups"].items()} == {
+        k: len(v) for k, v in sites.items()
+    }
+    assert sum("identifies your site" in each for each in described.warnings) == 4
+    fitted = p2pnode.simulate(sites, model="linear", formula="score ~ arm", cluster="site")
+    groups = {"groups": pd.factorize(ROWS.site)[0], "use_correction": False}
+    expected = reference("linear", "score ~ arm", cov_type="cluster", cov_kwds=groups)
+    assert_matches(fitted.values, expected.params, expected.bse)
+    assert "only 4 clusters" in fitted.warnings[0]
+
+
 def test_the_logarithm_of_zero_stops_the_job_and_is_told_to_its_owner():
     frames = [each.assign(kids=each.kids + (at != 2)) for at, each in enumerate(CLINICS)]
     with pytest.raises(
@@ -268,6 +322,12 @@ def test_arithmetic_that_sets_one_row_apart_is_put_to_its_owner():
         ("linear", "score ~ age", {"against": "score ~ bmi"}, "has no term 'bmi'"),
         ("linear", "score ~ arm * stage", {"against": "score ~ arm + arm:stage"}, "must keep that term"),
         ("linear", "score ~ age", {"against": "ill ~ 1"}, "needs the outcome"),
+        (
+            "linear",
+            "score ~ 0 + stage + arm",
+            {"against": "score ~ 0 + arm"},
+            "give both formulas an intercept",
+        ),
         ("linear", "score ~ age", {"by_site": "arm"}, "names no term"),
         ("linear", "score ~ age", {"propensity": "arm ~ bmi"}, "does not use"),
         ("linear", "score ~ arm", {"propensity": "arm ~ score"}, "comes after the treatment"),

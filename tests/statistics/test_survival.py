@@ -77,7 +77,7 @@ def test_the_log_rank_test_is_stratified_by_site(shape, by):
 
 
 def test_chosen_times_open_nothing_more():
-    times, plain, chosen = (0.0, 30.0, 90.0, 180.0, 365.0, 600.0, 5000.0), Watched(4), Watched(4)
+    times, plain, chosen = (0.0, 30.0, 90.0, 180.0, 365.0, 440.0, 5000.0), Watched(4), Watched(4)
     survival(CLINICS, by="arm", meeting=plain)
     report = survival(CLINICS, by="arm", at=times, meeting=chosen).report
     for name, group in ROWS.groupby("arm"):
@@ -106,6 +106,7 @@ def test_groups_with_few_events_or_none():
     report = survival(frames, by="stage").report
     assert (report["groups"]["II"]["events"], report["curves"]["survival"]["II"]["time"]) == (None, [])
     assert (report["groups"]["III"]["events"], report["curves"]["survival"]["III"]["survival"]) == (0, [1.0])
+    assert 0.98 < report["curves"]["survival"]["III"]["low"][0] < 0.995
     assert "log_rank" not in report and "no curve for 'II'" in report["warnings"][0]
 
 
