@@ -81,8 +81,6 @@ def test_from_a_request_to_a_model_card(sites, page, tmp_path):
     row = page.get_by_role("row", name=COLUMN)
     expect(row.get_by_role("cell").nth(1)).to_have_text(f"{term['ratio_low']:.1f}")
     assert row.locator("svg path.curve").bounding_box()["width"] > 5
-    for plot in ("ROC", "Calibration", "Convergence"):
-        assert page.get_by_role("img", name=plot).locator("polyline").bounding_box()["width"] > 50
     assert saved(page, "Save model") == asker.call("model", job=job)
     assert result["model_hash"] in Parsed(saved(page, "Save report")).text
 
@@ -120,6 +118,8 @@ def test_from_a_request_to_a_model_card(sites, page, tmp_path):
     start(page, "logistic", Label="ill")
     page.get_by_role("button", name="Start job").click()
     shows_as_text(page, "Was it worth joining?")
+    for plot in ("ROC", "Calibration", "Convergence"):
+        assert page.get_by_role("img", name=plot).locator("polyline").bounding_box()["width"] > 50
     job = page.url.rpartition("/")[2]
     local = ours.result(job)["private"]["local"]
     expect(page.get_by_role("row", name="Log loss")).to_contain_text(f"{local['log_loss']:.4g}")
