@@ -109,7 +109,7 @@ class StatsOptions(CommonOptions, total=False):
 class TrainOptions(CommonOptions, total=False):
     formula: Annotated[
         str,
-        Option("text", "Formula", 'In place of --label and --features, as in "y ~ arm * age + log(bmi)".'),
+        Option("text", "Formula", 'In place of a label and features, as in "y ~ arm * age + log(bmi)".'),
     ]
     features: Features
     label: Label
@@ -209,16 +209,14 @@ class TrainOptions(CommonOptions, total=False):
     ]
     by_site: Annotated[
         str | bool,
-        Option(
-            "term", "By site", "How this term differs between sites. Default: the first.", implies=_INFERS
-        ),
+        Option("term", "By site", "How this term differs between sites.", implies=_INFERS),
     ]
     forest: Annotated[
         bool,
         Option(
             "flag",
             "Forest plot",
-            "As --by-site, and show each site's estimate if its owner approves.",
+            "Compare sites, and show each one's estimate if its owner approves.",
             words={False: "", True: "Each site's own estimate"},
             implies=_INFERS,
         ),

@@ -29,7 +29,7 @@ from p2pnode.models.solvers.profile import Profile
 from p2pnode.models.solvers.quadratic import Quadratic
 from p2pnode.models.solvers.sealed import TRACE
 
-NODES = 31  # of the quadrature
+MAX_NODES = 31  # of the quadrature
 _MODE_STEPS = 100
 
 SLOPE = Release(
@@ -129,30 +129,31 @@ class _Grouped:
 
     likelihood: Likelihood
     table: Table
-    groups: NDArray[np.intp]
+    sizes: NDArray[np.intp]
     starts: NDArray[np.intp]
 
     @classmethod
     def of(cls, likelihood: Likelihood, tables: Sequence[Table]) -> "_Grouped":
         whole = Table.joined(tables)
         whole = whole.take(np.argsort(whole.roles["group"], kind="stable"))
-        _, starts, groups = np.unique(whole.roles["group"], return_index=True, return_inverse=True)
-        return cls(likelihood, whole, groups, starts)
+        _, starts, sizes = np.unique(whole.roles["group"], return_index=True, return_counts=True)
+        return cls(likelihood, whole, sizes, starts)
 
     def totals(self, variance: float, theta: Floats, with_hessian: bool) -> Floats:
         """By Louis's identity, from the rows' own derivatives, averaged over each group's posterior."""
         scores, x = (
             self.likelihood.scores(theta, self.table),
-            np.vstack([np.ones(len(self.groups)), self.table.x.T]),
+            np.vstack([np.ones(len(self.table.x)), self.table.x.T]),
         )
         nodes, posterior, loss = self._posterior(variance, scores)
-        slopes, curvatures = np.zeros((2, len(self.groups)))
+        slopes, curvatures = np.zeros((2, len(self.table.x)))
         squares = np.zeros((len(x), len(x)))
         for effects, chances in zip(nodes, posterior, strict=True):
             _, slope, curvature = self._terms(scores, effects)
-            slopes += chances[self.groups] * slope
+            by_row = chances.repeat(self.sizes)
+            slopes += by_row * slope
             if with_hessian:
-                curvatures += chances[self.groups] * curvature
+                curvatures += by_row * curvature
                 gradients = self._by_group(x * slope)
                 squares += (gradients * chances) @ gradients.T
         gradients = self._by_group(x * slopes)
@@ -175,7 +176,7 @@ class _Grouped:
         return effects
 
     def _terms(self, scores: Floats, effects: Floats) -> Floats:
-        return np.vstack(self.likelihood.loss.terms(scores + effects[self.groups], self.table))
+        return np.vstack(self.likelihood.loss.terms(scores + effects.repeat(self.sizes), self.table))
 
     def _by_group(self, values: Floats) -> Floats:
         return np.add.reduceat(values, self.starts, axis=1) if len(self.starts) else values
@@ -183,7 +184,7 @@ class _Grouped:
     def _posterior(self, variance: float, scores: Floats) -> tuple[Floats, Floats, float]:
         """Each group's nodes and their chances; and the negative log-likelihood of all."""
         std, modes = variance**0.5, np.zeros(len(self.starts))  # the modes are in standard deviations
-        reach = std * np.diff(self.starts, append=len(self.groups)) + 1.0
+        reach = std * self.sizes + 1.0
         low, high = -reach, reach
         for _ in range(_MODE_STEPS):
             _, slope, curvature = self._by_group(self._terms(scores, std * modes))
@@ -193,7 +194,9 @@ class _Grouped:
             low, high = np.where(slope < 0, modes, low), np.where(slope > 0, modes, high)
             newton = modes - np.clip(slope / curvature, -2 / std, 2 / std)
             modes = np.where((low < newton) & (newton < high) | (newton == modes), newton, (low + high) / 2)
-        points, weights = np.polynomial.hermite_e.hermegauss(NODES if variance else 1)
+        # A narrow posterior is all but normal, and needs few nodes.
+        count = min(5 + int(60 * std / np.sqrt(curvature.min(initial=np.inf))), MAX_NODES)
+        points, weights = np.polynomial.hermite_e.hermegauss(count if variance else 1)
         nodes = modes + points[:, None] / np.sqrt(curvature)
         losses = np.array([self._by_group(self._terms(scores, std * each)[:1])[0] for each in nodes])
         logs = (np.log(weights / weights.sum()) + points * points / 2)[:, None] - nodes * nodes / 2 - losses

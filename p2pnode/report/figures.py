@@ -32,5 +32,6 @@ def numeric_columns(table: ResultTable) -> list[bool]:
     """These are aligned to the right."""
     return [
         any(isinstance(row[at], int | float | Figure) for row in table.rows)
+        or all(row[at] is None for row in table.rows)
         for at in range(len(table.header))
     ]

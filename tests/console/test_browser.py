@@ -126,6 +126,15 @@ def test_from_a_request_to_a_model_card(sites, page, tmp_path):
     page.set_viewport_size({"width": 380, "height": 700})
     assert page.locator("html").evaluate("root => root.scrollWidth") <= 380
 
+    start(page, "survival", Label="ill", Time="age")
+    page.get_by_label("Filter").fill("agee > 0")
+    page.get_by_role("button", name="Start job").click()
+    expect(page.locator("#notice")).to_contain_text("^")
+    assert re.search(r"agee > 0\n *\^", page.locator("#notice").inner_text())
+    page.get_by_label("Filter").fill("")
+    page.get_by_role("button", name="Start job").click()
+    assert page.get_by_role("img", name="Kaplan-Meier").locator("polyline").bounding_box()["width"] > 50
+
     start(page, "stats")
     page.get_by_label("Kind of job").select_option("private")
     page.get_by_label("Privacy (ε)").fill("3.5")
