@@ -1,19 +1,17 @@
 """Joint preprocessing: counts first, then the floors, and only then the mean and variance of what is left."""
 
-from collections.abc import Iterator, Mapping, Sequence, Set
+from collections.abc import Mapping, Sequence, Set
 from functools import partial
 
 from msgspec import Struct, field
 
 from p2pnode.common.names import quoted
 from p2pnode.models import groups
-from p2pnode.models.errors import ModelError, constant_warning
+from p2pnode.models.errors import ModelError
 from p2pnode.models.limits import FLOOR, MAX_CLASSES, MAX_WIDTH
 from p2pnode.models.options import Sign
 from p2pnode.models.plan import INVERSE_PROPENSITY, Column, LabelUse, Plan
 from p2pnode.models.preprocessing import (
-    MISSING,
-    OTHER,
     Category,
     Encoding,
     Number,
@@ -22,6 +20,7 @@ from p2pnode.models.preprocessing import (
     own_risks,
     vocabulary,
 )
+from p2pnode.models.preprocessing.caveats import TOO_FEW, joint_warnings, own_notes
 from p2pnode.models.preprocessing.consistency import feature_coding
 from p2pnode.models.preprocessing.exclusions import Exclusions
 from p2pnode.models.preprocessing.expansion import expand, splines_of
@@ -35,8 +34,6 @@ from p2pnode.models.preprocessing.review import REVIEW, Review
 from p2pnode.models.preprocessing.scaling import SQUARES, SUMS, joint_scales
 from p2pnode.models.quantiles import QUANTILES
 from p2pnode.models.seam import Cohort, Release, Site, SiteRows
-
-_FEW = f"apart from one site's, fewer than {FLOOR} rows"
 
 
 def releases(plan: Plan) -> list[Release]:
@@ -164,7 +161,9 @@ def prepare(
     apart = {each.name for each in sparse if counts[each.name].binary and not needs.contrasts}
     for column in (each for each in sparse if each.name not in (*apart, *dropped)):
         if column in plan.features and not plan.features_named:
-            dropped[column.name] = f"{_FEW} differ from the rest; name it with --features to ask their owners"
+            dropped[column.name] = (
+                f"{TOO_FEW} differ from the rest; name it with --features to ask their owners"
+            )
         elif counts[column.name].has_few_here:
             risks.append(own_risks.few_unusual(column.name))
     kept = [column for column in plan.features if column.name not in dropped]
@@ -212,7 +211,7 @@ def prepare(
         *(f"The column {name!r} was left out: {reason}." for name, reason in dropped.items()),
         *losses.warnings(),
         *remarks.warnings,
-        *_warnings(plan, preprocessing, counts, rows, needs),
+        *joint_warnings(plan, preprocessing, counts, rows, needs.contrasts),
         *(
             f"Some sites have no value in {each.name!r}."
             for each in kept
@@ -231,7 +230,7 @@ def prepare(
         roles={role: scaled[each.name] for role, each in plan.roles.items() if each.name in scaled},
         filled_in_test={name: rows for name, rows in remarks.filled_in_test.items() if name not in dropped},
         warnings=warnings,
-        notes=remarks.notes + (_notes(kept, label, counts) if cohort.size > 1 else []),
+        notes=remarks.notes + (own_notes(kept, label, counts) if cohort.size > 1 else []),
     )
 
 
@@ -268,7 +267,7 @@ def _one_level(column: Column, count: JointCount) -> str:
     if count.levels[next(iter(levels.codes))] == sum(count.joint):
         return f"every row has the level {levels.levels[0]!r}"
     if count.withheld:
-        return f"{_FEW} have the level {quoted(count.withheld)}, and only one other is left"
+        return f"{TOO_FEW} have the level {quoted(count.withheld)}, and only one other is left"
     thin = "; if a level is spread thinly over the sites, name it with --levels" if count.unnamed else ""
     return f"no level but {levels.levels[0]!r} has {FLOOR} rows{thin}"
 
@@ -281,7 +280,7 @@ def _below_floor(column: Column, count: JointCount) -> str:
         if 0 < count.differing < FLOOR:
             return f"fewer than {FLOOR} joint rows differ from the rest"
     elif not vocabulary.common_levels(count):
-        return f"{_FEW} have each level" if count.withheld else f"no level has {FLOOR} rows at any site"
+        return f"{TOO_FEW} have each level" if count.withheld else f"no level has {FLOOR} rows at any site"
     return ""
 
 
@@ -304,61 +303,3 @@ def _screen(
     ]
     reason = "it identifies a site (name it with --features to ask that site's owner)"
     return {name: reason for name in identifying if name in optional}, risks
-
-
-def _warnings(
-    plan: Plan, preprocessing: Preprocessing, counts: Mapping[str, JointCount], rows: int, needs: Needs
-) -> list[str]:
-    warnings = []
-    for feature in preprocessing.features:
-        name, count = feature.name, counts[feature.name]
-        if 2 * count.missing > rows:
-            warnings.append(
-                f"The column {name!r} is mostly filled in: {count.missing} of {rows} rows have no value."
-            )
-        if isinstance(feature, Category) and not count.mostly_named:
-            warnings.append(f"Most values of {name!r} are rare, and were folded into {OTHER}.")
-        if isinstance(feature, Category) and needs.contrasts:
-            for what, level in _merged(feature, count):
-                warnings.append(f"In {name!r}, {what} count as {level!r}: {_FEW} are like them.")
-        elif count.withheld:
-            warnings.append(f"In {name!r}, {quoted(count.withheld)} is under `other`: {_FEW} have it.")
-        if isinstance(feature, Number) and not feature.std and needs.contrasts:
-            warnings.append(constant_warning(name))
-    for name, count in counts.items():
-        if 0 < count.verbatim_sites < count.sites:
-            warnings.append(
-                f"Only some sites share {name!r} with --verbatim. At the others, `NA` is a missing value."
-            )
-    for name, levels in plan.levels.items():
-        common = vocabulary.common_levels(counts[name])
-        if rare := [level for level in levels if counts[name].key(level) not in common]:
-            warnings.append(
-                f"--levels names {quoted(rare)} for {name!r}, which too few rows have: it takes {FLOOR}, "
-                "without those of any one site."
-            )
-    return warnings
-
-
-def _merged(feature: Category, count: JointCount) -> Iterator[tuple[str, str]]:
-    """Rows that would have had a level of their own if pooled, and the level that they joined."""
-    if count.withheld or OTHER in count.exposed:
-        rare = f"the rows with {quoted(count.withheld)}" if count.withheld else "rare levels"
-        yield rare, feature.levels[feature.other]
-    if MISSING in count.exposed:
-        yield "missing values", feature.levels[feature.missing]
-
-
-def _notes(kept: Sequence[Column], label: Category | None, counts: Mapping[str, JointCount]) -> list[str]:
-    notes = []
-    if empty := [column.name for column in kept if not any(counts[column.name].own[:-1])]:
-        notes.append(f"This site has no values in {quoted(empty)}.")
-    if label is not None:
-        count = counts[label.name]
-        held = dict(zip(count.spellings, count.own, strict=False))
-        if lacking := [count.spellings[key] for key in label.codes if count.levels[key] and not held[key]]:
-            notes.append(
-                f"This site has no training rows with {label.name!r} = {quoted(lacking)}, "
-                "which other sites have. Check that all sites code the label alike."
-            )
-    return notes
