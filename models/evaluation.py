@@ -3,24 +3,21 @@
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from itertools import pairwise
 from statistics import NormalDist
 from typing import Any
 
 import numpy as np
 
 from p2pnode.models import ranking
-from p2pnode.models.groups import merge_bins
+from p2pnode.models.bands import Bands
 from p2pnode.models.limits import COUNT_BITS, FLOOR, RAW_SQUARES
 from p2pnode.models.preprocessing import Number, Preprocessing
-from p2pnode.models.results.performance import Calibration, Roc, ScoreCurves
+from p2pnode.models.results.performance import ScoreCurves
 from p2pnode.models.sealing import in_a_pair, sealing
 from p2pnode.models.seam import Cohort, Floats, Release, Rows
 
 MAX_BANDS = 64  # of scores; narrower ones would place the lowest and the highest score
 MAX_OWN_BANDS = 2_048
-ROC_POINTS = 100
-CALIBRATION_POINTS = 10
 _TINY = float(np.finfo(np.float64).eps)  # where scikit-learn's log loss clips a probability
 _BOUNDED = {"magnitude": 64, "precision": 48}  # for totals of terms that lie below 2**20
 
@@ -30,7 +27,8 @@ ERRORS = Release(
 )
 CONFUSION = Release(
     "confusion counts, log loss and variance of scores",
-    "To score classes: the joint confusion counts and log loss, the mean and variance of the scores, "
+    "To score classes: the joint confusion counts, log loss and Brier score, the mean and variance of "
+    "the scores, "
     f"and how many sites score under {FLOOR} rows.",
 )
 BANDS = in_a_pair(
@@ -97,12 +95,13 @@ def classification(rows: Rows[Scored], classes: int, cohort: Cohort) -> Evaluati
         cells = np.bincount(truth * classes + batch.predicted.argmax(axis=1), minlength=classes**2)
         loss = -np.log(np.maximum(batch.predicted[np.arange(len(truth)), truth], _TINY)).sum()
         odds = _log_odds(batch) if classes == 2 else np.empty(0)
-        return np.array([loss, odds.sum(), odds @ odds, *cells])
+        errors = batch.predicted[:, 1] - truth if classes == 2 else np.empty(0)
+        return np.array([loss, errors @ errors, odds.sum(), odds @ odds, *cells])
 
     own = rows.add_up(totals)
-    joint = cohort.sum(CONFUSION, np.append(0 < own[3:].sum() < FLOOR, own), **_BOUNDED)
-    small_sites, loss, first, second = joint[:4].tolist()
-    confusion = joint[4:].reshape(classes, classes).astype(np.int64)
+    joint = cohort.sum(CONFUSION, np.append(0 < own[4:].sum() < FLOOR, own), **_BOUNDED)
+    small_sites, loss, squares, first, second = joint[:5].tolist()
+    confusion = joint[5:].reshape(classes, classes).astype(np.int64)
     count = int(confusion.sum())
     metrics: dict[str, Any] = {"accuracy": int(confusion.trace()) / count, "log_loss": loss / count}
     if classes > 2:
@@ -117,19 +116,23 @@ def classification(rows: Rows[Scored], classes: int, cohort: Cohort) -> Evaluati
         "precision": ratio(tp, tp + fp),
         "recall": ratio(tp, tp + fn),
         "specificity": ratio(tn, tn + fp),
+        "brier": squares / count,
         "auc": None,
+        "auc_interval": None,
     }
     if (count < 2 * FLOOR and cohort.size > 1) or not 0 < tp + fn < count:
         return Evaluation(metrics)
     mean = first / count
     std = math.sqrt(max(second / count - mean * mean, 0)) or 1.0
     if (sealed := sealing(cohort)) is None:
-        metrics["auc"], curves = _ranking(rows, count, mean, std, cohort)
-        return Evaluation(metrics, curves)
-    standardised = rows.map(lambda batch: ((_log_odds(batch) - mean) / std, batch.y))
-    metrics["auc"] = ranking.auc(standardised, (tp + fn) * (tn + fp), sealed)
-    # The rows of a site that has too few for a band would show, in the bands or by their absence.
-    return Evaluation(metrics, ScoreCurves() if small_sites else _own_bands(rows, count, mean, std, cohort))
+        metrics["auc"], found = _ranking(rows, count, mean, std, cohort)
+    else:
+        standardised = rows.map(lambda batch: ((_log_odds(batch) - mean) / std, batch.y))
+        metrics["auc"] = ranking.auc(standardised, (tp + fn) * (tn + fp), sealed)
+        if small_sites:  # their rows would show, in the bands or by their absence
+            return Evaluation(metrics)
+        found = _own_bands(rows, count, mean, std, cohort)
+    return Evaluation(metrics | {"auc_interval": found.interval(metrics["auc"])}, found.curves())
 
 
 def _edges(bins: int, mean: float, std: float) -> tuple[Floats, int]:
@@ -139,7 +142,7 @@ def _edges(bins: int, mean: float, std: float) -> tuple[Floats, int]:
     return edges, int(np.searchsorted(edges, 0.0)) + 1
 
 
-def _own_bands(rows: Rows[Scored], count: int, mean: float, std: float, cohort: Cohort) -> ScoreCurves:
+def _own_bands(rows: Rows[Scored], count: int, mean: float, std: float, cohort: Cohort) -> Bands:
     edges, cut = _edges(min(count // FLOOR, MAX_BANDS), mean, std)
 
     def totals(batch: Scored) -> Floats:
@@ -147,7 +150,7 @@ def _own_bands(rows: Rows[Scored], count: int, mean: float, std: float, cohort: 
         return np.array([np.bincount(places, each, len(edges) + 1) for each in weights], np.float64)
 
     joint = cohort.sum(ranking.OWN_BANDS, ranking.in_own_runs(rows.add_up(totals), cut), **_BOUNDED)
-    return _curves(*joint[:, joint[0] > 0])
+    return Bands(*np.vstack([joint, np.append(-np.inf, edges)])[:, joint[0] > 0])
 
 
 def _log_odds(batch: Scored) -> Floats:
@@ -155,9 +158,7 @@ def _log_odds(batch: Scored) -> Floats:
     return probabilities[:, 1] - probabilities[:, 0]
 
 
-def _ranking(
-    rows: Rows[Scored], count: int, mean: float, std: float, cohort: Cohort
-) -> tuple[float, ScoreCurves]:
+def _ranking(rows: Rows[Scored], count: int, mean: float, std: float, cohort: Cohort) -> tuple[float, Bands]:
     """For one or two sites. Rows are counted first, without labels; labels only in bins at the floor."""
     alone = cohort.size == 1  # then nobody else sees the bands, which can be as narrow as a row
     edges, cut = _edges(
@@ -189,22 +190,4 @@ def _ranking(
     all_positives = float(positives.sum())
     rank_sum = count * (float(joint[-1]) + math.fsum(positives * shift))
     auc = (rank_sum - all_positives * all_positives / 2) / (all_positives * (count - all_positives))
-    return min(max(auc, 0.0), 1.0), _curves(sizes, positives, predicted)
-
-
-def _curves(sizes: Floats, positives: Floats, predicted: Floats) -> ScoreCurves:
-    def grouped(points: int) -> list[Floats]:
-        starts = [*merge_bins(sizes, sizes.sum() // points), len(sizes)]
-        return [
-            np.array([math.fsum(each[start:end]) for start, end in pairwise(starts)])
-            for each in (sizes, positives, predicted)
-        ]
-
-    def rate(counts: Floats) -> list[float]:
-        return [0.0, *(np.cumsum(counts[::-1]) / counts.sum()).tolist()]
-
-    rows, hits, _ = grouped(ROC_POINTS)
-    roc = Roc(rate(rows - hits), rate(hits))
-    rows, hits, expected = grouped(CALIBRATION_POINTS)
-    calibration = Calibration((expected / rows).tolist(), (hits / rows).tolist(), rows.astype(int).tolist())
-    return ScoreCurves(roc, calibration)
+    return min(max(auc, 0.0), 1.0), Bands(sizes, positives, predicted, np.append(-np.inf, edges)[starts])

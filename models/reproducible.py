@@ -34,6 +34,10 @@ def log(value: float) -> float:
     return float(Decimal(value).ln(Context(prec=30)))
 
 
+def exp(value: float) -> float:
+    return float(Decimal(value).exp(Context(prec=30)))
+
+
 def largest(values: Floats) -> float:
     return float(np.abs(values).max(initial=0.0))
 

@@ -12,6 +12,7 @@ _TITLES = {
     "mlp": "MLP",
     "kmeans": "K-means",
     "auc": "AUC",
+    "brier": "Brier score",
     "r2": "R²",
     "rmse": "RMSE",
     "mae": "MAE",

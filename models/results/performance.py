@@ -28,12 +28,19 @@ _CELLS = ("tp", "fp", "tn", "fn")
 # These say no more than the means beside them. Each model's inertia is also in its own standardised units.
 _TOTALS = ("rss", "tss", "deviance", "inertia")
 _OF_FIT = ("auc", "r2", "rmse", "concordance")  # those that go with an estimate
-_ERRORS = ("log_loss", "rmse", "mae")
+_ERRORS = ("log_loss", "brier", "rmse", "mae")
 
 
-class Roc(Struct, frozen=True):
+class Roc(Struct, frozen=True, omit_defaults=True):
     fpr: list[float]
     tpr: list[float]
+    thresholds: list[float] = []
+
+
+class PrecisionRecall(Struct, frozen=True):
+    precision: list[float]
+    recall: list[float]
+    thresholds: list[float]
 
 
 class Calibration(Struct, frozen=True):
@@ -45,6 +52,7 @@ class Calibration(Struct, frozen=True):
 class ScoreCurves(Struct, frozen=True, omit_defaults=True):
     roc: Roc | None = None
     calibration: Calibration | None = None
+    precision_recall: PrecisionRecall | None = None
 
 
 def scores(metrics: Mapping[str, Any]) -> dict[str, float]:
@@ -96,7 +104,10 @@ class Performance(Finding, frozen=True, kw_only=True):
             if not self.inference or key in _OF_FIT
         ]
         blocks: list[SectionBlock] = [Scores(figures), Curves([] if self.inference else list(self._curves()))]
-        yield Section("Performance", blocks, f"Scored on {rows}." if figures else "")
+        note = f"Scored on {rows}." if figures else ""
+        if interval := self.metrics.get("auc_interval"):
+            note += " The AUC's 95% interval is {:.3f} to {:.3f}.".format(*interval)
+        yield Section("Performance", blocks, note)
         if self.inference:  # its aim is an estimate, and not to classify
             return
         if "confusion" in self.metrics:
@@ -114,6 +125,13 @@ class Performance(Finding, frozen=True, kw_only=True):
                 y=Axis("True positive rate"),
                 series=[Series("", list(zip(roc.fpr, roc.tpr, strict=True)))],
                 diagonal=True,
+            )
+        if found := self.curves.precision_recall:
+            yield Curve(
+                caption="Precision against recall",
+                x=Axis("Recall"),
+                y=Axis("Precision"),
+                series=[Series("", list(zip(found.recall, found.precision, strict=True)))],
             )
         if calibration := self.curves.calibration:
             yield Curve(

@@ -5,7 +5,7 @@ import json
 import shutil
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import IO, Any
 
@@ -38,19 +38,42 @@ def _write_json(rows: Iterator[dict[str, Any]], file: IO[str]) -> None:
 @click.argument("file", type=click.Path())
 @predict_options
 @list_option("--allow-unknown", help="Predict although these columns hold no value that the model knows.")
+@click.option("--id", "carried", metavar="COL", help="Copy this column, as written, beside the predictions.")
 @json_option
 def predict(
-    model: Path, file: str, reading: ReadOptions, allow_unknown: tuple[str, ...] | None, as_json: bool
+    model: Path,
+    file: str,
+    reading: ReadOptions,
+    allow_unknown: tuple[str, ...] | None,
+    carried: str | None,
+    as_json: bool,
 ) -> None:
     """Predict for each row of FILE, as CSV on standard output."""
     from p2pnode.data.reading.reader import read_batches
     from p2pnode.models import modelfile
+    from p2pnode.models.seam import Batch, Categories
 
     loaded = modelfile.load(model.read_bytes())
     novelty = loaded.novelty(allow_unknown or ())
-    reading, warnings = replace(reading, verbatim=loaded.preprocessing.verbatim), list[str]()
-    batches = read_batches(file, reading, loaded.kinds, warnings.append)
-    outputs = map(loaded.predict, map(novelty.add, batches))
+    kinds, verbatim, warnings = dict(loaded.kinds), tuple(loaded.preprocessing.verbatim), list[str]()
+    if carried in kinds:
+        raise click.UsageError(
+            f"The model predicts from {carried!r}. Give --id a column that it does not use."
+        )
+    if carried:
+        kinds[carried], verbatim = "category", (*verbatim, carried)
+
+    def with_id(batch: Batch) -> dict[str, Sequence[Any]]:
+        columns = loaded.predict(novelty.add(batch))
+        if not carried:
+            return columns
+        if carried in columns:
+            raise click.UsageError(f"The output has its own column {carried!r}. Use --rename on the file's.")
+        ids = batch.columns[carried]
+        assert isinstance(ids, Categories)
+        return {carried: [ids.names[code] if code >= 0 else None for code in ids.codes.tolist()]} | columns
+
+    outputs = map(with_id, read_batches(file, replace(reading, verbatim=verbatim), kinds, warnings.append))
     rows = (
         dict(zip(batch, row, strict=True)) for batch in outputs for row in zip(*batch.values(), strict=True)
     )

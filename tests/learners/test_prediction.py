@@ -129,3 +129,15 @@ def test_a_blank_row_between_others_is_not_skipped_in_silence(saved):
     rows.loc[[3, 199]] = None
     done = predict(saved, rows)
     assert len(json.loads(done.stdout)) == 198 and "1 blank row among the others" in done.stderr
+
+
+def test_an_id_is_carried_through_as_written(saved):
+    ids = ["007", "7", "NA", None, "12345678901234567890", "1e5", "=A1", "Ab", "ab", "7"]
+    rows = loans(9)[:10].assign(case=ids, prediction=1)
+    plain, carried = (json.loads(predict(saved, rows, *each).stdout) for each in ([], ["--id", "case"]))
+    assert [list(each.items()) for each in carried] == [
+        [("case", name), *each.items()] for name, each in zip(ids, plain, strict=True)
+    ]
+    for column, cause in {"income": "does not use", "prediction": "--rename", "cas": "no column"}.items():
+        refused = predict(saved, rows, "--id", column)
+        assert refused.returncode and not refused.stdout and cause in refused.stderr

@@ -44,6 +44,37 @@ def test_poisson_deviance():
     )
 
 
+def delong(y, chance):
+    ahead = (1 + np.sign(chance[y][:, None] - chance[~y])) / 2
+    variance = ahead.mean(axis=1).var(ddof=1) / y.sum() + ahead.mean(axis=0).var(ddof=1) / (~y).sum()
+    return np.clip(ahead.mean() + np.array([-1.96, 1.96]) * variance**0.5, 0, 1)
+
+
+@pytest.mark.parametrize("sites", [1, 2, 3])
+@pytest.mark.parametrize("tied", [False, True])
+def test_a_rare_outcome_has_thresholds_and_an_interval(sites, tied):
+    random = np.random.default_rng(3)
+    odds = random.normal(-4, 1.5, 6000)
+    chance = 1 / (1 + np.exp(-(np.rint(odds) + 0.1 if tied else odds)))
+    y = random.random(6000) < chance
+
+    def score(at, cohort):
+        own = Scored(np.column_stack([1 - chance, chance])[at::sites], y[at::sites] * 1.0, {})
+        sealing = SealingCohort(cohort, evaluation.CLASSIFICATION, bytes([at]))
+        return evaluation.classification(LocalRows(lambda: iter([own])), 2, sealing)
+
+    found, *others = together(sites, score)
+    assert all(each == found for each in others)
+    assert found.metrics["auc_interval"] == pytest.approx(delong(y, chance), abs=0.002)
+    roc, curve = found.curves.roc, found.curves.precision_recall
+    called = chance > np.array(roc.thresholds)[:, None]
+    assert len(called) > 5 and roc.thresholds[1:] == curve.thresholds
+    assert roc.tpr == pytest.approx(called[:, y].mean(axis=1), abs=0.02)
+    assert roc.fpr == pytest.approx(called[:, ~y].mean(axis=1), abs=0.002)
+    assert curve.precision == pytest.approx(called[1:, y].sum(axis=1) / called[1:].sum(axis=1), abs=0.02)
+    assert curve.recall == roc.tpr[1:]
+
+
 def test_binary_metrics_and_curves():
     report, y, found = held_out(yes_no, "logistic")
     y, called, chance = y == "yes", found.prediction == "yes", found.probability_yes.to_numpy()
@@ -54,7 +85,9 @@ def test_binary_metrics_and_curves():
         "specificity": sk.recall_score(~y, ~called),
         "log_loss": sk.log_loss(y, chance),
         "deviance": 2 * sk.log_loss(y, chance, normalize=False),
+        "brier": sk.brier_score_loss(y, chance),
     }
+    assert report["metrics"].pop("auc_interval") == pytest.approx(delong(y, chance), abs=0.005)
     assert report["metrics"].pop("auc") == pytest.approx(sk.roc_auc_score(y, chance), abs=1e-3)
     assert report["metrics"] == pytest.approx(expected)
 
