@@ -7,13 +7,13 @@ from itertools import pairwise
 import numpy as np
 
 from p2pnode.models import reproducible
+from p2pnode.models.confidence import REACH
 from p2pnode.models.groups import merge_bins
 from p2pnode.models.results.performance import Calibration, PrecisionRecall, Roc, ScoreCurves
 from p2pnode.models.seam import Floats
 
 ROC_POINTS = 100
 CALIBRATION_POINTS = 10
-_REACH = 1.959963984540054  # of a 95% interval, in standard errors
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,7 @@ class Bands:
             places = (other.cumsum() - other / 2) / math.fsum(other)
             places -= reproducible.dot(own, places) / count
             variance += reproducible.dot(own, places * places) / (count * (count - 1))
-        reach = _REACH * math.sqrt(variance)
+        reach = REACH * math.sqrt(variance)
         return [max(auc - reach, 0.0), min(auc + reach, 1.0)] if reach > 1e-12 else None
 
     def _merged(self, points: int) -> "Bands":

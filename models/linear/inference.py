@@ -3,18 +3,15 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from statistics import NormalDist
 
 import numpy as np
 
+from p2pnode.models.confidence import LEVEL, REACH
 from p2pnode.models.linear.sandwich import GROUPS
 from p2pnode.models.plan import Plan
 from p2pnode.models.results.estimates import JointTest, Term
 from p2pnode.models.seam import Cohort, Floats, Release
 from p2pnode.models.solvers.covariance import COVARIANCES, TESTS, VARIANCES, Covariance
-
-LEVEL = 0.95
-REACH = NormalDist().inv_cdf((1 + LEVEL) / 2)  # of an interval, in standard errors
 
 WALD = Release("intervals and p-values", "The standard errors, intervals and p-values.", "agree")
 

@@ -7,8 +7,9 @@ from itertools import pairwise
 import numpy as np
 
 from p2pnode.models import groups, reproducible
+from p2pnode.models.confidence import LEVEL, REACH
 from p2pnode.models.limits import COUNT_BITS, FLOOR
-from p2pnode.models.linear.inference import LEVEL, REACH, agreed, joint_tests
+from p2pnode.models.linear.inference import agreed, joint_tests
 from p2pnode.models.quantiles import shortest
 from p2pnode.models.reproducible import Cholesky
 from p2pnode.models.results.survival import GroupSurvival, LogRank, SurvivalCurve
