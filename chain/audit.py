@@ -8,7 +8,7 @@ from p2pnode.chain.blocks import block_hash
 from p2pnode.chain.contracts import jobs
 from p2pnode.chain.contracts.budgets import account_of
 from p2pnode.chain.contracts.evidence import OFFENCES
-from p2pnode.chain.contracts.matching import JobRequest, cost_of_request
+from p2pnode.chain.contracts.matching import JobRequest, cost_of_request, study_of
 from p2pnode.chain.contracts.members import name_of, network_id
 from p2pnode.chain.contracts.offers import analysis_of
 from p2pnode.chain.export import Chain, Replay
@@ -16,6 +16,8 @@ from p2pnode.chain.history import time_of
 from p2pnode.chain.signing import model_hash
 from p2pnode.chain.state import State
 from p2pnode.common.accounting import delta_of, epsilon_of
+
+_ACTS = (JobRequest, jobs.Consent, jobs.SignResult)
 
 
 class Unsigned(Exception):
@@ -54,6 +56,8 @@ class SignedJob(Struct, frozen=True):
     signed: list[Act]
     finalised_by: list[str]  # the authorities whose signatures this copy holds for the job's last block
     privacy: Privacy | None  # None for an exact job
+    analyst: bool  # it was asked for by a member that brought no rows
+    study: str | None  # the salted hash of the study's file, as in the request
 
 
 class Provenance(Struct, frozen=True):
@@ -82,12 +86,12 @@ def audit(chain: Chain, document: bytes, head: str | None = None) -> Provenance:
             head = None
         for transaction in final.block.transactions:
             sender, body = transaction.content.sender, transaction.content.body
-            if isinstance(body, JobRequest | jobs.Consent | jobs.SignResult):
+            if isinstance(body, _ACTS):
                 key = jobs.job_of(sender, body)
                 act = Act(name_of(after, sender), sender.hex(), header.height, time_of(header))
-                kind = JobRequest if isinstance(body, JobRequest) else type(body)
+                kind = next(each for each in _ACTS if isinstance(body, each))
                 acts[key, kind][sender] = act  # the last one stands: each new cohort consents anew
-                if isinstance(body, jobs.SignResult) and body.model == model:
+                if isinstance(body, jobs.SignResult) and model in (body.model, *getattr(body, "files", ())):
                     finalisers[key] = sorted(name_of(after, signer) for signer, _ in final.commit.signatures)
 
     if head is not None:
@@ -98,7 +102,7 @@ def audit(chain: Chain, document: bytes, head: str | None = None) -> Provenance:
     state, signed = replay.state, []
     for key, authorities in finalisers.items():
         job, request = jobs.JOBS.require(state, key), jobs.REQUESTS.require(state, key)
-        if job.phase == "done" and job.model == model:
+        if model in jobs.signed_by(state, key, job):
             signed.append(
                 SignedJob(
                     job=key.hex(),
@@ -110,6 +114,8 @@ def audit(chain: Chain, document: bytes, head: str | None = None) -> Provenance:
                     signed=[acts[key, jobs.SignResult][member] for member in job.signed],
                     finalised_by=authorities,
                     privacy=_privacy(state, job, cost_of_request(request)),
+                    analyst=not request.own_seats,
+                    study=study.hex() if (study := study_of(request)) else None,
                 )
             )
     preface = chain.preface

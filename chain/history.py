@@ -117,7 +117,8 @@ def _action(state: State, body: dispatch.Body, job: str) -> str:
             target = f" of {_columns(body.targets)}" if body.targets else ""
             private = f", private at ε = {epsilon_of(cost):g}" if (cost := cost_of_request(body)) else ""
             model = offers.analysis_of(body.model)
-            return f"asked for {job}: {model}{target} on {_columns(body.features)}{private}"
+            role = "" if body.own_seats else " as an analyst"
+            return f"asked{role} for {job}: {model}{target} on {_columns(body.features)}{private}"
         case budgets.SetBudget():
             spent = f", of which ε = {epsilon_of(body.floor):g} was spent" if body.floor else ""
             return f"gave the table {body.table} a privacy budget of ε = {epsilon_of(body.budget):g}{spent}"
@@ -131,6 +132,8 @@ def _action(state: State, body: dispatch.Body, job: str) -> str:
             return f"saw that enough partners had come for {job}"
         case jobs.Standardised():
             return f"recorded that the cohort of {job} has standardised"
+        case jobs.Renew():
+            return f"changed its rows, so that {job} needs new consents"
         case jobs.SignResult():
             return f"signed the model {body.model.hex()[:16]} for {job}"
     assert_never(body)

@@ -10,6 +10,11 @@ from p2pnode.models.settings import Setting
 RANDOM_STATE = Setting(int, None, high=2**32 - 1, choices=(None,))  # seeds public draws, never secret ones
 
 
+def key(parent: bytes, *purpose: str | int) -> bytes:
+    """For one part of a job, such as a fold, whose draws must not repeat those of another."""
+    return _seed(parent, ("key", *purpose))
+
+
 def secret(key: bytes, *purpose: str | int) -> np.random.Generator:
     """A generator of its own for each purpose, which should name the round and the batch."""
     return np.random.default_rng(int.from_bytes(_seed(key, purpose)))

@@ -89,12 +89,14 @@ def regression(
     return Evaluation(metrics | ({"deviance": total_deviance} if deviance else {}))
 
 
-def classification(rows: Rows[Scored], classes: int, cohort: Cohort) -> Evaluation:
+def classification(rows: Rows[Scored], preprocessing: Preprocessing, cohort: Cohort) -> Evaluation:
+    classes = len(preprocessing.classes)
+
     def totals(batch: Scored) -> Floats:
         truth = batch.y.astype(np.intp)
-        cells = np.bincount(truth * classes + batch.predicted.argmax(axis=1), minlength=classes**2)
+        cells = np.bincount(truth * classes + preprocessing.decide(batch.predicted), minlength=classes**2)
         loss = -np.log(np.maximum(batch.predicted[np.arange(len(truth)), truth], _TINY)).sum()
-        odds = _log_odds(batch) if classes == 2 else np.empty(0)
+        odds = log_odds(batch) if classes == 2 else np.empty(0)
         errors = batch.predicted[:, 1] - truth if classes == 2 else np.empty(0)
         return np.array([loss, errors @ errors, odds.sum(), odds @ odds, *cells])
 
@@ -127,7 +129,7 @@ def classification(rows: Rows[Scored], classes: int, cohort: Cohort) -> Evaluati
     if (sealed := sealing(cohort)) is None:
         metrics["auc"], found = _ranking(rows, count, mean, std, cohort)
     else:
-        standardised = rows.map(lambda batch: ((_log_odds(batch) - mean) / std, batch.y))
+        standardised = rows.map(lambda batch: ((log_odds(batch) - mean) / std, batch.y))
         metrics["auc"] = ranking.auc(standardised, (tp + fn) * (tn + fp), sealed)
         if small_sites:  # their rows would show, in the bands or by their absence
             return Evaluation(metrics)
@@ -136,7 +138,7 @@ def classification(rows: Rows[Scored], classes: int, cohort: Cohort) -> Evaluati
 
 
 def _edges(bins: int, mean: float, std: float) -> tuple[Floats, int]:
-    """Of bands of log odds, and the first band above the decision threshold."""
+    """Of bands of log odds, and the first band above even odds."""
     quantiles = [round(NormalDist().inv_cdf(at / bins), 6) for at in range(1, bins)]
     edges = np.array(sorted({0.0, *(mean + std * quantile for quantile in quantiles)}))
     return edges, int(np.searchsorted(edges, 0.0)) + 1
@@ -146,14 +148,14 @@ def _own_bands(rows: Rows[Scored], count: int, mean: float, std: float, cohort: 
     edges, cut = _edges(min(count // FLOOR, MAX_BANDS), mean, std)
 
     def totals(batch: Scored) -> Floats:
-        places, weights = np.searchsorted(edges, _log_odds(batch)), (None, batch.y, batch.predicted[:, 1])
+        places, weights = np.searchsorted(edges, log_odds(batch)), (None, batch.y, batch.predicted[:, 1])
         return np.array([np.bincount(places, each, len(edges) + 1) for each in weights], np.float64)
 
     joint = cohort.sum(ranking.OWN_BANDS, ranking.in_own_runs(rows.add_up(totals), cut), **_BOUNDED)
     return Bands(*np.vstack([joint, np.append(-np.inf, edges)])[:, joint[0] > 0])
 
 
-def _log_odds(batch: Scored) -> Floats:
+def log_odds(batch: Scored) -> Floats:
     probabilities = np.log(np.maximum(batch.predicted, _TINY))
     return probabilities[:, 1] - probabilities[:, 0]
 
@@ -166,7 +168,7 @@ def _ranking(rows: Rows[Scored], count: int, mean: float, std: float, cohort: Co
     )
 
     def place(batch: Scored) -> Any:
-        return np.searchsorted(edges, _log_odds(batch))
+        return np.searchsorted(edges, log_odds(batch))
 
     own = rows.add_up(lambda batch: np.bincount(place(batch), minlength=len(edges) + 1).astype(np.float64))
     counts = cohort.sum(BANDS, own, magnitude=COUNT_BITS, precision=0)
@@ -178,7 +180,7 @@ def _ranking(rows: Rows[Scored], count: int, mean: float, std: float, cohort: Co
 
     def totals(batch: Scored) -> Floats:
         merged = np.searchsorted(starts, place(batch), side="right") - 1
-        rank = midranks[place(batch)] if alone else np.interp(_log_odds(batch), knots, share_below)
+        rank = midranks[place(batch)] if alone else np.interp(log_odds(batch), knots, share_below)
         by_bin = [np.bincount(merged, each, len(starts)) for each in (batch.y, batch.predicted[:, 1], rank)]
         return np.concatenate([*by_bin, [rank @ batch.y]])
 

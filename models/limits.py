@@ -10,6 +10,7 @@ MAX_CLASSES = 100
 MAX_WIDTH = 10_000  # columns once categories are expanded
 MAX_PRIVATE_FEATURES, MAX_PRIVATE_WIDTH = 500, 1_000  # the same two limits, under --epsilon
 MAX_NEWTON_PARAMETERS = 1_000
+MAX_FOLDS = 20
 MAX_ROUNDS = 100_000
 MAX_VALUE = 1e30  # in size, for any cell
 MAX_EXPONENT = 69.0  # of a predicted rate or hazard, which is then about MAX_VALUE

@@ -113,7 +113,7 @@ class PrivateForm(ABC):
         """It spends all that is left for these rows."""
         if isinstance(label := training.preprocessing.label, Number):
             return scores.regression(rows, label, training.spreads[label.name], training.curator)
-        return scores.classification(rows, len(training.preprocessing.classes), training.curator)
+        return scores.classification(rows, training.preprocessing, training.curator)
 
 
 class Model(ABC):
@@ -170,12 +170,12 @@ class Model(ABC):
             return {"prediction": predicted}
         classes = preprocessing.classes
         probabilities = {f"probability_{classes[at]}": predicted[:, at] for at in preprocessing.class_order()}
-        return {"prediction": [classes[at] for at in predicted.argmax(axis=1)], **probabilities}
+        return {"prediction": [classes[at] for at in preprocessing.decide(predicted)], **probabilities}
 
     def evaluate(self, preprocessing: Preprocessing, rows: Rows[Scored], cohort: Cohort) -> Evaluation:
         """Joint metrics, over at least FLOOR rows. A model with no label, or with events, has its own."""
         if preprocessing.classes:
-            return evaluation.classification(rows, len(preprocessing.classes), cohort)
+            return evaluation.classification(rows, preprocessing, cohort)
         return evaluation.regression(rows, preprocessing, cohort)
 
     def score(self, preprocessing: Preprocessing, parameters: Parameters, table: Table) -> Scored:

@@ -14,6 +14,7 @@ from p2pnode.common.accounting import delta_of
 from p2pnode.common.names import quoted
 from p2pnode.models import registry
 from p2pnode.models.errors import ModelError
+from p2pnode.models.formats import MODEL_FORMAT, STATS_FORMAT, STUDY_FORMAT
 from p2pnode.models.model import Fit, Model, Parameters, Task
 from p2pnode.models.novelty import Novelty
 from p2pnode.models.options import Kind
@@ -22,10 +23,7 @@ from p2pnode.models.preprocessing import Number, Preprocessing
 from p2pnode.models.results.privacy import Guarantee
 from p2pnode.models.seam import Batch
 
-FORMAT = "p2pnode-model"
-STATS_FORMAT = "p2pnode-stats"
-# Version 2 adds verbatim categories and `privacy`, and 3 a formula. A file has the lowest that holds it.
-VERSION = 3
+VERSION = 4
 
 
 class FileHeader(Struct, frozen=True):
@@ -103,12 +101,8 @@ def dump(training: Task, fit: Fit) -> bytes:
     privacy = None if epsilon is None else Guarantee(epsilon=epsilon, delta=delta_of(training.plan.cost))
     return encode(
         Document(
-            format=FORMAT,
-            version=3
-            if training.preprocessing.design
-            else 2
-            if training.preprocessing.verbatim or privacy
-            else 1,
+            format=MODEL_FORMAT,
+            version=_version(training.preprocessing, privacy),
             model=training.plan.model,
             settings=settings,
             rows=training.count,
@@ -118,6 +112,12 @@ def dump(training: Task, fit: Fit) -> bytes:
             privacy=privacy,
         )
     )
+
+
+def _version(preprocessing: Preprocessing, privacy: Guarantee | None) -> int:
+    """The lowest that holds it, so that an earlier release can still read what it knows."""
+    added = {2: preprocessing.verbatim or privacy, 3: preprocessing.design, 4: preprocessing.threshold}
+    return max((version for version, used in added.items() if used), default=1)
 
 
 def figures(report: Mapping[str, Any]) -> bytes:
@@ -157,10 +157,13 @@ def load(data: bytes) -> ModelFile:
     try:
         header = msgspec.json.decode(data, type=FileHeader)
         if header.format == STATS_FORMAT:
+            raise ModelError("This file holds the figures of a result, not a model. Make one with `train`.")
+        if header.format == STUDY_FORMAT:
             raise ModelError(
-                "This file holds the result of `stats` or `survival`, not a model. Make one with `train`."
+                "This file holds a study's figures, not a model. Save one of its models: "
+                "p2pnode result JOB --analysis NAME --out FILE"
             )
-        if header.format != FORMAT or header.version < 1:
+        if header.format != MODEL_FORMAT or header.version < 1:
             raise ValueError("it names another format")
         if header.version > VERSION:
             raise ModelError(
@@ -176,6 +179,8 @@ def load(data: bytes) -> ModelFile:
             for name, array in document.parameters.items()
         }
         _check_design(document.preprocessing)
+        if document.preprocessing.threshold and len(document.preprocessing.classes) != 2:
+            raise ValueError("it has a threshold, and not two classes")
         model.validate(document.preprocessing, parameters)
         if document.checksum != _checksum(json.loads(data)):
             raise ValueError("its checksum does not match")

@@ -50,13 +50,21 @@ class Novelty:
             self._miscoded[exposure] += int((numbers(batch, exposure) < 0).sum())
         return raw
 
+    def miscoded(self) -> list[str]:
+        """The categories that have values, of which the model knows none."""
+        return [n for n, unseen in self._unseen.items() if unseen and self._says_nothing(n)]
+
+    def unfamiliar(self) -> list[str]:
+        """The columns that there is a warning on."""
+        return [feature.name for feature in self._preprocessing.features if any(self._on(feature))]
+
+    def _says_nothing(self, name: str) -> bool:
+        return 1 < self._rows == self._missing[name] + self._unseen[name].total()
+
     def warnings(self) -> list[str]:
         """Refuses a column that says nothing in any row. One row by itself may well lack a value."""
         for name, unseen in self._unseen.items():
-            if (
-                1 < self._rows == self._missing[name] + unseen.total()
-                and fold_name(name) not in self._allowed
-            ):
+            if self._says_nothing(name) and fold_name(name) not in self._allowed:
                 only = f"holds only values that the model has not seen, such as {quoted(unseen, 3)}"
                 raise RowsError(
                     f"The column {name!r} {only if unseen else 'is empty'}. Check its coding and its name. "

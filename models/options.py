@@ -11,12 +11,13 @@ from typing import Annotated, Literal, TypedDict, get_args
 Kind = Literal["numeric", "category"]
 Solver = Literal["auto", "newton", "lbfgs", "local-gd", "average"]
 Sign = Literal["any", "non-negative", "positive"]
+Criterion = Literal["auto", "log_loss", "auc", "brier", "accuracy", "rmse", "mae", "r2", "concordance"]
 Values = Iterable[object] | str | float  # one value, or several
 
 # How an option's value is typed, checked and shown.
 Shape = Literal[
     "column", "columns", "values", "members", "levels", "bounds", "params", "choice",
-    "flag", "count", "number", "seconds", "text", "term", "times"
+    "flag", "count", "number", "seconds", "text", "term", "times", "folds", "grid"
 ]  # fmt: skip
 
 
@@ -55,16 +56,16 @@ Positive = Annotated[
 ]
 By = Annotated[str, Role("column", "By", "Compare the groups that this column makes.", kinds=_ANY)]
 At = Annotated[Values, Option("times", "At times", "Give the chance of surviving to these times.")]
+Threshold = Annotated[
+    float,
+    Option("number", "Threshold", "Predict the positive class from this probability up. Default: 0.5."),
+]
 Features = Annotated[Values, Option("columns", "Features", "Default: all other columns.")]
 
 
-class CommonOptions(TypedDict, total=False):
+class RowOptions(TypedDict, total=False):
     where: Annotated[
         str, Option("text", "Filter", "Use only these rows, as in \"age >= 18 and arm == 'T'\".")
-    ]
-    levels: Annotated[
-        Mapping[str, Values],
-        Option("levels", "Levels", "Name a category's levels; the first is the baseline."),
     ]
     epsilon: Annotated[
         float,
@@ -73,6 +74,17 @@ class CommonOptions(TypedDict, total=False):
             "Privacy (ε)",
             "Make the job private, with noise that hides any one row. Smaller is safer and noisier; try 1.",
         ),
+    ]
+
+
+class EvaluateOptions(RowOptions, total=False):
+    threshold: Threshold
+
+
+class CommonOptions(RowOptions, total=False):
+    levels: Annotated[
+        Mapping[str, Values],
+        Option("levels", "Levels", "Name a category's levels; the first is the baseline."),
     ]
     bounds: Annotated[
         Mapping[str, tuple[float, float]],
@@ -222,6 +234,24 @@ class TrainOptions(CommonOptions, total=False):
         ),
     ]
     at: At
+    cv: Annotated[
+        int | Literal["site"],
+        Option("folds", "Cross-validation", "Cross-validate in this many folds, or with each site as one."),
+    ]
+    grid: Annotated[
+        Mapping[str, Values],
+        Option("grid", "Grid", "Choose among these values of a parameter by cross-validation."),
+    ]
+    scoring: Annotated[
+        Criterion,
+        Option(
+            "choice",
+            "Chosen by",
+            "The score that --grid goes by. Default: log_loss, rmse or concordance.",
+            words={name: name for name in get_args(Criterion)},
+        ),
+    ]
+    threshold: Threshold
 
 
 @dataclass(frozen=True)
@@ -236,6 +266,8 @@ class AnalysisCommand:
 
 
 TRAIN = "train"  # runs whichever model a job names; a job names any other command itself
+EVALUATE = "evaluate"
+STUDY = "study"  # a job of several analyses, and no analysis itself
 COMMANDS = {
     TRAIN: AnalysisCommand(
         "p2pnode.models.analyses.fitting:ModelFitting",
@@ -257,11 +289,22 @@ COMMANDS = {
         "Kaplan-Meier curves of the joint table, with the log-rank test between groups.",
         "Survival",
     ),
+    EVALUATE: AnalysisCommand(
+        "p2pnode.models.analyses.scoring:Scoring",
+        "p2pnode.models.analyses.private_scoring:PrivateScoring",
+        EvaluateOptions,
+        "Score the model file MODEL on the sites' tables NAME, with its calibration.",
+        "Validation",
+    ),
 }
 
 
 def declared(options: type) -> dict[str, Option]:
     return {name: hint.__metadata__[0] for name, hint in options.__annotations__.items()}
+
+
+def is_a_model(analysis: str) -> bool:
+    return analysis not in (*COMMANDS, STUDY)
 
 
 def command_for(analysis: str) -> AnalysisCommand:

@@ -8,7 +8,7 @@ from msgspec import Struct
 from p2pnode.common.accounting import cost_of
 from p2pnode.models.language.expressions import Node, applied, parse_filter
 from p2pnode.models.language.formulas import SITE, Formula, Variable, parse_formula
-from p2pnode.models.options import ROLES, Kind, Solver
+from p2pnode.models.options import ROLES, Criterion, Kind, Solver
 
 Parameter = None | bool | int | float | str | tuple[int, ...]
 
@@ -53,9 +53,33 @@ class RowQuery(Struct, frozen=True):
     filter: tuple[Condition, ...] = ()  # a row must meet all of them
     split: bool = False  # into training and test rows
     private: bool = False  # so whether a row is used, and on which side, may depend on no other row
+    folds: int = 0  # into which the training rows are dealt
 
     def clause(self, condition: Condition) -> Node:
         return filter_of(condition.subject, self.columns)
+
+
+class Evaluated(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """The model that `evaluate` scores: a file, or the result of an earlier analysis of the same study."""
+
+    file: str = ""
+    hash: str = ""  # of the file
+    analysis: str = ""
+    model: str = ""
+    required: tuple[str, ...] = ()  # the columns of its outcome and its offset
+
+
+class Study(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """A study's file, all else that its plans follow from, and those plans."""
+
+    text: str
+    salt: str  # so that its hash on the chain cannot confirm a guess
+    title: str
+    columns: dict[str, Kind]  # of the table, as the requester knows it
+    rare: tuple[str, ...]  # those that are no features by default
+    orders: dict[str, list[str]]
+    labelled: list[str]
+    analyses: dict[str, "Plan"]
 
 
 class Plan(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -91,13 +115,43 @@ class Plan(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     by_site: str = ""
     forest: bool = False
     at: tuple[float, ...] = ()
+    cv: int | Literal["site"] = 0
+    grid: dict[str, tuple[Parameter, ...]] = {}
+    scoring: Criterion = "auto"
+    threshold: float | None = None
     epsilon: float | None = None
     bounds: dict[str, tuple[float, float]] = {}
+    evaluated: Evaluated | None = None
+    study: Study | None = None  # then all else but `analyst` is as by default
+    analyst: bool = False  # the requester brings no rows
+
+    @property
+    def analyses(self) -> list["Plan"]:
+        return list(self.by_name.values())
+
+    @property
+    def by_name(self) -> dict[str, "Plan"]:
+        """The analyses. One that is a job by itself has no name."""
+        return self.study.analyses if self.study else {"": self}
+
+    @property
+    def signs_figures(self) -> bool:
+        """Its readers were not in the sums, and so can trust only what the cohort signed."""
+        return self.analyst or self.study is not None
+
+    @property
+    def suits_one_site(self) -> bool:
+        """Other exact analyses take a cohort of one to have no reader, and keep no floors for it."""
+        return self.analyst and (self.is_private or all(each.evaluated for each in self.analyses))
+
+    @property
+    def is_private(self) -> bool:
+        return all(each.epsilon is not None for each in self.analyses)
 
     @property
     def cost(self) -> int:
         """What the job takes from each site's privacy budget. Nothing, if it is exact."""
-        return 0 if self.epsilon is None else cost_of(self.epsilon)
+        return sum(cost_of(each.epsilon) for each in self.analyses if each.epsilon is not None)
 
     @property
     def parsed(self) -> Formula | None:
@@ -175,8 +229,10 @@ class Plan(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
         for role, name in needed:
             conditions += [Condition(each) for each in variables[name].columns if each in read]
             conditions += [Condition(name, "nonzero")] * (role in ROLES and ROLES[role].skips_zero)
+        conditions += map(Condition, self.evaluated.required if self.evaluated else ())
         unique = tuple(dict.fromkeys(conditions))
-        return RowQuery(tuple(read.values()), unique, self.holdout, self.epsilon is not None)
+        folds = 0 if self.cv == "site" else self.cv
+        return RowQuery(tuple(read.values()), unique, self.holdout, self.epsilon is not None, folds)
 
     def _derived_roles(self) -> dict[str, Variable]:
         found, formula = {}, self.parsed
@@ -189,6 +245,11 @@ class Plan(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
             if node:
                 found[role] = Variable(f"({role})", applied("identity", "numeric", node))
         return found
+
+
+def within(analysis: str, remark: object) -> str:
+    """Says which of a study's analyses it is about."""
+    return f"In the analysis {analysis!r}: {remark}" if analysis else str(remark)
 
 
 def _node(column: Column) -> Node:

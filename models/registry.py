@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from p2pnode.common.names import suggestion
 from p2pnode.models.errors import ModelError
-from p2pnode.models.options import COMMANDS, TRAIN
+from p2pnode.models.options import COMMANDS, STUDY, TRAIN, is_a_model
 
 if TYPE_CHECKING:
     from p2pnode.models.model import Model
@@ -42,11 +42,11 @@ def installed() -> list[str]:
 
 def analyses() -> list[str]:
     """All that a job can name."""
-    return sorted({*installed(), *COMMANDS} - {TRAIN})
+    return sorted({*installed(), *COMMANDS, STUDY} - {TRAIN})
 
 
 def is_built_in(analysis: str) -> bool:
-    return analysis in BUILT_IN or analysis in COMMANDS
+    return analysis in BUILT_IN or not is_a_model(analysis)
 
 
 def find(name: str) -> "Model":

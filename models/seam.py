@@ -30,6 +30,7 @@ class Batch(Struct, frozen=True):
     index: int  # the batch's place in its table, so that it can key its own randomness
     # For a private job under --id: each row's part of its id, so that one id's parts add up to 1 at most.
     parts: Floats | None = None
+    folds: NDArray[np.uint8] | None = None  # each row's, counted from 0, if the query has folds
 
 
 class Rows(Protocol[B]):
@@ -102,6 +103,9 @@ class Owner(Protocol):
     def progress(self, round_number: int, change: float) -> None:
         """A training round ended with this joint change."""
 
+    def stage(self, name: str) -> None:
+        """The job has come to this part of its work, such as a fold."""
+
     def confirm(self, risk: str) -> None:
         """Return once the owner accepts these risks, one to a line. That may take a person."""
 
@@ -124,3 +128,4 @@ class Site(Struct, frozen=True):
     secret: bytes  # keys the algorithm's own randomness and noise; the same when a job resumes
     owner: Owner
     name: str = ""  # as its partners know it
+    thresholds: tuple[float, ...] = ()  # at which its rows have been counted, by this job too

@@ -25,3 +25,15 @@ def write_whole(path: Path, data: bytes) -> None:
         draft.write_bytes(data)
         flush(draft)
         draft.replace(path)
+
+
+def read_text(path: Path, what: str, most: int) -> str:
+    """Exactly as it is written, since its hash may be compared."""
+    with path.open("rb") as file:
+        data = file.read(most + 1)
+    if len(data) > most:
+        raise UserError(f"{path} is over the limit of {most:,} bytes for a {what}.")
+    try:
+        return data.decode()
+    except UnicodeDecodeError:
+        raise UserError(f"{path} is no {what}, or it was not saved as UTF-8.") from None

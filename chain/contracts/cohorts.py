@@ -14,7 +14,7 @@ from p2pnode.chain.state import StateTable
 
 class Participant(Record, frozen=True):
     member: bytes
-    table: str
+    table: str  # empty for an analyst
 
 
 class CohortRecord(Record, frozen=True):
@@ -25,6 +25,10 @@ class CohortRecord(Record, frozen=True):
     first_start: int = 0
     standardised_by: bytes = b""  # the last job that did so
     standardised_at: int = 0  # its height
+
+    @property
+    def sites(self) -> list[bytes]:
+        return [seat.member for seat in self.seats if seat.table]
 
     @property
     def key(self) -> bytes:

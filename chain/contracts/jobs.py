@@ -16,19 +16,22 @@ from p2pnode.chain.contracts.matching import (
     JobRequest,
     PrivateRequest,
     Request,
+    StudyRequest,
     chosen,
     cost_of_request,
     match,
     misfits,
     shortfall,
+    study_of,
 )
 from p2pnode.chain.contracts.members import name_of
 from p2pnode.chain.contracts.offers import OFFERS, offer_key
 from p2pnode.chain.errors import Rejected
 from p2pnode.chain.signing import digest
-from p2pnode.chain.state import StateTable
+from p2pnode.chain.state import State, StateTable
 
 MAX_OPEN_REQUESTS = 32  # for each requester
+MAX_ANALYSES = 256  # in a study
 
 JobId = Annotated[bytes, Meta(min_length=8, max_length=8)]
 Phase = Literal["matching", "consenting", "running", "done", "failed", "cancelled"]
@@ -91,7 +94,20 @@ class SignResult(Record, frozen=True, tag="result"):
     model: Hash
 
 
-Step = Consent | Leave | Skip | Rematch | Standardised | SignResult
+class SignFiles(SignResult, frozen=True, tag="files"):
+    """The result of a `StudyRequest`: also each model of a study, or the figures that go with a model."""
+
+    files: Annotated[tuple[Hash, ...], Meta(max_length=MAX_ANALYSES)]
+
+
+class Renew(Record, frozen=True, tag="renew"):
+    """A site's rows have changed since the owners were asked about a study, so all are asked again."""
+
+    job: JobId
+    epoch: Count
+
+
+Step = Consent | Leave | Skip | Rematch | Standardised | SignResult | SignFiles | Renew
 Body = Request | Step
 
 
@@ -100,7 +116,7 @@ class JobState(Record, frozen=True):
     height: int
     phase: Phase = "matching"
     epoch: int = 0  # counts the cohorts; consents and results belong to one
-    cohort: tuple[Participant, ...] = ()  # the requester first
+    cohort: tuple[Participant, ...] = ()  # the requester first, unless it is an analyst
     candidates: tuple[Candidate, ...] = ()
     gone: tuple[tuple[bytes, str], ...] = ()  # who left or was skipped, and why
     consents: tuple[bytes, ...] = ()
@@ -116,6 +132,20 @@ class JobState(Record, frozen=True):
         return tuple(seat.member for seat in self.cohort)
 
     @property
+    def partners(self) -> tuple[bytes, ...]:
+        return tuple(member for member in self.members if member != self.requester)
+
+    @property
+    def viewers(self) -> tuple[bytes, ...]:
+        """All who see the result: the sites, and any analyst."""
+        return (self.requester, *self.partners)
+
+    @property
+    def seats(self) -> tuple[Participant, ...]:
+        """Of the viewers. An analyst's has no table."""
+        return self.cohort + (Participant(self.requester, ""),) * (self.requester not in self.members)
+
+    @property
     def is_open(self) -> bool:
         return self.phase in ("matching", "consenting", "running")
 
@@ -124,6 +154,7 @@ class JobState(Record, frozen=True):
 REQUESTS = StateTable("request", cast(type[JobRequest], Request))
 JOBS = StateTable("job", JobState)
 OPEN = StateTable("open", bool)  # by requester, then job
+FILES = StateTable("files", tuple[bytes, ...])  # that go with a job's `model`
 
 
 def job_id(requester: bytes, request: JobRequest) -> bytes:
@@ -132,6 +163,16 @@ def job_id(requester: bytes, request: JobRequest) -> bytes:
 
 def job_of(sender: bytes, body: Body) -> bytes:
     return job_id(sender, body) if isinstance(body, JobRequest) else body.job
+
+
+def signed_by(state: State, key: bytes, job: JobState) -> tuple[bytes, ...]:
+    """The hashes of all the files that the whole cohort signed."""
+    return (job.model, *(FILES.get(state, key) or ())) if job.phase == "done" else ()
+
+
+def signers_of(state: State, file: bytes) -> list[tuple[bytes, ...]]:
+    """Each cohort that signed the file with this hash."""
+    return [job.members for key, job in JOBS.items(state) if file in signed_by(state, key, job)]
 
 
 def carried_over(
@@ -153,11 +194,16 @@ def apply(call: Call, body: Body) -> None:
 def _open(call: Call, key: bytes, request: JobRequest) -> JobState:
     offer = OFFERS.get(call.state, offer_key(call.sender, request.table))
     require(JOBS.get(call.state, key) is None, "this request is on the chain already")
-    require(offer and not misfits(offer, request), f"the request does not fit your offer {request.table}")
+    if request.own_seats:
+        require(offer and not misfits(offer, request), f"the request does not fit your offer {request.table}")
+        require(request.minimum > 1, "a job needs a second site")
+    else:
+        require(not offer, f"you offer {request.table}, so you are a site and no analyst")
     require(len({c.name for c in request.columns}) == len(request.columns), "a column is asked for twice")
-    if isinstance(request, PrivateRequest):
-        require(call.rules >= budgets.RULES, f"a private job needs rules version {budgets.RULES}")
-        fault = budgets.cannot_pay(call.state, call.sender, request.table, request.cost)
+    if isinstance(request, PrivateRequest | StudyRequest):
+        kind = "a private job" if isinstance(request, PrivateRequest) else "a study, or an analyst,"
+        require(call.rules >= budgets.RULES, f"{kind} needs rules version {budgets.RULES}")
+        fault = budgets.cannot_pay(call.state, call.sender, request.table, request.cost * request.own_seats)
         require(not fault, f"{request.table} {fault}")
     require(request.minimum <= request.parties, "the least number of sites is above the most")
     require(
@@ -175,10 +221,11 @@ def _seat(call: Call, request: JobRequest, job: JobState) -> JobState:
     """Begin a new epoch with the cohort that matching gives."""
     candidates = match(call.state, request, job.requester, call.height, *carried_over(job))
     reason = shortfall(call.state, request, candidates)
-    cohort = [Participant(job.requester, request.table)]
+    cohort = [Participant(job.requester, request.table)] * request.own_seats
     phase: Phase = "consenting"
     if reason:
-        more_may_come = request.others or 1 + len(request.partners) - len(job.gone) >= request.minimum
+        named = request.own_seats + len(request.partners) - len(job.gone)
+        more_may_come = request.others or named >= request.minimum
         phase = "matching" if request.wait and more_may_come else "failed"
     else:
         cohort += [Participant(candidate.member, candidate.table) for candidate in chosen(candidates)]
@@ -192,7 +239,8 @@ def _step(call: Call, body: Step) -> JobState:
     if job is None or not job.is_open:
         raise Rejected("the job is not open")
     request = REQUESTS.require(call.state, body.job)
-    require(call.sender in job.members, "the sender is not in this job's cohort")
+    allowed = job.viewers if isinstance(body, Leave | Skip | Rematch) else job.members
+    require(call.sender in allowed, "the sender is not in this job's cohort")
     require(isinstance(body, Leave | Rematch) or body.epoch == job.epoch, "the cohort has changed")
     match body:
         case Consent():
@@ -208,10 +256,13 @@ def _step(call: Call, body: Step) -> JobState:
             return job
         case Standardised():
             require(job.phase == "running" and not job.standardised, "there is nothing new to record")
-            cohorts.note_standardised(call, job.cohort, request, body.job)
+            cohorts.note_standardised(call, job.seats, request, body.job)
             return replace(job, standardised=True)
         case SignResult():
-            return _result(call, job, body.model)
+            return _result(call, request, job, body)
+        case Renew():
+            require(study_of(request) and job.phase != "matching", "only a study's cohort is asked again")
+            return _seat(call, request, job)
 
 
 def _consent(call: Call, request: JobRequest, job: JobState) -> JobState:
@@ -224,13 +275,13 @@ def _consent(call: Call, request: JobRequest, job: JobState) -> JobState:
     faults = [
         (each.member, budgets.cannot_pay(call.state, each.member, each.table, cost)) for each in job.cohort
     ]
-    if faults[0][1]:
+    if request.own_seats and faults[0][1]:
         return replace(job, phase="failed", reason=f"{name_of(call.state, job.requester)} {faults[0][1]}")
     if spent := tuple(each for each in faults if each[1]):
         return _seat(call, request, replace(job, gone=job.gone + spent))
     for seat in job.cohort if cost else ():
         budgets.charge(call, seat.member, seat.table, cost)
-    return replace(job, phase="running", started=cohorts.note_consented(call, job.cohort, request))
+    return replace(job, phase="running", started=cohorts.note_consented(call, job.seats, request))
 
 
 def _leave(call: Call, request: JobRequest, job: JobState, cause: Cause) -> JobState:
@@ -246,7 +297,7 @@ def _leave(call: Call, request: JobRequest, job: JobState, cause: Cause) -> JobS
 
 def _skip(call: Call, request: JobRequest, job: JobState, skip: Skip) -> JobState:
     require(call.sender == job.requester, "only the requester can go on without a member")
-    skipped = [member for member in job.members[1:] if member in skip.members]
+    skipped = [member for member in job.partners if member in skip.members]
     require(len(skipped) == len(skip.members), "that member is not a partner in this job")
     if skip.absence != "unwanted":
         for member in skipped:
@@ -255,9 +306,15 @@ def _skip(call: Call, request: JobRequest, job: JobState, skip: Skip) -> JobStat
     return _seat(call, request, replace(job, gone=gone))
 
 
-def _result(call: Call, job: JobState, model: bytes) -> JobState:
+def _result(call: Call, request: JobRequest, job: JobState, body: SignResult) -> JobState:
     require(job.phase == "running" and call.sender not in job.signed, "no result is awaited")
-    if job.signed and model != job.model:
+    require(
+        isinstance(body, SignFiles) == isinstance(request, StudyRequest), "that is another kind of result"
+    )
+    model, files = body.model, body.files if isinstance(body, SignFiles) else None
+    if files is not None and not job.signed:
+        FILES.put(call.state, body.job, files)
+    if job.signed and (model, files) != (job.model, FILES.get(call.state, body.job)):
         names = f"{name_of(call.state, job.signed[0])} and {name_of(call.state, call.sender)}"
         return replace(job, phase="failed", reason=f"{names} signed different models")
     job = replace(job, signed=(*job.signed, call.sender), model=model)

@@ -40,16 +40,39 @@ class JobRequest(Record, frozen=True, tag="request"):
     def columns(self) -> tuple[OfferedColumn, ...]:
         return self.targets + self.features
 
+    @property
+    def own_seats(self) -> int:
+        """The requester's: none for an analyst."""
+        return 1
+
 
 class PrivateRequest(JobRequest, frozen=True, tag="private-request"):
     cost: Annotated[int, Meta(ge=1, le=2**62)]  # to each site, for each cohort that starts
 
 
-Request = JobRequest | PrivateRequest
+class StudyRequest(JobRequest, frozen=True, tag="study-request"):
+    """For a study, or for any job of an analyst. Its cohort signs every figure."""
+
+    parties: Annotated[int, Meta(ge=1, le=MAX_COHORT)]
+    minimum: Annotated[int, Meta(ge=1, le=MAX_COHORT)]
+    cost: Annotated[int, Meta(ge=0, le=2**62)]
+    analyst: bool  # the requester brings no rows. It sees the result, and counts as no site
+    study: Hash | None  # of the study's file, with a salt
+
+    @property
+    def own_seats(self) -> int:
+        return int(not self.analyst)
+
+
+Request = JobRequest | PrivateRequest | StudyRequest
 
 
 def cost_of_request(request: JobRequest) -> int:
-    return request.cost if isinstance(request, PrivateRequest) else 0
+    return request.cost if isinstance(request, PrivateRequest | StudyRequest) else 0
+
+
+def study_of(request: JobRequest) -> bytes | None:
+    return request.study if isinstance(request, StudyRequest) else None
 
 
 class Score(Record, frozen=True):
@@ -144,7 +167,7 @@ def match(
     reserve = "fits, and is next in line"
     return tuple(
         replace(candidate, left_out=reserve)
-        if candidate.score and place >= request.parties - 1
+        if candidate.score and place >= request.parties - request.own_seats
         else candidate
         for place, candidate in enumerate(assessed[:MAX_CANDIDATES])
     )
@@ -156,7 +179,7 @@ def chosen(candidates: Sequence[Candidate]) -> tuple[Candidate, ...]:
 
 def shortfall(state: State, request: JobRequest, candidates: Sequence[Candidate]) -> str:
     """Why there is no cohort, or nothing if there is one."""
-    size = 1 + len(chosen(candidates))
+    size = request.own_seats + len(chosen(candidates))
     if size >= request.minimum:
         return ""
     missed = [f"{name_of(state, c.member)} {c.left_out}" for c in candidates if c.left_out]

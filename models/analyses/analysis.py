@@ -1,7 +1,7 @@
 """What an analysis is. A new one is a subclass in a file of its own, and a command in `options.COMMANDS`."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from p2pnode.models.options import command_for, declared
@@ -25,6 +25,7 @@ class Declaration:
 class CheckedPlan:
     plan: Plan  # in its normal form
     releases: tuple[Release, ...]
+    risks: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,7 @@ class Outcome:
     report: dict[str, Any]  # joint: the keys of its findings
     private: dict[str, Any]  # for this site alone
     comparable: bool = False  # `Analysis.compare` has something to add
+    files: dict[str, bytes] = field(default_factory=dict)  # more that the cohort signs, by name
 
 
 @dataclass(frozen=True)
@@ -45,6 +47,10 @@ class Analysis(ABC):
         options = tuple(declared(command_for(self.name).options))
         return Declaration(options=options, required=(), choices={}, params={})
 
+    def completed(self, plan: Plan) -> Plan:
+        """With the columns that no option names, before anything is checked. Must be idempotent."""
+        return plan
+
     @abstractmethod
     def check(self, plan: Plan) -> Plan:
         """Refuse or normalise what the declaration cannot. Must be idempotent."""
@@ -52,6 +58,10 @@ class Analysis(ABC):
     @abstractmethod
     def releases(self, plan: Plan) -> list[Release]:
         """All that the cohort may see. The owners approve this list, and nothing else can leave."""
+
+    def risks(self, plan: Plan) -> list[str]:
+        """What this plan shows of any site, and so is put to every owner."""
+        return []
 
     def foresee(self, plan: Plan, rows: SiteRows) -> list[str]:
         """Risks that `run` may put to the owner, as far as this site's rows tell."""

@@ -10,7 +10,7 @@ from p2pnode.models.analyses.analysis import Declaration
 from p2pnode.models.analyses.texts import check_nested, resolved
 from p2pnode.models.errors import ModelError
 from p2pnode.models.limits import MAX_FEATURES, MAX_LEVELS, MAX_PRIVATE_FEATURES, MAX_VALUE
-from p2pnode.models.options import COMMANDS, INFERENCE_OPTIONS, OPTIONS, ROLES
+from p2pnode.models.options import COMMANDS, EVALUATE, INFERENCE_OPTIONS, OPTIONS, ROLES
 from p2pnode.models.plan import Column, Plan, column_of
 
 MAX_TIMES = 50
@@ -27,6 +27,8 @@ class NotTaken(ModelError):
 def check_declared(plan: Plan, declaration: Declaration) -> Plan:
     if plan.formula and "formula" not in declaration.options:
         raise NotTaken(f"The model {plan.model}", "formula")
+    if plan.study or bool(plan.evaluated) != (plan.model == EVALUATE):
+        raise ModelError("`evaluate` needs a model file, and no other analysis takes one.")
     plan = resolved(plan)
     if plan.parsed and plan.parsed.group and (plan.epsilon or "inference" not in declaration.options):
         raise ModelError("A random intercept takes --model linear or logistic, and no --epsilon.")
@@ -87,6 +89,11 @@ def _check_privacy(plan: Plan) -> Plan:
                 f"The noise would make standard errors wrong. Leave out {OPTIONS[name].typed(name)}, "
                 "or --epsilon."
             )
+    if plan.cv or plan.grid:
+        raise ModelError(
+            "Each fit of a cross-validation would take its own part of ε, and leave too little for the "
+            "model. Leave out --cv and --grid, or --epsilon."
+        )
     if plan.solver != "auto":
         raise ModelError("A private fit has a solver of its own. Leave out --solver, or --epsilon.")
     if len(plan.features) > MAX_PRIVATE_FEATURES:

@@ -51,7 +51,8 @@ def _score_alone(plan: Plan, model: Model, joint: Preprocessing, site: Site) -> 
         unlabelled = structs.replace(plan, label=None, levels=levels)
         found: Scaled = prepare(unlabelled, site, cohort, Needs(label="none", encoding=model.encoding))
         own_label = structs.replace(label, counts=tuple(map(int, site.rows.train.add_up(label.tally))))
-        found = structs.replace(found, preprocessing=structs.replace(found.preprocessing, label=own_label))
+        own = structs.replace(found.preprocessing, label=own_label, threshold=joint.threshold)
+        found = structs.replace(found, preprocessing=own)
     elif label is None:  # distances compare only in the same units
         rows = count_rows(site.rows.train)
         found = Scaled(preprocessing=joint, rows=rows, own_rows=rows)

@@ -34,7 +34,7 @@ def check_plan(plan: Plan) -> Plan:
     """The plan in its normal form, or a ModelError that says what to change."""
     analysis = _named_by(plan)
     try:
-        return analysis.check(check_declared(plan, analysis.declaration()))
+        return analysis.check(check_declared(analysis.completed(plan), analysis.declaration()))
     except NotTaken as refusal:
         others = [name for name in registry.BUILT_IN if refusal.option in declaration(name).options]
         raise ModelError(f"{refusal} Leave it out, or use --model {' or '.join(others[:6])}.") from None
@@ -42,6 +42,10 @@ def check_plan(plan: Plan) -> Plan:
 
 def releases(plan: Plan) -> list[Release]:
     return _named_by(plan).releases(plan)
+
+
+def risks(plan: Plan) -> list[str]:
+    return _named_by(plan).risks(plan)
 
 
 def rehearse(plan: Plan, site: Site) -> None:
@@ -60,6 +64,8 @@ def run(plan: Plan, site: Site, cohort: Cohort) -> Outcome:
     """`plan` has been checked."""
     site = derivation.derived(plan, site)
     derivation.check(plan, site.rows)
+    if (shown := risks(plan)) and cohort.size > 1:
+        site.owner.confirm("\n".join(shown))
     return _named_by(plan).run(plan, site, SealingCohort(cohort, releases(plan), site.secret))
 
 

@@ -2,13 +2,14 @@
 
 from collections.abc import Mapping
 from functools import cached_property
+from itertools import chain
 from typing import Any
 
 from msgspec.structs import replace
 
 from p2pnode.common.names import fold_level, quoted
 from p2pnode.models import modelfile, registry
-from p2pnode.models.analyses import comparison, heterogeneity, propensity
+from p2pnode.models.analyses import comparison, heterogeneity, propensity, thresholds, validation
 from p2pnode.models.analyses.analysis import Analysis, Declaration, Outcome, asked
 from p2pnode.models.analyses.training import score, training_of
 from p2pnode.models.errors import ModelError
@@ -22,6 +23,7 @@ from p2pnode.models.preprocessing.local_summary import LocalSummary, summarise
 from p2pnode.models.releases import ANYTHING
 from p2pnode.models.results.finding import values_of
 from p2pnode.models.results.performance import Performance
+from p2pnode.models.results.validation import CrossValidation
 from p2pnode.models.seam import Cohort, Release, Site, SiteRows
 from p2pnode.models.settings import Setting, read_settings
 
@@ -47,8 +49,10 @@ class ModelFitting(Analysis):
         classes = () if model.label in ("none", "number") else ("positive",)
         private = ("epsilon", "bounds") if private_form_of(model) else ()
         formula = ("formula",) if model.encoding == "standardised" and model.label != "none" else ()
+        scored: tuple[str, ...] = () if model.label == "none" else ("cv", "grid", "scoring")
+        scored += ("threshold",) * (model.label in ("classes", "either"))
         return Declaration(
-            options=(*_ALWAYS, *formula, *required, *classes, *model.takes, *private),
+            options=(*_ALWAYS, *formula, *required, *classes, *model.takes, *scored, *private),
             required=required,
             choices={"solver": model.solvers, "label": ROLES["label"].kinds if classes else ("numeric",)},
             params={name: setting.default for name, setting in self.settings.items()},
@@ -57,7 +61,7 @@ class ModelFitting(Analysis):
     def check(self, plan: Plan) -> Plan:
         subject = self.name if plan.epsilon is None else f"{self.name}, under --epsilon,"
         plan = replace(plan, params=read_settings(subject, self.settings, plan.params))
-        if plan.label is not None and self._label_use(plan) == "number":
+        if plan.label is not None and self.label_use(plan) == "number":
             if plan.label.kind != "numeric":
                 raise ModelError(
                     f"The task is regression, but the label {plan.label.name!r} is a category. "
@@ -69,7 +73,7 @@ class ModelFitting(Analysis):
                 )
         if len(plan.positive) > MAX_CLASSES or not all(map(fold_level, plan.positive)):
             raise ModelError(f"--positive takes up to {MAX_CLASSES} values, none of them blank.")
-        labels.check_name(plan, self._label_use(plan))
+        labels.check_name(plan, self.label_use(plan))
         if formula := plan.parsed:
             parts = {
                 "an offset": formula.offset,
@@ -81,10 +85,16 @@ class ModelFitting(Analysis):
             ):
                 raise ModelError(f"The model {self.name} takes no formula with {part}.")
         propensity.check(plan)
+        thresholds.check(plan)
+        plan = validation.checked(plan, self.settings)
+        for params in validation.candidates(plan) if plan.grid else ():
+            self.model.check(validation.with_params(plan, params))
         return self.model.check(heterogeneity.checked(plan))
 
     def releases(self, plan: Plan) -> list[Release]:
-        declared = self.model.disclosures(plan)
+        plans = [validation.with_params(plan, params) for params in validation.candidates(plan)]
+        plans += [replace(plan, inference=False)] * bool(plan.cv)
+        declared = [each for trial in plans for each in self.model.disclosures(trial)]
         own = [Release(ANYTHING, each) if isinstance(each, str) else each for each in declared]
         if any(release.name == ANYTHING for release in own):
             unchecked = (
@@ -92,25 +102,37 @@ class ModelFitting(Analysis):
                 "totals, so this node cannot hold it to this list."
             )
             own.append(Release(ANYTHING, unchecked))
-        scores = self.model.evaluation_releases(self._label_use(plan))
+        scores = self.model.evaluation_releases(self.label_use(plan))
         own += [propensity.BALANCE] * bool(plan.propensity) + heterogeneity.releases(plan)
+        scores = [*scores, *thresholds.releases(plan), *validation.releases(plan)]
         return list(dict.fromkeys([*standardise.releases(plan), *own, *scores, THE_MODEL]))
 
     def foresee(self, plan: Plan, rows: SiteRows) -> list[str]:
         unweighted = replace(plan, propensity="")  # its weights do not exist yet
-        return standardise.foresee(unweighted, rows, self._label_use(plan)) + heterogeneity.risks(plan)
+        parts = chain([rows], validation.fold_rows(plan, rows))
+        found = [
+            risk for each in parts for risk in standardise.foresee(unweighted, each, self.label_use(plan))
+        ]
+        return list(dict.fromkeys([*found, *propensity.foresee(plan, rows), *thresholds.risks(plan)]))
+
+    def risks(self, plan: Plan) -> list[str]:
+        return heterogeneity.risks(plan) + validation.risks(plan)
 
     def run(self, plan: Plan, site: Site, cohort: Cohort) -> Outcome:
         model, signs = self.model, self._signs(plan)
-        if plan.forest and cohort.size > 1:
-            site.owner.confirm("\n".join(heterogeneity.risks(plan)))
         site, balance, doubts = propensity.weighted(plan, site, cohort) if plan.propensity else (site, {}, [])
         most_values = {column.name: MAX_CLASSES for column in plan.targets}
         held_out = summarise(site.rows.test, plan.columns, most_values, signs)
-        needs = standardise.Needs(label=self._label_use(plan), encoding=model.encoding, signs=signs)
+        needs = standardise.Needs(label=self.label_use(plan), encoding=model.encoding, signs=signs)
         prepared = standardise.prepare(plan, site, cohort, needs, held_out)
         site.owner.standardised()
-        preprocessing, tests = prepared.preprocessing, prepared.test_rows
+        preprocessing, tests = thresholds.applied(plan, prepared.preprocessing), prepared.test_rows
+        validated = {}
+        if plan.cv:
+            found, more = validation.search(plan, model, needs, preprocessing, site, cohort)
+            plan, doubts = validation.with_params(plan, found.best_params), doubts + more
+            validated = values_of(CrossValidation(cv=found))
+        prepared = replace(prepared, preprocessing=preprocessing)
         training = training_of(plan, model, prepared, site, cohort)
         fit = model.fit(training)
         by_site = heterogeneity.Found({}, [], [])
@@ -132,6 +154,7 @@ class ModelFitting(Analysis):
             )
             evaluation = Evaluation({})
         else:
+            thresholds.guard(plan, scored, site, cohort)
             evaluation = model.evaluate(preprocessing, scored, cohort)
         performance = Performance(
             metrics=in_class_order(evaluation.metrics, preprocessing),
@@ -149,6 +172,7 @@ class ModelFitting(Analysis):
             **fit.report,
             **balance,
             **by_site.report,
+            **validated,
             **values_of(performance),
             **prepared.report(),
             **prepared.changes(),
@@ -159,9 +183,11 @@ class ModelFitting(Analysis):
         return Outcome(modelfile.dump(training, fit), report, private, cohort.size > 1 and held_out.rows > 0)
 
     def compare(self, plan: Plan, site: Site, document: bytes) -> dict[str, Any]:
-        return comparison.compare(plan, site, modelfile.load(document))
+        joint = modelfile.load(document)
+        chosen = {name: joint.document.settings[name] for name in plan.grid}
+        return comparison.compare(validation.with_params(plan, chosen), site, joint)
 
-    def _label_use(self, plan: Plan) -> LabelUse:
+    def label_use(self, plan: Plan) -> LabelUse:
         """How the label is read, as far as the plan decides it."""
         if self.model.label != "either" or plan.label is None:
             return self.model.label
@@ -221,6 +247,8 @@ def describe(plan: Plan, preprocessing: Preprocessing) -> dict[str, Any]:
         described["label"] = preprocessing.label.name
     if preprocessing.classes:
         described["classes"] = [preprocessing.classes[at] for at in preprocessing.class_order()]
+    if preprocessing.threshold:
+        described["threshold"] = preprocessing.threshold
     if len(preprocessing.classes) == 2:
         described["positive"] = preprocessing.classes[1]
     elif preprocessing.classes and plan.inference:

@@ -9,7 +9,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from p2pnode.models import modelfile, registry
-from p2pnode.models.analyses import comparison
+from p2pnode.models.analyses import comparison, thresholds
 from p2pnode.models.analyses.analysis import Declaration, Outcome
 from p2pnode.models.analyses.fitting import ModelFitting, describe, in_class_order
 from p2pnode.models.analyses.private import REMEDY, SWAMPED, closing_report, own_figures
@@ -55,11 +55,12 @@ class PrivateFitting(ModelFitting):
 
     def declaration(self) -> Declaration:
         exact = super().declaration()
-        options = tuple(name for name in exact.options if name not in (*INFERENCE_OPTIONS, "weights"))
+        lacking = (*INFERENCE_OPTIONS, "weights", "cv", "grid", "scoring")
+        options = tuple(name for name in exact.options if name not in lacking)
         return dataclasses.replace(exact, options=options, choices=exact.choices | {"solver": ("auto",)})
 
     def check(self, plan: Plan) -> Plan:
-        if plan.label and plan.label.name in plan.bounds and self._label_use(plan) == "classes":
+        if plan.label and plan.label.name in plan.bounds and self.label_use(plan) == "classes":
             raise ModelError(f"--bounds names {plan.label.name!r}, whose values are classes. Use --levels.")
         for name, (low, _) in plan.bounds.items():
             if low < 0 and self._signs(plan).get(name, "any") != "any":
@@ -72,13 +73,13 @@ class PrivateFitting(ModelFitting):
         return list(dict.fromkeys([*survey.RELEASES, *self.form.releases, SCORES, LEFT_OUT, SETTLED]))
 
     def run(self, plan: Plan, site: Site, cohort: Cohort) -> Outcome:
-        model, form, use = self.model, self.form, self._label_use(plan)
+        model, form, use = self.model, self.form, self.label_use(plan)
         curator, owner = Curator(site, cohort, plan.cost), site.owner
         found = survey.survey(plan, curator, use, form.effort)
         for name in self._never_negative(plan):
             check_sign(name, found)
         prepared = prepare(plan, found, use, model.encoding)
-        preprocessing = prepared.preprocessing
+        preprocessing = thresholds.applied(plan, prepared.preprocessing)
         owner.standardised()
         training = PrivateTraining(
             plan=plan,
@@ -170,11 +171,14 @@ def _swamped(training: PrivateTraining, rows: Estimate, scores: NoisyScores) -> 
             f"{SWAMPED}: at this ε, such a model needs about {needed:,.0f} training rows, and there are "
             f"about {rows.count:,}. Do not rely on its parameters. {REMEDY}"
         )
+    return warnings + vague_scores(scores)
+
+
+def vague_scores(scores: NoisyScores) -> list[str]:
     for name in ("auc", "accuracy", "r2", "explained"):
         low, high = scores.intervals.get(name, (0.0, 0.0))
         if high - low > _VAGUE:
             return [
-                *warnings,
-                f"The noise swamps the scores: {title_of(name)} is somewhere from {low:.2f} to {high:.2f}.",
+                f"The noise swamps the scores: {title_of(name)} is somewhere from {low:.2f} to {high:.2f}."
             ]
-    return warnings
+    return []

@@ -21,7 +21,7 @@ from p2pnode.models.preprocessing import Category, Preprocessing, standardise
 from p2pnode.models.preprocessing.cells import ByLevel, own_cells, parting_of
 from p2pnode.models.results.finding import values_of
 from p2pnode.models.results.groups import Balance, ColumnBalance
-from p2pnode.models.seam import Batch, Cohort, Floats, Release, Site
+from p2pnode.models.seam import Batch, Cohort, Floats, Release, Site, SiteRows
 
 BALANCE = Release(
     "means in each arm, before and after weighting",
@@ -50,6 +50,14 @@ def check(plan: Plan) -> None:
         raise ModelError(f"--propensity is of {formula.outcome.name!r}, which the model itself does not use.")
     if plan.label in [*map(column_of, formula.features)]:
         raise ModelError("The outcome comes after the treatment, so it cannot be in --propensity.")
+
+
+def foresee(plan: Plan, rows: SiteRows) -> list[str]:
+    return (
+        standardise.foresee(_plan(plan), structs.replace(rows, excluded=()), "classes")
+        if plan.propensity
+        else []
+    )
 
 
 def weighted(plan: Plan, site: Site, cohort: Cohort) -> Weighted:

@@ -123,7 +123,7 @@ class JointClassifier(ClassifierMixin, JointEstimator):  # type: ignore[misc]
         return np.sort(self.file.preprocessing.class_values())
 
     def predict(self, X: Any) -> NDArray[Any]:
-        return np.asarray(self.file.preprocessing.class_values()[self._outputs(X).argmax(axis=1)])
+        return np.asarray(self.file.preprocessing.class_values()[self._decided(X)])
 
     def predict_proba(self, X: Any) -> Floats:
         return self._outputs(X)[:, self.file.preprocessing.class_order()]
@@ -132,7 +132,10 @@ class JointClassifier(ClassifierMixin, JointEstimator):  # type: ignore[misc]
         label = self.file.preprocessing.label
         verbatim = isinstance(label, Category) and label.verbatim
         truth = self._class_places(as_categories(to_column("y", y, "category", verbatim)))
-        return float(accuracy_score(truth, self._outputs(X).argmax(axis=1), sample_weight=sample_weight))
+        return float(accuracy_score(truth, self._decided(X), sample_weight=sample_weight))
+
+    def _decided(self, X: Any) -> NDArray[np.intp]:
+        return self.file.preprocessing.decide(self._outputs(X))
 
 
 class JointRisk(JointRegressor):

@@ -81,7 +81,11 @@ def convert(file: ModelFile, predictor: Predictor) -> bytes:
         scores = _scores(graph, file, predictor, x)
         if len(classes) == 2:
             scores = graph.op("Mul", scores, [0.0, 1.0])
-        best = graph.op("ArgMax", scores, axis=1, keepdims=0)
+        if threshold := file.preprocessing.threshold:
+            chance = graph.op("Gather", graph.op("Softmax", scores, axis=1), 1, axis=1)
+            best = graph.op("Cast", graph.op("GreaterOrEqual", chance, threshold), to=TensorProto.INT64)
+        else:
+            best = graph.op("ArgMax", scores, axis=1, keepdims=0)
         graph.output("prediction", graph.op("Gather", np.array(classes, object), best), TensorProto.STRING)
         sorted_scores = graph.op("Gather", scores, order, axis=1)
         graph.output(

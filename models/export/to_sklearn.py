@@ -15,6 +15,7 @@ from sklearn.compose import ColumnTransformer
 from sklearn.ensemble._hist_gradient_boosting.common import PREDICTOR_RECORD_DTYPE
 from sklearn.ensemble._hist_gradient_boosting.predictor import TreePredictor
 from sklearn.impute import SimpleImputer
+from sklearn.model_selection import FixedThresholdClassifier
 from sklearn.pipeline import Pipeline, make_pipeline, make_union
 from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardScaler, TargetEncoder
 
@@ -51,6 +52,13 @@ def convert(file: ModelFile, predictor: Predictor) -> bytes:
             model.cluster_centers_ = centres
         case _:
             raise Unexportable(file, "its scores under its link")
+    if preprocessing.threshold:
+        positive = preprocessing.class_values().tolist()[1]
+        fitted, model = (
+            model,
+            FixedThresholdClassifier(model, threshold=preprocessing.threshold, pos_label=positive),
+        )
+        model.estimator_ = fitted
     first = _formula(file) if preprocessing.design else [("columns", _columns(file))]
     return bytes(skops.io.dumps(Pipeline([*first, ("model", model)])))
 

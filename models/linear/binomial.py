@@ -88,7 +88,7 @@ class BinomialFamily(Family):
         return Goodness(deviance=2 * total, log_likelihood=-total)
 
     def evaluate(self, preprocessing: Preprocessing, rows: Rows[Scored], cohort: Cohort) -> Evaluation:
-        found = evaluation.classification(rows, len(preprocessing.classes), cohort)
+        found = evaluation.classification(rows, preprocessing, cohort)
         metrics = found.metrics
         count = np.sum(metrics.get("confusion") or [metrics[cell] for cell in ("tp", "fp", "tn", "fn")])
         return replace(found, metrics=metrics | {"deviance": 2 * int(count) * metrics["log_loss"]})

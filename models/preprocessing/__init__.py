@@ -138,6 +138,7 @@ class Preprocessing(Struct, frozen=True, forbid_unknown_fields=True):
     exposure: str | None = None
     time: str | None = None
     design: Design | UnsetType = UNSET  # of a formula, whose variables are then the features
+    threshold: Annotated[float, Meta(gt=0, lt=1)] | UnsetType = UNSET  # for the last of two classes
 
     @property
     def classes(self) -> tuple[str, ...]:
@@ -153,6 +154,13 @@ class Preprocessing(Struct, frozen=True, forbid_unknown_fields=True):
         if any(level_order(name)[0] for name in names) or len(set(values)) < len(names):
             return np.array(names, dtype=object)
         return np.array([*map(int if all(value == int(value) for value in values) else float, values)])
+
+    def decide(self, probabilities: Floats) -> NDArray[np.intp]:
+        """Each row's predicted class."""
+        if self.threshold:
+            return (probabilities[:, 1] >= self.threshold).astype(np.intp)
+        likeliest: NDArray[np.intp] = probabilities.argmax(axis=1)
+        return likeliest
 
     def class_order(self) -> list[int]:
         """Every output has its classes sorted, as scikit-learn's scorers assume. These are their places."""

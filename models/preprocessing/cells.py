@@ -1,6 +1,7 @@
 """The cells that columns make together, such as arm by sex, which must meet the floor as levels do."""
 
 import math
+from collections import Counter
 from collections.abc import Sequence
 from functools import partial
 from typing import Protocol
@@ -9,9 +10,12 @@ import numpy as np
 from msgspec import Struct
 from numpy.typing import NDArray
 
+from p2pnode.common.names import level_key
 from p2pnode.models.limits import FLOOR
-from p2pnode.models.preprocessing import Category, Number, numbers
+from p2pnode.models.plan import Column
+from p2pnode.models.preprocessing import MISSING, Category, Number, numbers
 from p2pnode.models.preprocessing.joint_counts import JointCount
+from p2pnode.models.preprocessing.local_summary import ColumnSummary
 from p2pnode.models.seam import Batch, Floats, Rows
 
 Places = NDArray[np.intp]
@@ -67,6 +71,25 @@ def parting_of(column: Number | Category, count: JointCount) -> Parting:
         return ByUsual(column.name, 0.0, 2)
     usual = max(count.levels, key=count.levels.__getitem__, default=math.nan)
     return ByUsual(column.name, float(usual), 1 + (count.mostly_named and len(count.levels) <= 2))
+
+
+def own_parting(column: Column, own: ColumnSummary, rows: int) -> tuple[Number | Category, Parting]:
+    """A column and its parting as one site's rows alone would give them."""
+    tally = own.tally or Counter()
+    if column.kind == "numeric":
+        usual = float(max(tally, key=tally.__getitem__, default=math.nan))
+        number = Number(column.name, own.anchor + own.offset, math.sqrt(own.squares / rows))
+        return number, ByUsual(column.name, usual, 1 + (0 < len(tally) <= 2))
+    keys = sorted({level_key(spelling, False) for spelling in tally})
+    category = Category(
+        name=column.name,
+        levels=(*keys, MISSING),
+        counts=(1,) * (len(keys) + 1),  # no cell depends on them
+        codes={key: at for at, key in enumerate(keys)},
+        other=0,
+        missing=len(keys),
+    )
+    return category, ByLevel(category)
 
 
 def own_cells(tables: Sequence[Sequence[Parting]], rows: Rows[Batch]) -> tuple[Floats, Places]:

@@ -7,18 +7,19 @@ from itertools import pairwise
 
 import numpy as np
 from msgspec.structs import replace
+from numpy.typing import NDArray
 
 from p2pnode.common.names import quoted
 from p2pnode.models import groups
 from p2pnode.models.errors import ModelError
 from p2pnode.models.language.formulas import Factor, Term, name_of
-from p2pnode.models.limits import FLOOR, MAX_WIDTH
+from p2pnode.models.limits import FLOOR, MAX_NEWTON_PARAMETERS, MAX_WIDTH
 from p2pnode.models.plan import Column, Plan
 from p2pnode.models.preprocessing import Category, Number, Preprocessing, numbers, own_risks
-from p2pnode.models.preprocessing.cells import Between, Parting, own_cells, parting_of
+from p2pnode.models.preprocessing.cells import Between, Parting, own_cells, own_parting, parting_of
 from p2pnode.models.preprocessing.design import Basis, Design
 from p2pnode.models.preprocessing.joint_counts import JointCount
-from p2pnode.models.preprocessing.local_summary import summarise
+from p2pnode.models.preprocessing.local_summary import LocalSummary, summarise
 from p2pnode.models.preprocessing.scaling import joint_scales
 from p2pnode.models.quantiles import joint_quantiles
 from p2pnode.models.seam import Batch, Cohort, Floats, Rows
@@ -81,17 +82,42 @@ def expand(
     cohort: Cohort,
 ) -> Preprocessing:
     design = design_of(plan, plain.features, _knots(plan, plain, counts, rows, cohort))
-    risks = _check_cells(design, plain, counts, rows, cohort)
-    names = design.names()
-    columns = tuple(Column(name, "numeric") for name in names)
-    expanded = rows.map(partial(_expanded, replace(plain, design=design)))
-    own = summarise(expanded, columns, {}, {})
-    products = [name for name in names if name not in counts]
-    risks += [risk for name in products for risk in own_risks.dominant_value(name, own.columns[name], count)]
-    ask(risks + _lone_rows(plan, plain, rows))
-    scaled = joint_scales(own, dict.fromkeys(names, count), count, cohort).values()
+    partings = {each.name: parting_of(each, counts[each.name]) for each in plain.features}
+    risks = _check_cells(design, partings, rows, cohort)
+    own, more = _summarised(plan, replace(plain, design=design), rows, count)
+    ask(risks + more)
+    scaled = joint_scales(own, dict.fromkeys(design.names(), count), count, cohort).values()
     means, stds = tuple(each.mean for each in scaled), tuple(each.std for each in scaled)
     return replace(plain, design=replace(design, means=means, stds=stds))
+
+
+def foreseen(plan: Plan, own: LocalSummary, rows: Rows[Batch]) -> list[str]:
+    """The risks that `expand` may find, going by this site's own levels and scales."""
+    found = [own_parting(each, own.columns[each.name], own.rows) for each in plan.features]
+    features = tuple(column for column, _ in found)
+    knots = {each: each.knots for each in splines_of(plan) if each.knots[1:]}
+    try:
+        design = design_of(plan, features, knots, MAX_NEWTON_PARAMETERS)
+    except ModelError:  # the joint vocabulary has no rare levels, and may yet fit
+        return []
+    names, cells = _cells(design, {column.name: parting for column, parting in found}, rows)
+    risks = list(map(own_risks.few_unusual, dict.fromkeys(names[(cells > 0) & (cells < FLOOR)])))
+    return (
+        risks + _summarised(plan, Preprocessing("standardised", features, design=design), rows, own.rows)[1]
+    )
+
+
+def _summarised(
+    plan: Plan, preprocessing: Preprocessing, rows: Rows[Batch], count: int
+) -> tuple[LocalSummary, list[str]]:
+    """The formula's columns at this site, and the risks in them."""
+    assert preprocessing.design
+    names, plain = preprocessing.design.names(), {each.name for each in plan.columns}
+    columns = tuple(Column(name, "numeric") for name in names)
+    own = summarise(rows.map(partial(_expanded, preprocessing)), columns, {}, {})
+    products = [name for name in names if name not in plain]
+    risks = [risk for name in products for risk in own_risks.dominant_value(name, own.columns[name], count)]
+    return own, risks + _lone_rows(plan, preprocessing, rows)
 
 
 def _expanded(preprocessing: Preprocessing, batch: Batch) -> Batch:
@@ -124,17 +150,24 @@ def _only(name: str, batch: Batch) -> list[Floats]:
     return [numbers(batch, name)]
 
 
-def _check_cells(
-    design: Design, plain: Preprocessing, counts: Mapping[str, JointCount], rows: Rows[Batch], cohort: Cohort
-) -> list[str]:
-    """A coefficient that rests on a few rows gives their outcome away. Returns the risks to this site."""
-    partings = {each.name: parting_of(each, counts[each.name]) for each in plain.features}
+def _cells(
+    design: Design, partings: Mapping[str, Parting], rows: Rows[Batch]
+) -> tuple[NDArray[np.object_], Floats]:
+    """The term of each cell that a coefficient may rest on, and this site's rows in it."""
     tables = [(name, each) for name, term in design.terms.items() for each in _tables(term, partings)]
     own, places = own_cells([table for _, table in tables], rows)
+    return np.array([name for name, _ in tables], object)[places], own
+
+
+def _check_cells(
+    design: Design, partings: Mapping[str, Parting], rows: Rows[Batch], cohort: Cohort
+) -> list[str]:
+    """A coefficient that rests on a few rows gives their outcome away. Returns the risks to this site."""
+    names, own = _cells(design, partings, rows)
     doubtful = np.flatnonzero(~groups.meet_floor(own, cohort, or_empty=True))
 
     def terms(cells: groups.Mask) -> list[str]:
-        return list(dict.fromkeys(tables[at][0] for at in places[doubtful[cells]]))
+        return list(dict.fromkeys(names[doubtful[cells]]))
 
     if small := terms(groups.are_too_few(own[doubtful], cohort)):
         raise ModelError(

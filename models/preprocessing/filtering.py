@@ -1,6 +1,6 @@
 """What a filter must pass before its rows are counted: the floors, and a check of its spelling."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 
 import numpy as np
@@ -9,6 +9,7 @@ from p2pnode.models import groups
 from p2pnode.models.language.expressions import Node, applied
 from p2pnode.models.language.values import evaluate
 from p2pnode.models.limits import COUNT_BITS, FLOOR
+from p2pnode.models.plan import Condition
 from p2pnode.models.preprocessing.exclusions import Exclusions
 from p2pnode.models.seam import Batch, Cohort, Floats, Release, SiteRows
 
@@ -26,14 +27,7 @@ def check_filter(
     clauses = [each for each in query.filter if each.test == "holds"]
     # A count of the rows that fail a clause answers any question about one of them.
     own = np.array(losses.counts[: len(clauses)], np.float64)
-    few = ~groups.meet_floor(own, cohort, or_empty=True) & (own > 0) & (own < FLOOR)
-    ask(
-        [
-            f"So few rows fail {each.subject}, here and at other sites, that their count would tell of them."
-            for each, is_few in zip(clauses, few, strict=True)
-            if is_few
-        ]
-    )
+    ask(_few_fail(clauses, own * ~groups.meet_floor(own, cohort, or_empty=True)))
     levels = list(dict.fromkeys(level for each in clauses for level in _levels(query.clause(each))))
     if not levels:
         return []
@@ -46,6 +40,18 @@ def check_filter(
         f"No site has {FLOOR} rows with {level}, which the filter names. Check its spelling."
         for level, count in zip(levels, sites, strict=True)
         if not count
+    ]
+
+
+def foreseen(losses: Exclusions) -> list[str]:
+    return _few_fail([each for each in losses.query.filter if each.test == "holds"], losses.counts)
+
+
+def _few_fail(clauses: Sequence[Condition], rows: Iterable[float]) -> list[str]:
+    return [
+        f"So few rows fail {each.subject}, here and at other sites, that their count would tell of them."
+        for each, count in zip(clauses, rows, strict=False)
+        if 0 < count < FLOOR
     ]
 
 

@@ -16,6 +16,8 @@ from p2pnode.models.preprocessing import (
     Encoding,
     Number,
     Preprocessing,
+    expansion,
+    filtering,
     labels,
     own_risks,
     vocabulary,
@@ -23,8 +25,6 @@ from p2pnode.models.preprocessing import (
 from p2pnode.models.preprocessing.caveats import TOO_FEW, joint_warnings, own_notes
 from p2pnode.models.preprocessing.consistency import feature_coding
 from p2pnode.models.preprocessing.exclusions import Exclusions
-from p2pnode.models.preprocessing.expansion import expand, splines_of
-from p2pnode.models.preprocessing.filtering import SPELT, check_filter
 from p2pnode.models.preprocessing.identifying import IDENTIFYING, identifying_columns
 from p2pnode.models.preprocessing.joint_counts import COUNTS, FEW_ROWS, JointCount, count_levels
 from p2pnode.models.preprocessing.labels import LABEL_CODING
@@ -49,8 +49,8 @@ def releases(plan: Plan) -> list[Release]:
         SQUARES,
         REVIEW,
     ]
-    found += groups.CELL_RELEASES * bool(plan.inputs or plan.by) + [SPELT] * bool(plan.where)
-    return found + [QUANTILES] * bool(splines_of(plan) or plan.propensity)
+    found += groups.CELL_RELEASES * bool(plan.inputs or plan.by) + [filtering.SPELT] * bool(plan.where)
+    return found + [QUANTILES] * bool(expansion.splines_of(plan) or plan.propensity)
 
 
 class Scaled(Struct, frozen=True, kw_only=True):
@@ -100,20 +100,23 @@ class Needs(Struct, frozen=True, kw_only=True):
     encoding: Encoding
     signs: Mapping[str, Sign] = field(default_factory=dict)
     contrasts: bool = True  # a category is of use only if it has two levels
+    sites_shown: bool = False  # the owners have agreed to show their own totals
 
     @property
     def adds_up(self) -> bool:
         return self.encoding != "raw" or not self.contrasts
 
 
-def _ask(site: Site, cohort: Cohort, risks: Sequence[str]) -> None:
-    if risks and cohort.size > 1:
+def _ask(site: Site, cohort: Cohort, needs: Needs, risks: Sequence[str]) -> None:
+    if risks and cohort.size > 1 and not needs.sites_shown:
         site.owner.confirm("\n".join(risks))
 
 
 def foresee(plan: Plan, rows: SiteRows, label: LabelUse) -> list[str]:
     own = summarise(rows.train, plan.columns, _most_values(plan, label), {})
-    return own_risks.foreseen(plan, own, label in ("classes", "event"))
+    risks = own_risks.foreseen(plan, own, label in ("classes", "event"))
+    risks += filtering.foreseen(Exclusions.at_site(plan.query, rows, own.rows))
+    return risks + (expansion.foreseen(plan, own, rows.train) if plan.formula and own.rows else [])
 
 
 def _most_values(plan: Plan, label: LabelUse) -> dict[str, int]:
@@ -136,10 +139,10 @@ def prepare(
     own = summarise(site.rows.train, plan.columns, most_values, needs.signs)
     is_classes = plan.label and plan.label.kind == "numeric" and needs.label in ("classes", "event")
     classes = [plan.label.name] if plan.label and is_classes else []
-    ask = partial(_ask, site, cohort)
+    ask = partial(_ask, site, cohort, needs)
     ask(own_risks.measurements_as_classes(plan, own, bool(classes)))
     own_losses = Exclusions.at_site(plan.query, site.rows, own.rows + own_tests)
-    misspelt = check_filter(own_losses, site.rows, ask, cohort)
+    misspelt = filtering.check_filter(own_losses, site.rows, ask, cohort)
     extras = [own.rows, own_tests, *own_losses.counts]
     wishes = Wishes(given, next(iter(most_values), None), plan.positive, classes)
     named = name_levels(site, own, plan.columns, wishes, ask, cohort)
@@ -154,7 +157,7 @@ def prepare(
     ]
     # A tree parts the rows by a number's values, as a category does. Other analyses only add them up.
     amounts = {each.name for each in reviewed if each.kind == "numeric"} if needs.adds_up else set()
-    identifying, risks = _screen(plan, counts, dropped, amounts, cohort)
+    identifying, risks = ({}, []) if needs.sites_shown else _screen(plan, counts, dropped, amounts, cohort)
     dropped |= identifying
     sparse = [each for each in reviewed if each.kind == "numeric" and counts[each.name].exposed]
     # Alone, a column of 0 and 1 shows no more than its count did.
@@ -187,7 +190,7 @@ def prepare(
     target = label or (scaled[plan.label.name] if plan.label else None)
     preprocessing = Preprocessing(needs.encoding, features, target, plan.exposure, plan.time)
     if plan.formula:
-        preprocessing = expand(plan, preprocessing, counts, site.rows.train, rows, ask, cohort)
+        preprocessing = expansion.expand(plan, preprocessing, counts, site.rows.train, rows, ask, cohort)
     if preprocessing.width > MAX_WIDTH:
         raise ModelError(
             f"The categories expand to {preprocessing.width} columns, and the limit is {MAX_WIDTH}. "

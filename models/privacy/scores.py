@@ -10,7 +10,7 @@ import numpy as np
 
 from p2pnode.models.evaluation import Scored, ratio
 from p2pnode.models.groups import merge_bins
-from p2pnode.models.preprocessing import Number
+from p2pnode.models.preprocessing import Number, Preprocessing
 from p2pnode.models.privacy.clipping import Term, one_cell
 from p2pnode.models.privacy.curator import Curator, Guarded
 from p2pnode.models.privacy.estimates import Estimate
@@ -108,14 +108,14 @@ def regression(
     return NoisyScores(count, metrics, intervals)
 
 
-def classification(rows: Guarded[Scored], classes: int, curator: Curator) -> NoisyScores:
+def classification(rows: Guarded[Scored], preprocessing: Preprocessing, curator: Curator) -> NoisyScores:
     """Sensitivity of the confusion counts: a row adds 1 to one cell."""
-    whole = rows.left
+    whole, classes = rows.left, len(preprocessing.classes)
     _, (loss,) = means(rows, _log_loss, [4.0], curator, 0.12 * whole)
     noisy = curator.total(
         SCORES,
         rows,
-        lambda batch: [Term(batch.y.astype(np.intp) * classes + batch.predicted.argmax(axis=1))],
+        lambda batch: [Term(batch.y.astype(np.intp) * classes + preprocessing.decide(batch.predicted))],
         [(classes * classes, 1)],
         bound=1,
         share=0.28 * whole if classes == 2 else rows.left,

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from p2pnode.common.names import counted, listed
+from p2pnode.models.options import is_a_model
 from p2pnode.models.results.blocks import Cell, Code
 from p2pnode.models.results.finding import Finding
 
@@ -84,10 +85,11 @@ class Strata(Finding, frozen=True, kw_only=True):
 class Identifiers(Finding, frozen=True, kw_only=True):
     job: str
     model_hash: str
+    model: str
 
     def facts(self) -> Iterator[tuple[str, Cell]]:
         yield "Job", Code(self.job) if self.job else None
-        yield "Model hash", Code(self.model_hash)
+        yield "Model hash" if is_a_model(self.model) else "Hash of the figures", Code(self.model_hash)
 
 
 def which_tables(tables: Mapping[str, str]) -> str:

@@ -87,16 +87,15 @@ class Performance(Finding, frozen=True, kw_only=True):
     test_rows: int = 0
     classes: list[str] = []
     positive: str = ""
+    threshold: float | None = None
     inference: dict[str, Any] = {}
 
     def summary(self) -> list[dict[str, Any]]:
         return [{"metric": key, "value": value} for key, value in scores(self.metrics).items()]
 
     def sections(self) -> Iterator[Section]:
-        rows = (
-            f"the cohort's {self.test_rows:,} held-out rows"
-            if self.metrics_on == "test"
-            else "the training rows, which flatters a model"
+        rows = {"test": f"the cohort's {self.test_rows:,} held-out rows", "all": "all the sites' rows"}.get(
+            self.metrics_on, "the training rows, which flatters a model"
         )
         figures = [
             (title_of(key), value)
@@ -115,7 +114,8 @@ class Performance(Finding, frozen=True, kw_only=True):
         elif self.metrics.keys() >= set(_CELLS):
             tp, fp, tn, fn = map(self.metrics.get, _CELLS)
             matrix = [[tp, fn], [fp, tn]] if self.positive == self.classes[0] else [[tn, fp], [fn, tp]]
-            yield self._confusion(matrix, f"TP {tp}  FP {fp}  TN {tn}  FN {fn}")
+            at = f", at a threshold of {self.threshold:g}" if self.threshold else ""
+            yield self._confusion(matrix, f"TP {tp}  FP {fp}  TN {tn}  FN {fn}{at}")
 
     def _curves(self) -> Iterator[Curve]:
         if roc := self.curves.roc:

@@ -4,9 +4,10 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
+from numpy.typing import NDArray
 
 from p2pnode.models import draws, reproducible
 from p2pnode.models.errors import ModelError
@@ -54,6 +55,7 @@ class BoostedTrees(Model):
         "min_samples_leaf": Setting(int, 20, low=FLOOR, high=1e12, why=f"No leaf has under {FLOOR} rows."),
         "l2_regularization": Setting(float, 0.0, high=1e12),
         "max_bins": Setting(int, 255, low=2, high=255),
+        "class_weight": Setting(str, None, choices=("balanced", None)),
         "early_stopping": Setting(bool, "auto", choices=("auto",)),
         "validation_fraction": Setting(float, 0.1, above=True, high=0.5),
         "n_iter_no_change": Setting(int, 10, low=1, high=MAX_TREE_ROUNDS),
@@ -65,7 +67,10 @@ class BoostedTrees(Model):
         return [BIN_COUNTS, WATCHED_ROWS, CELL_GRADIENTS, LOSS]
 
     def fit(self, training: Training) -> Fit:
-        settings, loss = training.settings, _Loss.of(training.preprocessing)
+        settings, loss = (
+            training.settings,
+            _Loss.of(training.preprocessing, training.settings["class_weight"] is not None),
+        )
         leaves = settings["max_leaf_nodes"] * len(loss.start)
         if 2 * leaves * settings["max_iter"] > MAX_NODES:
             raise ModelError(
@@ -116,13 +121,20 @@ class _Loss:
     start: Floats  # the scores before any tree
     centre: float = 0.0
     scale: float = 1.0
+    class_weights: Floats | None = None
 
     @classmethod
-    def of(cls, preprocessing: Preprocessing) -> "_Loss":
+    def of(cls, preprocessing: Preprocessing, balanced: bool) -> "_Loss":
         label = preprocessing.label
         if isinstance(label, Number):
+            if balanced:
+                raise ModelError(f"{label.name!r} is an amount, so it takes no class_weight.")
             return cls(False, np.zeros(1), label.mean, label.scale)
         assert isinstance(label, Category)
+        if balanced:
+            sizes = np.array(label.counts, np.float64)
+            weights = sum(label.counts) / (np.count_nonzero(sizes) * np.maximum(sizes, 1))
+            return cls(True, np.zeros(preprocessing.outputs), class_weights=weights)
         logs = np.array(
             [reproducible.log(max(rows, 1e-3)) for rows in label.counts]
         )  # a lone site may lack a class
@@ -154,14 +166,19 @@ class _Loss:
             return np.array([watched.sum(), np.square(batch.gradients[0, watched]).sum() / 2])
         y = batch.y[watched].astype(np.intp)
         probabilities = class_probabilities(batch.scores.T[watched])[np.arange(len(y)), y]
-        return np.array([len(y), -np.log(np.maximum(probabilities, 1e-16)).sum()])
+        losses = -np.log(np.maximum(probabilities, 1e-16))
+        return np.array([len(y), (losses * self._weights(y)).sum()])
+
+    def _weights(self, y: NDArray[Any]) -> Floats | float:
+        return 1.0 if self.class_weights is None else self.class_weights[y.astype(np.intp)]
 
     def _derivatives(self, scores: Floats, y: Floats) -> tuple[Floats, Floats]:
         if not self.classifies:
             return scores - y, np.broadcast_to(1.0, scores.shape)
         probabilities = class_probabilities(scores.T).T
         gradients = probabilities - (y == np.arange(len(probabilities))[:, None])
-        return gradients[-len(scores) :].copy(), (probabilities * (1 - probabilities))[-len(scores) :].copy()
+        hessians, weights = probabilities * (1 - probabilities), self._weights(y)
+        return gradients[-len(scores) :] * weights, hessians[-len(scores) :] * weights
 
 
 def _boost(training: Training, bins: Bins, loss: _Loss) -> tuple[list[list[Tree]], list[float], bool]:

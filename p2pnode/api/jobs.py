@@ -6,12 +6,13 @@ from p2pnode.api.action import Actions
 from p2pnode.api.node import RunningNode
 from p2pnode.chain.contracts.jobs import JOBS, Skip
 from p2pnode.errors import UserError
-from p2pnode.jobs import view
+from p2pnode.jobs import computation, view
 from p2pnode.jobs.options import Partners
 from p2pnode.jobs.participation import Participation
 from p2pnode.jobs.planning import find_member
 from p2pnode.jobs.records import Ending
 from p2pnode.models.analyses.analysis import Declaration
+from p2pnode.models.limits import MAX_FOLDS
 
 actions = Actions()
 
@@ -24,6 +25,20 @@ CHAIN_SECONDS = 5
 async def train(node: RunningNode, table: str, study: dict[str, Any], partners: Partners) -> dict[str, Any]:
     """Ask for any analysis. `study` holds its options, and its name as `model`."""
     return view.summary(node.jobs, await node.jobs.start(table, study, partners))
+
+
+@actions.add
+async def study(node: RunningNode, text: str, models: dict[str, str], partners: Partners) -> dict[str, Any]:
+    """`text` is the study's file, and `models` the model files that it names, by analysis."""
+    return view.summary(node.jobs, await node.jobs.start_study(text, models, partners))
+
+
+@actions.add
+async def folds(node: RunningNode, table: str, cv: int, holdout: bool = True) -> list[int]:
+    node.shares.summary(table)
+    if not 2 <= cv <= MAX_FOLDS:
+        raise UserError(f"--cv takes 2 to {MAX_FOLDS} folds.")
+    return await computation.folds(node.jobs.context, table, cv, holdout)
 
 
 @actions.add
@@ -50,14 +65,14 @@ async def progress(node: RunningNode, job: str, seen: dict[str, Any] | None = No
 
 
 @actions.add
-async def result(node: RunningNode, job: str) -> dict[str, Any]:
-    return view.result(node.jobs, await node.jobs.find(job))
+async def result(node: RunningNode, job: str, analysis: str = "") -> dict[str, Any]:
+    return view.result(node.jobs, await node.jobs.find(job), analysis)
 
 
 @actions.add
-async def model(node: RunningNode, job: str) -> str:
-    """The text of the model file."""
-    return view.outcome_of(node.jobs, await node.jobs.find(job)).document.decode()
+async def model(node: RunningNode, job: str, analysis: str = "") -> str:
+    """The text of the file that the cohort signed: a model, or figures."""
+    return view.signed_file(node.jobs, await node.jobs.find(job), analysis).decode()
 
 
 async def _taking_part(node: RunningNode, job: str) -> Participation:

@@ -34,7 +34,7 @@ ACTIONS = {
     **history.actions,
     **operations.actions,
 }
-MAX_BODY_BYTES = 4 * 2**20
+MAX_BODY_BYTES = 8 * 2**20
 KEEP_SECONDS = 1.0
 
 

@@ -115,7 +115,7 @@ async def cohorts(node: RunningNode, columns: tuple[str, ...] = ()) -> list[dict
         {
             "job": cohort.standardised_by.hex(),
             "height": cohort.standardised_at,
-            "members": sorted(name_of(state, seat.member) for seat in cohort.seats),
+            "members": sorted(name_of(state, site) for site in cohort.sites),
             "columns": cohort.columns,
         }
         for cohort in sorted(found, key=lambda cohort: -cohort.standardised_at)

@@ -19,7 +19,7 @@ def describe_job(job: dict[str, Any]) -> str:
         state.append(job["reason"])
     if job["held_back"]:
         state.append(f"{job['held_back']} new rows of the file are held back until there are enough.")
-    asked = request.approval(job) if job["needs_approval"] else [request.request(job)]
+    asked = request.approval(job) if job["needs_approval"] else [request.request(job), *request.analyses(job)]
     return sections_text(
         [*asked, Section("State", [Bullets(state)]), *request.candidates(job), *request.released(job)]
     )

@@ -76,21 +76,45 @@ def export_chain(file: Path, as_json: bool) -> None:
 @chain_option
 @click.option("--genesis", metavar="HASH", help="Fail unless the chain has this genesis hash.")
 @click.option("--head", metavar="HASH", help="Fail unless the chain holds the block with this hash.")
+@click.option("--study", type=_FILE, help="Fail unless this is the study's file that the owners agreed to.")
 @json_option
-def verify(model: Path, export: Path | None, genesis: str | None, head: str | None, as_json: bool) -> None:
-    """Check that MODEL is the file that its whole cohort signed."""
+def verify(
+    model: Path, export: Path | None, genesis: str | None, head: str | None, study: Path | None, as_json: bool
+) -> None:
+    """Check that MODEL, a model or a study's figures, is the file that its whole cohort signed."""
     from p2pnode.chain.audit import Unsigned, audit
 
+    document = model.read_bytes()
     with _opened(export) as record:
         try:
-            provenance = audit(record, model.read_bytes(), head and head.strip().lower())
+            provenance = audit(record, document, head and head.strip().lower())
         except Unsigned as reason:
             raise UserError(f"{model} is not verified: {reason}.") from None
     if genesis is not None and genesis.strip().lower() != provenance.genesis:
         raise UserError(
             f"{model} is not verified: this is the chain of another network, {provenance.genesis}."
         )
-    report({"verified": True, **msgspec.to_builtins(provenance)}, as_json, lambda _: _verdict(provenance))
+    agreed = _agreed(model, document, provenance, study)
+    found = {"verified": True, **msgspec.to_builtins(provenance), **({"study": agreed} if agreed else {})}
+    report(found, as_json, lambda _: _verdict(provenance, agreed))
+
+
+def _agreed(model: Path, document: bytes, provenance: "Provenance", study: Path | None) -> dict[str, Any]:
+    """A study's file and figures, if the request that the owners approved is of that very file."""
+    from p2pnode.jobs import signed
+    from p2pnode.report.provenance import text_hash
+
+    if (protocol := signed.protocol_in(document)) is None:
+        if study:
+            raise UserError(f"{model} does not hold a study's figures. Leave out --study.")
+        return {}
+    if not any(job.study == signed.protocol_hash(protocol).hex() for job in provenance.jobs):
+        raise UserError(
+            f"{model} is not verified: its study is not the one that the owners were asked about."
+        )
+    if study and study.read_bytes().splitlines() != protocol.text.encode().splitlines():
+        raise UserError(f"{model} is not verified: the owners agreed to another file than {study}.")
+    return {"text": protocol.text, "sha256": text_hash(protocol.text), "result": signed.report_in(document)}
 
 
 def _story(entries: list[dict[str, Any]]) -> str:
@@ -105,14 +129,25 @@ def _story(entries: list[dict[str, Any]]) -> str:
     return table(("BLOCK", "TIME", "WHAT HAPPENED"), rows)
 
 
-def _verdict(provenance: "Provenance") -> str:
+def _verdict(provenance: "Provenance", agreed: dict[str, Any]) -> str:
     from p2pnode.report.provenance import acts, cautions, spending
-    from p2pnode.report.terminal import table_text
+    from p2pnode.report.terminal import result_text, table_text
 
     lines = [
         "Verified: every member of its cohort signed this model.",
         f"Model hash: {provenance.model_hash}",
     ]
+    if agreed:
+        lines = [
+            result_text(agreed["result"]),
+            "",
+            "The study's file:",
+            *(f"  {printable(line)}" for line in agreed["text"].expandtabs().splitlines()),
+            "",
+            "Verified: every site signed all these figures, and agreed to that file before any sum.",
+            f"SHA-256 of the study's file: {agreed['sha256']}",
+            f"Hash of the figures: {provenance.model_hash}",
+        ]
     for job in provenance.jobs:
         target = f" of {listed(job.targets)}" if job.targets else ""
         privacy, spends = spending(job)

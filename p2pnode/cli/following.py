@@ -33,7 +33,7 @@ out_option = click.option(
     "--out",
     type=click.Path(dir_okay=False, writable=True, path_type=Path),
     callback=_writable,
-    help="Save the model file here.",
+    help="Save the signed file here: the model, or the figures.",
 )
 
 
@@ -63,7 +63,7 @@ class _Progress:
         return news
 
     def __call__(self, job: dict[str, Any]) -> None:
-        if len(job["members"]) > 1:
+        if len(job["members"]) + job["analyst"] > 1:
             self._tell("cohort", f"Job {job['job']}: {job['model']} with {listed(job['members'], 64)}")
             self._tell("tables", f"  on {which_tables(job['tables'])}" if job.get("tables") else "")
             self._tell(
@@ -77,7 +77,8 @@ class _Progress:
             self._tell("state", f"Stalled: {job['reason']}" if job["state"] == "stalled" else job["reason"])
         self._previous = job
         due = job["round"] <= FIRST_ROUNDS or time.monotonic() - self._last_round_at >= ROUND_SECONDS
-        if job["change"] is not None and due:
+        self._tell("stage", job["stage"])
+        if job["change"] is not None and due and not job["stage"]:
             self._tell("round", f"Round {job['round']}: joint change {job['change']:.2e}")
             self._last_round_at = time.monotonic()
 
@@ -94,15 +95,17 @@ class _Progress:
 
 
 def wait_for_result(
-    client: Client, job: str, out: Path | None, as_json: bool, csv: Path | None = None
+    client: Client, job: str, out: Path | None, as_json: bool, csv: Path | None = None, analysis: str = ""
 ) -> dict[str, Any]:
     try:
         result: dict[str, Any] = client.follow(job, _Progress(client))
     except KeyboardInterrupt:
         tell(f"\nThe job goes on. To wait for it: p2pnode result {job}. To stop it: p2pnode cancel {job}")
         raise click.exceptions.Exit(130) from None
+    if analysis:
+        result = client.call("result", job=result["job"], analysis=analysis)
     if out is not None:
-        write_whole(out, client.call("model", job=result["job"]).encode())
+        write_whole(out, client.call("model", job=result["job"], analysis=analysis).encode())
         tell(f"Saved {out}")
     if csv is not None:
         tell(f"Saved {counted(len(save_tables(result, csv)), 'table')} in {csv}")

@@ -7,7 +7,9 @@ from typing import Any
 import click
 
 from p2pnode.cli.common import Command, list_option, with_options
-from p2pnode.jobs.options import PartnerOptions, split_options
+from p2pnode.common.names import quoted
+from p2pnode.errors import UserError
+from p2pnode.jobs.options import PartnerOptions, assignments, split_options
 from p2pnode.models.options import FIRST_TERM, Option, declared
 from p2pnode.models.registry import BUILT_IN
 from p2pnode.text import split_names
@@ -17,12 +19,14 @@ _ASSIGNED: dict[str, tuple[str, Callable[[str], object]]] = {
     "levels": ("COL=A,B", split_names),
     "bounds": ("COL=LOW:HIGH", str),
     "params": ("KEY=VALUE", str),
+    "grid": ("KEY=A,B", str),
 }
 _SINGLE: dict[str, tuple[str, Any]] = {
     "column": ("COL", str),
     "text": ("TEXT", str),
     "count": ("N", int),
-    "number": ("E", float),
+    "folds": ("K|site", str),
+    "number": ("NUMBER", float),
     "seconds": ("SECONDS", click.FloatRange(min=0, max=1e9, min_open=True)),
 }
 
@@ -50,7 +54,7 @@ def _click_option(name: str, option: Option) -> Callable[[Command], Command]:
     match option.shape:
         case "columns" | "values" | "members" | "times":
             return list_option(*names, metavar=_LISTS[option.shape], help=text)
-        case "levels" | "bounds" | "params":
+        case "levels" | "bounds" | "params" | "grid":
             metavar, read = _ASSIGNED[option.shape]
             callback = functools.partial(_assignments, read)
             return click.option(
@@ -72,10 +76,7 @@ def _click_option(name: str, option: Option) -> Callable[[Command], Command]:
 def _assignments(
     read: Callable[[str], object], _: click.Context, option: click.Parameter, given: Iterable[str]
 ) -> dict[str, object] | None:
-    found = {}
-    for text in given:
-        key, equals, value = text.partition("=")
-        if not (key.strip() and equals):
-            raise click.BadParameter(f"write it as {option.metavar}, not '{text}'")
-        found[key.strip()] = read(value.strip())
-    return found or None
+    try:
+        return {key: read(value) for key, value in assignments(given).items()} or None
+    except UserError:
+        raise click.BadParameter(f"write it as {option.metavar}, not {quoted(given)}") from None

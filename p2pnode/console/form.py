@@ -8,7 +8,7 @@ from p2pnode.client import Client
 from p2pnode.console.widgets import Page, empty
 from p2pnode.errors import UserError
 from p2pnode.jobs.options import PartnerOptions, split_options
-from p2pnode.models.options import INFERENCE_OPTIONS, ROLES, Option, command_for, declared
+from p2pnode.models.options import EVALUATE, INFERENCE_OPTIONS, ROLES, STUDY, Option, command_for, declared
 from p2pnode.report.markup import Content, Element, h
 from p2pnode.report.parts import aside, section
 from p2pnode.text import split_names
@@ -23,6 +23,8 @@ _PARTNERS = {
 _EXAMPLES = {
     "times": "180,365",
     "values": "1,2",
+    "folds": "5",
+    "grid": "C=0.1,1,10",
     "levels": "sex=f,m; arm=control",
     "bounds": "age=0:110; bmi=10:70",
 }
@@ -59,12 +61,16 @@ def _tick(name: str, text: Content) -> Element:
 
 def page(client: Client, values: Fields) -> Page:
     offers = client.call("datasets")
-    own = {offer["name"]: offer for offer in offers if offer["own"]}
-    if not own:
+    # This node's own come first. For any other table it asks as an analyst.
+    ranked = sorted(offers, key=lambda offer: not offer["own"])
+    tables = {name: next(e for e in ranked if e["name"] == name) for name in (e["name"] for e in ranked)}
+    if not tables:
         hint = empty("Share a table first: ", h("code", "p2pnode share FILE --as NAME"))
         return Page.of("New job", h("section", hint))
-    offer = own.get(values["table"]) or next(iter(own.values()))
-    name = values["model"] if values["model"] in offer["models"] else "logistic"
+    offer = tables.get(values["table"]) or ranked[0]
+    models = [each for each in offer["models"] if each not in (EVALUATE, STUDY)]  # those take a file
+    titles = {name: name if each["own"] else f"{name} (at other sites)" for name, each in tables.items()}
+    name = values["model"] if values["model"] in models else "logistic"
     private = values["kind"] == "private"
     declaration = client.call("declaration", analysis=name, private=private)
     options = declared(command_for(name).options)
@@ -86,8 +92,8 @@ def page(client: Client, values: Fields) -> Page:
             "Model",
             h(
                 "div.fields",
-                _choice("table", "Your table", list(own), offer["name"]),
-                _choice("model", "Model", offer["models"], name),
+                _choice("table", "Table", titles, offer["name"]),
+                _choice("model", "Model", models, name),
                 of_shape("column", "values", "times"),
             ),
             of_shape("text"),
@@ -99,7 +105,7 @@ def page(client: Client, values: Fields) -> Page:
                 "div.fields",
                 _choice("aim", "Aim", aims, values["aim"]) if len(aims) > 1 else None,
                 _choice("kind", "Kind of job", _KINDS, values["kind"]) if "epsilon" in taken else None,
-                of_shape("number", "bounds", "choice", "levels", "count", "seconds", "term"),
+                of_shape("number", "bounds", "choice", "levels", "count", "seconds", "term", "folds", "grid"),
             ),
             of_shape("flag", "params"),
         ),
@@ -212,7 +218,7 @@ def _value(key: str, option: Option, values: Fields) -> object:
             return under
         case "values" | "times":
             return split_names(text)
-        case "levels" | "bounds":
+        case "levels" | "bounds" | "grid":
             named = (part.partition("=") for part in text.split(";") if part.strip())
             read = split_names if option.shape == "levels" else str
             return {column.strip(): read(each) for column, _, each in named}

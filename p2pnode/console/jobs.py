@@ -8,7 +8,7 @@ from nacl.hashlib import blake2b
 from p2pnode.client import Client
 from p2pnode.common.names import listed
 from p2pnode.console.widgets import CALM_SECONDS, LIVE_SECONDS, Page, Tone, badge, button, empty, link, moment
-from p2pnode.models.options import COMMANDS
+from p2pnode.models.options import STUDY, is_a_model
 from p2pnode.models.results.blocks import Curves, Section
 from p2pnode.models.results.performance import convergence
 from p2pnode.models.results.presentation import heading, present
@@ -73,7 +73,14 @@ def one(client: Client, prefix: str) -> Page:
     job = client.call("job", job=prefix)
     key, plan, ended = job["job"], job["plan"], job["state"] in _ENDED
     asked = section(
-        "Request", _within([request.request(job), *request.disclosures(job, "What the cohort learns")])
+        "Request",
+        _within(
+            [
+                request.request(job),
+                *request.analyses(job),
+                *request.disclosures(job, "What the cohort learns"),
+            ]
+        ),
     )
     buttons: list[Element] = []
     if job["needs_approval"]:
@@ -81,8 +88,10 @@ def one(client: Client, prefix: str) -> Page:
     elif job["state"] == "done" and job["table"]:
         body = [draw_result(present(client.call("result", job=key))), asked]
         buttons = [button("card", "Save report", job=key)]
-        if job["model"] not in COMMANDS:
-            buttons.append(button("model", "Save model", job=key))
+        if is_a_model(job["model"]) or job["model"] == STUDY:
+            buttons.append(
+                button("model", "Save model" if is_a_model(job["model"]) else "Save figures", job=key)
+            )
     else:
         body = [_progress(job), asked]
         if job["table"] and not ended:
@@ -129,9 +138,11 @@ def _approval(job: JobView) -> Element:
 def _progress(job: JobView) -> Element | None:
     figures = [("Round", f"{job['round']:,}"), ("Joint change", f"{job['change'] or 0:.2e}")]
     content = [
-        h("p", job["reason"], role="status") if job["reason"] else None,
+        h("p", job["reason"] or job["stage"], role="status") if job["reason"] or job["stage"] else None,
         [tiles(figures), draw(Curves(convergence(job["history"])))] if job["history"] else None,
-        aside("Preparing the joint data.") if job["state"] == "running" and not job["history"] else None,
+        aside("Preparing the joint data.")
+        if job["state"] == "running" and not (job["history"] or job["stage"])
+        else None,
     ]
     return section("Outcome" if job["state"] in _ENDED else "Progress", content) if any(content) else None
 

@@ -1,24 +1,28 @@
 """Reading a job's rows, from this disk or from a cluster. It needs no database, so any process can."""
 
+from collections.abc import Iterator
 from contextlib import ExitStack, closing
-from functools import partial, reduce
+from functools import cached_property, partial, reduce
 from operator import attrgetter
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from msgspec import structs
 from nacl.hashlib import blake2b
+from numpy.typing import NDArray
 
 from p2pnode.common.names import fold_name
-from p2pnode.data.identity import derive, repeated
+from p2pnode.data.identity import Repeated, derive, repeated
 from p2pnode.data.limits import MAX_COUNTED_CELLS
 from p2pnode.data.recipe import Recipe
-from p2pnode.data.served.record import HELD_OUT, VALUES, RowSet
+from p2pnode.data.served.record import FOLD, HELD_OUT, VALUES, RowSet
 from p2pnode.data.snapshots import snapshot as snapshots
 from p2pnode.data.snapshots.selection import RowSource, Selection, Selector, Side, places_of
 from p2pnode.data.snapshots.snapshot import DiskBlocks, Part, RowBlocks, read_sketch
+from p2pnode.errors import UserError
 from p2pnode.models.seam import Batch, Rows, SiteRows
+
+_IDS = attrgetter("ids")
 
 
 class _OpenPart(NamedTuple):
@@ -53,7 +57,7 @@ class OpenTable:
             self._parts = []
             for part in parts:
                 places = places_of(part, source.query)
-                wanted = list(places.values())
+                wanted = list(dict.fromkeys([*places.values(), *self._group(part)]))
                 blocks: RowBlocks = (
                     cluster.blocks(part, recipe, wanted)
                     if snapshot.options.dask
@@ -72,18 +76,19 @@ class OpenTable:
             usable=main.rows,
             left_out=source.length - main.rows,
             held_back=self._snapshot.main.rows - source.length,
-            row_sets=(main, *tests),
+            row_sets=(main, *tests, *self._fold_sets(main, source)),
         )
+
+    def folds(self, source: RowSource) -> NDArray[np.uint8]:
+        """Of each row of the file, counted from 1; or 0 if it is no training row."""
+        main = self._parts[0]
+        dealt = partial(self._selector(main, source).dealt, self._splits_main)
+        return np.concatenate(list(main.blocks.each(dealt)))
 
     def rows(self, source: RowSource) -> SiteRows:
         def side(opened: _OpenPart, name: Side) -> Rows[Batch]:
-            selector = structs.replace(self._selector(opened, source), repeated=counts)
-            return opened.blocks.rows(partial(selector.batch, name))
+            return opened.blocks.rows(partial(self._selector(opened, source).batch, name))
 
-        by_id, counts = bool(self._snapshot.options.id), None
-        if by_id and source.query.private:
-            ids = [each for opened in self._parts for each in opened.blocks.each(attrgetter("ids"))]
-            counts = repeated(np.concatenate(ids))
         main, *tests = self._parts
         filtered = [
             each for each in self._parts if source.query.filter and each.part.folder not in self._whole
@@ -95,7 +100,7 @@ class OpenTable:
             excluded=[side(each, "excluded") for each in filtered],
             unused=unused.rows if unused else 0,
             verbatim=self._verbatim,
-            by_id=by_id,
+            by_id=bool(self._snapshot.options.id),
         )
 
     def _selector(self, opened: _OpenPart, source: RowSource) -> Selector:
@@ -105,7 +110,54 @@ class OpenTable:
         # Rows that share an identity's columns are numbered in order, so one more would move unlike ones.
         if self._query.private and not (options.id or options.holdout_by or used <= {*self._snapshot.scheme}):
             split = int.from_bytes(derive(source.key, f"split {self._folder.name}")[:8])
-        return Selector(self._query, opened.places, options, length, split=split, verbatim=self._verbatim)
+        return Selector(
+            self._query,
+            opened.places,
+            options,
+            length,
+            repeated=self._repeated,
+            group=next(iter(self._group(opened.part)), None),
+            salt=int.from_bytes(derive(source.key, "folds")[:8]),
+            split=split,
+            verbatim=self._verbatim,
+        )
+
+    @cached_property
+    def _repeated(self) -> Repeated | None:
+        if not (self._snapshot.options.id and (self._query.private or self._query.folds)):
+            return None
+        return repeated(np.concatenate([ids for each in self._parts for ids in each.blocks.each(_IDS)]))
+
+    def _group(self, part: Part) -> list[int]:
+        """The place of the column whose groups stay whole in a fold, if there is one."""
+        name = fold_name(self._snapshot.options.holdout_by or "")
+        if not (name and self._query.folds) or name == fold_name(self._snapshot.options.id or ""):
+            return []
+        places = [at for at, each in enumerate(part.columns) if name in (fold_name(each.name), each.source)]
+        if not places:
+            raise UserError(
+                f"Folds must keep the groups of {name} whole, as --holdout-by does, but that column is not "
+                f"offered. Share the table with --keep {name}, or with --id {name}."
+            )
+        return places[:1]
+
+    def _fold_sets(self, whole: RowSet, source: RowSource) -> Iterator[RowSet]:
+        """Two jobs' rows may differ by enough, and one of their folds by a single row."""
+        if not (folds := self._query.folds):
+            return
+        main = self._parts[0]
+        sketches = partial(self._selector(main, source).fold_sketches, self._splits_main)
+        for fold, parts in enumerate(zip(*main.blocks.each(sketches), strict=True), 1):
+            name = f"{FOLD}{fold} of {folds}"
+            yield RowSet(
+                scheme=f"{name} {whole.scheme}",
+                offered=frozenset([name]),
+                rows=sum(rows for rows, _ in parts),
+                length=whole.length,
+                sketch=reduce(np.add, (sketch for _, sketch in parts)),
+                aspects={},
+                filtered_by=whole.filtered_by,
+            )
 
     def _row_set(self, opened: _OpenPart, source: RowSource) -> RowSet:
         part, selector = opened.part, self._selector(opened, source)
@@ -117,7 +169,7 @@ class OpenTable:
         aspects = {HELD_OUT: held} if self._splits_main else {}
         for place, cells in zip(opened.places.values(), unused_cells, strict=True):
             aspects[part.columns[place].source] = read_sketch(self._folder, part, place) - cells
-        if part.rows * len(opened.places) <= MAX_COUNTED_CELLS and not source.query.private:
+        if 0 < part.rows * len(opened.places) <= MAX_COUNTED_CELLS and not source.query.private:
             values = reduce(np.add, opened.blocks.each(selector.values))
             for place, each in zip(opened.places.values(), values, strict=True):
                 aspects[VALUES + part.columns[place].source] = each

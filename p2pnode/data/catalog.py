@@ -5,13 +5,15 @@ import logging
 import secrets
 import shutil
 import threading
-from collections.abc import Callable, Iterator, Set
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Callable, Iterator, Mapping, Set
+from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import cache
+from itertools import islice
 from pathlib import Path
 
 import msgspec
 from msgspec import structs
+from nacl.hashlib import blake2b
 
 from p2pnode.common.database import DamagedFile, Database, open_database, with_checksums
 from p2pnode.common.disk import flush, set_aside
@@ -31,7 +33,7 @@ from p2pnode.data.snapshots.selection import RowSource, Selection
 from p2pnode.data.snapshots.snapshot import MANIFEST, Part, Scheme, Snapshot, Stamp, read_sketch
 from p2pnode.errors import UserError
 from p2pnode.models.limits import FLOOR
-from p2pnode.models.plan import RowQuery
+from p2pnode.models.plan import RowQuery, within
 
 log = logging.getLogger(__name__)
 
@@ -52,6 +54,10 @@ MIGRATIONS = [
     # A second copy of each manifest, by which a snapshot can be rebuilt.
     "CREATE TABLE manifests (snapshot TEXT PRIMARY KEY, manifest BLOB NOT NULL, checksum INTEGER)",
 ]
+
+
+class _Undo(Exception):
+    """Ends a transaction that was only a trial."""
 
 
 class Catalog:
@@ -158,19 +164,40 @@ class Catalog:
         self._whole(snapshot)
         return self._children.marks(str(self._snapshots / snapshot))
 
-    def differencing_risk(self, selection: Selection) -> str | None:
-        """Why serving these rows would newly reveal a few of them, in words for the owner alone."""
+    def fingerprint(self, snapshot: str) -> bytes:
+        """The same for two snapshots only if a job would find the same rows in them."""
+        found = self._whole(snapshot)
+        parts = [(part.rows, part.columns, part.checksums) for part in found.parts]
+        split = found.options.holdout, found.summary.verbatim
+        return blake2b(msgspec.json.encode((parts, split)), digest_size=32).digest()
+
+    def differencing_risks(self, selections: Mapping[str, Selection], job: str) -> list[str]:
+        """Why serving these rows would newly reveal a few of them, in words for the owner alone.
+
+        The rows are those of each analysis, by name. They can also differ by a few from one another.
+        """
+        found = []
         with self._lock:
             self._check_database()
-            risks = (self._served.risk(row_set) for row_set in selection.row_sets if row_set.rows)
-            return next(filter(None, risks), None)
+            with suppress(_Undo), self._db.transaction():
+                for left, (name, selection) in enumerate(selections.items(), 1 - len(selections)):
+                    risks = (self._served.risk(each) for each in selection.row_sets if each.rows)
+                    found += [within(name, risk) for risk in islice(filter(None, risks), 1)]
+                    if left:
+                        self._record(name, selection, job, False)
+                raise _Undo
+        return found
 
-    def record(self, selection: Selection, job: str, waived: bool = False) -> None:
+    def record(self, selections: Mapping[str, Selection], job: str, waived: bool = False) -> None:
         """If the rule was `waived`, as among one owner's devices, what these rows reveal stays new."""
         with self._lock, self._db.transaction():
-            for row_set in selection.row_sets:
-                if row_set.rows:
-                    self._served.record(row_set, job, waived)
+            for name, selection in selections.items():
+                self._record(name, selection, job, waived)
+
+    def _record(self, analysis: str, selection: Selection, job: str, waived: bool) -> None:
+        for row_set in selection.row_sets:
+            if row_set.rows:
+                self._served.record(row_set, f"{job} ({analysis})" if analysis else job, waived)
 
     def repair(self, name: str) -> None:
         """Rebuild this table's snapshot if it is damaged. Raises UserError if that cannot be done."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 from nacl.hashlib import blake2b
@@ -108,16 +109,34 @@ def _unmix(x: Hashes) -> Hashes:
     return x
 
 
-def repeated(ids: Hashes) -> tuple[Hashes, NDArray[np.int64]]:
-    """The identities whose hash several rows have, in order, and how many rows have it.
+class Repeated(NamedTuple):
+    """The identities whose hash several rows have, in order."""
 
-    `repeats` numbers a hash's later rows on from its `mix`, so undoing that puts all its rows in one run.
-    """
+    ids: Hashes
+    sizes: NDArray[np.int64]  # how many rows have that hash
+    roots: Hashes  # its `mix`
+
+    def find(self, ids: Hashes) -> tuple[Places, NDArray[np.bool_]]:
+        """The place of each of these, and whether it is there."""
+        at = np.minimum(np.searchsorted(self.ids, ids), len(self.ids) - 1)
+        return at, self.ids[at] == ids
+
+
+def repeated(ids: Hashes) -> Repeated | None:
+    """`repeats` numbers a hash's later rows on from its `mix`, so undoing that puts its rows in one run."""
     words = np.concatenate([mix(ids), _unmix(ids)])
     order = np.argsort(words)
-    runs = np.cumsum(np.diff(words[order], prepend=words[order[:1]]) > 1)
-    sizes = np.empty(len(words), np.int64)
-    sizes[order] = np.bincount(runs)[runs]
-    sizes = sizes.reshape(2, -1).max(axis=0)
-    found, first = np.unique(ids[sizes > 1], return_index=True)
-    return found, sizes[sizes > 1][first]
+    steps = np.diff(words[order], prepend=words[order[:1]]) > 1
+    runs = np.empty(len(words), np.intp)
+    runs[order] = np.cumsum(steps)
+    sizes = np.bincount(runs)
+    firsts, laters = runs.reshape(2, -1)
+    runs = np.where(sizes[firsts] >= sizes[laters], firsts, laters)
+    found, first = np.unique(ids[sizes[runs] > 1], return_index=True)
+    runs = runs[sizes[runs] > 1][first]
+    return Repeated(found, sizes[runs], words[order[(sizes.cumsum() - sizes)[runs]]]) if len(found) else None
+
+
+def fold_of(words: Hashes, folds: int) -> NDArray[np.uint8]:
+    """Each number of folds deals afresh. Else a fold of 20 would be one of 19, but for a row or two."""
+    return (mix(mix(words) + np.uint64(folds)) % np.uint64(folds)).astype(np.uint8)

@@ -41,13 +41,6 @@ class Budgets:
         """Until a restored node has learnt what it spent after its backup."""
         return self._book.doubtful
 
-    def check_network(self) -> None:
-        if CHARTER.require(self._ledger.state).rules < chain.RULES:
-            raise UserError(
-                f"A private job needs rules version {chain.RULES}, which records what each table has spent. "
-                f"Once every node is upgraded, the authorities run `p2pnode rules vote {chain.RULES}`."
-            )
-
     def open(self, table: str, epsilon: float | None = None) -> None:
         """Give the table an account if it has none, and set its budget if one is given."""
         self._book.join(table)

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from msgspec.structs import replace
 
-from p2pnode.chain.contracts.jobs import ABSENCES, JOBS, REQUESTS, JobState
+from p2pnode.chain.contracts.jobs import ABSENCES, JOBS, REQUESTS, JobState, signers_of
 from p2pnode.chain.contracts.matching import (
     MAX_COHORT,
     Candidate,
@@ -17,8 +17,9 @@ from p2pnode.chain.contracts.matching import (
 from p2pnode.chain.contracts.members import MEMBERS, name_of
 from p2pnode.chain.contracts.offers import OFFERS, offer_key
 from p2pnode.chain.state import State
-from p2pnode.common.names import quoted
+from p2pnode.common.names import listed, quoted
 from p2pnode.jobs import protocol
+from p2pnode.models.plan import Plan, within
 
 
 def stand_in_fault(state: State, request: JobRequest, member: bytes, table: str) -> str:
@@ -72,8 +73,27 @@ def explained_job(state: State, key: bytes) -> JobState | None:
     return replace(job, candidates=candidates, reason=reason)
 
 
-def absentees(state: State, request: JobRequest, job: JobState, height: int) -> list[str]:
-    """A warning for each member that a reader of the result might expect to be in the cohort."""
+def surprises(state: State, plan: Plan, request: JobRequest, job: JobState, height: int) -> list[str]:
+    """Warnings on whose rows a result rests on."""
+    doubts, trainers = [], set[bytes]()
+    for name, analysis in plan.by_name.items():
+        if analysis.evaluated and analysis.evaluated.hash:
+            trainers.update(*(cohorts := signers_of(state, bytes.fromhex(analysis.evaluated.hash))))
+            if both := [
+                name_of(state, site) for site in job.members if any(site in each for each in cohorts)
+            ]:
+                doubt = f"{listed(both)} helped to train this model. Scores on the same rows flatter it."
+                doubts.append(within(name, doubt))
+    absent = [
+        f"{name_of(state, member)} is not in this result: it {why}."
+        for member, why in _absentees(state, request, job, height).items()
+        if member not in trainers or member in dict(job.gone)  # nobody expects them in a validation
+    ]
+    return absent + _doubtful_stand_ins(state, request, job) + doubts
+
+
+def _absentees(state: State, request: JobRequest, job: JobState, height: int) -> dict[bytes, str]:
+    """Why, for each member that a reader of the result might expect to be in the cohort."""
     gone = dict(job.gone)
     reasons = {
         each.member: each.left_out
@@ -84,10 +104,10 @@ def absentees(state: State, request: JobRequest, job: JobState, height: int) -> 
         anyone = replace(request, others=True, parties=MAX_COHORT)
         unasked = {each.member for each in chosen(foreseen(state, anyone, job.requester, height))}
         reasons |= dict.fromkeys(sorted(unasked - set(request.partners)), "fits, and --with does not name it")
-    return [f"{name_of(state, member)} is not in this result: it {why}." for member, why in reasons.items()]
+    return reasons
 
 
-def doubtful_stand_ins(state: State, request: JobRequest, job: JobState) -> list[str]:
+def _doubtful_stand_ins(state: State, request: JobRequest, job: JobState) -> list[str]:
     """Names with one stem, such as `trial` and `trial_treated`, often stand for a table and a part of it."""
     return [
         f"{name_of(state, each.member)} has no table {request.table!r}, and took part with {each.table!r}."

@@ -1,6 +1,7 @@
 """The daemon's side of a job's process: it makes the declared sums, and carries news to the loop."""
 
 import asyncio
+import secrets
 from collections.abc import Callable, Coroutine
 from concurrent.futures import Future
 from dataclasses import dataclass
@@ -13,15 +14,17 @@ from p2pnode.cohort.inprocess import run_together
 from p2pnode.cohort.sessions import Session
 from p2pnode.common.names import counted, quoted
 from p2pnode.data.served.record import FILTER
-from p2pnode.data.snapshots.selection import RowSource, Selection
+from p2pnode.data.snapshots.selection import Selection
 from p2pnode.errors import UserError
 from p2pnode.identity import derive
 from p2pnode.jobs.context import Context
+from p2pnode.jobs.messages import JOB_ID_BYTES
+from p2pnode.jobs.own import Own, Selections
 from p2pnode.jobs.planning import read_plan
 from p2pnode.jobs.records import JobRecord, StoredOutcome
 from p2pnode.models.analyses.analysis import Outcome
 from p2pnode.models.limits import MIN_ROWS
-from p2pnode.models.plan import Plan
+from p2pnode.models.plan import Plan, RowQuery, within
 from p2pnode.models.releases import DeclaredCohort
 from p2pnode.models.seam import Cohort, Floats
 
@@ -33,9 +36,12 @@ def few_rows(selection: Selection, table: str) -> str:
     return f"{_usable(selection, table)} Totals over fewer than {MIN_ROWS} say much of each."
 
 
-def check_rows(selection: Selection, table: str) -> None:
-    if not selection.usable and not selection.source.query.private:  # a refusal would tell of the rows
-        raise UserError(_usable(selection, table))
+def check_rows(rows: Selections, table: str) -> None:
+    """In a study, an analysis that has no rows here fails alone."""
+    first = next(iter(rows.values()))
+    # A private job's refusal would tell of the rows.
+    if not any(each.usable for each in rows.values()) and not first.source.query.private:
+        raise UserError(_usable(first, table))
 
 
 def _usable(selection: Selection, table: str) -> str:
@@ -48,8 +54,8 @@ def _usable(selection: Selection, table: str) -> str:
     return f"{table} has {counted(selection.usable, 'usable row')}{lost}."
 
 
-async def select_rows(context: Context, record: JobRecord, plan: Plan) -> Selection:
-    await context.shares.pin_snapshot(record, plan.query.private)
+async def select_rows(context: Context, record: JobRecord, plan: Plan) -> Selections:
+    await context.shares.pin_snapshot(record, plan.is_private)
     return await context.processes.prepare(record.id, partial(_select, context, record.snapshot, plan))
 
 
@@ -57,21 +63,38 @@ async def rehearse(context: Context, draft: bytes, table: str, plan: Plan) -> No
     """Try a filter or a formula on this site's own rows, before anyone else is asked."""
 
     def work(child: Child) -> None:
-        selection = _select(context, context.shares.catalog.snapshot(table, False), plan, child)
-        check_rows(selection, table)
-        child.call("rehearse", type(None), plan, selection.source, context.own_name)
+        rows = _select(context, context.shares.catalog.snapshot(table, False), plan, child)
+        if empty := [within(name, _usable(each, table)) for name, each in rows.items() if not each.usable]:
+            raise UserError("\n".join(empty))
+        child.call("rehearse", type(None), plan, Own.of(rows, context.own_name))
 
-    if plan.inputs and plan.epsilon is None:
+    if any(each.inputs or each.cv for each in plan.analyses) and not plan.is_private:
         await context.processes.prepare(draft, work)
 
 
-def _select(context: Context, snapshot: str, plan: Plan, child: Child) -> Selection:
-    return context.shares.catalog.select(snapshot, plan.query, partial(child.call, "measure", Selection))
+async def folds(context: Context, table: str, count: int, split: bool) -> list[int]:
+    """Each row's, counted from 1; or 0 if it is held out."""
+    catalog, query = context.shares.catalog, RowQuery((), split=split, folds=count)
+
+    def work(child: Child) -> list[int]:
+        rows = catalog.select(catalog.snapshot(table), query, partial(child.call, "measure", Selection))
+        return child.call("folds", list[int], rows.source)
+
+    return await context.processes.prepare(secrets.token_bytes(JOB_ID_BYTES), work)
 
 
-async def foresee(context: Context, record: JobRecord, plan: Plan, rows: Selection) -> list[str]:
+def _select(context: Context, snapshot: str, plan: Plan, child: Child) -> Selections:
+    select = partial(
+        context.shares.catalog.select, snapshot, measure=partial(child.call, "measure", Selection)
+    )
+    found = {query: select(query) for query in dict.fromkeys(each.query for each in plan.analyses)}
+    return {name: found[each.query] for name, each in plan.by_name.items()}
+
+
+async def foresee(context: Context, record: JobRecord, plan: Plan, rows: Selections) -> list[str]:
+    own = Own.of(rows, context.own_name)
     return await context.processes.prepare(
-        record.id, lambda child: child.call("foresee", list[str], plan, rows.source, context.own_name)
+        record.id, lambda child: child.call("foresee", list[str], plan, own)
     )
 
 
@@ -80,11 +103,10 @@ async def compare(
 ) -> dict[str, Any]:
     """A finished job's private figures, completed."""
     plan, secret = read_plan(record.salted_plan), derive(context.secret, "job", session)
-    source = (await select_rows(context, record, plan)).source
-    outcome = Outcome(stored.document, {}, stored.private, stored.comparable)
+    own = Own.of(await select_rows(context, record, plan), context.own_name, secret)
+    outcome = Outcome(stored.document, {}, stored.private, stored.comparable, stored.files)
     return await context.processes.run(
-        record.id,
-        lambda child: child.call("compare", dict[str, Any], plan, source, context.own_name, secret, outcome),
+        record.id, lambda child: child.call("compare", dict[str, Any], plan, own, outcome)
     )
 
 
@@ -95,21 +117,22 @@ class Computation:
         self, context: Context, record: JobRecord, ask: Callable[[str], Coroutine[Any, Any, None]]
     ) -> None:
         self.history: list[tuple[int, float]] = []  # each round's joint change
-        self.has_standardised = False
+        self.has_standardised, self.at_stage = False, ""
         self._context, self._record, self._ask = context, record, ask
         self._loop = asyncio.get_running_loop()
         self._stopped = False
         self._question: Future[None] | None = None
 
-    async def run(self, plan: Plan, source: RowSource, secret: bytes, session: Session | None) -> Outcome:
-        """With no session, this site is the whole cohort."""
+    async def run(
+        self, plan: Plan, rows: Selections, secret: bytes, session: Session | None, tables: dict[str, str]
+    ) -> Outcome:
+        """With no session, this site is the whole cohort. `tables` has each site's."""
+        own = Own.of(rows, self._context.own_name, secret, self._record.thresholds)
 
         def serve(child: Child, cohort: Cohort) -> Outcome:
             # Held to the list that the owner approved here, where the analysis cannot get round it.
             host = _Host(self, DeclaredCohort(cohort, self._record.releases), child)
-            return child.call(
-                "run", Outcome, plan, source, self._context.own_name, secret, cohort.size, host=host
-            )
+            return child.call("run", Outcome, plan, own, cohort.size, tables, host=host)
 
         def work(child: Child) -> Outcome:
             self.history = []
@@ -135,6 +158,10 @@ class Computation:
         self.history.append((round_number, change))
         self._announce()
 
+    def stage(self, name: str) -> None:
+        self.at_stage, self.history = name, []
+        self._announce()
+
     def confirm(self, risk: str) -> None:
         self._question = asyncio.run_coroutine_threadsafe(self._ask(risk), self._loop)
         if self._stopped:
@@ -157,7 +184,7 @@ class _Host:
 
     def __post_init__(self) -> None:
         self.standardised, self.progress = self.owner.standardised, self.owner.progress
-        self.confirm = self.owner.confirm
+        self.confirm, self.stage = self.owner.confirm, self.owner.stage
 
     def sum(self, what: str, values: Floats, magnitude: int, precision: int) -> Floats:
         return self.cohort.sum(what, values, magnitude=magnitude, precision=precision)

@@ -2,22 +2,26 @@
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 
 from p2pnode.chain.contracts.cohorts import COHORTS, cohort_of
-from p2pnode.chain.contracts.jobs import JOBS, REQUESTS, JobState
+from p2pnode.chain.contracts.jobs import JOBS, REQUESTS, JobState, signers_of
 from p2pnode.chain.contracts.matching import JobRequest, cost_of_request
 from p2pnode.chain.contracts.members import CHARTER
 from p2pnode.common.names import listed
-from p2pnode.data.snapshots.selection import Selection
 from p2pnode.jobs.computation import few_rows
 from p2pnode.jobs.context import Context
 from p2pnode.jobs.isolation import newly_isolated
+from p2pnode.jobs.own import Selections
 from p2pnode.jobs.records import Ending, JobRecord, Trust
+from p2pnode.models.analyses.analysis import CheckedPlan
+from p2pnode.models.plan import within
 
 log = logging.getLogger(__name__)
 
 _ACCEPTED = "accepted risks"  # its name among the settings
+_THRESHOLDS = "thresholds"
+MAX_THRESHOLDS = 256  # of the latest
 _MAYBE = "The joint counts may show this: "
 
 
@@ -27,9 +31,19 @@ class ConsentGate:
     def __init__(self, context: Context, record: JobRecord, request: JobRequest, job: JobState) -> None:
         self.questions: tuple[str, ...] = ()
         self._context, self._record, self._request, self._job = context, record, request, job
-        self._cohort = cohort_of(job.cohort, request)
+        self._cohort = cohort_of(job.seats, request)
         self._private = bool(cost_of_request(request))  # then nothing is asked that rests on the rows
         self._approvals = self._asked_at = 0
+        self._risks: Sequence[str] = ()
+        self._models: list[str] = []
+        self._thresholds: list[float] = []
+
+    def learn(self, checked: CheckedPlan) -> None:
+        """What the plan itself shows of any site, and the model files that it would run on the rows."""
+        analyses = checked.plan.analyses
+        self._risks = checked.risks if len(self._job.viewers) > 1 else ()
+        self._models = [each.evaluated.hash for each in analyses if each.evaluated and each.evaluated.hash]
+        self._thresholds = [each.threshold for each in analyses if each.threshold]
 
     def approve(self, shown: tuple[str, ...]) -> None:
         """The owner accepts this plan and cohort, and the risks that they were shown. No others."""
@@ -42,14 +56,14 @@ class ConsentGate:
         self._context.changes.notify()
 
     async def consent(
-        self, selection: Selection, foresee: Callable[[], Awaitable[list[str]]] | None = None
+        self, rows: Selections, foresee: Callable[[], Awaitable[list[str]]] | None = None
     ) -> None:
         """An owner who is asked anyway also sees the risks that may come up, and so is not asked again."""
         foreseen: list[str] | None = None
 
         async def ask() -> tuple[str, ...]:
             nonlocal foreseen
-            questions = await self._ask(selection)
+            questions = await self._ask(rows)
             if not questions or foresee is None or self._one_owner():
                 return questions
             foreseen = await foresee() if foreseen is None else foreseen
@@ -59,19 +73,20 @@ class ConsentGate:
 
         await self._clear(ask)
 
-    async def serve(self, selection: Selection, started: int) -> None:
+    async def serve(self, rows: Selections, started: int) -> None:
         """Ask again just before computing, since other jobs may have started meanwhile, and keep a record."""
         context, record = self._context, self._record
 
         async def ask_and_record() -> tuple[str, ...]:
             async with context.serving:
-                questions = await self._ask(selection, started)
+                questions = await self._ask(rows, started)
                 if not questions and not self._private:
                     await asyncio.to_thread(
-                        context.shares.catalog.record, selection, record.id.hex(), self._one_owner()
+                        context.shares.catalog.record, rows, record.id.hex(), self._one_owner()
                     )
                     context.records.serve_cohort(self._cohort.key)
-                    self._accept(few_rows(selection, record.table))
+                    self._accept("\n".join(self._few_rows(rows)))
+                    self._note_thresholds()
                 if not questions:
                     record.served_epoch = self._job.epoch
                     context.records.save(record)
@@ -91,15 +106,29 @@ class ConsentGate:
 
     def _unaccepted(self, risks: str) -> list[str]:
         """A risk of the table itself is asked about once, for these members."""
-        accepted, members = self._accepted(), set(self._job.members)
-        return [risk for risk in risks.splitlines() if not members <= {*accepted.get(self._key(risk), ())}]
+        accepted, viewers = self._accepted(), set(self._job.viewers)
+        asked_for = self._risks if self._context.me == self._job.requester else ()
+        new = (risk for risk in risks.splitlines() if not viewers <= {*accepted.get(self._key(risk), ())})
+        return [risk for risk in new if risk not in asked_for]
+
+    def _few_rows(self, rows: Selections) -> list[str]:
+        risks = ((name, few_rows(each, self._record.table)) for name, each in rows.items() if each.usable)
+        return [within(name, risk) for name, risk in risks if risk]
+
+    def _note_thresholds(self) -> None:
+        """For the whole node, so that a new name for a table hides none."""
+        if self._thresholds:
+            earlier = self._context.records.setting(_THRESHOLDS, list[float]) or []
+            latest = dict.fromkeys([*self._thresholds, *earlier])
+            self._record.thresholds = tuple(latest)[:MAX_THRESHOLDS]
+            self._context.records.set(_THRESHOLDS, self._record.thresholds)
 
     def _accept(self, risks: str) -> None:
         if not risks or self._one_owner():
             return
         accepted = self._accepted()
         for key in map(self._key, risks.splitlines()):
-            accepted[key] = sorted({*accepted.get(key, ()), *self._job.members})
+            accepted[key] = sorted({*accepted.get(key, ()), *self._job.viewers})
         self._context.records.set(_ACCEPTED, accepted)
 
     def _accepted(self) -> dict[str, list[bytes]]:
@@ -129,35 +158,50 @@ class ConsentGate:
         return self._context.records.trust(self._record.table) or Trust()
 
     def _own_devices(self, among: tuple[bytes, ...] = ()) -> frozenset[bytes]:
-        return self._context.shares.covered(self._trust().same_owner, self._job.members + among)
+        return self._context.shares.covered(self._trust().same_owner, self._job.viewers + among)
 
     def _one_owner(self) -> bool:
-        return self._own_devices() >= set(self._job.members)
+        return self._own_devices() >= set(self._job.viewers)
 
     def _unanswered(self, questions: list[str]) -> tuple[str, ...]:
         accepted = self._record.accepted if self._record.approved_epoch == self._job.epoch else ()
         foreseen = tuple(each.removeprefix(_MAYBE) for each in accepted if each.startswith(_MAYBE))
         return tuple(q for q in questions if q not in accepted and not q.startswith(foreseen))
 
-    async def _ask(self, selection: Selection, started: int | None = None) -> tuple[str, ...]:
+    async def _ask(self, rows: Selections, started: int | None = None) -> tuple[str, ...]:
         if self._private:
             return self._unanswered(self._strangers())
-        questions = self._strangers() + await self._isolation(started)
+        questions = self._strangers() + await self._isolation(started) + self._untrusted_models()
         if not self._one_owner():
-            rows = await asyncio.to_thread(self._context.shares.catalog.differencing_risk, selection)
-            questions += [rows] if rows else []
-            if selection.usable:
-                questions += self._unaccepted(few_rows(selection, self._record.table))
+            catalog, job = self._context.shares.catalog, self._record.id.hex()
+            questions += await asyncio.to_thread(catalog.differencing_risks, rows, job)
+            questions += self._unaccepted("\n".join([*self._risks, *self._few_rows(rows)]))
         return self._unanswered(questions)
+
+    def _untrusted_models(self) -> list[str]:
+        """A model is a function that its maker chose, and one could be made to pick out a single row."""
+        context, state, questions = self._context, self._context.ledger.state, []
+        for model in self._models if context.me != self._job.requester else ():
+            cohorts = signers_of(state, bytes.fromhex(model))
+            trusted = (context.shares.covered(self._trust().covering(False), each) for each in cohorts)
+            if not any(map(frozenset.issuperset, trusted, cohorts)):
+                signers = (
+                    f"{listed(map(context.name, cohorts[0]))}, not all of whom you trust" if cohorts else ""
+                )
+                questions.append(
+                    f"The model {model[:16]} was signed on this chain by {signers or 'nobody'}. A model can "
+                    "be made up to pick out one row, and its scores would then give that row away."
+                )
+        return questions
 
     def _strangers(self) -> list[str]:
         context, job, trust = self._context, self._job, self._trust()
-        trusted = context.shares.covered(trust.covering(self._private), job.members)
+        trusted = context.shares.covered(trust.covering(self._private), job.viewers)
         if context.me == job.requester:
             # Asking is consent to whomever matching finds, unless anyone can be found for an exact job.
             is_open = CHARTER.require(context.ledger.state).open
             trusted = trusted.union(self._known() if is_open and not self._private else job.members)
-        strangers = [member for member in job.members if member not in trusted]
+        strangers = [member for member in job.viewers if member not in trusted]
         if not strangers or self._record.approved_epoch == job.epoch:
             return []
         table, names = self._record.table, listed(map(context.name, strangers))
@@ -174,7 +218,8 @@ class ConsentGate:
         context = self._context
         named = set() if self._request.others else set(self._request.partners)
         for record in reversed(context.records.jobs()):
-            done = record.table == self._record.table and not record.local and record.ending == Ending("done")
+            joint = not (record.local or record.analyst)
+            done = record.table == self._record.table and joint and record.ending == Ending("done")
             if done and not cost_of_request(REQUESTS.require(context.ledger.state, record.id)):
                 return named.union(JOBS.require(context.ledger.state, record.id).members)
         return named
@@ -188,20 +233,22 @@ class ConsentGate:
         ]
         # A cohort that includes this node has released nothing unless this node computed for it.
         served = context.records.served_cohorts()
-        pending = [c for c in earlier if c.key not in served and any(seat.member == me for seat in c.seats)]
+        pending = [c for c in earlier if c.key not in served and me in c.sites]
         known = list(set(earlier) - set(pending))
         pairs = await asyncio.to_thread(newly_isolated, self._cohort, known, pending)
         if me == job.requester and request.parties == 2:
             # The owner asked for just this pair, and so gave up its own totals, but no third site's.
             pairs = {(curious, site) for curious, site in pairs if site != me}
+        if job.members == (me,):  # asked each time, since no other site's rows hide these
+            pairs.add((job.requester, me))
         own = self._own_devices(tuple(site for _, site in pairs))
         onlookers: dict[bytes, list[str]] = {}
         for curious, site in sorted(pairs):
             if (site == me or site not in job.members) and not {curious, site} <= own:
                 onlookers.setdefault(site, []).append(context.name(curious))
-        in_pair = me if len(job.members) == 2 else None
+        small = {1: "With no other site in the job,", 2: "In a cohort of two,"}.get(len(job.members))
         return [
-            ("In a cohort of two," if site == in_pair else "By subtraction from earlier jobs,")
+            (small if small and site == me else "By subtraction from earlier jobs,")
             + f" {listed(names)} could work out "
             + (
                 "this site's own totals."

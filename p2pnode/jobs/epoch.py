@@ -6,23 +6,34 @@ from collections.abc import Sequence
 from contextlib import ExitStack, closing, suppress
 from functools import partial
 
-from p2pnode.chain.contracts.jobs import JOBS, Consent, JobState, SignResult, Standardised, Step
-from p2pnode.chain.contracts.matching import JobRequest
+from p2pnode.chain.contracts.jobs import (
+    JOBS,
+    Consent,
+    JobState,
+    Renew,
+    SignFiles,
+    SignResult,
+    Standardised,
+    Step,
+)
+from p2pnode.chain.contracts.matching import JobRequest, StudyRequest
 from p2pnode.chain.errors import Rejected
 from p2pnode.chain.signing import digest, model_hash
 from p2pnode.cohort.sessions import Session
-from p2pnode.data.snapshots.selection import Selection
 from p2pnode.errors import UserError
 from p2pnode.identity import derive
-from p2pnode.jobs.candidates import absentees, doubtful_stand_ins
+from p2pnode.jobs import analyst, signed
+from p2pnode.jobs.candidates import surprises
 from p2pnode.jobs.computation import Computation, check_rows, foresee, select_rows
 from p2pnode.jobs.consent import ConsentGate
 from p2pnode.jobs.context import Context
 from p2pnode.jobs.messages import ANSWER_SECONDS, PLAN_TOPIC, session_id
 from p2pnode.jobs.noise import RESTORED, prepare_noise
+from p2pnode.jobs.own import Selections
 from p2pnode.jobs.planning import MAX_PLAN_BYTES, requested_plan
 from p2pnode.jobs.records import JobRecord, StoredOutcome
 from p2pnode.jobs.stalls import StallMonitor
+from p2pnode.jobs.studies import from_its_file
 from p2pnode.models.errors import ModelError
 from p2pnode.models.plan import Plan
 from p2pnode.net.transport import Refused, Unreachable
@@ -53,6 +64,8 @@ class EpochRun:
         return JOBS.require(self._context.ledger.state, self._record.id)
 
     def _awaited(self) -> Sequence[bytes]:
+        if self._record.analyst:
+            return self._members
         return self._session.waiting_for() if self._session is not None else ()
 
     async def run(self) -> None:
@@ -60,7 +73,10 @@ class EpochRun:
         with self._context.transport.hold(set(self._members) - {self._context.me}), ExitStack() as session:
             async with asyncio.TaskGroup() as tasks:
                 tasks.create_task(self.stalls.run())
-                if self._job().phase != "matching":
+                if self._record.analyst:
+                    self.reviewed = True
+                    await analyst.follow(self._context, self._record, self.computation)
+                elif self._job().phase != "matching":
                     await self._take_part(tasks, session)
 
     async def _take_part(self, tasks: asyncio.TaskGroup, stack: ExitStack) -> None:
@@ -73,7 +89,9 @@ class EpochRun:
             context.processes.warm_up(record.id)
             plan = await self._plan()
             rows = await select_rows(context, record, plan)
-            record.held_back = rows.held_back
+            record.held_back = max(each.held_back for each in rows.values())
+            if plan.study:
+                await self._hold_to_rows()
             consented = await (self._agree_to_private if plan.cost else self._agree_to_exact)(plan, rows)
             self.reviewed = True
             if not consented:
@@ -85,9 +103,24 @@ class EpochRun:
         context.changes.notify()
         await recording
         if context.me not in self._job().signed:
-            await self._submit(SignResult(record.id, self.epoch, model_hash(outcome.document)))
+            result = record.id, self.epoch, model_hash(outcome.document)
+            is_study = isinstance(self._request, StudyRequest)
+            await self._submit(
+                SignFiles(*result, signed.hashes(outcome.files)) if is_study else SignResult(*result)
+            )
 
-    async def _agree_to_exact(self, plan: Plan, rows: Selection) -> bool:
+    async def _hold_to_rows(self) -> None:
+        """Every owner approves a study for the rows that each site had then. New rows void all approvals."""
+        context, record = self._context, self._record
+        rows = await asyncio.to_thread(context.shares.catalog.fingerprint, record.snapshot)
+        if record.shown[0] != self.epoch:
+            record.shown = self.epoch, rows
+            context.records.save(record)
+        elif record.shown[1] != rows:
+            await self._submit(Renew(record.id, self.epoch))
+            await asyncio.Future()  # until the next epoch ends this one
+
+    async def _agree_to_exact(self, plan: Plan, rows: Selections) -> bool:
         """Whether the chain has this node's consent already."""
         consented = self._context.me in self._job().consents
         if not consented:  # first, since only a cohort that the owner agrees to may learn of a refusal
@@ -95,7 +128,7 @@ class EpochRun:
         check_rows(rows, self._record.table)
         return consented
 
-    async def _agree_to_private(self, plan: Plan, rows: Selection) -> bool:
+    async def _agree_to_private(self, plan: Plan, rows: Selections) -> bool:
         context, record = self._context, self._record
         await context.ledger.until(lambda: not context.shares.budgets.doubtful)
         consented = context.me in self._job().consents
@@ -118,13 +151,13 @@ class EpochRun:
         while not salted:
             with suppress(Unreachable, Refused, TimeoutError):
                 salted = await context.transport.request(
-                    self._members[0], PLAN_TOPIC, record.id, limit=MAX_PLAN_BYTES, timeout=ANSWER_SECONDS
+                    self._job().requester, PLAN_TOPIC, record.id, limit=MAX_PLAN_BYTES, timeout=ANSWER_SECONDS
                 )
             if not salted:
                 await asyncio.sleep(pause := min(2 * pause, MAX_RETRY_SECONDS))
         try:
             plan = requested_plan(salted, self._request)
-            checked = await context.processes.check(record.id, plan)
+            checked = await context.processes.check(record.id, from_its_file(plan, self._request.table))
         except ModelError as error:
             raise BadPlan(str(error)) from None
         if checked.plan != plan:
@@ -136,12 +169,13 @@ class EpochRun:
                 )
             record.approved_epoch = 0
         record.salted_plan, record.releases = salted, checked.releases
+        self.gate.learn(checked)
         return plan
 
-    async def _compute(self, plan: Plan, rows: Selection, stack: ExitStack) -> StoredOutcome:
+    async def _compute(self, plan: Plan, rows: Selections, stack: ExitStack) -> StoredOutcome:
         context, record, started = self._context, self._record, self._job().started
         # The last consent can come before a requester has passed over a member that it has blocked.
-        await context.changes.until(lambda: context.blocked().isdisjoint(self._members))
+        await context.changes.until(lambda: context.blocked().isdisjoint(self._job().viewers))
         name = session_id(record.id, self.epoch)
         await self.gate.serve(rows, started)
         if plan.cost:
@@ -160,11 +194,15 @@ class EpochRun:
                 closing(context.sessions.open(name, self._members, binding))
             )
             secret = record.seed if plan.cost else derive(context.secret, "job", name)
-            found = await self.computation.run(plan, rows.source, secret, session)
-            asked = context.ledger.state, self._request, self._job()
-            surprises = absentees(*asked, context.ledger.height + 1) + doubtful_stand_ins(*asked)
-            report = found.report | {"warnings": [*surprises, *found.report["warnings"]]}
-            return StoredOutcome(self.epoch, found.document, report, found.private, found.comparable)
+            tables = {context.name(seat.member): seat.table for seat in self._job().cohort}
+            found = await self.computation.run(plan, rows, secret, session, tables)
+            doubts = surprises(
+                context.ledger.state, plan, self._request, self._job(), context.ledger.height + 1
+            )
+            report = found.report | {"warnings": [*doubts, *found.report["warnings"]]}
+            return StoredOutcome(
+                self.epoch, found.document, report, found.private, found.comparable, found.files
+            )
         finally:
             del context.computing[record.id]
             context.changes.notify()

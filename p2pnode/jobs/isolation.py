@@ -1,9 +1,9 @@
 """Isolation by subtraction: which site's totals a curious member could solve for.
 
-A member knows its own totals and those of each cohort that it was in. It can isolate a site if that
-site's unit vector lies in the span of those cohorts' membership vectors. Totals exist for each column, so
-only cohorts that share a column combine. The history is read twice: by member, so that a new name for a table
-hides nothing, and by table, so that the exposure of one table excuses none of another.
+A viewer knows its own totals and those of each cohort that it was in, or asked as an analyst. It can isolate
+a site if that site's unit vector lies in the span of those cohorts' membership vectors. Totals exist for each
+column, so only cohorts that share a column combine. The history is read twice: by member, so that a new name
+for a table hides nothing, and by table, so that the exposure of one table excuses none of another.
 """
 
 from collections.abc import Iterable, Sequence
@@ -36,11 +36,10 @@ def isolated(groups: Iterable[Group], curious: bytes) -> set[bytes]:
 
 
 def _units(cohort: CohortRecord, curious: bytes, by_table: bool) -> Group:
-    """The curious member knows its own totals, of whichever table."""
-    named = (
-        seat.member + seat.table.encode() * (by_table and seat.member != curious) for seat in cohort.seats
-    )
-    return frozenset(named)
+    """The curious member knows its own totals, of whichever table. An analyst has none."""
+    others = (seat for seat in cohort.seats if seat.table and seat.member != curious)
+    seen = any(seat.member == curious for seat in cohort.seats)
+    return frozenset([*(seat.member + seat.table.encode() * by_table for seat in others), *[curious] * seen])
 
 
 def newly_isolated(
@@ -53,7 +52,7 @@ def newly_isolated(
     group = [seat.member for seat in new.seats]
     if any(cohort.seats == new.seats and set(new.columns) <= set(cohort.columns) for cohort in known):
         return set()
-    pairs = set(permutations(group, 2)) if len(group) == 2 else set()
+    pairs = set(permutations(new.sites, 2)) if len(new.sites) == 2 else set()
     history = [(cohort, frozenset(cohort.columns), cohort in known) for cohort in (*known, *pending)]
     views = {
         frozenset(

@@ -13,17 +13,31 @@ from msgspec.structs import replace
 from p2pnode.chain.blocks import Block
 from p2pnode.chain.codec import encode
 from p2pnode.chain.contracts import jobs
+from p2pnode.chain.contracts.budgets import RULES
 from p2pnode.chain.contracts.jobs import JOBS, OPEN
 from p2pnode.chain.contracts.matching import JobRequest, chosen, cost_of_request, match, shortfall
+from p2pnode.chain.contracts.members import CHARTER
+from p2pnode.data.limits import MAX_TABLE_NAME_LENGTH
 from p2pnode.errors import UserError
-from p2pnode.jobs import planning
+from p2pnode.jobs import analyst, planning, study_file
 from p2pnode.jobs.candidates import foreseen
 from p2pnode.jobs.computation import rehearse
 from p2pnode.jobs.context import Context
-from p2pnode.jobs.messages import ANSWER_SECONDS, JOB_ID_BYTES, PLAN_TOPIC, STATUS_TOPIC, MemberStatus
+from p2pnode.jobs.messages import (
+    ANSWER_SECONDS,
+    COLUMNS_TOPIC,
+    JOB_ID_BYTES,
+    PLAN_TOPIC,
+    RESULT_TOPIC,
+    STATUS_TOPIC,
+    MemberStatus,
+)
 from p2pnode.jobs.options import Partners
 from p2pnode.jobs.participation import Participation
 from p2pnode.jobs.records import Ending, JobRecord
+from p2pnode.jobs.studies import make_study
+from p2pnode.models.errors import ModelError
+from p2pnode.models.plan import Plan
 from p2pnode.models.registry import is_built_in
 from p2pnode.net import wire
 from p2pnode.net.transport import Refused
@@ -40,6 +54,8 @@ class Jobs:
         self._starting: asyncio.Queue[Participation] = asyncio.Queue()
         context.transport.serve(PLAN_TOPIC, self._serve_plan, limit=JOB_ID_BYTES)
         context.transport.serve(STATUS_TOPIC, self._serve_status, limit=JOB_ID_BYTES)
+        context.transport.serve(RESULT_TOPIC, self._serve_result, limit=JOB_ID_BYTES)
+        context.transport.serve(COLUMNS_TOPIC, self._serve_columns, limit=4 * MAX_TABLE_NAME_LENGTH)
         context.ledger.on_block(self._on_block)
         for record in context.records.jobs(unsettled=True):
             self._begin(record)
@@ -56,7 +72,7 @@ class Jobs:
         try:
             await participation.run()
             # A plug-in may leave anything behind in its process.
-            if record.ending == Ending("done") and is_built_in(planning.read_plan(record.salted_plan).model):
+            if record.ending == Ending("done") and _is_built_in(planning.read_plan(record.salted_plan)):
                 self.context.processes.keep_as_spare(record.id)
         finally:
             self.context.processes.end(record.id)
@@ -94,11 +110,11 @@ class Jobs:
         return self.active[key].record if key in self.active else self.context.records.job(key)
 
     async def _admit(self, peer: bytes, key: bytes) -> JobRecord:
-        """The record of a job whose cohort includes `peer`."""
+        """The record of a job that `peer` is in, or asked for."""
 
         def seated() -> bool:
             job = JOBS.get(self.context.ledger.state, key)
-            return job is not None and peer in job.members
+            return job is not None and peer in job.viewers
 
         if await self.context.changes.until(seated, LAG_SECONDS) and (record := self.record(key)):
             return record
@@ -115,17 +131,57 @@ class Jobs:
             else MemberStatus("left", ending.public if ending else "")
         )
 
+    async def _serve_result(self, peer: bytes, key: bytes) -> bytes:
+        context = self.context
+        await self._admit(peer, key)
+        done = await context.changes.until(
+            lambda: JOBS.require(context.ledger.state, key).phase == "done", LAG_SECONDS
+        )
+        if not done or (outcome := context.records.outcome(key)) is None:
+            raise Refused("there is no result here")
+        return wire.encode(analyst.SignedFiles(outcome.document, outcome.files))
+
+    async def _serve_columns(self, peer: bytes, table: bytes) -> bytes:
+        """As they are spelt here. The offer has them in lower case."""
+        if (name := table.decode(errors="replace")) not in self.context.shares.names():
+            raise Refused("there is no such table")
+        return wire.encode(list(self.context.shares.summary(name).columns))
+
     async def start(self, table: str, options: Mapping[str, Any], partners: Partners) -> bytes:
         """Check all that can be checked before anyone is asked, then start the job."""
+        plan = planning.make_plan(options, await self._table(table, partners))
+        return await self._start(table, plan, partners, [])
+
+    async def start_study(self, text: str, models: Mapping[str, str], partners: Partners) -> bytes:
+        table = study_file.parse(text).table
+        plan, faults = make_study(text, models, await self._table(table, partners))
+        return await self._start(table, plan, partners, faults)
+
+    async def _table(self, name: str, partners: Partners) -> planning.KnownTable:
+        context = self.context
+        if name not in context.shares.names() and not partners.local:
+            return await analyst.find_table(context, name, partners.named)
+        summary = context.shares.summary(name)
+        kinds = planning.offered_kinds(context.ledger.state) if "empty" in summary.columns.values() else {}
+        return planning.KnownTable(summary, kinds)
+
+    async def _start(self, table: str, plan: Plan, partners: Partners, faults: list[str]) -> bytes:
+        """`faults` have been found already, and are told with any more."""
         context, state = self.context, self.context.ledger.state
-        summary = context.shares.summary(table)
-        kinds = planning.offered_kinds(state) if "empty" in summary.columns.values() else {}
+        plan = replace(plan, analyst=table not in context.shares.names())
         draft = secrets.token_bytes(JOB_ID_BYTES)
-        checked = await context.processes.check(draft, planning.make_plan(options, summary, kinds))
-        await rehearse(context, draft, table, checked.plan)
-        salted = planning.salt_plan(checked.plan)
-        if cost := checked.plan.cost:
-            context.shares.budgets.check_network()
+        try:
+            checked = await context.processes.check(draft, plan)
+        except ModelError as error:
+            faults = [*faults, str(error)]
+        if faults:
+            raise UserError("\n".join(faults))
+        cost, salted = checked.plan.cost, planning.salt_plan(checked.plan)
+        if cost or (plan.signs_figures and not partners.local):
+            self._check_rules("A private job" if cost else "A study" if plan.study else "An analyst's job")
+        if not plan.analyst:
+            await rehearse(context, draft, table, checked.plan)
+        if cost and not plan.analyst:
             await context.shares.compare_rows(table)
             context.shares.budgets.check(table, cost)
         record = JobRecord(
@@ -135,6 +191,7 @@ class Jobs:
             salted_plan=salted,
             releases=checked.releases,
             local=partners.local,
+            analyst=plan.analyst,
             deadline=partners.deadline,
         )
         if partners.local and partners != Partners(local=True):
@@ -152,6 +209,13 @@ class Jobs:
             lambda: record.local or record.ending or JOBS.get(state, record.id), ANSWER_SECONDS
         )
         return record.id
+
+    def _check_rules(self, job: str) -> None:
+        if CHARTER.require(self.context.ledger.state).rules < RULES:
+            raise UserError(
+                f"{job} needs rules version {RULES}, whose records can hold it. Once every node is "
+                f"upgraded, the authorities run `p2pnode rules vote {RULES}`."
+            )
 
     async def _check_partners(self, request: JobRequest) -> None:
         context, ledger = self.context, self.context.ledger
@@ -185,7 +249,8 @@ class Jobs:
                 if record.request and record.table == request.table
                 else None
             )
-            if earlier and earlier.others and len(earlier.partners) + 1 == earlier.parties == request.parties:
+            seats = earlier and earlier.others and len(earlier.partners) + request.own_seats
+            if earlier and seats == earlier.parties == request.parties:
                 return earlier.partners
         candidates = foreseen(context.ledger.state, request, context.me, context.ledger.height + 1)
         return tuple(candidate.member for candidate in chosen(candidates))
@@ -210,12 +275,12 @@ class Jobs:
 
     def leave_table(self, table: str) -> None:
         for participation in self.active.values():
-            if participation.record.table == table:
+            if participation.record.table == table and not participation.record.analyst:
                 participation.leave(Ending("cancelled", f"{table} is no longer shared.", "withdrew"))
 
     def renew_table(self, table: str) -> None:
         for participation in self.active.values():
-            if participation.record.table == table:
+            if participation.record.table == table and not participation.record.analyst:
                 participation.renew()
 
     def block(self, member: bytes, blocked: bool) -> None:
@@ -229,6 +294,10 @@ class Jobs:
         for participation in self.active.values() if blocked else ():
             job = participation.job()
             # A requester that has yet to start passes over the member instead.
-            if job and member in job.members and (job.requester != context.me or job.phase == "running"):
+            if job and member in job.viewers and (job.requester != context.me or job.phase == "running"):
                 participation.leave(Ending("cancelled", f"You blocked {context.name(member)}.", "declined"))
         context.changes.notify()
+
+
+def _is_built_in(plan: Plan) -> bool:
+    return all(is_built_in(each.evaluated.model if each.evaluated else each.model) for each in plan.analyses)

@@ -1,4 +1,4 @@
-"""What members of a job ask each other off the chain: the plan, and what holds the other up."""
+"""What members of a job ask each other off the chain: the plan, progress, and for an analyst the result."""
 
 from typing import Annotated, Literal
 
@@ -9,6 +9,8 @@ from p2pnode.net.transport import Misbehaviour, Refused, Transport, Unreachable
 
 PLAN_TOPIC = "job-plan"
 STATUS_TOPIC = "job-news"
+RESULT_TOPIC = "job-result"
+COLUMNS_TOPIC = "table-columns"
 MAX_REASON = 2000
 JOB_ID_BYTES = 8
 ANSWER_SECONDS = 5
@@ -17,6 +19,8 @@ ANSWER_SECONDS = 5
 class MemberStatus(Struct, frozen=True):
     doing: Literal["working", "awaiting-approval", "queued", "left"]
     reason: Annotated[str, Meta(max_length=MAX_REASON)] = ""  # why it left, if that is not private
+    stage: Annotated[str, Meta(max_length=MAX_REASON)] = ""
+    last_round: tuple[int, float] | None = None  # its number, and its joint change
 
 
 async def ask_status(transport: Transport, member: bytes, job: bytes) -> MemberStatus | None:

@@ -1,6 +1,7 @@
 """Whom an analyst asks, and how the values given for any option become those of a plan."""
 
 import math
+import re
 from collections.abc import Iterable, Mapping
 from typing import Annotated, Any, TypedDict
 
@@ -20,7 +21,7 @@ class PartnerOptions(TypedDict, total=False):
         Option(
             "count",
             "Sites",
-            "Sites, this one included. Default: all that fit, and at least 3.",
+            "Sites, this one included if it has the table. Default: all that fit, and at least 3.",
         ),
     ]
     partners: Annotated[Values, Option("members", "Partners", "These partners and no others.", flag="--with")]
@@ -37,6 +38,10 @@ class PartnerOptions(TypedDict, total=False):
     ]
     wait: Annotated[bool, Option("flag", "Wait", "Keep the request open until enough partners have come.")]
     local: Annotated[bool, Option("flag", "Local", "This site alone.")]
+
+
+class NoOptions(TypedDict):
+    """A study has its options in its file."""
 
 
 class Partners(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -58,6 +63,17 @@ def pairs(name: str, value: object) -> Iterable[tuple[Any, Any]]:
     if not isinstance(value, Mapping):
         raise UserError(f"The option '{name}' takes a dictionary, not {value!r}.")
     return value.items()
+
+
+def assignments(given: Iterable[str]) -> dict[str, str]:
+    """From texts such as C=0.1."""
+    found = {}
+    for text in given:
+        key, equals, value = text.partition("=")
+        if not (key.strip() and equals):
+            raise UserError(f"Write it as NAME=VALUE, not '{text}'.")
+        found[key.strip()] = value.strip()
+    return found
 
 
 def converted(value: object, kind: Any, name: str = "") -> Any:
@@ -103,20 +119,35 @@ def _read(name: str, option: Option, value: Any) -> Any:
                 return [_finite(each) for each in texts(value)]
             except ValueError:
                 raise UserError(f"{option.typed(name)} takes times, as in 180,365.") from None
+        case "folds":
+            if not re.fullmatch(r"site|[1-9][0-9]{0,8}", word := str(value).strip().lower()):
+                raise UserError(f"{option.typed(name)} takes a number of folds, such as 5, or the word site.")
+            return int(word) if word.isdecimal() else word
+        case "grid":
+            return {str(key): _candidates(name, each) for key, each in pairs(name, value)}
         case "term" if isinstance(value, bool):
             return FIRST_TERM * value
         case "text" if isinstance(value, str) and not value.strip():
             raise UserError(f"{option.typed(name)} is empty. Write it out, or leave the option out.")
-        case "params":  # JSON would turn an infinity into null
-            params = converted(dict(pairs(name, value)), dict[str, Parameter], name)
-            return {
-                k: str(v) if isinstance(v, float) and not math.isfinite(v) else v for k, v in params.items()
-            }
+        case "params":
+            return {str(key): _parameter(name, each) for key, each in pairs(name, value)}
         case "choice" if not isinstance(value, str) or value not in option.words:
             raise UserError(
                 f"The option '{name}' takes {' or '.join(map(str, option.words))}, not {value!r}."
             )
     return converted(value, {"flag": bool, "count": int, "seconds": float}.get(option.shape, str), name)
+
+
+def _parameter(name: str, value: object) -> Parameter:
+    found: Parameter = converted(value, Parameter, name)
+    return str(found) if isinstance(found, float) and not math.isfinite(found) else found  # JSON has no inf
+
+
+def _candidates(name: str, values: object) -> list[Parameter]:
+    """In text, a value with commas of its own goes in brackets, as in (8,8),(16)."""
+    if isinstance(values, str):
+        values = filter(None, map(str.strip, re.split(r",(?![^(\[]*[)\]])", values)))
+    return [_parameter(name, each) for each in (values if isinstance(values, Iterable) else [values])]
 
 
 def _finite(text: str) -> float:

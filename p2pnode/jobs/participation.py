@@ -19,6 +19,7 @@ from p2pnode.cohort.errors import CohortError, Unencodable
 from p2pnode.common.database import StorageError
 from p2pnode.errors import UserError, first_cause
 from p2pnode.identity import derive
+from p2pnode.jobs import analyst
 from p2pnode.jobs.candidates import explained_job
 from p2pnode.jobs.computation import Computation, check_rows, compare, select_rows
 from p2pnode.jobs.context import Context
@@ -94,7 +95,13 @@ class Participation:
             return MemberStatus("left", self.record.ending.public)
         if self.questions:
             return MemberStatus("awaiting-approval")
-        return MemberStatus("queued" if self.epoch_run is not None and self.epoch_run.queued else "working")
+        if self.epoch_run is not None and self.epoch_run.queued:
+            return MemberStatus("queued")
+        if (work := self.computation) is None:
+            return MemberStatus("working")
+        return MemberStatus(
+            "working", "", work.at_stage[:MAX_REASON], work.history[-1] if work.history else None
+        )
 
     async def run(self) -> None:
         context, record = self._context, self.record
@@ -103,11 +110,14 @@ class Participation:
         else:
             await context.ledger.caught_up()
             if self.job() is None:
-                context.processes.warm_up(record.id)
+                if not record.analyst:
+                    context.processes.warm_up(record.id)
                 await self._until(lambda: record.ending or self.job(), self._publish())
-            while (job := self.job()) is not None and job.is_open and context.me in job.members:
+            while (job := self.job()) is not None and job.is_open and context.me in job.viewers:
                 await self._run_epoch(job)
             if job is not None:
+                if record.analyst and job.phase == "done":
+                    await self._until(lambda: record.ending, self._fetch(job))
                 ending = await self._ending(job)
                 if ending.state == "done":
                     await self._compare(job)
@@ -150,6 +160,10 @@ class Participation:
             if self.job() is None:
                 raise UserError(f"The request was refused: {refusal}.") from None
 
+    async def _fetch(self, job: JobState) -> None:
+        await analyst.fetch(self._context, self.record, job)
+        self.leave(Ending("done"))
+
     async def _run_epoch(self, job: JobState) -> None:
         context, record, state = self._context, self.record, self._context.ledger.state
 
@@ -161,12 +175,12 @@ class Participation:
             return MEMBERS.get(state, job.requester) is None
 
         # A node can be seated again with another table, and never see the cohort in between.
-        if (table := job.cohort[job.members.index(context.me)].table) != record.table:
+        if not record.analyst and (table := job.cohort[job.members.index(context.me)].table) != record.table:
             record.table, record.snapshot = table, ""
             context.records.save(record)
-        if context.records.trust(record.table) is None and not record.ending:
+        if context.records.trust(record.table) is None and not (record.ending or record.analyst):
             self.leave(Ending("cancelled", f"{record.table} is no longer shared.", "withdrew"))
-        if job.requester != context.me and context.blocked().intersection(job.members):
+        if job.requester != context.me and context.blocked().intersection(job.viewers):
             self.leave(Ending("cancelled", "The cohort includes a member that you have blocked.", "declined"))
         if record.ending is not None:
             with suppress(Rejected):
@@ -201,8 +215,8 @@ class Participation:
             # Else a restore could lose the spend.
             await context.ledger.until(lambda: context.shares.budgets.is_on_chain(record.table))
             secret = record.seed
-        fit = await self.computation.run(checked.plan, rows.source, secret, None)
-        outcome = StoredOutcome(0, fit.document, fit.report, fit.private, fit.comparable)
+        fit = await self.computation.run(checked.plan, rows, secret, None, {context.own_name: record.table})
+        outcome = StoredOutcome(0, fit.document, fit.report, fit.private, fit.comparable, fit.files)
         if outcome.comparable:
             outcome = replace(
                 outcome, private=await compare(context, record, outcome, record.id), comparable=False
@@ -268,7 +282,7 @@ class Participation:
             )
         if own is not None:
             return own
-        if context.me not in job.members:
+        if context.me not in job.viewers:
             why = dict(job.gone).get(context.me)
             return Ending(
                 "cancelled", f"This site {why}, and was left out." if why else f"Called off: {job.reason}."

@@ -3,41 +3,52 @@
 import secrets
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from operator import attrgetter
 from typing import Any, cast
 
 import msgspec
+from msgspec import Struct
 from msgspec.structs import asdict, replace
 
 from p2pnode.chain.codec import decode
 from p2pnode.chain.contracts import offers
-from p2pnode.chain.contracts.matching import MAX_COHORT, JobRequest, PrivateRequest, Request, cost_of_request
+from p2pnode.chain.contracts.matching import MAX_COHORT, JobRequest, PrivateRequest, Request, StudyRequest
 from p2pnode.chain.contracts.members import MEMBERS, member_named
-from p2pnode.chain.signing import digest
+from p2pnode.chain.signing import digest, model_hash
 from p2pnode.chain.state import State
 from p2pnode.common.names import LOGICAL, fold_name, suggestion
 from p2pnode.data.options import Summary
 from p2pnode.errors import UserError
 from p2pnode.jobs.options import Partners, converted, read_options
 from p2pnode.jobs.protocol import on_chain
+from p2pnode.jobs.signed import protocol_hash, protocol_of
 from p2pnode.models.errors import ModelError
 from p2pnode.models.language.formulas import SITE
 from p2pnode.models.language.tokens import names_in
 from p2pnode.models.options import OPTIONS, ROLES, Kind, command_for, declared
-from p2pnode.models.plan import Column, Plan, column_of, formula_of
+from p2pnode.models.plan import Column, Evaluated, Plan, column_of, formula_of
 
 DEFAULT_MINIMUM = 3  # in a cohort of two, each learns the other's totals
-MAX_PLAN_BYTES = 2**20
+MAX_PLAN_BYTES = 8 * 2**20  # it may hold a model file
 _SALT_BYTES = 32
+_ONE_SITE = "An analyst can ask one site alone only for `evaluate`, or for a private job. Name more sites."
 
 
-def make_plan(options: Mapping[str, Any], table: Summary, elsewhere: Mapping[str, Kind]) -> Plan:
-    """Yet to be checked by the analysis that `options` names as its `model`.
+class KnownTable(Struct, frozen=True):
+    """The table as the requester knows it: its own, or for an analyst, from the offers."""
 
-    `elsewhere` gives the kinds, by folded name, of the columns that are empty at this site.
-    """
-    model = converted(options.get("model"), str, "model")
-    given = read_options({k: v for k, v in options.items() if k != "model"}, OPTIONS)
+    summary: Summary
+    elsewhere: Mapping[str, Kind] = {}  # the kinds, by folded name, of the columns that are empty in it
+    rare: tuple[str, ...] = ()  # columns that most sites lack, and so are no features by default
+
+    def kind(self, name: str) -> Kind:
+        kind = self.summary.columns[name]
+        return self.elsewhere.get(fold_name(name), "numeric") if kind == "empty" else kind
+
+
+def make_plan(options: Mapping[str, Any], known: KnownTable) -> Plan:
+    """Yet to be checked by the analysis that `options` names as its `model`."""
+    model, table = converted(options.get("model"), str, "model"), known.summary
+    given = read_options({k: v for k, v in options.items() if k not in ("model", "evaluated")}, OPTIONS)
     for name, value in given.items():
         for other, implied in OPTIONS[name].implies.items() if value else ():
             if given.get(other, implied) != implied:
@@ -52,15 +63,15 @@ def make_plan(options: Mapping[str, Any], table: Summary, elsewhere: Mapping[str
             raise UserError(f"'{typed}' was left out when {table.name} was shared: {left_out[key]}")
         if key not in offered:
             raise UserError(f"{table.name} has no column '{typed}'. {suggestion(typed, table.columns)}")
-        kind = table.columns[offered[key]]
-        if kind == "empty" and not may_be_empty:
+        if table.columns[offered[key]] == "empty" and not may_be_empty:
             raise UserError(f"'{typed}' has no values in {table.name}. Fill it in, or name another column.")
-        return Column(offered[key], elsewhere.get(key, "numeric") if kind == "empty" else kind)
+        return Column(offered[key], known.kind(offered[key]))
 
     texts = [value for name, value in given.items() if OPTIONS[name].shape == "text"]
     for name in (name for text in texts for name in names_in(text) if fold_name(name) in left_out):
         column(name)
-    inputs = tuple(column(name, may_be_empty=True) for name in table.columns) if texts else ()
+    evaluated: Evaluated | None = converted(options.get("evaluated"), Evaluated | None, "model")
+    inputs = tuple(column(name, may_be_empty=True) for name in table.columns) if texts or evaluated else ()
     sites = [role for role in ("by", "cluster") if fold_name(given.get(role, "")) == SITE not in offered]
     roles = {
         role: Column(SITE, "category") if role in sites else column(given[role])
@@ -78,7 +89,9 @@ def make_plan(options: Mapping[str, Any], table: Summary, elsewhere: Mapping[str
         formula = formula_of(given["formula"], inputs)
         features, roles["label"] = tuple(map(column_of, formula.features)), column_of(formula.outcome)
     elif "features" in declared(command_for(model).options):
-        names = given.get("features") or [name for name in table.columns if name not in targets]
+        names = given.get("features") or [
+            name for name in table.columns if name not in {*targets, *known.rare}
+        ]
         if not (features := tuple(dict.fromkeys(column(name, may_be_empty=True) for name in names))):
             raise UserError(f"{table.name} has no column left to use as a feature.")
     else:
@@ -113,6 +126,7 @@ def make_plan(options: Mapping[str, Any], table: Summary, elsewhere: Mapping[str
         "model": model,
         "features": features,
         "inputs": inputs,
+        "evaluated": evaluated and replace(evaluated, hash=_hash_of(evaluated)),
         "names_sites": bool(sites),
         "features_named": bool(given.get("features")),
         "levels": levels,
@@ -120,6 +134,10 @@ def make_plan(options: Mapping[str, Any], table: Summary, elsewhere: Mapping[str
     }
     plan: Plan = converted(given, Plan)
     return plan
+
+
+def _hash_of(evaluated: Evaluated) -> str:
+    return model_hash(evaluated.file.encode()).hex() if evaluated.file else ""
 
 
 def _as_numbers(values: Sequence[str]) -> list[str]:
@@ -137,7 +155,7 @@ def salt_plan(plan: Plan) -> bytes:
     salted = secrets.token_bytes(_SALT_BYTES) + msgspec.json.encode(plan)
     if len(salted) > MAX_PLAN_BYTES:
         raise UserError(
-            f"The plan is over the limit of {MAX_PLAN_BYTES} bytes. Name fewer columns or levels."
+            f"The plan is over the limit of {MAX_PLAN_BYTES} bytes. Name fewer columns, levels or models."
         )
     return salted
 
@@ -155,7 +173,7 @@ def _offered(columns: Sequence[Column]) -> tuple[offers.OfferedColumn, ...]:
 
 def request_for(plan: Plan, table: str, salted: bytes) -> JobRequest:
     """Of all members that fit. The chain takes up to three targets, and needs one other column."""
-    read = plan.query.columns
+    read = tuple({fold_name(c.name): c for each in plan.analyses for c in each.query.columns}.values())
     targets = [each for role in ("label", "exposure", "time") if (each := plan.named_roles.get(role)) in read]
     targets = targets[: len(read) - 1]
     request = JobRequest(
@@ -170,6 +188,9 @@ def request_for(plan: Plan, table: str, salted: bytes) -> JobRequest:
         minimum=DEFAULT_MINIMUM,
         wait=False,
     )
+    if plan.signs_figures:
+        agreed = protocol_hash(protocol_of(plan.study)) if plan.study else None
+        return StudyRequest(**asdict(request), cost=plan.cost, analyst=plan.analyst, study=agreed)
     return request if plan.epsilon is None else PrivateRequest(**asdict(request), cost=plan.cost)
 
 
@@ -182,32 +203,45 @@ def requested_plan(salted: bytes, request: JobRequest) -> Plan:
     plan = read_plan(salted)
     if request.model == plan.model:
         raise ModelError("The job was asked for before p2pnode was upgraded. Ask for it again.")
-    described = attrgetter("plan", "model", "features", "targets")
-    own = request_for(plan, request.table, salted)
-    if described(own) != described(request) or cost_of_request(own) != cost_of_request(request):
+    cohort = {name: getattr(request, name) for name in ("partners", "others", "parties", "minimum", "wait")}
+    hashed = all(each.evaluated.hash == _hash_of(each.evaluated) for each in plan.analyses if each.evaluated)
+    if (
+        not (plan.analyses and hashed)
+        or replace(request_for(plan, request.table, salted), **cohort) != request
+    ):
         raise ModelError("The requester's plan is not the one that its request describes.")
+    if request.minimum < 2 and not plan.suits_one_site:
+        raise ModelError(_ONE_SITE)
     return plan
 
 
 def make_request(state: State, me: bytes, table: str, salted: bytes, wish: Partners) -> JobRequest:
+    plan = read_plan(salted)
+    request = request_for(plan, table, salted)
     partners = tuple(dict.fromkeys(find_member(state, name) for name in wish.named))
     partners = tuple(partner for partner in partners if partner != me)
+    counted = "" if plan.analyst else ", this one included"
     if wish.named:
-        parties = least = len(partners) + 1
+        parties = least = len(partners) + request.own_seats
         if wish.parties not in (None, parties):
-            raise UserError(f"--with makes {parties} sites, this one included. Leave out --parties.")
+            raise UserError(f"--with makes {parties} sites{counted}. Leave out --parties.")
     elif wish.parties is not None:
         parties = least = wish.parties
     else:
         parties, least = MAX_COHORT, DEFAULT_MINIMUM
+        if plan.suits_one_site:
+            least = min(least, max(sum(each.table == table for _, each in offers.OFFERS.items(state)), 1))
     least = least if wish.min_parties is None else wish.min_parties
-    if not 2 <= least <= parties <= MAX_COHORT:
+    if plan.analyst and least == 1 and not plan.suits_one_site:
+        raise UserError(_ONE_SITE)
+    if not request.own_seats < least <= parties <= MAX_COHORT:
+        alone = "" if plan.analyst else " For this site alone, use --local."
         raise UserError(
-            f"A cohort has 2 to {MAX_COHORT} sites, this one included, and --min-parties cannot be above its "
-            "size. For this site alone, use --local."
+            f"A cohort has 2 to {MAX_COHORT} sites{counted}, and --min-parties cannot be above its "
+            f"size.{alone}"
         )
     return replace(
-        request_for(read_plan(salted), table, salted),
+        request,
         partners=partners,
         others=not wish.named,
         parties=parties,

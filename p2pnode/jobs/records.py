@@ -55,8 +55,11 @@ class JobRecord(Struct, kw_only=True):
     ] = ()  # that the plan declares: what the owner is shown, and all that can leave
     request: bytes = b""  # on the requester alone, and not for a local job
     local: bool = False
+    analyst: bool = False  # this node asked, and brings no rows
     deadline: float | None = None
     snapshot: str = ""
+    shown: tuple[int, bytes] = (0, b"")  # for a study: the cohort that was asked, and this site's rows then
+    thresholds: tuple[float, ...] = ()  # at which this node's rows had been counted, once this job began
     held_back: int = 0  # new rows of a followed file that are too few to serve yet
     approved_epoch: int = 0  # the cohort that was approved by hand
     accepted: tuple[str, ...] = ()  # and the risks that were shown with it
@@ -74,6 +77,7 @@ class StoredOutcome(Struct, frozen=True):
     report: dict[str, Any]
     private: dict[str, Any]
     comparable: bool = False  # this site's own model has yet to be fitted
+    files: dict[str, bytes] = {}  # more that the cohort signs, by name
 
 
 class Records:

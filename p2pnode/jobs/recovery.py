@@ -46,7 +46,7 @@ def _assume_the_worst(context: Context) -> None:
         if records.trust(offer.table) is None and offer.table in context.shares.catalog.names():
             context.shares.decide(offer.table, Trust())
     for _, cohort in COHORTS.items(state):
-        if any(seat.member == me for seat in cohort.seats):
+        if me in cohort.sites:
             records.serve_cohort(cohort.key)
     records.set("lost", False)
 

@@ -129,7 +129,7 @@ class StallMonitor:
             # With no deadline a job waits for a lost member, however long: it never shrinks by itself.
             lost = [m for m in job.members if deadline is not None and self._absent_for(m) >= deadline]
             return self._skip(job, lost, must=True)
-        silent = [member for member in job.members[1:] if member not in job.consents]
+        silent = [member for member in job.partners if member not in job.consents]
         if overdue and not silent:
             raise DeadlinePassed("The deadline passed before this site's owner approved.")
         if overdue or (deadline is None and waited >= config.answer_within):
@@ -137,7 +137,7 @@ class StallMonitor:
         long_gone = [member for member in silent if self._absent_for(member) >= config.offline_after]
         # A deadline is the time that absent members are given, unless others can take their places.
         if long_gone and (
-            deadline is None or len(chosen(self._candidates_without(job, long_gone))) >= len(job.cohort) - 1
+            deadline is None or len(chosen(self._candidates_without(job, long_gone))) >= len(job.partners)
         ):
             return self._skip(job, long_gone, must=False)
         return None

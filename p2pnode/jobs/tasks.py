@@ -1,6 +1,7 @@
 """What a job's own process runs. It alone loads models and rows; it has no key, socket or database."""
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,9 @@ from p2pnode import memory
 from p2pnode.child import parent
 from p2pnode.data.access import OpenTable
 from p2pnode.data.snapshots.selection import RowSource, Selection
-from p2pnode.models.analyses import dispatch
+from p2pnode.jobs import work
+from p2pnode.jobs.own import Own
+from p2pnode.models.analyses import dispatch, study
 from p2pnode.models.analyses.analysis import CheckedPlan, Declaration, Outcome
 from p2pnode.models.plan import Plan
 from p2pnode.models.seam import Floats, Release, Site
@@ -24,28 +27,31 @@ def declaration(name: str, private: bool) -> Declaration:
 
 
 def check(plan: Plan) -> CheckedPlan:
-    plan = dispatch.check_plan(plan)
-    return CheckedPlan(plan, tuple(dispatch.releases(plan)))
+    return study.check(plan)
 
 
 def measure(source: RowSource) -> Selection:
     return _table(source).measure(source)
 
 
-def rehearse(plan: Plan, source: RowSource, name: str) -> None:
-    dispatch.rehearse(plan, _site(source, name))
+def folds(source: RowSource) -> list[int]:
+    return list(_table(source).folds(source).tolist())
 
 
-def foresee(plan: Plan, source: RowSource, name: str) -> list[str]:
-    return dispatch.foresee(plan, _site(source, name))
+def rehearse(plan: Plan, own: Own) -> None:
+    study.rehearse(plan, partial(_site, own))
 
 
-def run(plan: Plan, source: RowSource, name: str, secret: bytes, size: int) -> Outcome:
-    return dispatch.run(plan, _site(source, name, secret), _Daemon(size))
+def foresee(plan: Plan, own: Own) -> list[str]:
+    return study.foresee(plan, partial(_site, own))
 
 
-def compare(plan: Plan, source: RowSource, name: str, secret: bytes, outcome: Outcome) -> dict[str, Any]:
-    return dispatch.compare(plan, _site(source, name, secret), outcome)
+def run(plan: Plan, own: Own, size: int, tables: dict[str, str]) -> Outcome:
+    return work.run(plan, partial(_site, own), _Daemon(size), tables)
+
+
+def compare(plan: Plan, own: Own, outcome: Outcome) -> dict[str, Any]:
+    return work.compare(plan, partial(_site, own), outcome)
 
 
 def close_table() -> None:
@@ -53,8 +59,9 @@ def close_table() -> None:
         _open.pop().close()
 
 
-def _site(source: RowSource, name: str, secret: bytes = b"") -> Site:
-    return Site(_table(source).rows(source), secret, _Daemon(1), name)
+def _site(own: Own, analysis: int) -> Site:
+    source = own.sources[analysis]
+    return Site(_table(source).rows(source), own.secret, _Daemon(1), own.name, own.thresholds)
 
 
 def _table(source: RowSource) -> OpenTable:
@@ -87,6 +94,9 @@ class _Daemon:
 
     def progress(self, round_number: int, change: float) -> None:
         parent().notify("progress", int(round_number), float(change))
+
+    def stage(self, name: str) -> None:
+        parent().notify("stage", name)
 
     def confirm(self, risk: str) -> None:
         parent().call("confirm", type(None), risk)

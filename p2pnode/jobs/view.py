@@ -3,14 +3,15 @@
 from typing import Any
 
 from msgspec import to_builtins
-from msgspec.structs import asdict
+from msgspec.structs import asdict, replace
 
 from p2pnode.chain.contracts.jobs import REQUESTS, JobState
 from p2pnode.chain.contracts.members import CHARTER, fingerprint
 from p2pnode.chain.contracts.offers import analysis_of
 from p2pnode.chain.signing import model_hash
 from p2pnode.cohort.journal import Released
-from p2pnode.common.names import listed
+from p2pnode.common.accounting import epsilon_of
+from p2pnode.common.names import listed, suggestion
 from p2pnode.errors import UserError
 from p2pnode.jobs.candidates import explained_job
 from p2pnode.jobs.manager import Jobs
@@ -18,6 +19,7 @@ from p2pnode.jobs.messages import session_id
 from p2pnode.jobs.participation import Participation
 from p2pnode.jobs.planning import read_plan
 from p2pnode.jobs.records import StoredOutcome
+from p2pnode.models.plan import Plan
 from p2pnode.models.seam import Release
 from p2pnode.text import printable
 
@@ -35,6 +37,8 @@ def _state(jobs: Jobs, job: JobState | None, part: Participation) -> tuple[str, 
         return "matching", "Waiting for the authorities to record the request."
     if job.phase == "matching":
         return "matching", f"Waiting for partners: {job.reason}."
+    if job.phase == "done" and part.record.analyst:
+        return "running", "Fetching the signed result from a site."
     if part.questions:
         return "awaiting-approval", " ".join(part.questions)
     holds = epoch_run.stalls.describe() if epoch_run is not None else ""
@@ -64,13 +68,14 @@ def summary(jobs: Jobs, key: bytes) -> dict[str, Any]:
         assert job is not None  # a job of others, known from the chain alone
         phase, reason = _PHASES.get(job.phase, job.phase), job.reason
     history = part.computation.history if part is not None and part.computation is not None else []
-    request = REQUESTS.get(state, key)
+    request, ended = REQUESTS.get(state, key), record is not None and record.ending is not None
     # Peers choose the names in a request and their reasons for leaving. None may start a line of its own.
     return {
         "job": key.hex(),
         "state": phase,
         "round": history[-1][0] if history else record.rounds if record else 0,
         "change": history[-1][1] if history else None,
+        "stage": printable(part.computation.at_stage) if part and part.computation and not ended else "",
         "reason": printable(reason),
         "needs_approval": bool(part and part.questions),
         "model": printable(analysis_of(request.model))
@@ -79,6 +84,7 @@ def summary(jobs: Jobs, key: bytes) -> dict[str, Any]:
         "table": record and record.table,
         "created": record and record.created,
         "requester": context.name(job.requester if job else context.me),
+        "analyst": not request.own_seats if request else bool(record and record.analyst),
         "members": [context.name(member) for member in (job.members if job else [context.me])],
         "tables": {context.name(seat.member): printable(seat.table) for seat in job.cohort}
         if job
@@ -106,16 +112,17 @@ def details(jobs: Jobs, key: bytes) -> dict[str, Any]:
     unpaid = cost if job is not None and job.phase in ("matching", "consenting") else 0
     return summary(jobs, key) | {
         "epoch": job.epoch if job else 0,
+        "own_request": job is None or job.requester == context.me,
         "open_network": CHARTER.require(state).open,
         "fingerprints": {
-            context.name(member): fingerprint(member) for member in (job.members if job else ())
+            context.name(member): fingerprint(member) for member in (job.viewers if job else ())
         },
         "consents": [context.name(member) for member in (job.consents if job else ())],
         "questions": part.questions if part is not None else (),
         "held_back": record.held_back if record else 0,
-        "plan": to_builtins(plan),
+        "plan": _plan(plan) if plan else None,
         "budget": budgets.view(record.table, unpaid)
-        if record and cost and budgets.knows(record.table)
+        if record and cost and not record.analyst and budgets.knows(record.table)
         else None,
         # A job whose record declares nothing is known by what it released.
         "disclosures": declared or list(dict.fromkeys(item.what for item in released)),
@@ -136,6 +143,17 @@ def details(jobs: Jobs, key: bytes) -> dict[str, Any]:
     }
 
 
+def _plan(plan: Plan) -> dict[str, Any]:
+    """Without any model file, and with a study's whole ε."""
+    shown: dict[str, Any] = to_builtins(
+        replace(plan, evaluated=plan.evaluated and replace(plan.evaluated, file=""))
+    )
+    if plan.study:
+        shown["study"]["analyses"] = {name: _plan(each) for name, each in plan.by_name.items()}
+        shown["epsilon"] = epsilon_of(plan.cost) if plan.cost else None
+    return shown
+
+
 def _released(item: Released, release: Release) -> dict[str, Any]:
     length = item.length // release.words
     return {"what": item.what, "operation": item.operation, "length": length, "sealed": release.sealed}
@@ -152,11 +170,36 @@ def outcome_of(jobs: Jobs, key: bytes) -> StoredOutcome:
     return outcome
 
 
-def result(jobs: Jobs, key: bytes) -> dict[str, Any]:
+def result(jobs: Jobs, key: bytes, analysis: str = "") -> dict[str, Any]:
+    """Of the job, or of one analysis of a study."""
     outcome, view = outcome_of(jobs, key), summary(jobs, key)
-    return {
-        **{name: view[name] for name in ("job", "members", "tables", "not_in_cohort")},
-        **outcome.report,
-        "model_hash": model_hash(outcome.document).hex(),
-        "private": outcome.private,
+    cohort = {name: view[name] for name in ("job", "members", "tables", "not_in_cohort")}
+    found = {**cohort, **outcome.report, "model_hash": model_hash(outcome.document).hex()}
+    if "analyses" not in outcome.report:
+        _file(outcome, analysis)
+        return found | {"private": outcome.private}
+    own = outcome.private.get("analyses", {})
+    found["analyses"] = {
+        name: cohort | each | {"private": own.get(name, {"notes": []})}
+        for name, each in found["analyses"].items()
     }
+    _file(outcome, analysis)
+    return (
+        found["analyses"][analysis] if analysis else found | {"private": {"notes": outcome.private["notes"]}}
+    )
+
+
+def signed_file(jobs: Jobs, key: bytes, analysis: str = "") -> bytes:
+    return _file(outcome_of(jobs, key), analysis)
+
+
+def _file(outcome: StoredOutcome, analysis: str) -> bytes:
+    if not analysis:
+        return outcome.document
+    if (analyses := outcome.report.get("analyses")) is None:
+        raise UserError("That job is no study. Leave out --analysis.")
+    if analysis not in analyses:
+        raise UserError(f"The study has no analysis {analysis!r}. {suggestion(analysis, analyses)}")
+    if analysis not in outcome.files:
+        raise UserError(f"The analysis {analysis!r} failed. {analyses[analysis]['error']}")
+    return outcome.files[analysis]

@@ -4,7 +4,7 @@ import asyncio
 import os
 import sys
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal, Unpack
 
@@ -15,11 +15,25 @@ from p2pnode.client import Client
 from p2pnode.data.options import Summary
 from p2pnode.errors import UserError
 from p2pnode.home import Home
-from p2pnode.jobs.options import checked_budget, split_options, texts
-from p2pnode.models.options import StatsOptions, SurvivalOptions, Values, command_for
+from p2pnode.jobs import study_file
+from p2pnode.jobs.options import NoOptions, PartnerOptions, checked_budget, split_options, texts
+from p2pnode.models.options import (
+    EVALUATE,
+    EvaluateOptions,
+    StatsOptions,
+    SurvivalOptions,
+    Values,
+    command_for,
+)
 from p2pnode.notebook import options as given
 from p2pnode.notebook.frames import Data, as_files
-from p2pnode.notebook.options import ShareOptions, StatsRequest, SurvivalRequest, TrainRequest
+from p2pnode.notebook.options import (
+    EvaluateRequest,
+    ShareOptions,
+    StatsRequest,
+    SurvivalRequest,
+    TrainRequest,
+)
 from p2pnode.notebook.result import Result
 from p2pnode.report import request
 from p2pnode.report.terminal import sections_text
@@ -54,6 +68,7 @@ class Request:
         return sections_text(request.approval(self.details))
 
 
+FilePath = str | os.PathLike[str]
 AnyJob = str | Job | Request  # a string is an id, or any unique prefix of one
 
 
@@ -152,6 +167,24 @@ class Node:
         """Kaplan-Meier curves of the joint table, and with `by` the log-rank test."""
         return self.result(self._ask(table, "survival", options, SurvivalOptions))
 
+    def evaluate(self, model: Result | FilePath, table: str, **options: Unpack[EvaluateRequest]) -> Result:
+        """Score a model, or its file, on the sites' rows."""
+        text = model.document.decode() if isinstance(model, Result) else study_file.read_model(Path(model))
+        return self.result(self._ask(table, EVALUATE, options, EvaluateOptions, evaluated={"file": text}))
+
+    def start_study(self, file: FilePath, **options: Unpack[PartnerOptions]) -> Job:
+        """Ask for the analyses of a TOML file as one job, and do not wait for it."""
+        _, partners = split_options(options, NoOptions)
+        return self._job("study", **study_file.load(Path(file).expanduser()), partners=partners)
+
+    def study(self, file: FilePath, **options: Unpack[PartnerOptions]) -> Result:
+        """Run a study. The result has each one's in `analyses`."""
+        return self.result(self.start_study(file, **options))
+
+    def folds(self, table: str, cv: int, *, holdout: bool = True) -> list[int]:
+        """The fold of each row of this site's table, counted from 1. A held-out row has 0."""
+        return list(self._client.call("folds", table=table, cv=cv, holdout=holdout))
+
     def result(self, job: AnyJob) -> Result:
         """Wait for a job, saying what it waits for. If interrupted, the job goes on."""
         said = {""}
@@ -163,7 +196,13 @@ class Node:
                 _tell(f"Job {now.id}: {now.reason}")
 
         values = self._client.follow(_id(job), changed)
-        return Result(values, self._client.call("model", job=values["job"]).encode(), [values["private"]])
+        analyses = values.get("analyses", {}).items()
+        done = {name: self._result(each, name) for name, each in analyses if "error" not in each}
+        return replace(self._result(values, ""), analyses=done)
+
+    def _result(self, values: dict[str, Any], analysis: str) -> Result:
+        document = self._client.call("model", job=values["job"], analysis=analysis)
+        return Result(values, document.encode(), [values["private"]])
 
     async def wait(self, job: AnyJob) -> Result:
         """As `result`, but the event loop runs meanwhile. If cancelled, the job goes on."""
@@ -205,9 +244,9 @@ class Node:
 
         save_card(self._client, _id(job), Path(out).expanduser(), private=private)
 
-    def _ask(self, table: str, analysis: str, options: Mapping[str, Any], known: type) -> Job:
+    def _ask(self, table: str, analysis: str, options: Mapping[str, Any], known: type, **more: object) -> Job:
         own, partners = split_options(options, known)
-        return self._job("train", table=table, study=own | {"model": analysis}, partners=partners)
+        return self._job("train", table=table, study=own | {"model": analysis, **more}, partners=partners)
 
     def _job(self, action: str, /, **arguments: object) -> Job:
         return msgspec.convert(self._client.call(action, **arguments), Job)

@@ -7,7 +7,7 @@ from p2pnode.common.names import suggestion
 from p2pnode.data.options import ReadOptions
 from p2pnode.errors import UserError
 from p2pnode.jobs.options import PartnerOptions, converted, pairs, texts
-from p2pnode.models.options import StatsOptions, SurvivalOptions, TrainOptions, Values
+from p2pnode.models.options import EvaluateOptions, StatsOptions, SurvivalOptions, TrainOptions, Values
 
 
 class ShareOptions(TypedDict, total=False):
@@ -40,6 +40,10 @@ class StatsRequest(StatsOptions, PartnerOptions, total=False):
 
 
 class SurvivalRequest(SurvivalOptions, PartnerOptions, total=False):
+    pass
+
+
+class EvaluateRequest(EvaluateOptions, PartnerOptions, total=False):
     pass
 
 

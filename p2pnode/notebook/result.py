@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -41,6 +41,7 @@ class Result:
     values: Mapping[str, Any]  # all that `p2pnode result --json` prints; also as result["coef"]
     document: bytes  # the model file
     sites: Sequence[Mapping[str, Any]]  # private figures: this site's or, in a simulation, every site's
+    analyses: Mapping[str, "Result"] = field(default_factory=dict)  # of a study, but for any that failed
 
     def __getitem__(self, key: str) -> Any:
         return self.values[key]

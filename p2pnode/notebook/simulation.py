@@ -23,7 +23,7 @@ from p2pnode.data.ingest import take as ingest
 from p2pnode.data.options import Summary
 from p2pnode.errors import UserError
 from p2pnode.jobs.computation import check_rows, few_rows
-from p2pnode.jobs.planning import make_plan, request_for
+from p2pnode.jobs.planning import KnownTable, make_plan, request_for
 from p2pnode.models.analyses import dispatch
 from p2pnode.models.analyses.analysis import Outcome
 from p2pnode.models.errors import ModelError, SiteError
@@ -49,6 +49,8 @@ class _Owner:
     def standardised(self) -> None: ...
 
     def progress(self, round_number: int, change: float) -> None: ...
+
+    def stage(self, name: str) -> None: ...
 
     def confirm(self, risk: str) -> None:
         self.asked.append(risk)
@@ -87,13 +89,15 @@ def simulate(
                 offers.append(catalog.share(_TABLE, path, as_read))
         kinds = {fold_name(c): k for each in offers[::-1] for c, k in each.columns.items() if k != "empty"}
         with _at(names[0]):
-            plan = dispatch.check_plan(make_plan({**options, "by": by, "model": model}, offers[0], kinds))
+            plan = dispatch.check_plan(
+                make_plan({**options, "by": by, "model": model}, KnownTable(offers[0], kinds))
+            )
         owners, members = [_Owner() for _ in names], []
         for name, catalog, offer, secret, owner in zip(names, catalogs, offers, secrets, owners, strict=True):
             with _at(name):
                 _check_fit(plan, offer)
                 selection = catalog.select(catalog.snapshot(_TABLE), plan.query, measure)
-                check_rows(selection, "It")
+                check_rows({"": selection}, "It")
                 if risk := few_rows(selection, "It"):
                     owner.confirm(risk)
             table = stack.enter_context(closing(OpenTable(selection.source)))

@@ -13,12 +13,12 @@ from p2pnode.errors import UserError
 from p2pnode.files import write_whole
 from p2pnode.home import Home
 from p2pnode.ledger.reading import own_chain
-from p2pnode.models.options import COMMANDS
+from p2pnode.models.options import is_a_model
 from p2pnode.models.results.blocks import Facts, ResultTable
 from p2pnode.models.results.presentation import present
 from p2pnode.report import request
 from p2pnode.report.markup import Content, Element, h, html
-from p2pnode.report.pages import draw, draw_body, draw_sections
+from p2pnode.report.pages import draw, draw_body, draw_parts, draw_sections
 from p2pnode.report.parts import aside, bullets, facts, section, styles, warnings
 from p2pnode.report.provenance import acts, cautions, spending
 from p2pnode.report.request import JobView
@@ -30,6 +30,8 @@ _JOINT = (
     "sum, in which each total is split into secret shards, so that they saw joint totals only."
 )
 _PRIVATE = "This copy holds one site's private figures. Do not pass it to other sites."
+_SIGNED_MODEL = "The signatures cover the file that `result --out` saves, not this page."
+_SIGNED_STUDY = "The signatures cover the study's file and every figure above, which `verify` prints again."
 _ASSUMED = (
     "The sites are trusted to follow the protocol. A joint total is exact, and some can rest on one row. "
     "If all the other sites collude, or there are only two, a site's own totals can be worked out."
@@ -49,23 +51,27 @@ def model_card(client: Client, job: str, *, private: bool = False) -> str:
     shown = present(result if private else result | {"private": None})
     leading = [each for each in shown.sections if each.leads]
     title, (data, *findings) = shown.title, shown.sections[len(leading) :]
-    is_model = result["model"] not in COMMANDS
+    is_model = is_a_model(result["model"])
+    kind = "Study report" if shown.parts else "Model card" if is_model else "Data summary"
+    extent = "A study" if shown.parts else f"{result['rows']:,} rows"
     sites = counted(len(result["members"]), "site")
+    method = _method(details, json.loads(document).get("settings", {}))
     body = h(
         "body.p2pnode",
         h(
             "header",
-            aside("Model card" if is_model else "Data summary"),
+            aside(kind),
             h("h1", title),
-            aside(f"{result['rows']:,} rows at {sites}. Job {result['job']}."),
+            aside(f"{extent} at {sites}. Job {result['job']}."),
         ),
         h(
             "main",
             warnings([_PRIVATE, *shown.warnings] if private else shown.warnings),
             draw_sections(leading),
             section(data.title, draw_body(data), _standardisation(result) if is_model else None),
-            _method(details, json.loads(document).get("settings", {})),
-            draw_sections(findings),
+            [draw_sections(findings), draw_parts(shown), method]
+            if shown.parts
+            else [method, draw_sections(findings)],
             section("Provenance", _provenance(result, provenance)),
         ),
         h("footer", aside(f"Made with p2pnode {VERSION} on {datetime.now(UTC):%Y-%m-%d}.")),
@@ -106,7 +112,9 @@ def _standardisation(result: Mapping[str, Any]) -> Content:
 def _method(job: JobView, settings: dict[str, object]) -> Element:
     defaults = [f"{name}={value}" for name, value in settings.items() if name not in job["plan"]["params"]]
     plan = draw(Facts([*request.plan_facts(job), ("Default parameters", ", ".join(defaults))]))
-    if len(job["members"]) == 1:
+    if study := job["plan"]["study"]:
+        plan = [plan, h("h3", "The study's file, as it was agreed"), h("pre", study["text"])]
+    if not job["epoch"]:
         return section("Method", h("p", "One site's rows alone. Nothing was sent to another site."), plan)
     return section(
         "Method",
@@ -119,7 +127,11 @@ def _method(job: JobView, settings: dict[str, object]) -> Element:
 
 
 def _provenance(result: Mapping[str, Any], provenance: Provenance | None) -> Content:
-    model = ("Model hash", h("code", result["model_hash"]))
+    is_study = "analyses" in result
+    file, model = (
+        "study.json" if is_study else "model.json",
+        ("Signed file's hash" if is_study else "Model hash", h("code", result["model_hash"])),
+    )
     if provenance is None:
         return [h("p", "A local job is not on the chain, so nobody has signed this result."), facts([model])]
     job = next(job for job in provenance.jobs if job.job == result["job"])
@@ -140,11 +152,8 @@ def _provenance(result: Mapping[str, Any], provenance: Provenance | None) -> Con
             ]
         ),
         h("h3", "How to verify"),
-        h(
-            "p",
-            "The signatures cover the model file, not this page or its scores. Ask any site for two files:",
-        ),
-        h("pre", f"p2pnode result {job.job} --out model.json\np2pnode chain export chain.bin"),
+        h("p", f"{_SIGNED_STUDY if is_study else _SIGNED_MODEL} Ask any site for two files:"),
+        h("pre", f"p2pnode result {job.job} --out {file}\np2pnode chain export chain.bin"),
         h("p", "Confirm these two hashes with a member that you trust. Then, on any machine, offline:"),
-        h("pre", f"p2pnode verify model.json --chain chain.bin {hashes}"),
+        h("pre", f"p2pnode verify {file} --chain chain.bin {hashes}"),
     ]

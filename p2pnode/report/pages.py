@@ -26,7 +26,19 @@ from p2pnode.report.markup import Content, Element, h
 
 
 def draw_result(shown: Presentation) -> Content:
-    return [parts.warnings(shown.warnings), draw_sections(shown.sections)]
+    return [parts.warnings(shown.warnings), draw_sections(shown.sections), draw_parts(shown)]
+
+
+def draw_parts(shown: Presentation) -> list[Element]:
+    """A study's analyses, each in one panel."""
+    return [
+        parts.section(
+            part.title,
+            parts.warnings(part.warnings),
+            [[h("h3", each.title), draw_body(each)] for each in part.sections],
+        )
+        for part in shown.parts.values()
+    ]
 
 
 def draw_sections(sections: Iterable[Section]) -> list[Element]:

@@ -1,5 +1,7 @@
 """Who asked for, consented to and signed a result, as `verify` and the model card show it."""
 
+from nacl.hash import sha256
+
 from p2pnode.chain.audit import Provenance, SignedJob
 from p2pnode.chain.contracts.members import fingerprint
 from p2pnode.common.accounting import cost_of, in_words
@@ -8,7 +10,11 @@ from p2pnode.models.results.blocks import Cell, Code, ResultTable
 
 
 def acts(job: SignedJob) -> ResultTable:
-    done = {"asked": [job.asked], "consented": job.consented, "signed the result": job.signed}
+    done = {
+        "asked" + " as an analyst" * job.analyst: [job.asked],
+        "consented": job.consented,
+        "signed the result": job.signed,
+    }
     rows: list[list[Cell]] = [
         [act.name, Code(fingerprint(bytes.fromhex(act.id))), did, act.height, act.time]
         for did, each in done.items()
@@ -36,3 +42,8 @@ def cautions(provenance: Provenance) -> list[str]:
     if provenance.signed_twice:
         found.append(f"The chain holds proof of double signing by {listed(provenance.signed_twice)}.")
     return found
+
+
+def text_hash(text: str) -> str:
+    """As `sha256sum` gives it of a study's file."""
+    return sha256(text.encode()).decode()

@@ -4,10 +4,11 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
-from p2pnode.models.options import Option, command_for, declared
+from p2pnode.models.options import OPTIONS, Option, command_for, declared
 from p2pnode.models.results.blocks import Bullets, Cell, Facts, ResultTable, Section
 from p2pnode.models.results.overview import which_tables
 from p2pnode.report.budget import job_privacy
+from p2pnode.report.provenance import text_hash
 
 JobView = Mapping[str, Any]
 
@@ -15,6 +16,7 @@ _STRANGERS = (
     "Anyone can join this network. Strangers may be one person, who would then learn this site's own "
     "totals. Compare fingerprints with people whom you know."
 )
+_ANALYST = ", an analyst. It brings no rows, and sees the result"
 _SCORE_PARTS = ("credibility", "activity", "compute", "storage")
 
 
@@ -22,7 +24,7 @@ def approval(job: JobView) -> list[Section]:
     """All that an owner reads before deciding."""
     epsilon = job["plan"] and job["plan"]["epsilon"]
     privacy = [job_privacy(epsilon, job["budget"])] if job["plan"] else []
-    sections = [request(job), *privacy, *disclosures(job, "The cohort will learn")]
+    sections = [request(job), *analyses(job), *privacy, *disclosures(job, "The cohort will learn")]
     questions = [*job["questions"], _STRANGERS] if job["open_network"] and not epsilon else job["questions"]
     return [*sections, Section("Why you are asked", [Bullets(questions)])] if questions else sections
 
@@ -33,20 +35,45 @@ def request(job: JobView) -> Section:
         return f"{name} ({fingerprint})" if fingerprint else name
 
     parties = [
-        ("Asked by", member(job["requester"])),
+        ("Asked by", member(job["requester"]) + _ANALYST * job["analyst"]),
         ("Cohort", ", ".join(map(member, job["members"]))),
         ("Tables", which_tables(job["tables"]) if len(job.get("tables", ())) > 1 else ""),
-        ("Your table", job["table"]),
+        ("Your table", "" if job["own_request"] and job["analyst"] else job["table"]),
     ]
     return Section(f"Job {job['job']}", [Facts([*parties, *plan_facts(job)])])
 
 
 def plan_facts(job: JobView) -> list[tuple[str, str]]:
-    plan = job["plan"]
-    options = declared(command_for(job["model"]).options) if plan else {}
+    if not (plan := job["plan"]):
+        return [("Model", job["model"])]
+    if not (study := plan["study"]):
+        return _options(plan)
     return [
-        ("Model", job["model"]),
-        *((each.title, _said(each, plan[name])) for name, each in options.items() if name in plan),
+        ("Study", study["title"]),
+        ("Analyses", f"{len(study['analyses'])}, all under this one request"),
+        ("SHA-256 of its file", text_hash(study["text"])),
+        ("Privacy (ε) in all", f"{plan['epsilon']:g}" if plan["epsilon"] else ""),
+    ]
+
+
+def analyses(job: JobView) -> list[Section]:
+    plans = job["plan"]["study"]["analyses"] if job["plan"] and job["plan"]["study"] else {}
+    return [
+        Section(f"Analysis {number}: {name}", [Facts(_options(plan))])
+        for number, (name, plan) in enumerate(plans.items(), 1)
+    ]
+
+
+def _options(plan: Mapping[str, Any]) -> list[tuple[str, str]]:
+    options, scored = declared(command_for(plan["model"]).options), []
+    if model := plan["evaluated"]:
+        options = {name: OPTIONS[name] for name in ("features", "label", "time", "exposure")} | options
+        source = f"from the analysis {model['analysis']}" if model["analysis"] else model["hash"]
+        scored = [("Scored model", f"{model['model']}, {source}")]
+    return [
+        ("Model", plan["model"]),
+        *scored,
+        *((e.title, _said(e, plan[name])) for name, e in options.items()),
     ]
 
 
@@ -66,6 +93,12 @@ def _said(option: Option, value: Any) -> str:
             return "; ".join(f"{name}: {low:g} to {high:g}" for name, (low, high) in value.items())
         case "number":
             return "" if value is None else f"{value:g}"
+        case "grid":
+            return "; ".join(f"{name}: {', '.join(map(str, each))}" for name, each in value.items())
+        case "folds":
+            return "Each site in turn" if value == "site" else f"{value} folds" * bool(value)
+        case "choice" if value == "auto":
+            return ""
         case "params":
             return ", ".join(f"{name}={each}" for name, each in value.items())
     return option.words.get(value, "" if value is None else str(value))

@@ -10,7 +10,7 @@ from typing import Any
 from p2pnode.errors import UserError
 from p2pnode.files import write_whole
 from p2pnode.models.results.blocks import Code, Figure, Plot, ResultTable, Scores
-from p2pnode.models.results.presentation import present
+from p2pnode.models.results.presentation import Presentation, present
 from p2pnode.text import spreadsheet_text
 
 
@@ -29,7 +29,7 @@ def save_tables(values: Mapping[str, Any], folder: Path) -> list[Path]:
     check_folder(folder)
     folder.mkdir(exist_ok=True)
     saved = []
-    for number, (title, rows) in enumerate(_tables(values), 1):
+    for number, (title, rows) in enumerate(_tables(present({**values, "private": None})), 1):
         name = re.sub(r"[^a-z0-9]+", "-", title.lower()).strip("-")[:60]
         saved.append(folder / f"{number}-{name}.csv")
         text = io.StringIO()
@@ -40,8 +40,7 @@ def save_tables(values: Mapping[str, Any], folder: Path) -> list[Path]:
     return saved
 
 
-def _tables(values: Mapping[str, Any]) -> Iterator[tuple[str, Iterable[Sequence[object]]]]:
-    shown = present({**values, "private": None})
+def _tables(shown: Presentation) -> Iterator[tuple[str, Iterable[Sequence[object]]]]:
     if shown.summary:
         yield "summary", [list(shown.summary[0]), *(list(row.values()) for row in shown.summary)]
     for section in shown.sections:
@@ -55,6 +54,8 @@ def _tables(values: Mapping[str, Any]) -> Iterator[tuple[str, Iterable[Sequence[
                     if not any(isinstance(r[at], Plot) for r in block.rows)
                 ]
                 yield section.title, ([row[at] for at in kept] for row in (block.header, *block.rows))
+    for name, part in shown.parts.items():
+        yield from ((f"{name} {title}", rows) for title, rows in _tables(part))
 
 
 def _cell(cell: object) -> object:

@@ -15,7 +15,7 @@ from p2pnode.models.results.blocks import (
     Section,
     SectionBlock,
 )
-from p2pnode.models.results.presentation import present
+from p2pnode.models.results.presentation import Presentation, present
 from p2pnode.report.figures import figure, numeric_columns
 
 MAX_LINES = 60  # of one table
@@ -23,11 +23,17 @@ MAX_LINES = 60  # of one table
 
 def result_text(values: Mapping[str, Any]) -> str:
     shown = present(values)
-    head = [shown.title, *(f"Warning: {warning}" for warning in shown.warnings)]
-    parts = ["\n".join(map(text.printable, head)), sections_text(shown.sections)]
+    parts = [_whole(shown), *(_whole(part, "=") for part in shown.parts.values())]
     if shown.warnings:  # by now they may have scrolled away
         parts.append(f"Read the {counted(len(shown.warnings), 'warning')} at the top.")
     return "\n\n".join(parts)
+
+
+def _whole(shown: Presentation, rule: str = "") -> str:
+    head = [shown.title, rule * len(shown.title), *(f"Warning: {warning}" for warning in shown.warnings)]
+    return "\n\n".join(
+        filter(None, ["\n".join(map(text.printable, filter(None, head))), sections_text(shown.sections)])
+    )
 
 
 def sections_text(sections: Iterable[Section]) -> str:

@@ -8,7 +8,7 @@ import pytest
 
 from p2pnode.cohort.inprocess import run_together
 from p2pnode.data.options import Summary
-from p2pnode.jobs.planning import make_plan
+from p2pnode.jobs.planning import KnownTable, make_plan
 from p2pnode.models import registry
 from p2pnode.models.analyses import dispatch
 from p2pnode.models.preprocessing.frames import to_batch
@@ -59,7 +59,9 @@ CASES = [
 def result_of(model, **options):
     kinds = {name: "category" if name == "ward" else "numeric" for name in rows(0)}
     plan = dispatch.check_plan(
-        make_plan({"model": model, **options}, Summary(name="t", rows=0, test_rows=0, columns=kinds), {})
+        make_plan(
+            {"model": model, **options}, KnownTable(Summary(name="t", rows=0, test_rows=0, columns=kinds))
+        )
     )
     owner = SimpleNamespace(standardised=lambda: None, progress=lambda *_: None, confirm=lambda _: None)
 

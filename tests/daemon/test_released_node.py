@@ -12,6 +12,7 @@ from p2pnode.identity import derive, read_key
 from p2pnode.models.plan import Column, Plan
 from tests.daemon.release import RELEASED
 from tests.daemon.tables import LOGISTIC
+from tests.data.tables import risk_of
 
 
 @pytest.mark.parametrize("archive", sorted(RELEASED.iterdir()), ids=lambda path: path.name)
@@ -46,4 +47,4 @@ def test_a_released_node_keeps_its_identity_jobs_tables_and_promises(sites, tmp_
     plan = Plan(model="logistic", features=(Column("u", "numeric"),), label=Column("y", "numeric"))
     with closing(Catalog(a.home.tables, derive(bytes(read_key(a.home)), "rows"))) as catalog:
         selection = catalog.select(catalog.snapshot("t"), plan.query, measure)
-        assert "differ by 1 row" in catalog.differencing_risk(selection)
+        assert "differ by 1 row" in risk_of(catalog, selection)

@@ -92,13 +92,17 @@ class Site:
         return collect(self.split(name, holdout=False).train)
 
     def risk(self, name="t", **settings):
-        return self.catalog.differencing_risk(self.select(name, **settings))
+        return risk_of(self.catalog, self.select(name, **settings))
 
     def serve(self, name="t", **settings):
         selection = self.select(name, **settings)
-        self.catalog.record(selection, "7f3a")
+        self.catalog.record({"": selection}, "7f3a")
         return selection
 
     def restart(self):
         self.catalog.close()
         self.catalog = Catalog(self.folder / "catalog", SECRET, take)
+
+
+def risk_of(catalog, selection):
+    return next(iter(catalog.differencing_risks({"": selection}, "new")), None)

@@ -16,7 +16,7 @@ from p2pnode.models.analyses import dispatch
 from p2pnode.models.plan import Column, Plan
 from p2pnode.models.seam import Site
 from tests.daemons import eventually
-from tests.data.tables import SECRET, collect
+from tests.data.tables import SECRET, collect, risk_of
 from tests.models.helpers import RecordingOwner, together
 
 distributed = pytest.importorskip("distributed")
@@ -92,14 +92,14 @@ def test_the_same_rows_under_the_same_rules(both):
         collect(both.open(near).train),
         collect(both.open(near).test),
     )
-    assert both.catalog.differencing_risk(selection) is None
+    assert risk_of(both.catalog, selection) is None
 
     duckdb.sql(TABLE.format(1500, 2002)).to_parquet(str(both.folder / "11.parquet"))
     with pytest.raises(UserError, match=r"11\.parquet has changed"):
         both.open(selection).train.add_up(lambda batch: np.ones(1))
     both.catalog.share("far", far.path, ReadOptions())
     selection = both.select("far", label="y")
-    assert "1 row " in both.catalog.differencing_risk(selection)
+    assert "1 row " in risk_of(both.catalog, selection)
 
 
 def test_what_the_workers_cannot_read_is_explained(site, cluster):

@@ -60,7 +60,8 @@ def test_the_rows_of_each_id_are_counted_from_their_identities():
     ids = hashes.copy()
     for _, places, numbered in repeats(lambda: [hashes], len(hashes)):
         ids[places] = numbered
-    found = dict(zip(*(each.tolist() for each in repeated(ids)), strict=True))
+    known = repeated(ids)
+    found = dict(zip(known.ids.tolist(), known.sizes.tolist(), strict=True))
     assert [found.get(each, 1) for each in ids.tolist()] == pd.Series(hashes).groupby(hashes).transform(
         "size"
     ).tolist()

@@ -36,7 +36,7 @@ def test_rows_that_share_an_identity_are_split_afresh_for_each_snapshot(site):
 def test_a_followed_file_holds_nothing_back_and_a_word_is_no_refusal(site):
     header, rows = [*HEADER, "note"], [[*row, ""] for row in people(50)]
     site.share(text(rows, header), follow=True)
-    site.catalog.record(site.select(), "job")
+    site.catalog.record({"": site.select()}, "job")
     site.write(text([*rows, [*people(1, 1)[0], "late"]], header))
     private = site.select_from(
         site.catalog.snapshot("t", private=True), site.plan(epsilon=1.0, holdout=False)

@@ -11,7 +11,7 @@ from p2pnode.data import identity
 from p2pnode.data.served.sketch import Sketcher, changed, distance, least_remainder
 from p2pnode.errors import UserError
 from p2pnode.models.plan import Column, Plan
-from tests.data.tables import HEADER, collect, people, text
+from tests.data.tables import HEADER, collect, people, risk_of, text
 
 ROWS = people(200)
 MORE = people(60, seed=1)
@@ -173,14 +173,14 @@ def test_rows_of_no_exposure_are_not_in_the_row_set(site):
     plan = Plan(model="poisson", features=(Column("age", "numeric"),), exposure="income", holdout=False)
     selection = site.select_from(site.catalog.snapshot("t"), plan)
     assert (selection.usable, selection.left_out, len(collect(site.open(selection).train))) == (198, 2, 198)
-    assert "2 rows" in site.catalog.differencing_risk(selection)
+    assert "2 rows" in risk_of(site.catalog, selection)
 
 
 def test_what_own_devices_saw_is_still_new_to_others(site):
     site.share(text(ROWS))
     site.serve()
     site.share(text(PLUS_ONE))
-    site.catalog.record(site.select(), "7f3a", waived=True)
+    site.catalog.record({"": site.select()}, "7f3a", waived=True)
     assert "1 row " in site.risk()
 
 
@@ -218,8 +218,8 @@ def test_nightly_jobs_on_a_followed_file_need_no_person(site, holdout):
         site.write(text(rows))
         snapshot, plan = site.catalog.snapshot("t"), site.plan(label="sick")
         selection = site.select_from(snapshot, plan)
-        assert site.catalog.differencing_risk(selection) is None
-        site.catalog.record(selection, "7f3a")
+        assert risk_of(site.catalog, selection) is None
+        site.catalog.record({"": selection}, "7f3a")
         served.append(selection.usable)
         site.restart()
         assert collect(site.open(site.select_from(snapshot, plan)).train) == collect(
@@ -253,11 +253,11 @@ def test_four_jobs_of_which_no_two_are_close_do_not_isolate_a_row(site):
         )
 
     for names in [(), ("income",), ("change",)]:
-        assert site.catalog.differencing_risk(selection(*names)) is None
-        site.catalog.record(selection(*names), "7f3a")
-    assert "set 1 row apart" in site.catalog.differencing_risk(selection("income", "change"))
-    site.catalog.record(selection("income", "change"), "8b2c")
-    assert site.catalog.differencing_risk(selection("income", "change")) is None
+        assert risk_of(site.catalog, selection(*names)) is None
+        site.catalog.record({"": selection(*names)}, "7f3a")
+    assert "set 1 row apart" in risk_of(site.catalog, selection("income", "change"))
+    site.catalog.record({"": selection("income", "change")}, "8b2c")
+    assert risk_of(site.catalog, selection("income", "change")) is None
 
 
 @pytest.mark.parametrize("isolated", [0, 1, 4, 5, 30])

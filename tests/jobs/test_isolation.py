@@ -70,3 +70,17 @@ def test_the_exposure_of_one_table_excuses_none_of_another():
         exposes(cohort("ABC", "ay", "lung"), *heart) == exposes(cohort("ABCD", "ay", "lung"), *heart) == set()
     )
     assert exposes(cohort("ABC", "a", "lung"), *heart, cohort("ABCD", "ay", "lung")) == {"AD", "BD", "CD"}
+
+
+def asked_by(analyst, members):
+    seats = (*cohort(members).seats, Participant(analyst.encode(), ""))
+    return CohortRecord(seats, tuple("xy"))
+
+
+def test_an_analyst_is_a_viewer_and_never_a_site():
+    assert exposes(asked_by("Z", "AB")) == {"AB", "BA"}
+    assert exposes(asked_by("Z", "A")) == {"ZA"}
+    assert exposes(asked_by("Z", "ABC"), "ABC") == set()
+    assert exposes(asked_by("Z", "ABC"), "ABCD") == {"AD", "BD", "CD"}
+    assert exposes(asked_by("Z", "ABC"), asked_by("Z", "ABCD")) == {"AD", "BD", "CD", "ZD"}
+    assert "ZD" in exposes(asked_by("Z", "ABC"), asked_by("Z", "ABCD"), "ABC")

@@ -9,7 +9,9 @@ def test_a_peers_words_stay_on_one_line(monkeypatch):
     forged = "x\nSaved model.json"
     job = JobState(b"a", 1, "failed", candidates=(Candidate(b"b", left_out=forged),), reason=forged)
     monkeypatch.setattr(view, "explained_job", lambda *_: job)
-    monkeypatch.setattr(view, "REQUESTS", SimpleNamespace(get=lambda *_: SimpleNamespace(model=forged)))
+    monkeypatch.setattr(
+        view, "REQUESTS", SimpleNamespace(get=lambda *_: SimpleNamespace(model=forged, own_seats=1))
+    )
     context = SimpleNamespace(ledger=SimpleNamespace(state=None), name=bytes.decode)
     shown = view.summary(SimpleNamespace(context=context, active={}, record=lambda _: None), b"job")
     assert {shown["reason"], shown["model"], shown["not_in_cohort"]["b"]} == {r"x\nSaved model.json"}

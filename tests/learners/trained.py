@@ -18,6 +18,8 @@ CASES = {
     "elastic-net": ("elastic-net", "amount", {}),
     "logistic": ("logistic", "sick", {}),
     "logistic reversed": ("logistic", "sick", _REVERSED),
+    "threshold": ("logistic", "sick", {"threshold": 0.3}),
+    "threshold reversed": ("boosted-trees", "sick", {"threshold": 0.3, "params": _TREES} | _REVERSED),
     "multinomial": ("logistic", "kind", {"levels": {"kind": ("low", "middle", "high")}}),
     "poisson": ("poisson", "claims", {}),
     "poisson rate": ("poisson", "claims", {"exposure": "exposure"}),

@@ -17,7 +17,7 @@ from p2pnode.chain.contracts.governance import (
     RetractVote,
     apply_to_join,
 )
-from p2pnode.chain.contracts.matching import JobRequest, PrivateRequest
+from p2pnode.chain.contracts.matching import JobRequest, PrivateRequest, StudyRequest
 from p2pnode.chain.contracts.members import Genesis, authorities_of, found, name_of
 from p2pnode.chain.contracts.motions import Motion
 from p2pnode.chain.contracts.offers import Offer, OfferedColumn, Withdraw
@@ -33,6 +33,7 @@ from tests.membership.council import key, node
 
 MODEL = b'{"stands for": "a model file"}\n'
 PRIVATE_MODEL = b'{"stands for": "a private model file"}\n'
+FIGURES, STUDY_MODEL = b'{"stands for": "figures"}\n', b'{"stands for": "a model of a study"}\n'
 AGE, DISEASE = OfferedColumn("age", "numeric"), OfferedColumn("disease", "category")
 OFFER = Offer("heart", (AGE, DISEASE), 3, ("logistic",), 1, 1)
 
@@ -140,4 +141,20 @@ def private_story():
     job = story.ask("third", 2, cost=cost_of(1))
     story.consent(job)
     story.sign(job, sites, PRIVATE_MODEL)
+    return story
+
+
+def study_story():
+    """zürich, which has no table by now, asks for a study. studies-2.export keeps it."""
+    story = private_story()
+    request = StudyRequest(
+        *("heart", "logistic", (AGE, DISEASE), (), digest("plan", "study"), (), True, 2, 2, False),
+        *(0, True, digest("study", "file")),
+    )
+    story.block(("zürich", request))
+    job = jobs.job_id(node("zürich"), request)
+    story.block(("south", jobs.Renew(job, 1)))
+    story.consent(job)
+    signed = jobs.SignFiles(job, 2, model_hash(FIGURES), (model_hash(STUDY_MODEL),))
+    story.block(*((name, signed) for name in story.cohort(job)))
     return story

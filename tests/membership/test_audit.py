@@ -16,7 +16,16 @@ from p2pnode.chain.history import history
 from p2pnode.chain.transactions import make_transaction
 from p2pnode.ledger.reading import exported_chain
 from tests.membership.council import key, node
-from tests.membership.story import MODEL, PRIVATE_MODEL, private_story, started_job, whole_story
+from tests.membership.story import (
+    FIGURES,
+    MODEL,
+    PRIVATE_MODEL,
+    STUDY_MODEL,
+    private_story,
+    started_job,
+    study_story,
+    whole_story,
+)
 
 
 def check(export, document=MODEL):
@@ -31,7 +40,7 @@ def export():
 
 
 def test_the_history_tells_every_kind_of_transaction_and_what_came_of_it():
-    entries = list(history(private_story().chain()))
+    entries = list(history(study_story().chain()))
     kinds = {body.__struct_config__.tag for body in get_args(dispatch.Body)}
     assert {entry.kind for entry in entries} == kinds | {"founding", "outcome"}
     texts = iter(entry.text for entry in entries)
@@ -54,6 +63,8 @@ def test_the_history_tells_every_kind_of_transaction_and_what_came_of_it():
         "the network moves to rules version 2",
         "gave the table heart a privacy budget of ε = 4",
         "logistic of disease on age, private at ε = 1",
+        "zürich asked as an analyst for",
+        "south changed its rows",
     ]:
         assert any(expected in text for text in texts), expected
 
@@ -147,6 +158,14 @@ def test_the_kept_chain_of_rules_version_2_shows_what_was_spent():
         ("south", 1.451, 4),
     ]
     assert check(private_story().export()).jobs[0].privacy is None
+
+
+@pytest.mark.parametrize("file", [FIGURES, STUDY_MODEL])
+def test_the_kept_chain_of_a_study_vouches_for_each_of_its_files(file):
+    with exported_chain(Path(__file__).with_name("studies-2.export")) as kept:
+        (job,) = audit(kept, file).jobs
+    assert (job.asked.name, job.analyst, len(job.study)) == ("zürich", True, 64)
+    assert sorted(act.name for act in job.signed) == ["north", "south"]
 
 
 def test_the_block_in_which_a_vote_passes_keeps_the_old_rules():

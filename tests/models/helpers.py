@@ -107,6 +107,7 @@ class RecordingOwner:
     released: list
     standardised_calls: int = 0
     rounds: list = field(default_factory=list)
+    stages: list = field(default_factory=list)
     confirmed: list = field(default_factory=list)
 
     def standardised(self):
@@ -114,6 +115,9 @@ class RecordingOwner:
 
     def progress(self, round_number, change):
         self.rounds.append((round_number, change))
+
+    def stage(self, name):
+        self.stages.append(name)
 
     def confirm(self, risk):
         self.confirmed.append((risk, len(self.released)))
@@ -150,7 +154,8 @@ def to_batch(frame, kinds=None, index=0):
         else:
             codes, names = pd.factorize(frame[name])
             columns[name] = Categories(codes.astype(np.int32), [str(level) for level in names])
-    return Batch(columns, len(frame), index)
+    folds = frame["(fold)"].to_numpy(np.uint8) if "(fold)" in frame else None
+    return Batch(columns, len(frame), index, folds=folds)
 
 
 def to_rows(frame, kinds=None, batch_rows=4096):
@@ -162,7 +167,7 @@ def to_rows(frame, kinds=None, batch_rows=4096):
 def make_plan(frame, model, label=None, features=None, **options):
     """A plan for a frame's columns, as `train` would make it."""
     named = {role: options[role] for role in ("by", "cluster") if role in options}
-    targets = {label, *named.values(), *map(options.get, ("exposure", "time", "weights"))}
+    targets = {"(fold)", label, *named.values(), *map(options.get, ("exposure", "time", "weights"))}
     names = features or [name for name in frame if name not in targets and model != "survival"]
     columns = {name: Column(name, kind_of(frame[name])) for name in frame}
     return Plan(
@@ -212,7 +217,7 @@ def passes(frame, plan):
     return kept
 
 
-def run_plan(plan, frames, tests=None, *, jitter=False, batch_rows=4096, meeting=None, seed=0):
+def run_plan(plan, frames, tests=None, *, jitter=False, batch_rows=4096, meeting=None, seed=0, thresholds=()):
     """Run a plan with one frame for each site, and check that all end with the same file and report."""
     plan = dispatch.check_plan(plan)
     kinds = {column.name: column.kind for column in plan.query.columns}
@@ -224,7 +229,13 @@ def run_plan(plan, frames, tests=None, *, jitter=False, batch_rows=4096, meeting
         train, test = (to_rows(each[passes(each, plan)], kinds, batch_rows) for each in given)
         excluded = [to_rows(each[~passes(each, plan)], kinds, batch_rows) for each in given]
         sites.append(
-            Site(SiteRows(train, test, excluded), bytes([index, seed]) * 16, owners[index], f"s{index}")
+            Site(
+                SiteRows(train, test, excluded),
+                bytes([index, seed]) * 16,
+                owners[index],
+                f"s{index}",
+                thresholds,
+            )
         )
     outcomes = together(
         len(frames), lambda index, cohort: analyse(plan, sites[index], cohort), jitter, meeting

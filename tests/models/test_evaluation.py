@@ -11,10 +11,15 @@ from sklearn.preprocessing import StandardScaler
 from p2pnode.models import evaluation
 from p2pnode.models.analyses import comparison
 from p2pnode.models.evaluation import Scored
+from p2pnode.models.preprocessing import Category, Preprocessing
 from p2pnode.models.rows import LocalRows
 from p2pnode.models.sealing import SealingCohort
 from tests.models.frames import amounts, counts, grades, hold_out, unlike_sites, yes_no
 from tests.models.helpers import heart, together, train
+
+TWO_CLASSES = Preprocessing(
+    "raw", (), Category(name="y", levels=("0", "1"), counts=(5, 5), codes={}, other=0, missing=0)
+)
 
 
 def held_out(label, model, shift=0, **options):
@@ -61,7 +66,7 @@ def test_a_rare_outcome_has_thresholds_and_an_interval(sites, tied):
     def score(at, cohort):
         own = Scored(np.column_stack([1 - chance, chance])[at::sites], y[at::sites] * 1.0, {})
         sealing = SealingCohort(cohort, evaluation.CLASSIFICATION, bytes([at]))
-        return evaluation.classification(LocalRows(lambda: iter([own])), 2, sealing)
+        return evaluation.classification(LocalRows(lambda: iter([own])), TWO_CLASSES, sealing)
 
     found, *others = together(sites, score)
     assert all(each == found for each in others)
@@ -116,7 +121,9 @@ def test_the_auc_is_within_a_thousandth_at_any_size(rows, kind):
 
         def score(at, cohort, scored=scored):
             sealing = SealingCohort(cohort, evaluation.CLASSIFICATION, bytes([at]))
-            return evaluation.classification(LocalRows(lambda: iter([scored[at]])), 2, sealing).metrics["auc"]
+            return evaluation.classification(
+                LocalRows(lambda: iter([scored[at]])), TWO_CLASSES, sealing
+            ).metrics["auc"]
 
         assert together(3, score) == [pytest.approx(sk.roc_auc_score(y, chances), abs=1e-3)] * 3
 
@@ -142,7 +149,10 @@ def joint_metrics(odds, y):
         Scored(np.column_stack([1 - chance, chance])[at::3], 1.0 * y[at::3], np.empty(0)) for at in range(3)
     ]
     found = together(
-        3, lambda at, cohort: evaluation.classification(LocalRows(lambda: iter([parts[at]])), 2, cohort)
+        3,
+        lambda at, cohort: evaluation.classification(
+            LocalRows(lambda: iter([parts[at]])), TWO_CLASSES, cohort
+        ),
     )
     return found[0].metrics
 

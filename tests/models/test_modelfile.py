@@ -71,6 +71,14 @@ def test_a_file_of_version_3_applies_its_formula():
     assert modelfile.load(data).predict(to_batch(rows))["prediction"] == pytest.approx(expected)
 
 
+def test_a_file_of_version_4_predicts_at_its_threshold():
+    loaded = modelfile.load((Path(__file__).parent / "fixtures" / "threshold-v4.json").read_bytes())
+    found = pd.DataFrame(loaded.predict(to_batch(pd.DataFrame({"age": np.arange(20.0, 80)}))))
+    assert (loaded.document.version, loaded.preprocessing.threshold) == (4, 0.2)
+    assert found.probability_1.between(0.2, 0.5).any()
+    assert ((found.prediction == "1") == (found.probability_1 >= 0.2)).all()
+
+
 @pytest.mark.parametrize(
     ("old", "new"),
     [
@@ -103,7 +111,7 @@ def test_any_changed_or_lost_byte_is_an_error_or_changes_nothing():
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"version": 4, "more": 1}, "Upgrade p2pnode"),
+        ({"version": 5, "more": 1}, "Upgrade p2pnode"),
         ({"format": "other"}, "not a model file"),
         ({"model": "os:system"}, "No model named"),
         ({"model": "linear"}, "do not fit"),
@@ -123,5 +131,5 @@ def test_other_files_are_no_models(data):
 
 
 def test_the_document_of_stats_is_no_model():
-    with pytest.raises(ModelError, match="result of `stats`"):
+    with pytest.raises(ModelError, match="figures of a result"):
         modelfile.load(train(unlike_sites(amounts), "stats").document)

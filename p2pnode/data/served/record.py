@@ -44,6 +44,7 @@ WITH_LOSSES = "CREATE TABLE losses (day TEXT PRIMARY KEY, checksum INTEGER)"
 HELD_OUT = ""  # an aspect that is not a column
 VALUES = "\n"  # before a column's name, for the aspect that counts its values
 FILTER = "where "  # before a clause, among the columns that left rows out
+FOLD = "fold "  # starts the scheme of a fold, which is compared only with the same fold of other jobs
 MAX_COMBINED = 64  # of the latest sets
 _VARIED = 20  # different values, with which a column is like another table's only by descent
 
@@ -56,6 +57,10 @@ class RowSet(Struct, frozen=True, kw_only=True):
     sketch: Sketch
     aspects: dict[str, Sketch]  # the values of each column served, and which rows are held out
     filtered_by: frozenset[str] | None  # the columns that left rows out, if the record says
+
+    @property
+    def is_fold(self) -> bool:
+        return self.scheme.startswith(FOLD)
 
 
 class _Earlier(NamedTuple):
@@ -144,9 +149,10 @@ class ServedRows:
         if _same(old, new):
             yield from self._changed_aspects(key, new)
         elif old.scheme == new.scheme and (rows := distance(old.sketch, new.sketch, more)) < FLOOR:
-            why = f"This job's rows differ by {counted(rows, 'row')} from those of {_job(job)}"
+            whose = "The rows of one of this job's folds" if new.is_fold else "This job's rows"
+            why = f"{whose} differ by {counted(rows, 'row')} from those of {_job(job)}"
             yield difference(old.sketch, new.sketch), f"{why}{_cause(old, new)}."
-        elif more and self._is_similar(earlier, new):
+        elif more and not new.is_fold and self._is_similar(earlier, new):
             count = f"{counted(abs(more), 'row')} {'more' if more > 0 else 'fewer'}"
             why = f"This table has {count} than a similar one that {_job(job)} used."
             yield difference(old.sketch, new.sketch), why

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from p2pnode.common.names import fold_name, suggestion
 from p2pnode.data.cells import Column, Mask, as_text, in_single_precision, take
-from p2pnode.data.identity import Hashes, cell_words, held_out, mix
+from p2pnode.data.identity import Hashes, Repeated, cell_words, fold_of, held_out, mix
 from p2pnode.data.limits import HELD_OUT_ONE_IN
 from p2pnode.data.options import ReadOptions
 from p2pnode.data.served.record import FILTER, RowSet
@@ -40,7 +40,7 @@ class Selection(Struct, frozen=True, kw_only=True):
     usable: int  # before the split
     left_out: int  # by the filter
     held_back: int  # new rows of a followed file that wait for more
-    row_sets: tuple[RowSet, ...]  # of the table, then of any test file that is used
+    row_sets: tuple[RowSet, ...]  # of the table, then of any test file that is used, then of any folds
 
 
 def held_rows(block: RowBlock, options: ReadOptions, length: int) -> Mask:
@@ -93,7 +93,9 @@ class Selector(Struct, frozen=True):
     places: dict[str, int]
     options: ReadOptions
     length: int  # later rows are held back
-    repeated: tuple[Hashes, NDArray[np.int64]] | None = None  # for a private job, as `identity` gives them
+    repeated: Repeated | None = None  # under --id, for a private job or for folds
+    group: int | None = None  # the place of the column of --holdout-by, for folds
+    salt: int = 0  # a secret for dealing those groups
     split: int | None = None  # a secret that chooses the held-out rows by their places
     verbatim: frozenset[str] = frozenset()
 
@@ -113,11 +115,30 @@ class Selector(Struct, frozen=True):
         return values
 
     def _parts(self, ids: Hashes) -> Floats | None:
-        if self.repeated is None or not len(self.repeated[0]):
+        if self.repeated is None or not self.query.private:
             return None
-        known, sizes = self.repeated
-        at = np.minimum(np.searchsorted(known, ids), len(known) - 1)
-        return np.where(known[at] == ids, 1 / sizes[at], 1.0)
+        at, known = self.repeated.find(ids)
+        return np.where(known, 1 / self.repeated.sizes[at], 1.0)
+
+    def folds(self, block: RowBlock) -> NDArray[np.uint8]:
+        """Rows that are held out together, those of one id or one group, are in one fold."""
+        words = mix(block.ids)
+        if self.group is not None:
+            words = cell_words(block.column(self.group)) ^ np.uint64(self.salt)
+        elif self.repeated is not None:
+            at, known = self.repeated.find(block.ids)
+            words = np.where(known, self.repeated.roots[at], words)
+        return fold_of(words, self.query.folds)
+
+    def dealt(self, split: bool, block: RowBlock) -> NDArray[np.uint8]:
+        """Each row's fold, counted from 1; or 0 if it is no training row."""
+        trains = self._filter(block)[0] & ~(self._held(block) & split)
+        return np.where(trains, self.folds(block) + 1, 0).astype(np.uint8)
+
+    def fold_sketches(self, split: bool, block: RowBlock) -> list[tuple[int, Sketch]]:
+        dealt = self.dealt(split, block)
+        folds = (block.ids[dealt == fold + 1] for fold in range(self.query.folds))
+        return [(len(ids), Sketcher(ids).rows()) for ids in folds]
 
     def _filter(self, block: RowBlock) -> tuple[Mask, Mask, Sequence[str]]:
         """The usable rows, those that fail a condition, and the columns on which they do."""
@@ -163,4 +184,5 @@ class Selector(Struct, frozen=True):
             values = self._column(block, column.name) if len(rows) else np.empty(0)
             values = values if len(rows) in (0, len(chosen)) else take(values, rows)
             columns[column.name] = as_text(values) if column.kind == "category" else values
-        return Batch(columns, len(rows), block.index, self._parts(block.ids[rows]))
+        folds = self.folds(block)[rows] if self.query.folds and side in ("train", "all") else None
+        return Batch(columns, len(rows), block.index, self._parts(block.ids[rows]), folds)
