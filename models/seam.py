@@ -10,6 +10,8 @@ from numpy.typing import NDArray
 Floats = NDArray[np.float64]
 Operation = Literal["sum", "agree", "union"]
 
+THIS_JOB = "In this job, "  # starts a risk whose acceptance holds for no other job
+
 B = TypeVar("B", covariant=True)
 C = TypeVar("C")
 S = TypeVar("S")

@@ -120,6 +120,8 @@ class ModelFitting(Analysis):
 
     def run(self, plan: Plan, site: Site, cohort: Cohort) -> Outcome:
         model, signs = self.model, self._signs(plan)
+        if plan.propensity:  # so that a fault in this site's rows comes before the first sum
+            summarise(site.rows.train, replace(plan, propensity="").columns, {}, signs)
         site, balance, doubts = propensity.weighted(plan, site, cohort) if plan.propensity else (site, {}, [])
         most_values = {column.name: MAX_CLASSES for column in plan.targets}
         held_out = summarise(site.rows.test, plan.columns, most_values, signs)

@@ -38,7 +38,7 @@ class PrivateScoring(Scoring):
     def run(self, plan: Plan, site: Site, cohort: Cohort) -> Outcome:
         file = loaded(plan)
         preprocessing, form = file.preprocessing, PrivateFitting(file.document.model).form
-        derived = replace(site, rows=replace(site.rows, train=prepared(plan, file, site)))
+        derived = replace(site, rows=replace(site.rows, train=prepared(file, site.rows, site.name)))
         curator = Curator(derived, cohort, plan.cost)
         # The errors of a number are clipped by its range at these sites, not by what the file says.
         measured = [preprocessing.label] if preprocessing.label else preprocessing.features
@@ -71,7 +71,7 @@ class PrivateScoring(Scoring):
     def compare(self, plan: Plan, site: Site, document: bytes) -> dict[str, Any]:
         own, file = own_figures(plan, site, {}), loaded(plan)
         try:
-            notes, _ = examine(plan, file, prepared(plan, file, site))
+            notes, _ = examine(plan, file, prepared(file, site.rows, site.name))
         except SiteError as error:
             notes = [f"{error} A private job cannot stop for that, so its scores are wrong."]
         return own | {"notes": own["notes"] + notes}

@@ -4,6 +4,7 @@ import dataclasses
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from functools import partial
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -23,7 +24,7 @@ from p2pnode.models.modelfile import ModelFile
 from p2pnode.models.novelty import Novelty
 from p2pnode.models.options import ROLES, Kind, Sign
 from p2pnode.models.plan import Column, Plan
-from p2pnode.models.preprocessing import OTHER, Category, Number, Preprocessing, Table, filtering
+from p2pnode.models.preprocessing import OTHER, Category, Number, Preprocessing, Table, filtering, own_risks
 from p2pnode.models.preprocessing.exclusions import Exclusions
 from p2pnode.models.preprocessing.local_summary import summarise
 from p2pnode.models.preprocessing.variables import undefined, why_undefined, with_variables
@@ -76,11 +77,17 @@ class Scoring(Analysis):
         return list(dict.fromkeys(found + calibration.releases(uses)))
 
     def foresee(self, plan: Plan, rows: SiteRows) -> list[str]:
-        return filtering.foreseen(Exclusions.at_site(plan.query, rows, 0)) + thresholds.risks(plan)
+        risks = filtering.foreseen(Exclusions.at_site(plan.query, rows, 0)) + thresholds.risks(plan)
+        if not (plan.evaluated and plan.evaluated.file):  # the analysis that makes the model foresees its own
+            return risks
+        file = loaded(plan)
+        derived = prepared(file, rows, "")
+        risks += _dominant(file.preprocessing, derived, count_rows(derived))
+        return risks + _small_classes(file.preprocessing, derived, None)
 
     def run(self, plan: Plan, site: Site, cohort: Cohort) -> Outcome:
         file = loaded(plan)
-        model, preprocessing, rows = file.model, file.preprocessing, prepared(plan, file, site)
+        model, preprocessing, rows = file.model, file.preprocessing, prepared(file, site.rows, site.name)
         notes, unfamiliar = examine(plan, file, rows)
         own = Exclusions.at_site(plan.query, site.rows, count_rows(rows))
         ask = partial(_ask, site)
@@ -90,6 +97,7 @@ class Scoring(Analysis):
         count, *rest = map(int, cohort.sum(ROWS, mine, magnitude=COUNT_BITS, precision=0))
         if count < FLOOR:
             raise ModelError(f"The sites have fewer than {FLOOR} rows to score.")
+        ask(_dominant(preprocessing, rows, count) + _small_classes(preprocessing, rows, cohort))
         site.owner.standardised()
         losses = Exclusions(plan.query, rest[: len(own.counts)], count)
         warnings += losses.warnings()
@@ -170,10 +178,9 @@ def loaded(plan: Plan) -> ModelFile:
     return replace(file, document=document)
 
 
-def prepared(plan: Plan, file: ModelFile, site: Site) -> Rows[Batch]:
+def prepared(file: ModelFile, rows: SiteRows, site: str) -> Rows[Batch]:
     """With a formula's variables."""
-    derive = partial(with_variables, _variables(file.preprocessing), site.rows.verbatim, site.name)
-    return site.rows.train.map(derive)
+    return rows.train.map(partial(with_variables, _variables(file.preprocessing), rows.verbatim, site))
 
 
 def table_of(preprocessing: Preprocessing, batch: Batch) -> Table:
@@ -243,6 +250,24 @@ def described(
     label = {"label": preprocessing.label.name} if preprocessing.label else {}
     found = values_of(Validated(evaluated=source)) | values_of(performance)
     return {"model": plan.model, "rows": count, **label, **asked(plan), **found}
+
+
+def _dominant(preprocessing: Preprocessing, rows: Rows[Batch], count: int) -> list[str]:
+    """Such a value would be most of the errors, or of the scores' variance."""
+    numbers = [
+        each.name for each in (*preprocessing.features, preprocessing.label) if isinstance(each, Number)
+    ]
+    own = summarise(rows, tuple(Column(name, "numeric") for name in numbers), {}, {})
+    return [risk for name in numbers for risk in own_risks.dominant_value(name, own.columns[name], count)]
+
+
+def _small_classes(preprocessing: Preprocessing, rows: Rows[Batch], cohort: Cohort | None) -> list[str]:
+    """With no cohort, all that may turn out to be."""
+    if not isinstance(label := preprocessing.label, Category):
+        return []
+    own = rows.add_up(label.tally)
+    few = (own > 0) & (own < FLOOR) & (cohort is None or ~groups.meet_floor(own, cohort, or_empty=True))
+    return [own_risks.small_class(label.name, level) for level in compress(label.levels, few)]
 
 
 def _kind(column: Number | Category) -> Kind:

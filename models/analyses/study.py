@@ -15,13 +15,17 @@ from p2pnode.models.errors import ModelError, SiteError
 from p2pnode.models.options import COMMANDS
 from p2pnode.models.plan import Plan, within
 from p2pnode.models.rows import count_rows
-from p2pnode.models.seam import Cohort, Floats, Owner, Release, Site
+from p2pnode.models.seam import THIS_JOB, Cohort, Floats, Owner, Release, Site
 
 SiteFor = Callable[[int], Site]  # with the rows of the analysis at this place
 
 READY = Release("sites that cannot run an analysis", "For each analysis, how many sites cannot run it.")
 FAILURES = Release("why an analysis failed", "Why an analysis failed, as far as joint totals tell.", "union")
 FIGURES = Release("the figures", "The result itself, so that all sign the same digits.", "agree")
+
+_FAILURES_TELL = (
+    f"{THIS_JOB}several analyses cannot run on this site's values, and which ones would tell of those values."
+)
 
 
 def check(plan: Plan) -> CheckedPlan:
@@ -67,25 +71,36 @@ def _scoring(plan: Plan, fitting: Plan) -> Plan:
 
 def rehearse(plan: Plan, site_for: SiteFor) -> None:
     """Refuse what this site's own rows already show to be a mistake."""
+    if faults := _faults(plan, site_for):
+        raise SiteError("\n".join(faults))
+
+
+def _faults(plan: Plan, site_for: SiteFor) -> list[str]:
     faults = []
     for at, (name, each) in enumerate(plan.by_name.items()):
         try:
-            if each.epsilon is None:
+            if each.epsilon is None and each.inputs:
                 dispatch.rehearse(each, site_for(at))
         except SiteError as error:
             faults.append(within(name, error))
-    if faults:
-        raise SiteError("\n".join(faults))
+    return faults
 
 
 def foresee(plan: Plan, site_for: SiteFor) -> list[str]:
     found = (dispatch.foresee(each, site_for(at)) for at, each in enumerate(plan.analyses))
-    return list(dict.fromkeys(risk for risks in found for risk in risks))
+    return list(dict.fromkeys(risk for risks in found for risk in risks)) + _telling_failures(plan, site_for)
+
+
+def _telling_failures(plan: Plan, site_for: SiteFor) -> list[str]:
+    """Many formulas such as log(x + 1), log(x + 2) and so on would place this site's least value."""
+    return [_FAILURES_TELL] * (plan.study is not None and len(_faults(plan, site_for)) > 1)
 
 
 def run(plan: Plan, site_for: SiteFor, cohort: Cohort) -> dict[str, Outcome]:
     """By name. One that failed has no document, and its report has an `error`."""
     outcomes: dict[str, Outcome] = {}
+    for risk in _telling_failures(plan, site_for):
+        site_for(0).owner.confirm(risk)
     for at, (name, each) in enumerate(plan.by_name.items()):
         site = site_for(at)
         owner = _Staged(site.owner, f"Analysis {at + 1} of {len(plan.analyses)}, {name}")

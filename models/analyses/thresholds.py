@@ -11,7 +11,7 @@ from p2pnode.models.evaluation import Scored
 from p2pnode.models.limits import FLOOR
 from p2pnode.models.plan import Plan
 from p2pnode.models.preprocessing import Preprocessing
-from p2pnode.models.seam import Cohort, Floats, Release, Rows, Site
+from p2pnode.models.seam import THIS_JOB, Cohort, Floats, Release, Rows, Site
 
 EARLIER = Release(
     "earlier thresholds", "The thresholds at which exact jobs have counted this site's rows.", "union"
@@ -19,7 +19,7 @@ EARLIER = Release(
 
 _DEFAULT = 0.5  # it always counts as used, so that a job with no threshold needs no check
 _NEAR = (
-    "So few rows score between this threshold and 0.5, or an earlier job's, that the counts at both would "
+    f"{THIS_JOB}so few rows score between the threshold and 0.5, or an earlier one, that the counts would "
     "tell their labels."
 )
 

@@ -23,7 +23,7 @@ from p2pnode.models.plan import Parameter, Plan
 from p2pnode.models.preprocessing import Preprocessing, standardise, take
 from p2pnode.models.results.validation import Candidate, Metrics, Search
 from p2pnode.models.rows import count_rows
-from p2pnode.models.seam import Batch, Cohort, Release, Site, SiteRows
+from p2pnode.models.seam import THIS_JOB, Batch, Cohort, Release, Site, SiteRows
 from p2pnode.models.settings import Setting, read_settings
 
 MAX_CANDIDATES = 100
@@ -43,8 +43,8 @@ SITE_FOLDS = Release(
 NAMES = Release("the sites' names", "The name of each site.", "union")
 
 _SHOWN = (
-    "Validation by site shows every viewer this site's own number of rows and its scores. By subtraction it "
-    "also shows its own means, deviations and counts of each level and class, however small."
+    f"{THIS_JOB}validation by site shows every viewer this site's own number of rows and its scores. By "
+    "subtraction it also shows its own means, deviations and counts of each level and class, however small."
 )
 _HIGHER_IS_BETTER = ("auc", "accuracy", "r2", "concordance")
 

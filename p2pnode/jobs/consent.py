@@ -16,6 +16,7 @@ from p2pnode.jobs.own import Selections
 from p2pnode.jobs.records import Ending, JobRecord, Trust
 from p2pnode.models.analyses.analysis import CheckedPlan
 from p2pnode.models.plan import within
+from p2pnode.models.seam import THIS_JOB
 
 log = logging.getLogger(__name__)
 
@@ -127,7 +128,7 @@ class ConsentGate:
         if not risks or self._one_owner():
             return
         accepted = self._accepted()
-        for key in map(self._key, risks.splitlines()):
+        for key in (self._key(risk) for risk in risks.splitlines() if not risk.startswith(THIS_JOB)):
             accepted[key] = sorted({*accepted.get(key, ()), *self._job.viewers})
         self._context.records.set(_ACCEPTED, accepted)
 

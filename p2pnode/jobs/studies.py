@@ -11,17 +11,17 @@ from p2pnode.jobs import study_file
 from p2pnode.jobs.planning import KnownTable, make_plan
 from p2pnode.models.errors import ModelError
 from p2pnode.models.options import STUDY
-from p2pnode.models.plan import Plan, Study, within
+from p2pnode.models.plan import Plan, Study, filter_of, within
 
 
 def make_study(text: str, models: Mapping[str, str], table: KnownTable) -> tuple[Plan, list[str]]:
     """Yet to be checked; and the faults of the analyses that it lacks. `models` are files, by analysis."""
     file = study_file.parse(text)
-    analyses, faults = {}, []
+    analyses, faults = {}, file.faults
     for name, options in file.analyses.items():
         attached = {"evaluated": {"file": models.get(name, "")}} if name in file.model_files else {}
         try:
-            analyses[name] = make_plan(options | attached, table)
+            analyses[name] = _within(file.where, make_plan(options | attached, table))
         except (UserError, ModelError) as error:
             faults.append(within(name, error))
     # An order shows which levels this site's rows have, so only those that the plans hold anyway are told.
@@ -41,6 +41,15 @@ def make_study(text: str, models: Mapping[str, str], table: KnownTable) -> tuple
         analyses=analyses,
     )
     return Plan(model=STUDY, features=(), study=study), faults
+
+
+def _within(where: str, plan: Plan) -> Plan:
+    """A stray bracket in an analysis's own filter could undo the study's."""
+    if where and not {*filter_of(where, plan.inputs).clauses} <= {
+        *filter_of(plan.where, plan.inputs).clauses
+    }:
+        raise UserError("The brackets of its filter do not match.")
+    return plan
 
 
 def from_its_file(plan: Plan, table: str) -> Plan:

@@ -1,6 +1,7 @@
 """A study's file: TOML that names a table, and the options of each analysis as its command takes them."""
 
 import math
+import os
 import re
 import tomllib
 from collections.abc import Mapping
@@ -30,6 +31,8 @@ _OF_THE_COMMAND = {"out", "csv", "detach", "json", "with", *declared(PartnerOpti
 class StudyFile:
     table: str
     title: str
+    where: str  # for all analyses
+    faults: list[str]  # of the analyses that it lacks
     analyses: dict[str, dict[str, Any]]  # the options of each, with its `model`, as `make_plan` takes them
     model_files: dict[str, str]  # the path that each `evaluate` of a file gives
 
@@ -38,7 +41,10 @@ def load(path: Path) -> dict[str, Any]:
     """The arguments of the API's `study`. A model's path starts from the file's own folder."""
     text = read_text(path, "study file", MAX_FILE_BYTES)
     files = parse(text).model_files
-    return {"text": text, "models": {name: read_model(path.parent / each) for name, each in files.items()}}
+    return {
+        "text": text,
+        "models": {name: read_model(path.parent / os.path.expanduser(each)) for name, each in files.items()},
+    }
 
 
 def read_model(path: Path) -> str:
@@ -62,8 +68,10 @@ def parse(text: str) -> StudyFile:
     shared = read_options(
         {key: top.get(key) for key in ("where", "epsilon")}, declared(COMMANDS[TRAIN].options)
     )
-    found = StudyFile(table, converted(top.get("title", ""), str, "title"), {}, {})
-    faults, names = [], [each.get("name") for each in blocks]
+    found = StudyFile(
+        table, converted(top.get("title", ""), str, "title"), shared.get("where", ""), [], {}, {}
+    )
+    faults, names = found.faults, [each.get("name") for each in blocks]
     for at, (name, block) in enumerate(zip(names, blocks, strict=True)):
         if not (isinstance(name, str) and _NAME.fullmatch(name)) or name in names[:at]:
             faults.append(f'Analysis {at + 1} needs a short name of its own, as in: name = "primary"')
@@ -77,14 +85,13 @@ def parse(text: str) -> StudyFile:
             options["evaluated"] = {"analysis": block["model"]}
         elif options["model"] == EVALUATE and block["model"] in names:
             faults.append(within(name, f"It must come after {block['model']!r}, whose model it scores."))
+            continue
         elif options["model"] == EVALUATE:
             found.model_files[name] = block["model"]
         found.analyses[name] = options
     exact = [name for name, options in found.analyses.items() if "epsilon" not in options]
     if 0 < len(exact) < len(found.analyses):
         faults.append(f"A study is wholly private or wholly exact, and {quoted(exact)} has no epsilon.")
-    if faults:
-        raise UserError("\n".join(faults))
     return found
 
 
@@ -94,7 +101,7 @@ def _options(block: Mapping[str, Any], shared: Mapping[str, Any], analyses: int)
         raise UserError(f"It needs a command, one of {', '.join(COMMANDS)}.")
     given = {key: value for key, value in block.items() if key not in ("name", "command")}
     model = given.pop("model", None) if command in (TRAIN, EVALUATE) else command
-    if not isinstance(model, str) or (command == TRAIN and not is_a_model(model)):
+    if not (isinstance(model, str) and model.isprintable()) or (command == TRAIN and not is_a_model(model)):
         example = "logistic" if command == TRAIN else "model.json"
         raise UserError(f'It needs a model, as in: model = "{example}"')
     known = declared(COMMANDS[command].options)

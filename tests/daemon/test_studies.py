@@ -170,4 +170,17 @@ def test_a_threshold_near_an_earlier_one_is_asked_about(sites, tmp_path):
     chance = min(chances.tolist(), key=lambda each: abs(each - 0.2))
     a.result(a.begin(**options, threshold=chance - 1e-9))
     job = a.begin(**options, threshold=chance + 1e-9)
-    assert "So few rows score between" in nodes[1].is_asked(job)
+    assert "so few rows score between" in nodes[1].is_asked(job)
+    nodes[1].approve(job)
+    a.result(job)
+    assert "so few rows score between" in nodes[1].is_asked(a.begin(**options, threshold=chance + 2e-9))
+
+
+def test_failures_that_would_place_a_value_are_asked_about_first(sites, tmp_path):
+    (a, b, c), files, z = with_analyst(sites, "abc", "--trust-exact", "members")
+    least = pd.read_csv(files[0]).u.min()
+    shifts = {f"s{at}": train(f"cost ~ log(u + {at / 10 - least - 0.25})") for at in range(5)}
+    job = z.json("study", study_file(tmp_path, **shifts), "--detach")["job"]
+    assert "several analyses cannot run" in a.is_asked(job) and a.job(job)["released"] == []
+    a.approve(job)
+    assert ["error" in each for each in z.result(job)["analyses"].values()] == [True] * 3 + [False] * 2

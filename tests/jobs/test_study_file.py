@@ -58,6 +58,8 @@ def test_the_studys_epsilon_is_for_all_its_analyses_together(epsilon):
         ("[[analysis]\n", "not valid TOML.*line 2"),
         ('[analysis]\nname = "a"', r"\[\[analysis\]\]"),
         ('with = "a"\n' + TRAIN, "Give --with to `p2pnode study`"),
+        ('where = "age > 0"\n' + STATS + 'where = "y > 0) or (y <= 0"', "brackets"),
+        (TRAIN + "infrence = true\n" + STATS.replace("age", "agee"), "(?s)'infrence'.*'agee'"),
         (TRAIN + TRAIN, "Analysis 2 needs a short name of its own"),
         (TRAIN.replace("fit", "../x"), "needs a short name"),
         (
@@ -74,7 +76,7 @@ def test_the_studys_epsilon_is_for_all_its_analyses_together(epsilon):
 )
 def test_mistakes_are_named(body, message):
     with pytest.raises(UserError, match=message):
-        study_file.parse(f'table = "t"\n{body}')
+        raise UserError("\n".join(make_study(f'table = "t"\n{body}', {}, TABLE)[1]))
 
 
 def test_a_site_makes_the_same_plan_and_learns_no_order_that_is_not_used():

@@ -131,3 +131,12 @@ def test_each_kind_of_model_is_scored_privately(case):
 def test_a_model_with_no_private_form_is_refused():
     with pytest.raises(ModelError, match="no private form"):
         evaluate(trained("cox"), [mixed()], epsilon=1.0)
+
+
+def test_a_dominant_value_and_a_rare_class_are_put_to_their_owner(model):
+    odd = [OTHERS[0], OTHERS[1].assign(score=OTHERS[1].score.mask(OTHERS[1].index == 0, 987654.0)), OTHERS[2]]
+    run = evaluate(train(CLINICS, "linear", "score", features=["age"]), odd)
+    assert run.report["metrics"]["rss"] ** 0.5 == pytest.approx(987654, rel=1e-3)
+    assert ["'score' here lies so far" in str(each.confirmed) for each in run.owners] == [False, True, False]
+    rare = [OTHERS[0], OTHERS[1].assign(ill=1 * (OTHERS[1].index < 2)), OTHERS[2].assign(ill=0)]
+    assert [bool(each.confirmed) for each in evaluate(model, rare).owners] == [False, True, False]
