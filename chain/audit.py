@@ -1,6 +1,7 @@
 """Whether a model is one that a cohort signed, and who asked for it, consented and signed."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 
 from msgspec import Struct
 
@@ -11,13 +12,12 @@ from p2pnode.chain.contracts.evidence import OFFENCES
 from p2pnode.chain.contracts.matching import JobRequest, cost_of_request, study_of
 from p2pnode.chain.contracts.members import name_of, network_id
 from p2pnode.chain.contracts.offers import analysis_of
+from p2pnode.chain.contracts.pledges import Finish, Start
 from p2pnode.chain.export import Chain, Replay
 from p2pnode.chain.history import time_of
 from p2pnode.chain.signing import model_hash
 from p2pnode.chain.state import State
 from p2pnode.common.accounting import delta_of, epsilon_of
-
-_ACTS = (JobRequest, jobs.Consent, jobs.SignResult)
 
 
 class Unsigned(Exception):
@@ -85,14 +85,20 @@ def audit(chain: Chain, document: bytes, head: str | None = None) -> Provenance:
         if head == block_hash(header).hex():
             head = None
         for transaction in final.block.transactions:
-            sender, body = transaction.content.sender, transaction.content.body
-            if isinstance(body, _ACTS):
-                key = jobs.job_of(sender, body)
-                act = Act(name_of(after, sender), sender.hex(), header.height, time_of(header))
-                kind = next(each for each in _ACTS if isinstance(body, each))
-                acts[key, kind][sender] = act  # the last one stands: each new cohort consents anew
-                if isinstance(body, jobs.SignResult) and model in (body.model, *getattr(body, "files", ())):
-                    finalisers[key] = sorted(name_of(after, signer) for signer, _ in final.commit.signatures)
+            body = transaction.content.body
+            if not isinstance(body, jobs.Body):
+                continue
+            key = jobs.job_of(transaction.content.sender, body)
+            kind, senders = _acts(after, key, transaction.content.sender, body)
+            for sender in senders:  # the last one stands: each new cohort consents anew
+                acts[key, kind][sender] = Act(
+                    name_of(after, sender), sender.hex(), header.height, time_of(header)
+                )
+            if isinstance(body, jobs.SignResult | Finish) and model in (
+                body.model,
+                *getattr(body, "files", ()),
+            ):
+                finalisers[key] = sorted(name_of(after, signer) for signer, _ in final.commit.signatures)
 
     if head is not None:
         raise Unsigned(
@@ -131,6 +137,16 @@ def audit(chain: Chain, document: bytes, head: str | None = None) -> Provenance:
         jobs=signed,
         signed_twice=[name_of(state, offender) for offender, _ in OFFENCES.items(state)],
     )
+
+
+def _acts(after: State, key: bytes, sender: bytes, body: jobs.Body) -> tuple[type, Sequence[bytes]]:
+    """What was done, and by whom. A fleet's requester records it for all the sites."""
+    if isinstance(body, Start):
+        return jobs.Consent, [each.member for each in body.pledges]
+    if isinstance(body, Finish):
+        return jobs.SignResult, jobs.JOBS.require(after, key).members
+    kinds = (kind for kind in (JobRequest, jobs.SignResult) if isinstance(body, kind))
+    return next(kinds, type(body)), [sender]
 
 
 def _privacy(state: State, job: jobs.JobState, cost: int) -> Privacy | None:

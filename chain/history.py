@@ -7,8 +7,8 @@ from typing import TypeVar, assert_never
 from msgspec import Struct
 
 from p2pnode.chain.blocks import Block, Header
-from p2pnode.chain.contracts import budgets, dispatch, evidence, governance, jobs, offers
-from p2pnode.chain.contracts.matching import JobRequest, cost_of_request
+from p2pnode.chain.contracts import budgets, dispatch, evidence, governance, jobs, offers, pledges
+from p2pnode.chain.contracts.matching import MAX_COHORT, JobRequest, cost_of_request
 from p2pnode.chain.contracts.members import (
     CHARTER,
     MEMBERS,
@@ -22,7 +22,7 @@ from p2pnode.chain.contracts.restores import Restored
 from p2pnode.chain.export import Chain, Replay
 from p2pnode.chain.state import Draft, State, StateTable
 from p2pnode.common.accounting import epsilon_of
-from p2pnode.common.names import listed
+from p2pnode.common.names import counted, listed
 
 V = TypeVar("V")
 
@@ -84,7 +84,7 @@ def _name(state: State, node: bytes) -> str:
 
 
 def _names(state: State, nodes: Iterable[bytes]) -> str:
-    return ", ".join(_name(state, node) for node in nodes)
+    return listed((_name(state, node) for node in nodes), MAX_COHORT)
 
 
 def _columns(columns: tuple[offers.OfferedColumn, ...]) -> str:
@@ -132,8 +132,12 @@ def _action(state: State, body: dispatch.Body, job: str) -> str:
             return f"saw that enough partners had come for {job}"
         case jobs.Standardised():
             return f"recorded that the cohort of {job} has standardised"
+        case pledges.Start():
+            return f"recorded the consent of {counted(len(body.pledges), 'site')} to {job}"
+        case pledges.Finish():
+            return f"recorded every site's signature of the model {body.model.hex()[:16]} for {job}"
         case jobs.Renew():
-            return f"changed its rows, so that {job} needs new consents"
+            return f"called for new consents to {job}"
         case jobs.SignResult():
             return f"signed the model {body.model.hex()[:16]} for {job}"
     assert_never(body)

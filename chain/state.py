@@ -1,6 +1,7 @@
 """The contracts' state: an ordered map of bytes, seen through typed tables and changed through drafts."""
 
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import Generic, Protocol, TypeVar
 
 import msgspec
@@ -40,11 +41,12 @@ class StateTable(Generic[V]):
 
     def __init__(self, name: str, kind: type[V]) -> None:
         self.prefix = name.encode() + b"/"
-        self._decoder = msgspec.msgpack.Decoder(kind)
+        # A fleet's job is large and often read. Records are frozen, so all readers can have one copy.
+        self._decode = lru_cache(maxsize=4)(msgspec.msgpack.Decoder(kind).decode)
 
     def get(self, state: State, key: bytes = b"") -> V | None:
         data = state.get(self.prefix + key)
-        return None if data is None else self._decoder.decode(data)
+        return None if data is None else self._decode(data)
 
     def require(self, state: State, key: bytes = b"") -> V:
         """A record that the contracts guarantee to be there."""
@@ -55,7 +57,7 @@ class StateTable(Generic[V]):
 
     def items(self, state: State, prefix: bytes = b"") -> Iterator[tuple[bytes, V]]:
         for key, data in state.scan(self.prefix + prefix):
-            yield key[len(self.prefix) :], self._decoder.decode(data)
+            yield key[len(self.prefix) :], self._decode(data)
 
     def put(self, draft: Draft, key: bytes, value: V) -> None:
         draft.writes[self.prefix + key] = encode(value)

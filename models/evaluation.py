@@ -13,7 +13,7 @@ from p2pnode.models.bands import Bands
 from p2pnode.models.limits import COUNT_BITS, FLOOR, RAW_SQUARES
 from p2pnode.models.preprocessing import Number, Preprocessing
 from p2pnode.models.results.performance import ScoreCurves
-from p2pnode.models.sealing import in_a_pair, sealing
+from p2pnode.models.sealing import has_no_stranger, in_a_pair, sealing
 from p2pnode.models.seam import Cohort, Floats, Release, Rows
 
 MAX_BANDS = 64  # of scores; narrower ones would place the lowest and the highest score
@@ -162,7 +162,7 @@ def log_odds(batch: Scored) -> Floats:
 
 def _ranking(rows: Rows[Scored], count: int, mean: float, std: float, cohort: Cohort) -> tuple[float, Bands]:
     """For one or two sites. Rows are counted first, without labels; labels only in bins at the floor."""
-    alone = cohort.size == 1  # then nobody else sees the bands, which can be as narrow as a row
+    alone = has_no_stranger(cohort)  # then nobody else sees the bands, which can be as narrow as a row
     edges, cut = _edges(
         min(20 * count, MAX_OWN_BANDS) if alone else min(count // FLOOR, MAX_BANDS), mean, std
     )

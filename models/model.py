@@ -56,6 +56,9 @@ class Training(Task):
     cohort: Cohort
     secret: bytes
     private: bool = False  # a site's fit on its rows alone, of which nothing is released
+    # For a fleet, which may lose a device: as in `Owner` and `Site`.
+    reached: Callable[[dict[str, float]], None] | None = None
+    earlier: Mapping[str, float] | None = None
 
     def check_size(self, parameters: int) -> None:
         """The floor of a linear model."""

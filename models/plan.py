@@ -122,8 +122,10 @@ class Plan(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     epsilon: float | None = None
     bounds: dict[str, tuple[float, float]] = {}
     evaluated: Evaluated | None = None
-    study: Study | None = None  # then all else but `analyst` is as by default
+    study: Study | None = None  # then all above is as by default
     analyst: bool = False  # the requester brings no rows
+    tolerant: bool = False  # it goes on without a site that is off, or that has a bad value
+    fleet: bool = False  # its sums pass through the requester. It is private, or among one owner's devices
 
     @property
     def analyses(self) -> list["Plan"]:
@@ -133,6 +135,11 @@ class Plan(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     def by_name(self) -> dict[str, "Plan"]:
         """The analyses. One that is a job by itself has no name."""
         return self.study.analyses if self.study else {"": self}
+
+    @property
+    def one_owner(self) -> bool:
+        """Then nothing is sealed, since there is nobody to keep it from."""
+        return self.fleet and not self.is_private
 
     @property
     def signs_figures(self) -> bool:

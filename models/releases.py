@@ -6,15 +6,18 @@ from p2pnode.models.errors import ModelError
 from p2pnode.models.seam import Cohort, Floats, Operation, Release
 
 ANYTHING = "*"  # the name of a release that covers all others
+EARLIER = Release("where the fit was", "If a device is lost, the coefficients that the fit had reached.")
 
 
 class DeclaredCohort:
     """Refuses a release that was not declared, before anything of it leaves."""
 
-    def __init__(self, cohort: Cohort, declared: Iterable[Release]) -> None:
-        self._cohort = cohort
+    def __init__(self, cohort: Cohort, declared: Iterable[Release], one_owner: bool = False) -> None:
+        self._cohort, self.one_owner = cohort, one_owner
         self._declared = {
-            (release.name, release.operation) for release in declared if release.is_for(cohort.size)
+            (release.name, release.operation)
+            for release in declared
+            if release.is_for(cohort.size, one_owner)
         }
 
     @property

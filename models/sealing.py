@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable
 from functools import partial
+from typing import cast
 
 import numpy as np
 
@@ -20,8 +21,10 @@ KEYS = Release(
 
 
 class SealingCohort(DeclaredCohort):
-    def __init__(self, cohort: Cohort, declared: Iterable[Release], secret: bytes) -> None:
-        super().__init__(cohort, declared)
+    def __init__(
+        self, cohort: Cohort, declared: Iterable[Release], secret: bytes, one_owner: bool = False
+    ) -> None:
+        super().__init__(cohort, declared, one_owner)
         self._secret = secret
         self._sealer: Sealer | None = None
 
@@ -36,8 +39,13 @@ class SealingCohort(DeclaredCohort):
 
 
 def sealing(cohort: Cohort) -> SealingCohort | None:
-    """None for one or two sites, of which any minority is nobody."""
-    return cohort if isinstance(cohort, SealingCohort) and cohort.size >= MIN_MEMBERS else None
+    """None for one or two sites, of which any minority is nobody, and for one owner's devices."""
+    seals = isinstance(cohort, SealingCohort) and cohort.size >= MIN_MEMBERS and not cohort.one_owner
+    return cast(SealingCohort, cohort) if seals else None
+
+
+def has_no_stranger(cohort: Cohort) -> bool:
+    return cohort.size == 1 or (isinstance(cohort, SealingCohort) and cohort.one_owner)
 
 
 def sealed(name: str, text: str) -> Release:
@@ -50,7 +58,9 @@ def opened(name: str, text: str, primes: int = PRIMES_FOR_REALS) -> Release:
 
 
 def in_a_pair(name: str, text: str) -> Release:
-    return Release(name, f"Two sites cannot seal their totals. {text}", most=MIN_MEMBERS - 1)
+    return Release(
+        name, f"Two sites cannot seal their totals, and a fleet does not. {text}", most=MIN_MEMBERS - 1
+    )
 
 
 def rounded(values: Floats, digits: int, finest: float) -> Floats:

@@ -65,7 +65,9 @@ class Release(Struct, frozen=True):
     most: int | None = None
     words: int = 1  # numbers that carry one value
 
-    def is_for(self, sites: int) -> bool:
+    def is_for(self, sites: int, one_owner: bool = False) -> bool:
+        """One owner's devices release what a pair does."""
+        sites = min(sites, 2) if one_owner else sites
         return self.fewest <= sites <= (self.most or sites)
 
     def __str__(self) -> str:
@@ -105,6 +107,9 @@ class Owner(Protocol):
     def progress(self, round_number: int, change: float) -> None:
         """A training round ended with this joint change."""
 
+    def reached(self, point: dict[str, float]) -> None:
+        """A convex fit's parameters so far, by name, from which a smaller cohort could go on."""
+
     def stage(self, name: str) -> None:
         """The job has come to this part of its work, such as a fold."""
 
@@ -131,3 +136,5 @@ class Site(Struct, frozen=True):
     owner: Owner
     name: str = ""  # as its partners know it
     thresholds: tuple[float, ...] = ()  # at which its rows have been counted, by this job too
+    one_owner: bool = False  # of all the cohort's sites
+    earlier: Mapping[str, float] | None = None  # what an earlier epoch `reached`; empty if it came to nothing

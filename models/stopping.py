@@ -6,6 +6,8 @@ from typing import Literal
 
 from msgspec import Struct, field
 
+from p2pnode.models.seam import Floats
+
 Reason = Literal["threshold", "flat", "limit"]
 
 NOISE = 100  # a trend that goes flat within this many thresholds has met rounding error, and has converged
@@ -18,6 +20,7 @@ class Stop(Struct):
     patience: int  # rounds with no new low, in the change or in the loss, that make a trend flat
     max_rounds: int
     progress: Callable[[int, float], None]
+    note: Callable[[Floats], None] = lambda _: None  # hears where each round began
     history: list[float] = field(default_factory=list)
     reason: Reason | None = None
     _low_change: float = math.inf

@@ -31,17 +31,19 @@ class Seat:
 
     me: bytes
     members: tuple[bytes, ...]  # sorted
+    hub: bytes | None = None  # in a fleet, the one that all send to. It need not be a member
 
     @classmethod
-    def of(cls, me: bytes, members: Iterable[bytes]) -> "Seat":
+    def of(cls, me: bytes, members: Iterable[bytes], hub: bytes | None = None) -> "Seat":
         ordered = tuple(sorted(members))
         if me not in ordered or len(set(ordered)) != len(ordered) or len(ordered) > MAX_MEMBERS:
             raise ValueError(f"a cohort is up to {MAX_MEMBERS} distinct members, this node among them")
-        return cls(me, ordered)
+        return cls(me, ordered, hub)
 
     @cached_property
     def peers(self) -> tuple[bytes, ...]:
-        return tuple(member for member in self.members if member != self.me)
+        """Those that it sends to."""
+        return (self.hub,) if self.hub else tuple(member for member in self.members if member != self.me)
 
 
 class Operation(ABC, Generic[T]):
@@ -116,7 +118,11 @@ class Sum(_Vector):
         if not peers:
             return bytearray(self._encoding.rounded(self._values).data)
         keys = {peer: key for peer, (key,) in (yield Round(Kind.SHARD, {})).items()}
-        deviation_secret = conceal(self._values, self._encoding, members, me, keys)
+        deviation_secret = conceal(
+            self._values, self._encoding, members, me, keys, sparse=bool(self.seat.hub)
+        )
+        if self.seat.hub:  # which answers with the total
+            yield self._to_all(Kind.PART, list(map(_bytes_of, in_pieces(deviation_secret))))
         if deviation_secret.nbytes * len(peers) <= ONE_HOP_BYTES:
             theirs = yield self._to_all(Kind.PART, [_bytes_of(deviation_secret)])
             return bytearray().join(self._add_up([deviation_secret], theirs))
@@ -139,8 +145,7 @@ class Sum(_Vector):
     def _slice(self, elements: Elements, place: int) -> list[Elements]:
         """The slice of the member in this place, as at least one piece."""
         start, stop = (self.length * edge // len(self.seat.members) for edge in (place, place + 1))
-        width = PIECE_BYTES // (8 * self._residues)
-        return [elements[:, at : min(at + width, stop)] for at in range(start, max(stop, start + 1), width)]
+        return in_pieces(elements[:, start:stop])
 
     def _add_up(self, own: Sequence[Elements], theirs: Mapping[bytes, Pieces]) -> list[bytes]:
         field = self._encoding.field
@@ -154,10 +159,20 @@ class Sum(_Vector):
                 if not field.holds(elements):
                     raise self._malformed(peer)
                 total = field.add(total, elements)
-            with np.errstate(over="ignore"):  # only false data overflow, and `check` refuses them
-                blocks = [self._encoding.decode(total[:, block]) for block in field.blocks(total.shape[1])]
-            totals.append(b"".join(block.data for block in blocks))
+            totals.append(decoded(self._encoding, total))
         return totals
+
+
+def in_pieces(elements: Elements) -> list[Elements]:
+    """At least one, each of which fits a message."""
+    width = PIECE_BYTES // (8 * len(elements))
+    return [elements[:, at : at + width] for at in range(0, max(elements.shape[1], 1), width)]
+
+
+def decoded(encoding: Encoding, total: Elements) -> bytes:
+    with np.errstate(over="ignore"):  # only false data overflow, and `check` refuses them
+        blocks = [encoding.decode(total[:, block]) for block in encoding.field.blocks(total.shape[1])]
+    return b"".join(block.data for block in blocks)
 
 
 def _bytes_of(elements: Elements) -> bytes:
@@ -200,7 +215,7 @@ class Union(Operation[Names]):
 
     def __init__(self, seat: Seat, what: str, names: Mapping[str, Sequence[str]]) -> None:
         self.what = what
-        self._names = self._merge([names])
+        self._names = self.merge([names])
         length = sum(map(len, self.read(self._names).values()))
         super().__init__(seat, what, None, bytes(self._names), length, MAX_UNION_BYTES)
 
@@ -208,23 +223,23 @@ class Union(Operation[Names]):
         theirs = yield self._to_all(Kind.PART, cut(self._names))
         union = self._names
         for peer, pieces in theirs.items():  # one at a time, so that memory stays within the limit
-            union = self._merge([self.read(union), self._parse(b"".join(pieces), peer)])
+            union = self.merge([self.read(union), self.parse(b"".join(pieces), peer)])
         return union
 
     def read(self, result: bytearray) -> Names:
-        return self._parse(result, None)
+        return self.parse(result, None)
 
     def check(self, result: bytearray, source: bytes | None) -> None:
-        if source and self._merge([self._parse(result, source), self.read(self._names)]) != result:
+        if source and self.merge([self.parse(result, source), self.read(self._names)]) != result:
             raise self._malformed(source)
 
-    def _parse(self, data: bytes | bytearray, source: bytes | None) -> Names:
+    def parse(self, data: bytes | bytearray, source: bytes | None) -> Names:
         try:  # decoding straight into the type stops at the first wrong item, before it costs memory
             return msgspec.msgpack.decode(data, type=Names)
         except (ValueError, msgspec.MsgspecError):
             raise self._malformed(source) from None
 
-    def _merge(self, parts: Iterable[Mapping[str, Sequence[str]]]) -> bytearray:
+    def merge(self, parts: Iterable[Mapping[str, Sequence[str]]]) -> bytearray:
         merged: dict[str, set[str]] = {}
         for part in parts:
             for key, names in part.items():

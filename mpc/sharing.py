@@ -20,7 +20,7 @@ from p2pnode.mpc.encoding import Encoding, Floats
 from p2pnode.mpc.field import SHARD_PLACES, Elements, Field, Weights
 from p2pnode.mpc.hashing import digest
 
-MAX_MEMBERS = 256
+MAX_MEMBERS = 1_000
 
 Form = NDArray[np.object_]  # of Python integers
 
@@ -82,14 +82,31 @@ def _weights(field: Field, places: tuple[int, ...], members: tuple[bytes, ...], 
     return field.weights([*places, *(weight * place for weight in of_streams for place in SHARD_PLACES)])
 
 
+@lru_cache(maxsize=256)
+def _sparse_weights(field: Field, places: tuple[int, ...], signs: tuple[int, ...]) -> Weights:
+    return field.weights([*places, *(sign * place for sign in signs for place in SHARD_PLACES)])
+
+
 def conceal(
-    values: Floats, encoding: Encoding, members: tuple[bytes, ...], me: bytes, keys: Mapping[bytes, bytes]
+    values: Floats,
+    encoding: Encoding,
+    members: tuple[bytes, ...],
+    me: bytes,
+    keys: Mapping[bytes, bytes],
+    sparse: bool = False,
 ) -> Elements:
-    """The deviation secret for a vector, given the key of the stream that is shared with each peer."""
-    field = encoding.field
-    weights = _weights(field, encoding.places, members, me)
+    """The deviation secret for a vector, given the key of the stream that is shared with each peer.
+
+    In a fleet only neighbours share a stream. One adds it and the other takes it off, which is what the
+    difference of their coefficients comes to, without the work of finding a thousand of them.
+    """
+    field, peers = encoding.field, sorted(keys)
+    if not sparse:
+        weights = _weights(field, encoding.places, members, me)
+    else:
+        weights = _sparse_weights(field, encoding.places, tuple(1 if me < peer else -1 for peer in peers))
     concealed = np.empty((len(field.primes), len(values)), np.uint64)
-    streams = [field.stream(keys[member], len(values)) for member in members if member != me]
+    streams = [field.stream(keys[peer], len(values)) for peer in (peers if sparse else members) if peer != me]
     for block in field.blocks(len(values)):
         limbs, rest = encoding.encode(values[block])
         shards = chain.from_iterable(map(next, streams))

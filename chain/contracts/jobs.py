@@ -12,7 +12,10 @@ from p2pnode.chain.contracts.call import Call, require
 from p2pnode.chain.contracts.cohorts import Participant
 from p2pnode.chain.contracts.matching import (
     MAX_COHORT,
+    MAX_FLEET,
+    RESERVE,
     Candidate,
+    FleetRequest,
     JobRequest,
     PrivateRequest,
     Request,
@@ -22,18 +25,25 @@ from p2pnode.chain.contracts.matching import (
     match,
     misfits,
     shortfall,
-    study_of,
 )
-from p2pnode.chain.contracts.members import name_of
+from p2pnode.chain.contracts.members import MEMBERS, name_of
 from p2pnode.chain.contracts.offers import OFFERS, offer_key
+from p2pnode.chain.contracts.pledges import (
+    ANSWER,
+    MASK_KEYS,
+    Files,
+    Finish,
+    JobId,
+    Start,
+    consent_to,
+    result_of,
+)
 from p2pnode.chain.errors import Rejected
-from p2pnode.chain.signing import digest
+from p2pnode.chain.signing import digest, is_signed
 from p2pnode.chain.state import State, StateTable
 
 MAX_OPEN_REQUESTS = 32  # for each requester
-MAX_ANALYSES = 256  # in a study
 
-JobId = Annotated[bytes, Meta(min_length=8, max_length=8)]
 Phase = Literal["matching", "consenting", "running", "done", "failed", "cancelled"]
 
 # A reason in a member's own words could hold data, so the chain takes only these.
@@ -77,6 +87,10 @@ class Skip(Record, frozen=True, tag="skip"):
     absence: Absence
 
 
+class SkipMany(Skip, frozen=True, tag="skip-many"):
+    members: Annotated[tuple[NodeId, ...], Meta(min_length=1, max_length=MAX_FLEET)]
+
+
 class Rematch(Record, frozen=True, tag="rematch"):
     """The requester sees that enough partners have come."""
 
@@ -97,17 +111,29 @@ class SignResult(Record, frozen=True, tag="result"):
 class SignFiles(SignResult, frozen=True, tag="files"):
     """The result of a `StudyRequest`: also each model of a study, or the figures that go with a model."""
 
-    files: Annotated[tuple[Hash, ...], Meta(max_length=MAX_ANALYSES)]
+    files: Files
 
 
 class Renew(Record, frozen=True, tag="renew"):
-    """A site's rows have changed since the owners were asked about a study, so all are asked again."""
+    """All are asked again: a site's rows have changed under a study, or it can no longer resume."""
 
     job: JobId
     epoch: Count
 
 
-Step = Consent | Leave | Skip | Rematch | Standardised | SignResult | SignFiles | Renew
+Step = (
+    Consent
+    | Leave
+    | Skip
+    | Rematch
+    | Standardised
+    | SignResult
+    | SignFiles
+    | Renew
+    | SkipMany
+    | Start
+    | Finish
+)
 Body = Request | Step
 
 
@@ -189,6 +215,8 @@ def apply(call: Call, body: Body) -> None:
     JOBS.put(call.state, key, job)
     if not job.is_open:
         OPEN.delete(call.state, job.requester + key)
+    if job.phase != "running" and MASK_KEYS.get(call.state, key) is not None:
+        MASK_KEYS.delete(call.state, key)
 
 
 def _open(call: Call, key: bytes, request: JobRequest) -> JobState:
@@ -239,10 +267,18 @@ def _step(call: Call, body: Step) -> JobState:
     if job is None or not job.is_open:
         raise Rejected("the job is not open")
     request = REQUESTS.require(call.state, body.job)
-    allowed = job.viewers if isinstance(body, Leave | Skip | Rematch) else job.members
+    allowed = job.viewers if isinstance(body, Leave | Skip | Rematch | Start | Finish) else job.members
     require(call.sender in allowed, "the sender is not in this job's cohort")
     require(isinstance(body, Leave | Rematch) or body.epoch == job.epoch, "the cohort has changed")
+    if isinstance(request, FleetRequest):
+        require(not isinstance(body, Consent | SignResult), "a fleet's sites answer its requester")
+    else:
+        require(not isinstance(body, SkipMany | Start | Finish), "that is for a fleet")
     match body:
+        case Start():
+            return _start(call, request, job, body)
+        case Finish():
+            return _finish(call, request, job, body)
         case Consent():
             return _consent(call, request, job)
         case Leave():
@@ -261,7 +297,7 @@ def _step(call: Call, body: Step) -> JobState:
         case SignResult():
             return _result(call, request, job, body)
         case Renew():
-            require(study_of(request) and job.phase != "matching", "only a study's cohort is asked again")
+            require(call.rules >= budgets.RULES and job.phase != "matching", "no cohort can be asked again")
             return _seat(call, request, job)
 
 
@@ -279,14 +315,70 @@ def _consent(call: Call, request: JobRequest, job: JobState) -> JobState:
         return replace(job, phase="failed", reason=f"{name_of(call.state, job.requester)} {faults[0][1]}")
     if spent := tuple(each for each in faults if each[1]):
         return _seat(call, request, replace(job, gone=job.gone + spent))
-    for seat in job.cohort if cost else ():
+    return _begin(call, request, job)
+
+
+def _begin(call: Call, request: JobRequest, job: JobState) -> JobState:
+    for seat in job.cohort if (cost := cost_of_request(request)) else ():
         budgets.charge(call, seat.member, seat.table, cost)
     return replace(job, phase="running", started=cohorts.note_consented(call, job.seats, request))
 
 
+def can_start(state: State, request: JobRequest, seat: Participant) -> bool:
+    is_member = MEMBERS.get(state, seat.member) is not None
+    return is_member and not budgets.cannot_pay(state, seat.member, seat.table, cost_of_request(request))
+
+
+def has_reserve(job: JobState) -> bool:
+    return any(each.left_out == RESERVE for each in job.candidates)
+
+
+def _without(job: JobState, gone: dict[bytes, str]) -> JobState:
+    """Within the epoch, so that the others' pledges stand."""
+    return replace(
+        job,
+        cohort=tuple(seat for seat in job.cohort if seat.member not in gone),
+        candidates=tuple(
+            Candidate(c.member, left_out=gone[c.member]) if c.member in gone else c for c in job.candidates
+        ),
+        gone=(*job.gone, *gone.items()),
+    )
+
+
+def _start(call: Call, request: JobRequest, job: JobState, start: Start) -> JobState:
+    require(call.sender == job.requester and job.phase == "consenting", "no start is awaited")
+    pledged, offline = {each.member for each in start.pledges}, set(start.offline)
+    absent = (member for member in job.partners if member not in pledged)
+    job = _without(job, {member: ABSENCES["offline" if member in offline else "silent"] for member in absent})
+    require(job.members == tuple(each.member for each in start.pledges), "the pledges are not the cohort's")
+    require(len(job.cohort) >= request.minimum, "too few sites have consented")
+    require(
+        all(can_start(call.state, request, seat) for seat in job.cohort), "a site can no longer take part"
+    )
+    for each in start.pledges:  # last, since these cost most
+        consent = consent_to(start.job, request.plan, job.epoch, each.key)
+        require(is_signed(each.member, each.signature, ANSWER, call.network, consent), "a pledge is forged")
+    MASK_KEYS.put(call.state, start.job, tuple(each.key for each in start.pledges))
+    return _begin(call, request, replace(job, consents=job.members))
+
+
+def _finish(call: Call, request: JobRequest, job: JobState, finish: Finish) -> JobState:
+    require(call.sender == job.requester and job.phase == "running", "no result is awaited")
+    require(len(finish.signatures) == len(job.cohort), "every site must sign")
+    result = result_of(finish.job, request.plan, job.epoch, finish.model, finish.files)
+    for member, signature in zip(job.members, finish.signatures, strict=True):
+        require(is_signed(member, signature, ANSWER, call.network, result), "a signature is forged")
+        standing.note_finished(call.state, member)
+    FILES.put(call.state, finish.job, finish.files)
+    return replace(job, phase="done", signed=job.members, model=finish.model)
+
+
 def _leave(call: Call, request: JobRequest, job: JobState, cause: Cause) -> JobState:
     if call.sender != job.requester:
-        if job.phase == "consenting":
+        spared = isinstance(request, FleetRequest) and len(job.cohort) > request.minimum and cause != "fit"
+        if spared and job.phase == "consenting" and not has_reserve(job):
+            return _without(job, {call.sender: CAUSES[cause]})
+        if job.phase == "consenting" or spared:
             return _seat(call, request, replace(job, gone=(*job.gone, (call.sender, CAUSES[cause]))))
         if cause in ("cancelled", "withdrew"):
             standing.note_abandoned(call.state, call.sender)
@@ -297,7 +389,8 @@ def _leave(call: Call, request: JobRequest, job: JobState, cause: Cause) -> JobS
 
 def _skip(call: Call, request: JobRequest, job: JobState, skip: Skip) -> JobState:
     require(call.sender == job.requester, "only the requester can go on without a member")
-    skipped = [member for member in job.partners if member in skip.members]
+    named = set(skip.members)
+    skipped = [member for member in job.partners if member in named]
     require(len(skipped) == len(skip.members), "that member is not a partner in this job")
     if skip.absence != "unwanted":
         for member in skipped:

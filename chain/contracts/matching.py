@@ -10,11 +10,12 @@ from msgspec.structs import replace
 from p2pnode.chain.codec import Hash, NodeId, Record
 from p2pnode.chain.contracts.budgets import cannot_pay
 from p2pnode.chain.contracts.members import MEMBERS, name_of
-from p2pnode.chain.contracts.offers import OFFERS, Columns, Offer, OfferedColumn, Word
+from p2pnode.chain.contracts.offers import OFFERS, Columns, Offer, OfferedColumn, Word, offer_key
 from p2pnode.chain.contracts.standing import activity, credibility, standing_of
 from p2pnode.chain.state import State
 
 MAX_COHORT = 64
+MAX_FLEET = 1_000
 MAX_CANDIDATES = 256  # listed in a job's record
 MAX_EXPLAINED = 12  # named in one message
 FULL_CLASS = 5  # 16 cores, or 64 GiB free, earn full marks: both are self-reported, so they weigh little
@@ -64,7 +65,20 @@ class StudyRequest(JobRequest, frozen=True, tag="study-request"):
         return int(not self.analyst)
 
 
-Request = JobRequest | PrivateRequest | StudyRequest
+class FleetRequest(StudyRequest, frozen=True, tag="fleet-request"):
+    """Its sites answer the requester, which records them all at once, and may start without some."""
+
+    partners: Annotated[tuple[NodeId, ...], Meta(max_length=MAX_FLEET)]
+    parties: Annotated[int, Meta(ge=1, le=MAX_FLEET)]
+    minimum: Annotated[int, Meta(ge=1, le=MAX_FLEET)]
+
+
+Request = JobRequest | PrivateRequest | StudyRequest | FleetRequest
+RESERVE = "fits, and is next in line"
+
+
+def most_sites(request: JobRequest) -> int:
+    return MAX_FLEET if isinstance(request, FleetRequest) else MAX_COHORT
 
 
 def cost_of_request(request: JobRequest) -> int:
@@ -120,7 +134,11 @@ def _count_misfits(offer: Offer, request: JobRequest, wanted: Mapping[str, Offer
 def _assess(
     state: State, member: bytes, request: JobRequest, wanted: Mapping[str, OfferedColumn], height: int
 ) -> Candidate:
-    offers = [(_count_misfits(offer, request, wanted), offer) for _, offer in OFFERS.items(state, member)]
+    named = OFFERS.get(state, offer_key(member, request.table))
+    if named and not _count_misfits(named, request, wanted):  # it would win, so the others need not be read
+        offers = [(0, named)]
+    else:
+        offers = [(_count_misfits(offer, request, wanted), offer) for _, offer in OFFERS.items(state, member)]
     if not offers:
         return Candidate(member, left_out="shares no table")
     # Of several tables that fit, the one with the requester's name for it, else the largest.
@@ -147,29 +165,28 @@ def match(
     """Every other member, best first. The `seated` keep their places, and the `gone` are not asked again."""
     gone = gone or {}
     kept = {candidate.member: candidate for candidate in seated}
-    wanted = {column.name: column for column in request.columns}
+    wanted, partners = {column.name: column for column in request.columns}, set(request.partners)
     assessed = [
         Candidate(member, left_out=gone[member])
         if member in gone
         else kept.get(member) or _assess(state, member, request, wanted, height)
         for member, _ in MEMBERS.items(state)
-        if member != requester and (request.others or member in request.partners)
+        if member != requester and (request.others or member in partners)
     ]
     assessed.sort(
         key=lambda c: (
             c.score is None,
             c.member not in kept,
-            c.member not in request.partners,
+            c.member not in partners,
             -c.score.total if c.score else not c.table and c.member not in gone,
             c.member,
         )
     )
-    reserve = "fits, and is next in line"
     return tuple(
-        replace(candidate, left_out=reserve)
+        replace(candidate, left_out=RESERVE)
         if candidate.score and place >= request.parties - request.own_seats
         else candidate
-        for place, candidate in enumerate(assessed[:MAX_CANDIDATES])
+        for place, candidate in enumerate(assessed[: max(MAX_CANDIDATES, request.parties + MAX_COHORT)])
     )
 
 

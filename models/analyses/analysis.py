@@ -63,6 +63,10 @@ class Analysis(ABC):
         """What this plan shows of any site, and so is put to every owner."""
         return []
 
+    def vet(self, plan: Plan, rows: SiteRows) -> None:
+        """Raise the SiteError that `run` would, for a value that cannot be summed or has the wrong sign."""
+        return
+
     def foresee(self, plan: Plan, rows: SiteRows) -> list[str]:
         """Risks that `run` may put to the owner, as far as this site's rows tell."""
         return []

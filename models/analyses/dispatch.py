@@ -10,6 +10,7 @@ from p2pnode.models.analyses.checks import NotTaken, check_declared
 from p2pnode.models.errors import ModelError, SiteError
 from p2pnode.models.options import command_for
 from p2pnode.models.plan import Plan
+from p2pnode.models.releases import EARLIER
 from p2pnode.models.sealing import SealingCohort
 from p2pnode.models.seam import Cohort, Release, Site
 
@@ -53,6 +54,12 @@ def rehearse(plan: Plan, site: Site) -> None:
     derivation.check(plan, derivation.derived(plan, site).rows)
 
 
+def vet(plan: Plan, site: Site) -> None:
+    rows = derivation.derived(plan, site).rows
+    derivation.check(plan, rows)
+    _named_by(plan).vet(plan, rows)
+
+
 def foresee(plan: Plan, site: Site) -> list[str]:
     try:
         return _named_by(plan).foresee(plan, derivation.derived(plan, site).rows)
@@ -66,7 +73,9 @@ def run(plan: Plan, site: Site, cohort: Cohort) -> Outcome:
     derivation.check(plan, site.rows)
     if (shown := risks(plan)) and cohort.size > 1:
         site.owner.confirm("\n".join(shown))
-    return _named_by(plan).run(plan, site, SealingCohort(cohort, releases(plan), site.secret))
+    return _named_by(plan).run(
+        plan, site, SealingCohort(cohort, [*releases(plan), EARLIER], site.secret, site.one_owner)
+    )
 
 
 def compare(plan: Plan, site: Site, outcome: Outcome) -> dict[str, Any]:

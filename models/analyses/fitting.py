@@ -115,13 +115,17 @@ class ModelFitting(Analysis):
         ]
         return list(dict.fromkeys([*found, *propensity.foresee(plan, rows), *thresholds.risks(plan)]))
 
+    def vet(self, plan: Plan, rows: SiteRows) -> None:
+        for each in (rows.train, rows.test):  # the weights of --propensity do not exist yet
+            summarise(each, replace(plan, propensity="").columns, {}, self._signs(plan))
+
     def risks(self, plan: Plan) -> list[str]:
         return heterogeneity.risks(plan) + validation.risks(plan)
 
     def run(self, plan: Plan, site: Site, cohort: Cohort) -> Outcome:
         model, signs = self.model, self._signs(plan)
         if plan.propensity:  # so that a fault in this site's rows comes before the first sum
-            summarise(site.rows.train, replace(plan, propensity="").columns, {}, signs)
+            self.vet(plan, site.rows)
         site, balance, doubts = propensity.weighted(plan, site, cohort) if plan.propensity else (site, {}, [])
         most_values = {column.name: MAX_CLASSES for column in plan.targets}
         held_out = summarise(site.rows.test, plan.columns, most_values, signs)

@@ -76,6 +76,9 @@ class Scoring(Analysis):
         found += [*model.evaluation_releases(model.label), *thresholds.releases(plan)]
         return list(dict.fromkeys(found + calibration.releases(uses)))
 
+    def vet(self, plan: Plan, rows: SiteRows) -> None:
+        summarise(rows.train, plan.columns, {}, {})
+
     def foresee(self, plan: Plan, rows: SiteRows) -> list[str]:
         risks = filtering.foreseen(Exclusions.at_site(plan.query, rows, 0)) + thresholds.risks(plan)
         if not (plan.evaluated and plan.evaluated.file):  # the analysis that makes the model foresees its own

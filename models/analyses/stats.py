@@ -18,6 +18,7 @@ from p2pnode.models.linear.inference import WALD
 from p2pnode.models.plan import Plan
 from p2pnode.models.preprocessing import Category, Number, numbers, standardise
 from p2pnode.models.preprocessing.joint_counts import JointCount
+from p2pnode.models.preprocessing.local_summary import summarise
 from p2pnode.models.quantiles import QUANTILES, QUARTILES, joint_quantiles
 from p2pnode.models.results.description import CategoryColumn, Description, NumericColumn
 from p2pnode.models.results.finding import values_of
@@ -41,6 +42,9 @@ class JointStatistics(Analysis):
 
     def releases(self, plan: Plan) -> list[Release]:
         return [*standardise.releases(plan), QUANTILES, *([BY_GROUP, WALD] if plan.by else [PAIRS, PRODUCTS])]
+
+    def vet(self, plan: Plan, rows: SiteRows) -> None:
+        summarise(rows.train, plan.columns, {}, {})
 
     def foresee(self, plan: Plan, rows: SiteRows) -> list[str]:
         return standardise.foresee(plan, rows, "none")

@@ -14,6 +14,7 @@ from p2pnode.models.analyses.analysis import CheckedPlan, Outcome
 from p2pnode.models.errors import ModelError, SiteError
 from p2pnode.models.options import COMMANDS
 from p2pnode.models.plan import Plan, within
+from p2pnode.models.releases import EARLIER
 from p2pnode.models.rows import count_rows
 from p2pnode.models.seam import THIS_JOB, Cohort, Floats, Owner, Release, Site
 
@@ -32,7 +33,7 @@ def check(plan: Plan) -> CheckedPlan:
     """Of a study or of one analysis. It names all that is wrong with a study at once."""
     if plan.study is None:
         plan = dispatch.check_plan(plan)
-        releases = dispatch.releases(plan) + [FIGURES] * plan.analyst
+        releases = dispatch.releases(plan) + [FIGURES] * plan.analyst + [EARLIER] * plan.one_owner
         return CheckedPlan(plan, tuple(releases), tuple(dispatch.risks(plan)))
     checked: dict[str, Plan] = {}
     faults = []
@@ -50,7 +51,7 @@ def check(plan: Plan) -> CheckedPlan:
     risks = [each for one in checked.values() for each in dispatch.risks(one)]
     return CheckedPlan(
         replace(plan, study=replace(plan.study, analyses=checked)),
-        tuple(dict.fromkeys([*releases, READY, FAILURES, FIGURES])),
+        tuple(dict.fromkeys([*releases, READY, FAILURES, FIGURES, *[EARLIER] * plan.one_owner])),
         tuple(dict.fromkeys(risks)),
     )
 
@@ -84,6 +85,12 @@ def _faults(plan: Plan, site_for: SiteFor) -> list[str]:
         except SiteError as error:
             faults.append(within(name, error))
     return faults
+
+
+def vet(plan: Plan, site: Site) -> None:
+    """Refuse a value that one analysis cannot take, while the others can still start without this site."""
+    if plan.study is None and plan.epsilon is None:
+        dispatch.vet(plan, site)
 
 
 def foresee(plan: Plan, site_for: SiteFor) -> list[str]:
@@ -205,6 +212,9 @@ class _Staged:
 
     def progress(self, round_number: int, change: float) -> None:
         self.inner.progress(round_number, change)
+
+    def reached(self, point: dict[str, float]) -> None:
+        self.inner.reached(point)
 
     def stage(self, name: str) -> None:
         self.inner.stage(f"{self.name}: {name}" if name else self.name)

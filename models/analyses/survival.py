@@ -15,6 +15,7 @@ from p2pnode.models.analyses.grouping import groups_of
 from p2pnode.models.linear.inference import WALD
 from p2pnode.models.plan import Plan
 from p2pnode.models.preprocessing import Category, labels, numbers, standardise
+from p2pnode.models.preprocessing.local_summary import summarise
 from p2pnode.models.results.finding import values_of
 from p2pnode.models.results.survival import GroupSurvival, LogRank, Survival, SurvivalCurves
 from p2pnode.models.seam import Batch, Cohort, Floats, Release, Site, SiteRows
@@ -41,6 +42,9 @@ class KaplanMeier(Analysis):
             WALD,
         ]
         return list(dict.fromkeys([*standardise.releases(plan), *own]))
+
+    def vet(self, plan: Plan, rows: SiteRows) -> None:
+        summarise(rows.train, plan.columns, {}, {str(plan.time): "non-negative"})
 
     def foresee(self, plan: Plan, rows: SiteRows) -> list[str]:
         return standardise.foresee(plan, rows, "event")

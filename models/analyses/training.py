@@ -22,6 +22,8 @@ def training_of(plan: Plan, model: Model, prepared: Scaled, site: Site, cohort: 
         cohort=cohort,
         secret=site.secret,
         progress=site.owner.progress,
+        reached=site.owner.reached if site.one_owner else None,
+        earlier=site.earlier,
     )
 
 

@@ -15,6 +15,7 @@ from p2pnode.models.plan import Column
 from p2pnode.models.preprocessing import MISSING, OTHER
 from p2pnode.models.preprocessing.local_summary import ColumnSummary, LocalSummary
 from p2pnode.models.preprocessing.naming import Named
+from p2pnode.models.sealing import sealing
 from p2pnode.models.seam import Cohort, Release, Site
 from p2pnode.mpc.committee import MIN_MEMBERS
 
@@ -153,7 +154,7 @@ def count_levels(
         )
         sets = (OTHER, MISSING) if column.kind == "category" else (PRESENT, DIFFERING) * int(total[-2] < 2)
         doubtful += [(name, rows) for rows in sets if count.sizes(rows)[0] >= FLOOR]
-    if doubtful and cohort.size >= MIN_MEMBERS:
+    if doubtful and sealing(cohort):
         counts |= _exposed(counts, doubtful, own, cohort)
     return counts, rest.tolist()
 

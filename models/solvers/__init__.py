@@ -1,8 +1,10 @@
 """Which solver minimises a convex objective, and the checks around it."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
+
+import numpy as np
 
 from p2pnode.models.errors import ModelError
 from p2pnode.models.limits import MAX_NEWTON_PARAMETERS, MAX_ROUNDS
@@ -11,7 +13,7 @@ from p2pnode.models.plan import Plan
 from p2pnode.models.sealing import KEYS, in_a_pair, sealing
 from p2pnode.models.seam import Floats, Release
 from p2pnode.models.settings import Setting
-from p2pnode.models.solvers import sealed
+from p2pnode.models.solvers import handover, sealed
 from p2pnode.models.solvers.descent import CHANGES, CURVATURE, local_descent, safe_rate
 from p2pnode.models.solvers.lbfgs import lbfgs
 from p2pnode.models.solvers.newton import newton, remaining
@@ -121,6 +123,8 @@ def solve(
     threshold = threshold if settings["tol"] == "auto" else settings["tol"]
     rounds = rounds if settings["max_iter"] == "auto" else settings["max_iter"]
     stop = Stop(threshold, patience, rounds, training.progress)
+    if reached := training.reached:
+        stop.note = lambda theta: reached(handover.point(objective, theta))
 
     warnings: list[str] = []
     examined = not objective.penalised and has_hessian
@@ -133,14 +137,17 @@ def solve(
             "The table is too wide to be checked for collinearity or separation. Consider a penalty."
         )
 
+    resumed = replace(objective, start=handover.start(objective, training))
     if solver == "newton":
+        if not np.array_equal(resumed.start, objective.start):
+            model.move(resumed.start, True)
         theta = newton(model, stop)
     elif solver == "lbfgs":
-        theta = lbfgs(objective, stop)
+        theta = lbfgs(resumed, stop)
     else:
         adapt = settings["learning_rate"] == "auto"
         theta = local_descent(
-            objective,
+            resumed,
             training.own_count,
             stop,
             rate=safe_rate(objective, training.own_count, peak) if adapt else settings["learning_rate"],

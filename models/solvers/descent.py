@@ -47,6 +47,7 @@ def local_descent(
     share = own_count / objective.count if corrected else 1 / objective.cohort.size
     theta, drift, first_loss = objective.start, np.zeros_like(objective.start), None
     while True:
+        stop.note(theta)
         own, own_loss, ran_away = _descend(objective, own_count, theta, drift, rate, steps)
         move = own - theta
         mine = np.array([own_loss, ran_away, np.abs(move).max(), *move])

@@ -19,7 +19,7 @@ def lbfgs(objective: Objective, stop: Stop) -> Floats:
     pairs: deque[tuple[Floats, Floats]] = deque(maxlen=MEMORY)
     point, sparse = objective.at(objective.start), objective.l1 > 0
     while True:
-        theta = point.theta
+        stop.note(theta := point.theta)
         slope = np.where(
             theta != 0, point.gradient + objective.l1 * np.sign(theta), shrink(point.gradient, objective.l1)
         )

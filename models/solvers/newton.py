@@ -17,6 +17,7 @@ def newton(model: Quadratic, stop: Stop) -> Floats:
     while True:
         step, before = model.step(last), model.value
         change = reproducible.largest(step)
+        stop.note(model.theta)
         if stop.after(change, before):
             if objective.can_separate:
                 model.check_curvature()

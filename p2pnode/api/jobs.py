@@ -4,7 +4,7 @@ from typing import Any
 
 from p2pnode.api.action import Actions
 from p2pnode.api.node import RunningNode
-from p2pnode.chain.contracts.jobs import JOBS, Skip
+from p2pnode.chain.contracts.jobs import JOBS
 from p2pnode.errors import UserError
 from p2pnode.jobs import computation, view
 from p2pnode.jobs.options import Partners
@@ -146,7 +146,7 @@ async def skip(node: RunningNode, job: str, names: tuple[str, ...]) -> dict[str,
         raise UserError(
             f"It cannot go on so: {lack}. Cancel it, and train again with --min-parties or --with."
         )
-    await node.ledger.submit(Skip(part.record.id, on_chain.epoch, tuple(members), "unwanted"))
+    await node.ledger.submit(part.epoch_run.stalls.skipping(on_chain, members, "unwanted"))
     return view.summary(node.jobs, part.record.id)
 
 

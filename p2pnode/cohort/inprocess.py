@@ -9,6 +9,7 @@ from p2pnode.cohort.errors import Stopped
 from p2pnode.cohort.member import CohortMember
 from p2pnode.models.seam import Cohort
 from p2pnode.mpc.errors import PeerStopped
+from p2pnode.mpc.exchange import Exchange
 from p2pnode.mpc.operations import Seat
 
 T = TypeVar("T")
@@ -16,7 +17,7 @@ T = TypeVar("T")
 
 class _Neighbour(CohortMember):
     def __init__(self, seat: Seat, cohort: dict[bytes, "_Neighbour"], lock: threading.RLock) -> None:
-        super().__init__(seat, None, 0, lock)
+        super().__init__(seat, None, Exchange(seat, 0), lock)
         self._cohort = cohort
         for peer in seat.peers:
             self._exchange.greet(peer)

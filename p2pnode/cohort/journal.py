@@ -10,16 +10,21 @@ import os
 import sys
 import threading
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
+
+import msgspec
 
 from p2pnode.cohort.errors import CohortError
 from p2pnode.common.database import DamagedFile, open_database, with_checksums
 from p2pnode.common.disk import flush
 from p2pnode.errors import UserError
+from p2pnode.files import write_whole
 from p2pnode.mpc.hashing import digest, fingerprint
 from p2pnode.mpc.operations import Finish, Operation
+from p2pnode.mpc.star import Total
 
 log = logging.getLogger(__name__)
 
@@ -155,7 +160,22 @@ class Journal:
         self.flush(job)
         with self._lock, self._db.transaction():
             self._db.delete("results", "WHERE job = ? AND size > 0", job)
-        self._file(job).unlink(missing_ok=True)
+        for path in self._folder.glob(f"{job.hex()}*"):
+            path.unlink(missing_ok=True)
+
+    def keep_last_total(self, job: bytes, total: Total) -> None:
+        """For the hub of a fleet, whose members are never more than a step behind."""
+        data = msgspec.msgpack.encode(total)
+        if job not in self._forgotten:
+            write_whole(self._file(job).with_suffix(".last"), digest(data) + data)
+            flush(self._folder)
+
+    def last_total(self, job: bytes) -> Total | None:
+        with suppress(OSError):
+            data = self._file(job).with_suffix(".last").read_bytes()
+            if data[:32] == digest(data[32:]):
+                return msgspec.msgpack.decode(data[32:], type=Total)
+        return None
 
     def position(self, job: bytes) -> int:
         """The first step with no result."""
@@ -191,7 +211,7 @@ class Journal:
             # Written even if it is there, since a process may have died between writing and flushing it.
             unflushed.steps[step] = now
             if step == 0:
-                unflushed.members = operation.seat.members
+                unflushed.members = (operation.seat.me, *operation.seat.peers)
 
     def record(self, job: bytes, step: int, result: bytearray) -> bytes:
         """Store a result and return its hash."""

@@ -12,6 +12,7 @@ from p2pnode.mpc.exchange import Exchange, Fetched, Restart
 from p2pnode.mpc.hashing import digest
 from p2pnode.mpc.messages import Kind, Message, Pieces, Round
 from p2pnode.mpc.operations import Agree, Finish, Operation, Seat, Sum, Union
+from p2pnode.mpc.star import Spoke
 
 T = TypeVar("T")
 
@@ -19,9 +20,11 @@ T = TypeVar("T")
 class CohortMember:
     """Subclasses carry the messages, and may keep the results."""
 
-    def __init__(self, seat: Seat, binding: object, step: int, lock: threading.RLock) -> None:
+    def __init__(
+        self, seat: Seat, binding: object, exchange: Exchange | Spoke, lock: threading.RLock
+    ) -> None:
         self._seat = seat
-        self._exchange = Exchange(seat, step)
+        self._exchange = exchange
         self._changed = threading.Condition(lock)  # guards the exchange, and is never held for long
         self._closed = False
         self._transcript = self._opening = digest(

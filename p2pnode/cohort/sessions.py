@@ -2,18 +2,30 @@
 
 import asyncio
 import threading
-from collections.abc import Callable, Sequence
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from functools import partial
+from typing import NamedTuple
 
 from p2pnode.cohort.errors import CohortError
+from p2pnode.cohort.hub import HubSession
 from p2pnode.cohort.journal import Journal
 from p2pnode.cohort.member import CohortMember
 from p2pnode.cohort.send_queue import MAX_FRAME_BYTES, TOPIC, CohortFrame, SendQueue
+from p2pnode.mpc.exchange import Exchange
 from p2pnode.mpc.messages import Kind, Message, cut
 from p2pnode.mpc.operations import Finish, Operation, Seat
+from p2pnode.mpc.star import Spoke, pair_secrets
 from p2pnode.net import wire
 from p2pnode.net.transport import NodeId, Transport
+
+_HUB = b"^"  # after a job's name, in messages to its hub
+
+
+class Fleet(NamedTuple):
+    hub: NodeId
+    keys: Mapping[NodeId, bytes]  # each member's public key for this epoch
+    secret: bytes  # of this member's
 
 
 class Session(CohortMember):
@@ -27,8 +39,11 @@ class Session(CohortMember):
         journal: Journal,
         send: Callable[[NodeId, bytes, Message], None],
         cleanup: ExitStack,
+        secrets: Mapping[NodeId, bytes],
     ) -> None:
-        super().__init__(seat, (job, binding), journal.position(job), threading.RLock())
+        step = journal.position(job)
+        exchange = Spoke(seat, step, secrets) if seat.hub else Exchange(seat, step)
+        super().__init__(seat, (job, binding), exchange, threading.RLock())
         self.peers = frozenset(seat.peers)
         self._job = job
         self._journal = journal
@@ -87,7 +102,7 @@ class Session(CohortMember):
         return result, result_hash
 
     def _commit_to(self, operation: Operation[object]) -> None:
-        if operation.discloses:
+        if operation.discloses or self._seat.hub:  # a hub keeps just the last total
             self._journal.flush(self._job)
 
     def _replay(self, step: int, what: str, tag: bytes) -> tuple[bytearray, bytes]:
@@ -110,37 +125,63 @@ class SessionManager:
         self._journal = journal
         self._send_queue = SendQueue(transport)
         self._sessions: dict[bytes, Session] = {}
+        self._hubs: dict[bytes, HubSession] = {}
         transport.subscribe(TOPIC, self._receive, limit=MAX_FRAME_BYTES)
         transport.watch(self._channel_changed)
 
-    def open(self, job: bytes, members: Sequence[NodeId], binding: bytes) -> Session:
+    def open(
+        self, job: bytes, members: Sequence[NodeId], binding: bytes, fleet: Fleet | None = None
+    ) -> Session:
         """Start or resume. `job` is unique to a job and its cohort; `binding` hashes plan and network."""
-        if job in self._sessions or len(job) > 32:
-            raise ValueError("a job is named by up to 32 bytes, and has one session at a time")
-        seat = Seat.of(self._transport.me, members)
-        cleanup = ExitStack()
-        session = self._sessions[job] = Session(
-            job, seat, binding, self._journal, self._send_queue.send, cleanup
-        )
+        if job in self._sessions or len(job) > 31:
+            raise ValueError("a job is named by up to 31 bytes, and has one session at a time")
+        me, cleanup = self._transport.me, ExitStack()
+        seat = Seat.of(me, members, fleet.hub if fleet else None)
+        secrets = pair_secrets(me, fleet.secret, fleet.keys, job) if fleet else {}
+        send = self._to_hub if fleet else self._send_queue.send
+        session = self._sessions[job] = Session(job, seat, binding, self._journal, send, cleanup, secrets)
         cleanup.callback(self._sessions.pop, job)
-        cleanup.enter_context(self._transport.hold(seat.peers))
+        cleanup.enter_context(self._transport.hold(session.peers - {me}))
         for peer in seat.peers:
             session.greet(peer)
         return session
 
+    @contextmanager
+    def hub(self, job: bytes, members: Sequence[NodeId]) -> Iterator[HubSession]:
+        """Add up for a fleet, of which this node may be a member too."""
+        hub = self._hubs[job + _HUB] = HubSession(job, members, self._journal, self._pass)
+        try:
+            yield hub
+        finally:
+            del self._hubs[job + _HUB]
+
+    def _to_hub(self, hub: NodeId, job: bytes, message: Message) -> None:
+        self._pass(hub, job + _HUB, message)
+
+    def _pass(self, peer: NodeId, job: bytes, message: Message) -> None:
+        if peer == self._transport.me:
+            asyncio.get_running_loop().call_soon(self._deliver, peer, job, message)
+        else:
+            self._send_queue.send(peer, job, message)
+
     def _channel_changed(self, peer: NodeId, opened: bool) -> None:
-        for session in self._sessions.values():
-            if opened and peer in session.peers:
-                session.greet(peer)
+        running: list[Session | HubSession] = [*self._sessions.values(), *self._hubs.values()]
+        for each in running:
+            if opened and peer in each.peers:
+                each.greet(peer)
+
+    def _deliver(self, peer: NodeId, job: bytes, message: Message) -> bool:
+        """A message for a job that is not open is dropped: opening it asks for everything again."""
+        found = self._sessions.get(job) or self._hubs.get(job)
+        if found and peer in found.peers:
+            found.receive(peer, message)
+        return found is not None
 
     def _receive(self, peer: NodeId, payload: bytes) -> None:
-        """A message for a job that is not open is dropped: opening it asks for everything again."""
         frame = wire.decode_flat(payload, CohortFrame)
         job, message = frame.job, frame.message
-        session = self._sessions.get(job)
-        if session and peer in session.peers:
-            session.receive(peer, message)
-        if message.kind is Kind.FETCH or (message.kind is Kind.HELLO and not session):
+        is_open = self._deliver(peer, job, message)
+        if message.kind is Kind.FETCH or (message.kind is Kind.HELLO and message.incarnation and not is_open):
             self._send_queue.answer(peer, job, message, partial(self._look_up, peer, job, message))
 
     def _look_up(self, peer: NodeId, job: bytes, question: Message) -> list[Message]:

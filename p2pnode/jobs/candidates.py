@@ -6,12 +6,13 @@ from msgspec.structs import replace
 
 from p2pnode.chain.contracts.jobs import ABSENCES, JOBS, REQUESTS, JobState, signers_of
 from p2pnode.chain.contracts.matching import (
-    MAX_COHORT,
+    MAX_EXPLAINED,
     Candidate,
     JobRequest,
     chosen,
     match,
     misfits,
+    most_sites,
     shortfall,
 )
 from p2pnode.chain.contracts.members import MEMBERS, name_of
@@ -89,6 +90,8 @@ def surprises(state: State, plan: Plan, request: JobRequest, job: JobState, heig
         for member, why in _absentees(state, request, job, height).items()
         if member not in trainers or member in dict(job.gone)  # nobody expects them in a validation
     ]
+    if absent[MAX_EXPLAINED:]:
+        absent[MAX_EXPLAINED:] = [f"Nor are {len(absent) - MAX_EXPLAINED} more, which `not_in_cohort` lists."]
     return absent + _doubtful_stand_ins(state, request, job) + doubts
 
 
@@ -101,7 +104,7 @@ def _absentees(state: State, request: JobRequest, job: JobState, height: int) ->
         if each.left_out and (each.score or each.member in gone or _has_named(state, request, each))
     }
     if not request.others:
-        anyone = replace(request, others=True, parties=MAX_COHORT)
+        anyone = replace(request, others=True, parties=most_sites(request))
         unasked = {each.member for each in chosen(foreseen(state, anyone, job.requester, height))}
         reasons |= dict.fromkeys(sorted(unasked - set(request.partners)), "fits, and --with does not name it")
     return reasons

@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+from msgspec.structs import replace
+
 from p2pnode.child import Child
 from p2pnode.cohort.errors import Stopped
 from p2pnode.cohort.inprocess import run_together
@@ -91,6 +93,11 @@ def _select(context: Context, snapshot: str, plan: Plan, child: Child) -> Select
     return {name: found[each.query] for name, each in plan.by_name.items()}
 
 
+async def vet(context: Context, record: JobRecord, plan: Plan, rows: Selections) -> None:
+    own = Own.of(rows, context.own_name)
+    await context.processes.prepare(record.id, lambda child: child.call("vet", type(None), plan, own))
+
+
 async def foresee(context: Context, record: JobRecord, plan: Plan, rows: Selections) -> list[str]:
     own = Own.of(rows, context.own_name)
     return await context.processes.prepare(
@@ -117,6 +124,7 @@ class Computation:
         self, context: Context, record: JobRecord, ask: Callable[[str], Coroutine[Any, Any, None]]
     ) -> None:
         self.history: list[tuple[int, float]] = []  # each round's joint change
+        self.point: dict[str, float] = {}
         self.has_standardised, self.at_stage = False, ""
         self._context, self._record, self._ask = context, record, ask
         self._loop = asyncio.get_running_loop()
@@ -127,11 +135,13 @@ class Computation:
         self, plan: Plan, rows: Selections, secret: bytes, session: Session | None, tables: dict[str, str]
     ) -> Outcome:
         """With no session, this site is the whole cohort. `tables` has each site's."""
-        own = Own.of(rows, self._context.own_name, secret, self._record.thresholds)
+        record, own = self._record, Own.of(rows, self._context.own_name, secret)
+        earlier = record.earlier if plan.one_owner else None
+        own = replace(own, thresholds=record.thresholds, one_owner=plan.one_owner, earlier=earlier)
 
         def serve(child: Child, cohort: Cohort) -> Outcome:
             # Held to the list that the owner approved here, where the analysis cannot get round it.
-            host = _Host(self, DeclaredCohort(cohort, self._record.releases), child)
+            host = _Host(self, DeclaredCohort(cohort, record.releases, plan.one_owner), child)
             return child.call("run", Outcome, plan, own, cohort.size, tables, host=host)
 
         def work(child: Child) -> Outcome:
@@ -157,6 +167,9 @@ class Computation:
     def progress(self, round_number: int, change: float) -> None:
         self.history.append((round_number, change))
         self._announce()
+
+    def reached(self, point: dict[str, float]) -> None:
+        self.point = point
 
     def stage(self, name: str) -> None:
         self.at_stage, self.history = name, []
@@ -185,6 +198,7 @@ class _Host:
     def __post_init__(self) -> None:
         self.standardised, self.progress = self.owner.standardised, self.owner.progress
         self.confirm, self.stage = self.owner.confirm, self.owner.stage
+        self.reached = self.owner.reached
 
     def sum(self, what: str, values: Floats, magnitude: int, precision: int) -> Floats:
         return self.cohort.sum(what, values, magnitude=magnitude, precision=precision)

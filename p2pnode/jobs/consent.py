@@ -6,8 +6,9 @@ from collections.abc import Awaitable, Callable, Sequence
 
 from p2pnode.chain.contracts.cohorts import COHORTS, cohort_of
 from p2pnode.chain.contracts.jobs import JOBS, REQUESTS, JobState, signers_of
-from p2pnode.chain.contracts.matching import JobRequest, cost_of_request
+from p2pnode.chain.contracts.matching import FleetRequest, JobRequest, cost_of_request
 from p2pnode.chain.contracts.members import CHARTER
+from p2pnode.chain.contracts.names import EVERYONE
 from p2pnode.common.names import listed
 from p2pnode.jobs.computation import few_rows
 from p2pnode.jobs.context import Context
@@ -23,6 +24,10 @@ log = logging.getLogger(__name__)
 _ACCEPTED = "accepted risks"  # its name among the settings
 _THRESHOLDS = "thresholds"
 MAX_THRESHOLDS = 256  # of the latest
+_NOT_ONE_OWNER = (
+    "The requester takes all these sites for one owner's devices, and your --same-owner does not cover them. "
+    "Nothing would be sealed, and the job may start with only some of them."
+)
 _MAYBE = "The joint counts may show this: "
 
 
@@ -45,6 +50,10 @@ class ConsentGate:
         self._risks = checked.risks if len(self._job.viewers) > 1 else ()
         self._models = [each.evaluated.hash for each in analyses if each.evaluated and each.evaluated.hash]
         self._thresholds = [each.threshold for each in analyses if each.threshold]
+
+    def narrow(self, job: JobState) -> None:
+        """To the sites that have started."""
+        self._job, self._cohort = job, cohort_of(job.seats, self._request)
 
     def approve(self, shown: tuple[str, ...]) -> None:
         """The owner accepts this plan and cohort, and the risks that they were shown. No others."""
@@ -175,6 +184,7 @@ class ConsentGate:
         questions = self._strangers() + await self._isolation(started) + self._untrusted_models()
         if not self._one_owner():
             catalog, job = self._context.shares.catalog, self._record.id.hex()
+            questions += [_NOT_ONE_OWNER] * isinstance(self._request, FleetRequest)
             questions += await asyncio.to_thread(catalog.differencing_risks, rows, job)
             questions += self._unaccepted("\n".join([*self._risks, *self._few_rows(rows)]))
         return self._unanswered(questions)
@@ -227,6 +237,8 @@ class ConsentGate:
 
     async def _isolation(self, started: int | None) -> list[str]:
         context, job, request, me = self._context, self._job, self._request, self._context.me
+        if EVERYONE in self._trust().same_owner and self._one_owner():  # so a fleet's history costs nothing
+            return []
         earlier = [
             cohort
             for _, cohort in COHORTS.items(context.ledger.state)
@@ -236,6 +248,9 @@ class ConsentGate:
         served = context.records.served_cohorts()
         pending = [c for c in earlier if c.key not in served and me in c.sites]
         known = list(set(earlier) - set(pending))
+        seen = {seat.member for cohort in (self._cohort, *earlier) for seat in cohort.seats}
+        if self._own_devices(tuple(seen)) >= seen:
+            return []
         pairs = await asyncio.to_thread(newly_isolated, self._cohort, known, pending)
         if me == job.requester and request.parties == 2:
             # The owner asked for just this pair, and so gave up its own totals, but no third site's.

@@ -32,6 +32,7 @@ class Context:
     # Held from checking what a job would expose until recording it, so that two jobs cannot both be first.
     serving: asyncio.Lock = field(default_factory=asyncio.Lock)
     computing: dict[bytes, int] = field(default_factory=dict)  # jobs with work to do, and when each started
+    stalled: set[bytes] = field(default_factory=set)  # jobs that wait for a member who is absent or busy
 
     @property
     def me(self) -> bytes:

@@ -16,18 +16,19 @@ from p2pnode.chain.contracts.jobs import (
     Standardised,
     Step,
 )
-from p2pnode.chain.contracts.matching import JobRequest, StudyRequest
+from p2pnode.chain.contracts.matching import FleetRequest, JobRequest, StudyRequest
 from p2pnode.chain.errors import Rejected
 from p2pnode.chain.signing import digest, model_hash
+from p2pnode.cohort.hub import HubSession
 from p2pnode.cohort.sessions import Session
 from p2pnode.errors import UserError
 from p2pnode.identity import derive
-from p2pnode.jobs import analyst, signed
+from p2pnode.jobs import analyst, fleet, signed
 from p2pnode.jobs.candidates import surprises
-from p2pnode.jobs.computation import Computation, check_rows, foresee, select_rows
+from p2pnode.jobs.computation import Computation, check_rows, foresee, select_rows, vet
 from p2pnode.jobs.consent import ConsentGate
 from p2pnode.jobs.context import Context
-from p2pnode.jobs.messages import ANSWER_SECONDS, PLAN_TOPIC, session_id
+from p2pnode.jobs.messages import ANSWER_SECONDS, ANSWER_TOPIC, PLAN_TOPIC, Answer, session_id
 from p2pnode.jobs.noise import RESTORED, prepare_noise
 from p2pnode.jobs.own import Selections
 from p2pnode.jobs.planning import MAX_PLAN_BYTES, requested_plan
@@ -36,6 +37,7 @@ from p2pnode.jobs.stalls import StallMonitor
 from p2pnode.jobs.studies import from_its_file
 from p2pnode.models.errors import ModelError
 from p2pnode.models.plan import Plan
+from p2pnode.net import wire
 from p2pnode.net.transport import Refused, Unreachable
 
 log = logging.getLogger(__name__)
@@ -50,8 +52,12 @@ class BadPlan(ModelError):
 class EpochRun:
     """Every step can be repeated, so a restarted node just runs its epoch again."""
 
-    def __init__(self, context: Context, record: JobRecord, request: JobRequest, job: JobState) -> None:
+    def __init__(
+        self, context: Context, record: JobRecord, request: JobRequest, job: JobState, point: dict[str, float]
+    ) -> None:
+        """`point` is where the fit was in the epoch before."""
         self.epoch = job.epoch
+        self.answer: Answer | None = None  # this site's latest, in a fleet
         self.gate = ConsentGate(context, record, request, job)
         self.computation = Computation(context, record, self.gate.confirm)
         self.stalls = StallMonitor(context, record, request, self._awaited)
@@ -59,25 +65,51 @@ class EpochRun:
         self.queued = self.computed = False
         self._context, self._record, self._request, self._members = context, record, request, job.members
         self._session: Session | None = None
+        self._hub: HubSession | None = None
+        self._is_fleet, self._point = isinstance(request, FleetRequest), point
+        if self._is_fleet and context.me == job.requester:
+            self.stalls.answers = fleet.Answers(context, record.id, request, job.epoch)
 
     def _job(self) -> JobState:
         return JOBS.require(self._context.ledger.state, self._record.id)
 
     def _awaited(self) -> Sequence[bytes]:
+        if self._hub is not None:
+            return self._hub.waiting_for()
         if self._record.analyst:
             return self._members
         return self._session.waiting_for() if self._session is not None else ()
 
     async def run(self) -> None:
         """Until cancelled, which the end of the epoch brings about."""
-        with self._context.transport.hold(set(self._members) - {self._context.me}), ExitStack() as session:
+        context, job = self._context, self._job()
+        peers = {job.requester} if self._is_fleet and not self.stalls.answers else set(self._members)
+        with context.transport.hold(peers - {context.me}), ExitStack() as session:
+            session.callback(context.stalled.discard, self._record.id)
             async with asyncio.TaskGroup() as tasks:
                 tasks.create_task(self.stalls.run())
+                if self.stalls.answers:
+                    tasks.create_task(self._add_up())
                 if self._record.analyst:
                     self.reviewed = True
-                    await analyst.follow(self._context, self._record, self.computation)
-                elif self._job().phase != "matching":
+                    await analyst.follow(context, self._record, self.computation)
+                elif job.phase != "matching":
                     await self._take_part(tasks, session)
+
+    async def _add_up(self) -> None:
+        """As a fleet's hub."""
+        await self._context.ledger.until(lambda: self._job().phase == "running")
+        with self._context.sessions.hub(session_id(self._record.id, self.epoch), self._job().members) as hub:
+            self._hub = hub
+            await hub.run()
+
+    def _tell_requester(self, answer: Answer) -> None:
+        """If this is lost, the requester asks."""
+        self.answer, context = answer, self._context
+        if self.stalls.answers:
+            self.stalls.answers.take(context.me, answer)
+        else:
+            context.transport.post(self._job().requester, ANSWER_TOPIC, wire.encode(answer))
 
     async def _take_part(self, tasks: asyncio.TaskGroup, stack: ExitStack) -> None:
         context, record = self._context, self._record
@@ -94,20 +126,26 @@ class EpochRun:
                 await self._hold_to_rows()
             consented = await (self._agree_to_private if plan.cost else self._agree_to_exact)(plan, rows)
             self.reviewed = True
-            if not consented:
+            if not consented and self._is_fleet:
+                self._tell_requester(fleet.pledge(context, record, self._request, self.epoch, self._point))
+            elif not consented:
                 await self._submit(Consent(record.id, self.epoch))
-            await context.ledger.until(lambda: self._job().phase == "running")
+            await context.ledger.until(
+                lambda: (job := self._job()).phase == "running" and context.me in job.members
+            )
+            self._members = self._job().members  # a fleet may have started without some
+            self.gate.narrow(self._job())
             outcome = await self._compute(plan, rows, stack)
             context.records.set_outcome(record.id, outcome)
         self.reviewed = self.computed = True
         context.changes.notify()
         await recording
-        if context.me not in self._job().signed:
-            result = record.id, self.epoch, model_hash(outcome.document)
-            is_study = isinstance(self._request, StudyRequest)
-            await self._submit(
-                SignFiles(*result, signed.hashes(outcome.files)) if is_study else SignResult(*result)
-            )
+        model, files = model_hash(outcome.document), signed.hashes(outcome.files)
+        if self._is_fleet:
+            self._tell_requester(fleet.signature(context, record.id, self._request, self.epoch, model, files))
+        elif context.me not in self._job().signed:
+            result, is_study = (record.id, self.epoch, model), isinstance(self._request, StudyRequest)
+            await self._submit(SignFiles(*result, files) if is_study else SignResult(*result))
 
     async def _hold_to_rows(self) -> None:
         """Every owner approves a study for the rows that each site had then. New rows void all approvals."""
@@ -126,6 +164,8 @@ class EpochRun:
         if not consented:  # first, since only a cohort that the owner agrees to may learn of a refusal
             await self.gate.consent(rows, partial(foresee, self._context, self._record, plan, rows))
         check_rows(rows, self._record.table)
+        if plan.tolerant and not consented:
+            await vet(self._context, self._record, plan, rows)
         return consented
 
     async def _agree_to_private(self, plan: Plan, rows: Selections) -> bool:
@@ -190,8 +230,9 @@ class EpochRun:
             self.queued = False
             log.info("job %s is computing, with %d sites", record.id.hex(), len(self._members))
             binding = digest("session", (context.ledger.network, self._request.plan))
+            star = fleet.seat(context, record, self._job()) if self._is_fleet else None
             session = self._session = stack.enter_context(
-                closing(context.sessions.open(name, self._members, binding))
+                closing(context.sessions.open(name, self._members, binding, star))
             )
             secret = record.seed if plan.cost else derive(context.secret, "job", name)
             tables = {context.name(seat.member): seat.table for seat in self._job().cohort}
@@ -210,7 +251,6 @@ class EpochRun:
     async def _record_standardised(self) -> None:
         """Beside the computation, which never waits for the authorities."""
         context = self._context
-        if context.me == self._members[0]:
-            await context.changes.until(lambda: self.computation.has_standardised or self.computed)
-            if not self._job().standardised:
-                await self._submit(Standardised(self._record.id, self.epoch))
+        await context.changes.until(lambda: self.computation.has_standardised or self.computed)
+        if context.me == self._job().members[0] and not self._job().standardised:
+            await self._submit(Standardised(self._record.id, self.epoch))

@@ -23,18 +23,22 @@ from p2pnode.jobs import analyst, planning, study_file
 from p2pnode.jobs.candidates import foreseen
 from p2pnode.jobs.computation import rehearse
 from p2pnode.jobs.context import Context
+from p2pnode.jobs.fleet import MANY
 from p2pnode.jobs.messages import (
     ANSWER_SECONDS,
+    ANSWER_TOPIC,
     COLUMNS_TOPIC,
     JOB_ID_BYTES,
+    MAX_ANSWER_BYTES,
     PLAN_TOPIC,
     RESULT_TOPIC,
     STATUS_TOPIC,
+    Answer,
     MemberStatus,
 )
 from p2pnode.jobs.options import Partners
 from p2pnode.jobs.participation import Participation
-from p2pnode.jobs.records import Ending, JobRecord
+from p2pnode.jobs.records import Ending, JobRecord, Trust
 from p2pnode.jobs.studies import make_study
 from p2pnode.models.errors import ModelError
 from p2pnode.models.plan import Plan
@@ -56,6 +60,7 @@ class Jobs:
         context.transport.serve(STATUS_TOPIC, self._serve_status, limit=JOB_ID_BYTES)
         context.transport.serve(RESULT_TOPIC, self._serve_result, limit=JOB_ID_BYTES)
         context.transport.serve(COLUMNS_TOPIC, self._serve_columns, limit=4 * MAX_TABLE_NAME_LENGTH)
+        context.transport.subscribe(ANSWER_TOPIC, self._take_answer, limit=MAX_ANSWER_BYTES)
         context.ledger.on_block(self._on_block)
         for record in context.records.jobs(unsettled=True):
             self._begin(record)
@@ -168,7 +173,8 @@ class Jobs:
     async def _start(self, table: str, plan: Plan, partners: Partners, faults: list[str]) -> bytes:
         """`faults` have been found already, and are told with any more."""
         context, state = self.context, self.context.ledger.state
-        plan = replace(plan, analyst=table not in context.shares.names())
+        tolerant = partners.min_parties is not None
+        plan = replace(plan, analyst=table not in context.shares.names(), tolerant=tolerant)
         draft = secrets.token_bytes(JOB_ID_BYTES)
         try:
             checked = await context.processes.check(draft, plan)
@@ -176,6 +182,8 @@ class Jobs:
             faults = [*faults, str(error)]
         if faults:
             raise UserError("\n".join(faults))
+        if self._suits_a_fleet(table, checked.plan, partners):
+            checked = await context.processes.check(draft, replace(checked.plan, fleet=True))
         cost, salted = checked.plan.cost, planning.salt_plan(checked.plan)
         if cost or (plan.signs_figures and not partners.local):
             self._check_rules("A private job" if cost else "A study" if plan.study else "An analyst's job")
@@ -193,6 +201,7 @@ class Jobs:
             local=partners.local,
             analyst=plan.analyst,
             deadline=partners.deadline,
+            tolerant=tolerant,
         )
         if partners.local and partners != Partners(local=True):
             raise UserError("--local is this site alone. Leave out the options that choose partners.")
@@ -209,6 +218,30 @@ class Jobs:
             lambda: record.local or record.ending or JOBS.get(state, record.id), ANSWER_SECONDS
         )
         return record.id
+
+    def _suits_a_fleet(self, table: str, plan: Plan, wish: Partners) -> bool:
+        context, state = self.context, self.context.ledger.state
+        own = (context.records.trust(table) or Trust()).same_owner
+        if (
+            wish.local
+            or CHARTER.require(state).rules < RULES
+            or not (plan.is_private or own or wish.same_owner)
+        ):
+            return False
+        request = planning.make_request(
+            state, context.me, table, planning.salt_plan(replace(plan, fleet=True)), wish
+        )
+        sites = [
+            each.member for each in chosen(foreseen(state, request, context.me, context.ledger.height + 1))
+        ]
+        suits = plan.is_private or wish.same_owner or context.shares.covered(own, sites).issuperset(sites)
+        return suits and (plan.tolerant or max(len(sites) + request.own_seats, request.minimum) > MANY)
+
+    def _take_answer(self, peer: bytes, payload: bytes) -> None:
+        answer = wire.decode(payload, Answer)
+        part = self.active.get(answer.job)
+        if part and part.epoch_run and (answers := part.epoch_run.stalls.answers):
+            answers.take(peer, answer)
 
     def _check_rules(self, job: str) -> None:
         if CHARTER.require(self.context.ledger.state).rules < RULES:

@@ -4,11 +4,15 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
+from p2pnode.chain.codec import Hash, Signature
+from p2pnode.chain.contracts.pledges import Files, JobId
 from p2pnode.net import wire
 from p2pnode.net.transport import Misbehaviour, Refused, Transport, Unreachable
 
 PLAN_TOPIC = "job-plan"
 STATUS_TOPIC = "job-news"
+ANSWER_TOPIC = "job-answer"
+MAX_ANSWER_BYTES = 2**14
 RESULT_TOPIC = "job-result"
 COLUMNS_TOPIC = "table-columns"
 MAX_REASON = 2000
@@ -16,17 +20,28 @@ JOB_ID_BYTES = 8
 ANSWER_SECONDS = 5
 
 
+class Answer(Struct, frozen=True):
+    """Of a fleet's site to its requester: its consent with a `key`, or the result that it signs."""
+
+    job: JobId
+    epoch: int
+    signature: Signature
+    key: Hash | None = None
+    result: tuple[Hash, Files] | None = None
+
+
 class MemberStatus(Struct, frozen=True):
     doing: Literal["working", "awaiting-approval", "queued", "left"]
     reason: Annotated[str, Meta(max_length=MAX_REASON)] = ""  # why it left, if that is not private
     stage: Annotated[str, Meta(max_length=MAX_REASON)] = ""
     last_round: tuple[int, float] | None = None  # its number, and its joint change
+    answer: Answer | None = None  # its latest, in case the requester has missed it
 
 
 async def ask_status(transport: Transport, member: bytes, job: bytes) -> MemberStatus | None:
     try:
         answer = await transport.request(
-            member, STATUS_TOPIC, job, limit=5 * MAX_REASON, timeout=ANSWER_SECONDS
+            member, STATUS_TOPIC, job, limit=10 * MAX_REASON + MAX_ANSWER_BYTES, timeout=ANSWER_SECONDS
         )
         return wire.decode(answer, MemberStatus)
     except (Unreachable, Refused, Misbehaviour, TimeoutError):

@@ -25,6 +25,6 @@ async def prepare_noise(context: Context, record: JobRecord, cost: int, epoch: i
 def forget_seeds(context: Context) -> None:
     """The lost copy of a node may have used them, and one noise must not cover two answers."""
     for record in context.records.jobs(unsettled=True):
-        if record.seed:
-            record.seed = b""
+        if record.seed or record.mask[1]:
+            record.seed, record.mask = b"", (0, b"")
             context.records.save(record)

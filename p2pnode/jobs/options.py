@@ -37,6 +37,12 @@ class PartnerOptions(TypedDict, total=False):
         ),
     ]
     wait: Annotated[bool, Option("flag", "Wait", "Keep the request open until enough partners have come.")]
+    same_owner: Annotated[
+        bool,
+        Option(
+            "flag", "One owner", "For an analyst: the sites are all one owner's devices, as is this node."
+        ),
+    ]
     local: Annotated[bool, Option("flag", "Local", "This site alone.")]
 
 
@@ -50,6 +56,7 @@ class Partners(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     min_parties: int | None = None
     deadline: Annotated[float, Meta(gt=0, le=1e9)] | None = None
     wait: bool = False
+    same_owner: bool = False
     local: bool = False
 
 

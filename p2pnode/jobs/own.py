@@ -14,9 +14,9 @@ class Own(Struct, frozen=True):
     name: str
     secret: bytes = b""
     thresholds: tuple[float, ...] = ()
+    one_owner: bool = False
+    earlier: dict[str, float] | None = None
 
     @classmethod
-    def of(
-        cls, rows: Selections, name: str, secret: bytes = b"", thresholds: tuple[float, ...] = ()
-    ) -> "Own":
-        return cls([each.source for each in rows.values()], name, secret, thresholds)
+    def of(cls, rows: Selections, name: str, secret: bytes = b"") -> "Own":
+        return cls([each.source for each in rows.values()], name, secret)

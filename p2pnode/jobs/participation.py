@@ -11,6 +11,7 @@ from typing import Any, cast
 from msgspec.structs import replace
 
 from p2pnode.chain.contracts.jobs import JOBS, REQUESTS, Cause, JobState, Leave
+from p2pnode.chain.contracts.matching import FleetRequest
 from p2pnode.chain.contracts.members import MEMBERS
 from p2pnode.chain.errors import Rejected
 from p2pnode.chain.signing import model_hash
@@ -31,6 +32,7 @@ from p2pnode.jobs.records import Ending, JobRecord, StoredOutcome
 from p2pnode.jobs.stalls import DeadlinePassed, submit_in_time
 from p2pnode.models.errors import ModelError, SiteError
 from p2pnode.mpc.errors import PeerStopped
+from p2pnode.mpc.star import OutOfStep
 
 log = logging.getLogger(__name__)
 
@@ -100,7 +102,11 @@ class Participation:
         if (work := self.computation) is None:
             return MemberStatus("working")
         return MemberStatus(
-            "working", "", work.at_stage[:MAX_REASON], work.history[-1] if work.history else None
+            "working",
+            "",
+            work.at_stage[:MAX_REASON],
+            work.history[-1] if work.history else None,
+            self.epoch_run.answer if self.epoch_run else None,
         )
 
     async def run(self) -> None:
@@ -129,7 +135,7 @@ class Participation:
             context.records.set_outcome(record.id, None)
         if self.computation is not None and self.computation.history:
             record.rounds = self.computation.history[-1][0]
-        record.settled, record.seed = True, b""
+        record.settled, record.seed, record.mask, record.earlier = True, b"", (0, b""), None
         context.records.save(record)
         log.info("job %s ended: %s", record.id.hex(), record.ending and record.ending.state)
 
@@ -143,7 +149,7 @@ class Participation:
                 cause = first_cause(error)
                 if _disk_is_full(cause):  # the node stops, and the job waits for it as for any lost member
                     raise UserError("The disk is full. Make room and start again; jobs carry on.") from None
-                if isinstance(cause, PeerStopped):
+                if self._is_news_to_nobody(cause):
                     await asyncio.sleep(FINDER_SECONDS)
                 self.leave(self._failure(cause))
 
@@ -152,6 +158,14 @@ class Participation:
             await self._context.changes.until(over)
             self._work.cancel()
         work.close()  # if it was over from the start
+
+    def _is_news_to_nobody(self, error: BaseException) -> bool:
+        """Another member will report it, so that a fleet's joint failure is not a transaction from each."""
+        job, state = self.job(), self._context.ledger.state
+        in_fleet = job is not None and isinstance(REQUESTS.get(state, self.record.id), FleetRequest)
+        if job and in_fleet and type(error) is ModelError:
+            return self._context.me not in (job.requester, *job.members[:1])
+        return isinstance(error, PeerStopped)
 
     async def _publish(self) -> None:
         try:
@@ -169,7 +183,7 @@ class Participation:
 
         def moved_on() -> bool:
             now = JOBS.require(state, record.id)
-            return now.epoch != job.epoch or not now.is_open
+            return now.epoch != job.epoch or not now.is_open or context.me not in now.viewers
 
         def orphaned() -> bool:
             return MEMBERS.get(state, job.requester) is None
@@ -187,7 +201,8 @@ class Participation:
                 await context.ledger.submit(Leave(record.id, cast(Cause, record.ending.cause)))
             await context.changes.until(moved_on)
             return
-        self.epoch_run = EpochRun(context, record, REQUESTS.require(state, record.id), job)
+        point = self.computation.point if self.computation else {}
+        self.epoch_run = EpochRun(context, record, REQUESTS.require(state, record.id), job, point)
         self.computation = self.epoch_run.computation
         await self._until(
             lambda: record.ending or moved_on() or orphaned() or self.epoch_run is None, self.epoch_run.run()
@@ -252,7 +267,7 @@ class Participation:
         """The owner reads the whole reason. The cohort reads it only if it rests on nothing private."""
         reason = str(error)
         match error:
-            case SiteError() | Unencodable() | UserError() | StorageError():
+            case SiteError() | OutOfStep() | Unencodable() | UserError() | StorageError():
                 return _refusal(reason)
             case MemoryError():
                 return _refusal("The job ran out of memory. Use fewer columns or levels.")

@@ -11,7 +11,15 @@ from msgspec.structs import asdict, replace
 
 from p2pnode.chain.codec import decode
 from p2pnode.chain.contracts import offers
-from p2pnode.chain.contracts.matching import MAX_COHORT, JobRequest, PrivateRequest, Request, StudyRequest
+from p2pnode.chain.contracts.matching import (
+    MAX_COHORT,
+    MAX_FLEET,
+    FleetRequest,
+    JobRequest,
+    PrivateRequest,
+    Request,
+    StudyRequest,
+)
 from p2pnode.chain.contracts.members import MEMBERS, member_named
 from p2pnode.chain.signing import digest, model_hash
 from p2pnode.chain.state import State
@@ -188,9 +196,12 @@ def request_for(plan: Plan, table: str, salted: bytes) -> JobRequest:
         minimum=DEFAULT_MINIMUM,
         wait=False,
     )
-    if plan.signs_figures:
+    if plan.signs_figures or plan.fleet:
+        kind, most = (FleetRequest, MAX_FLEET) if plan.fleet else (StudyRequest, MAX_COHORT)
         agreed = protocol_hash(protocol_of(plan.study)) if plan.study else None
-        return StudyRequest(**asdict(request), cost=plan.cost, analyst=plan.analyst, study=agreed)
+        return kind(
+            **asdict(replace(request, parties=most)), cost=plan.cost, analyst=plan.analyst, study=agreed
+        )
     return request if plan.epsilon is None else PrivateRequest(**asdict(request), cost=plan.cost)
 
 
@@ -228,17 +239,17 @@ def make_request(state: State, me: bytes, table: str, salted: bytes, wish: Partn
     elif wish.parties is not None:
         parties = least = wish.parties
     else:
-        parties, least = MAX_COHORT, DEFAULT_MINIMUM
+        parties, least = request.parties, DEFAULT_MINIMUM
         if plan.suits_one_site:
             least = min(least, max(sum(each.table == table for _, each in offers.OFFERS.items(state)), 1))
     least = least if wish.min_parties is None else wish.min_parties
     if plan.analyst and least == 1 and not plan.suits_one_site:
         raise UserError(_ONE_SITE)
-    if not request.own_seats < least <= parties <= MAX_COHORT:
+    if not request.own_seats < least <= parties <= request.parties:
         alone = "" if plan.analyst else " For this site alone, use --local."
         raise UserError(
-            f"A cohort has 2 to {MAX_COHORT} sites{counted}, and --min-parties cannot be above its "
-            f"size.{alone}"
+            f"A cohort has 2 to {MAX_COHORT} sites{counted}, or up to {MAX_FLEET:,} in a private job or "
+            f"among one owner's devices. --min-parties cannot be above its size.{alone}"
         )
     return replace(
         request,

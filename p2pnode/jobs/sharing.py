@@ -119,7 +119,7 @@ class Shares:
     def covered(self, names: Sequence[str], members: Sequence[bytes]) -> frozenset[bytes]:
         """Those of `members` that a trust list names, and this node."""
         named = members if EVERYONE in names else [member_named(self._ledger.state, name) for name in names]
-        return frozenset(member for member in members if member in named) | {self._me}
+        return frozenset(members).intersection(named) | {self._me}
 
     async def pin_snapshot(self, record: JobRecord, private: bool) -> None:
         """Fix the rows that a job uses, whatever happens to the file later."""

@@ -74,4 +74,5 @@ def from_its_file(plan: Plan, table: str) -> Plan:
     if faults:
         raise ModelError(f"This site cannot read the study's file. {' '.join(faults)}")
     assert own.study
-    return replace(own, study=replace(own.study, salt=theirs.salt), analyst=plan.analyst)
+    cohort = {name: getattr(plan, name) for name in ("analyst", "tolerant", "fleet")}
+    return replace(own, study=replace(own.study, salt=theirs.salt), **cohort)

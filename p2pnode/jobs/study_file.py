@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from p2pnode.chain.contracts.jobs import MAX_ANALYSES
+from p2pnode.chain.contracts.pledges import MAX_ANALYSES
 from p2pnode.common.accounting import MAX_EPSILON, MIN_EPSILON, cost_of, epsilon_of
 from p2pnode.common.names import quoted, suggestion
 from p2pnode.errors import UserError

@@ -42,6 +42,10 @@ def rehearse(plan: Plan, own: Own) -> None:
     study.rehearse(plan, partial(_site, own))
 
 
+def vet(plan: Plan, own: Own) -> None:
+    study.vet(plan, _site(own, 0))
+
+
 def foresee(plan: Plan, own: Own) -> list[str]:
     return study.foresee(plan, partial(_site, own))
 
@@ -61,7 +65,15 @@ def close_table() -> None:
 
 def _site(own: Own, analysis: int) -> Site:
     source = own.sources[analysis]
-    return Site(_table(source).rows(source), own.secret, _Daemon(1), own.name, own.thresholds)
+    return Site(
+        _table(source).rows(source),
+        own.secret,
+        _Daemon(1),
+        own.name,
+        own.thresholds,
+        own.one_owner,
+        own.earlier,
+    )
 
 
 def _table(source: RowSource) -> OpenTable:
@@ -94,6 +106,9 @@ class _Daemon:
 
     def progress(self, round_number: int, change: float) -> None:
         parent().notify("progress", int(round_number), float(change))
+
+    def reached(self, point: dict[str, float]) -> None:
+        parent().notify("reached", point)
 
     def stage(self, name: str) -> None:
         parent().notify("stage", name)

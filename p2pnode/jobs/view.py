@@ -43,7 +43,8 @@ def _state(jobs: Jobs, job: JobState | None, part: Participation) -> tuple[str, 
         return "awaiting-approval", " ".join(part.questions)
     holds = epoch_run.stalls.describe() if epoch_run is not None else ""
     if job.phase == "consenting":
-        awaited = listed(context.name(member) for member in job.members if member not in job.consents)
+        agreed = _agreed(job, part)
+        awaited = listed(context.name(member) for member in job.members if member not in agreed)
         # Only a node that has nothing left to ask its own owner says that it waits for others.
         state = "awaiting-approval" if epoch_run is not None and epoch_run.reviewed else "matching"
         return state, f"Waiting for the consent of {awaited}" + (f" ({holds})." if holds else ".")
@@ -55,6 +56,14 @@ def _state(jobs: Jobs, job: JobState | None, part: Participation) -> tuple[str, 
         "running",
         "Recording the result on the chain." if epoch_run is not None and epoch_run.computed else "",
     )
+
+
+def _agreed(job: JobState, part: Participation | None) -> list[bytes]:
+    """As far as this node knows, since a fleet's consents reach the chain all at once."""
+    run = part.epoch_run if part and job.phase == "consenting" else None
+    if run and run.stalls.answers:
+        return [member for member in job.members if member in run.stalls.answers.pledges]
+    return list(job.consents)
 
 
 def summary(jobs: Jobs, key: bytes) -> dict[str, Any]:
@@ -105,7 +114,9 @@ def details(jobs: Jobs, key: bytes) -> dict[str, Any]:
     released = [item for epoch in epochs for item in context.journal.released(session_id(key, epoch))]
     releases = record.releases if job and record else ()
     declared = [
-        each.text for each in releases if job and (job.phase == "matching" or each.is_for(len(job.members)))
+        each.text
+        for each in releases
+        if job and (job.phase == "matching" or each.is_for(len(job.members), bool(plan and plan.one_owner)))
     ]
     kinds = {each.name: each for each in releases}
     budgets, cost = context.shares.budgets, plan.cost if plan else 0
@@ -117,7 +128,7 @@ def details(jobs: Jobs, key: bytes) -> dict[str, Any]:
         "fingerprints": {
             context.name(member): fingerprint(member) for member in (job.viewers if job else ())
         },
-        "consents": [context.name(member) for member in (job.consents if job else ())],
+        "consents": [context.name(member) for member in (_agreed(job, part) if job else ())],
         "questions": part.questions if part is not None else (),
         "held_back": record.held_back if record else 0,
         "plan": _plan(plan) if plan else None,

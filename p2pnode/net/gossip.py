@@ -27,6 +27,7 @@ from p2pnode.net.transport import NodeId
 
 TOPIC = b"net.records"
 MAX_MESSAGE = 2 * MIB
+LINK_RATE = MIB  # bytes a second that a hub spends on telling all its links of one another
 NOTHING = (0, 0)
 
 
@@ -86,7 +87,10 @@ class AddressGossip:
             if mine.links != self._links():
                 self._announce((mine.version[0], mine.version[1] + 1), mine.addresses)
                 # A job's start changes links by the dozen, and each record lists them all.
-                await asyncio.sleep(self._board.timings.gossip * min(len(mine.links), 20))
+                sent = 32 * len(mine.links) ** 2
+                await asyncio.sleep(
+                    max(self._board.timings.gossip * min(len(mine.links), 20), sent / LINK_RATE)
+                )
 
     def _flush(self) -> None:
         records, owed, to_ask = self._book.records, self._owed, self._to_ask

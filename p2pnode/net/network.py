@@ -168,6 +168,9 @@ class Network:
     def connected(self, peer: NodeId) -> bool:
         return self._board.open_channel(peer) is not None
 
+    def is_off(self, peer: NodeId) -> bool:
+        return self._overlay.is_off(peer)
+
     def hold(self, peers: Iterable[NodeId]) -> AbstractContextManager[None]:
         return self._overlay.hold(peers)
 

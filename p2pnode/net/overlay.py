@@ -3,6 +3,7 @@
 import asyncio
 import math
 import random
+import time
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -64,13 +65,15 @@ class Overlay:
         self._ring: set[NodeId] = set()
         self._anchors: set[NodeId] = set()
         self._searches, self._next_search = 0, -math.inf
+        self._born = time.monotonic()
         board.needs = self._needs
         board.on_link.append(self._linked)
         board.on_close.append(self._closed)
 
     def neighbours(self) -> list[NodeId]:
-        """The ring neighbours; while there is room, other open channels too."""
-        connected = [peer for peer, channel in self._board.channels.items() if channel.open]
+        """The ring neighbours; while there is room, other direct channels too."""
+        channels = self._board.channels.items()
+        connected = [peer for peer, each in channels if each.open and (each.direct or peer in self._ring)]
         chosen = sorted(topology.ring(self._board.me, connected), key=lambda peer: peer not in self._ring)
         return chosen[: 2 * len(RING_STEPS)]
 
@@ -99,6 +102,15 @@ class Overlay:
             return await waiter
         finally:
             contact.waiters.discard(waiter)
+
+    def is_off(self, peer: NodeId) -> bool:
+        if peer in self._board.channels or peer in self.reachable:
+            return False
+        contact = self._contacts[peer]
+        if self._book.addresses(peer):
+            return bool(contact.direct.error)
+        # One that only dials out may not have found this node again, if this node has just started.
+        return bool(contact.lost) or time.monotonic() - self._born > 2 * self._board.timings.backoff_cap
 
     def learnt(self, peer: NodeId, moved: bool) -> None:
         if moved:
@@ -145,7 +157,9 @@ class Overlay:
         links = {peer: set(records[peer].links if peer in records else ()) for peer in board.members}
         links[board.me] = set(board.direct())
         self.reachable = topology.reachable(links, board.me)
-        self._ring = topology.ring_neighbours(board.me, self.reachable)
+        # Members that only dial out gossip with those that listen. Circuits between them would only have
+        # their relay carry every block a dozen times more.
+        self._ring = topology.ring_neighbours(board.me, filter(self._book.addresses, self.reachable))
         self._anchors = set(topology.ring(board.me, links[board.me])[:ANCHORS])
         asked = {peer for peer, contact in self._contacts.items() if contact.waiters}
         soonest = math.inf

@@ -54,6 +54,9 @@ class Transport(Protocol):
 
     def connected(self, peer: NodeId) -> bool: ...
 
+    def is_off(self, peer: NodeId) -> bool:
+        """Whether it is known that no channel to this member can be had now."""
+
     def hold(self, peers: Iterable[NodeId]) -> AbstractContextManager[None]:
         """Keep channels to these members open, redialling as needed, until the block ends."""
 

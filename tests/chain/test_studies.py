@@ -80,5 +80,3 @@ def test_new_rows_void_every_consent_to_a_study():
     m.send("a", jobs.Consent(key, 1))
     m.send("b", jobs.Renew(key, 1))
     assert (m.job(key).epoch, m.job(key).consents, sorted(m.cohort(key))) == (2, (), list("abc"))
-    with pytest.raises(Rejected, match="only a study"):
-        m.send("b", jobs.Renew(ask(m, study=None), 1))

@@ -182,7 +182,7 @@ async def test_a_flood_of_questions_is_refused(tmp_path):
             handler(peer, wire.encode(CohortFrame(JOB, Message(Kind.FETCH, step))))
         with pytest.raises(Misbehaviour):
             for job in range(MAX_QUESTIONS + 1):
-                handler(peer, wire.encode(CohortFrame(b"%d" % job, Message(Kind.HELLO, 0))))
+                handler(peer, wire.encode(CohortFrame(b"%d" % job, Message(Kind.HELLO, 0, incarnation=b"x"))))
         await world.until(lambda: not world.all[0].sessions._send_queue._queues)
 
 

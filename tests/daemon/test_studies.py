@@ -177,7 +177,7 @@ def test_a_threshold_near_an_earlier_one_is_asked_about(sites, tmp_path):
 
 
 def test_failures_that_would_place_a_value_are_asked_about_first(sites, tmp_path):
-    (a, b, c), files, z = with_analyst(sites, "abc", "--trust-exact", "members")
+    (a, _, _), files, z = with_analyst(sites, "abc", "--trust-exact", "members")
     least = pd.read_csv(files[0]).u.min()
     shifts = {f"s{at}": train(f"cost ~ log(u + {at / 10 - least - 0.25})") for at in range(5)}
     job = z.json("study", study_file(tmp_path, **shifts), "--detach")["job"]

@@ -17,14 +17,15 @@ from p2pnode.chain.contracts.governance import (
     RetractVote,
     apply_to_join,
 )
-from p2pnode.chain.contracts.matching import JobRequest, PrivateRequest, StudyRequest
+from p2pnode.chain.contracts.matching import FleetRequest, JobRequest, PrivateRequest, StudyRequest
 from p2pnode.chain.contracts.members import Genesis, authorities_of, found, name_of
 from p2pnode.chain.contracts.motions import Motion
 from p2pnode.chain.contracts.offers import Offer, OfferedColumn, Withdraw
+from p2pnode.chain.contracts.pledges import ANSWER, Finish, Pledge, Start, consent_to, result_of
 from p2pnode.chain.contracts.restores import Restored
 from p2pnode.chain.execution import build_block, follow
 from p2pnode.chain.export import Chain, Preface, write_export
-from p2pnode.chain.signing import digest, model_hash
+from p2pnode.chain.signing import digest, model_hash, sign
 from p2pnode.chain.state import Draft
 from p2pnode.chain.transactions import make_transaction
 from p2pnode.chain.votes import PRECOMMIT, PREVOTE, Vote, certify, sign_vote
@@ -34,6 +35,7 @@ from tests.membership.council import key, node
 MODEL = b'{"stands for": "a model file"}\n'
 PRIVATE_MODEL = b'{"stands for": "a private model file"}\n'
 FIGURES, STUDY_MODEL = b'{"stands for": "figures"}\n', b'{"stands for": "a model of a study"}\n'
+FLEET_MODEL = b'{"stands for": "the model of a fleet"}\n'
 AGE, DISEASE = OfferedColumn("age", "numeric"), OfferedColumn("disease", "category")
 OFFER = Offer("heart", (AGE, DISEASE), 3, ("logistic",), 1, 1)
 
@@ -157,4 +159,26 @@ def study_story():
     story.consent(job)
     signed = jobs.SignFiles(job, 2, model_hash(FIGURES), (model_hash(STUDY_MODEL),))
     story.block(*((name, signed) for name in story.cohort(job)))
+    return story
+
+
+def fleet_story():
+    """Three devices, of which one is off."""
+    story = study_story()
+    story.block(("zürich", OFFER))
+    request = FleetRequest(
+        *("heart", "logistic", (AGE,), (DISEASE,), digest("plan", "fleet"), (), True, 1000, 2, False),
+        *(0, False, None),
+    )
+    story.block(("north", request))
+    job, network = jobs.job_id(node("north"), request), story.tip.network
+    story.block(("north", jobs.SkipMany(job, 1, (node("zürich"),), "offline")))
+    sites, model = story.cohort(job), model_hash(FLEET_MODEL)
+    consent, result = consent_to(job, request.plan, 2, bytes(32)), result_of(job, request.plan, 2, model, ())
+    pledges = tuple(
+        Pledge(node(name), bytes(32), sign(key(name), ANSWER, network, consent)) for name in sites
+    )
+    story.block(("north", Start(job, 2, pledges, ())))
+    signatures = tuple(sign(key(name), ANSWER, network, result) for name in sites)
+    story.block(("north", Finish(job, 2, model, (), signatures)))
     return story

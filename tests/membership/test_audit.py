@@ -21,9 +21,9 @@ from tests.membership.story import (
     MODEL,
     PRIVATE_MODEL,
     STUDY_MODEL,
+    fleet_story,
     private_story,
     started_job,
-    study_story,
     whole_story,
 )
 
@@ -40,7 +40,7 @@ def export():
 
 
 def test_the_history_tells_every_kind_of_transaction_and_what_came_of_it():
-    entries = list(history(study_story().chain()))
+    entries = list(history(fleet_story().chain()))
     kinds = {body.__struct_config__.tag for body in get_args(dispatch.Body)}
     assert {entry.kind for entry in entries} == kinds | {"founding", "outcome"}
     texts = iter(entry.text for entry in entries)
@@ -64,7 +64,8 @@ def test_the_history_tells_every_kind_of_transaction_and_what_came_of_it():
         "gave the table heart a privacy budget of ε = 4",
         "logistic of disease on age, private at ε = 1",
         "zürich asked as an analyst for",
-        "south changed its rows",
+        "south called for new consents",
+        "north recorded the consent of 2 sites",
     ]:
         assert any(expected in text for text in texts), expected
 

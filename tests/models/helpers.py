@@ -116,6 +116,9 @@ class RecordingOwner:
     def progress(self, round_number, change):
         self.rounds.append((round_number, change))
 
+    def reached(self, point):
+        self.point = point
+
     def stage(self, name):
         self.stages.append(name)
 

@@ -174,7 +174,8 @@ async def test_silent_circuits_cannot_lock_a_hidden_member_away(tmp_path):
                 await link.send(piece(FrameKind.MESSAGE, relay.TOPIC, b"o%8d" % name + target.me))
             assert await anext(relayed_to(link)) == b"x%8d" % 0
             await cluster.launch(honest, hub, listen=None)
-            await until(lambda: honest.connected(target.me))
+            with honest.hold([target.me]):
+                await until(lambda: honest.connected(target.me))
 
 
 async def test_a_relay_serves_members_only(cluster):
