@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from benchmarks import chain, heart, large, private, sums
+from benchmarks import chain, crowd, fleet, heart, large, private, sums
 from benchmarks.common import Options, below, duration, print_table
 
 
@@ -31,6 +31,8 @@ PARTS: dict[str, Callable[[Options], None]] = {
     "pooled": large.pooled,
     "streaming": large.streaming,
     "chain": _chain,
+    "fleet": fleet.measure,
+    "crowd": crowd.measure,
 }
 
 
@@ -43,6 +45,7 @@ def main() -> None:
     )
     option("--peers", type=Path, help="the folder that has flower_secagg.py and mpyc_sum.py")
     option("--peers-python", default=sys.executable, help="the Python of an environment with Flower and MPyC")
+    option("--released", type=Path, help="a checkout of release 0.1.0, which `fleet` is compared with")
     option("--plot", type=Path, help="where `members` saves its plot")
     option("--scale", type=float, default=1.0, help="a fraction of the large tables' rows and of the blocks")
     options = parser.parse_args()

@@ -73,7 +73,7 @@ class _NoJournal(Journal):
     def contribute(self, *_: object, **__: object) -> None:
         pass
 
-    def record(self, job: bytes, step: int, result: bytearray) -> bytes:
+    def record(self, job: bytes, step: int, result: bytearray, room: float = 0) -> bytes:
         return digest(result)
 
 

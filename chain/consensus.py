@@ -32,7 +32,6 @@ from p2pnode.chain.votes import (
 
 PROPOSE: Final = 0
 TIMEOUTS = {PROPOSE: 0.5, PREVOTE: 0.25, PRECOMMIT: 0.25}  # seconds in round 0; each round adds as much again
-MAX_TIMEOUT_FACTOR = 16
 
 
 class Lock(Record, frozen=True):
@@ -171,7 +170,7 @@ class Consensus:
         }
         for step, started in due.items():
             if started and step not in self._timers:
-                self._timers[step] = now + TIMEOUTS[step] * min(self.round + 1, MAX_TIMEOUT_FACTOR)
+                self._timers[step] = now + TIMEOUTS[step] * (self.round + 1)
 
     def _prevote(self) -> bool:
         """Lines 22-33."""

@@ -19,6 +19,7 @@ from p2pnode.chain.contracts.members import (
 )
 from p2pnode.chain.contracts.motions import TALLIES, Motion, votes_needed
 from p2pnode.chain.contracts.restores import Restored
+from p2pnode.chain.contracts.rotation import Rotate
 from p2pnode.chain.export import Chain, Replay
 from p2pnode.chain.state import Draft, State, StateTable
 from p2pnode.common.accounting import epsilon_of
@@ -73,6 +74,7 @@ def describe_motion(motion: Motion, name: str) -> str:
     return {
         "add-member": f"admit {name}",
         "remove-member": f"remove {name} from the network",
+        "rekey-member": f"void the key of {name}, and keep the name for a new one",
         "add-authority": f"make {name} an authority",
         "remove-authority": f"remove {name} as an authority",
         "rules": f"move to rules version {motion.rules}",
@@ -107,6 +109,8 @@ def _action(state: State, body: dispatch.Body, job: str) -> str:
             return "accepted office as an authority"
         case evidence.DoubleSigned(first):
             return f"proved that {_name(state, first.signer)} signed twice for block {first.vote.height}"
+        case Rotate():
+            return f"changed its key to {fingerprint(body.key)}"
         case Restored():
             return "was restored from a backup"
         case offers.Offer():
@@ -170,8 +174,11 @@ def _governance_outcomes(before: State, after: Draft) -> Iterator[str]:
         if tally:
             votes = f"{len(tally.voters)} of the {votes_needed(after, tally.motion)} votes"
             yield f"the motion to {describe_motion(tally.motion, tally.name)} has {votes} it needs"
-    for node, _, member in _changed(MEMBERS, before, after):
-        yield f"{_name(after, node)} is {'now' if member else 'no longer'} a member"
+    moved = [(_name(after, node), member) for node, _, member in _changed(MEMBERS, before, after)]
+    rotated = {name for name, member in moved if member} & {name for name, member in moved if not member}
+    for name, member in moved:
+        if name not in rotated:
+            yield f"{name} is {'now' if member else 'no longer'} a member"
     old, new = CHARTER.require(before), CHARTER.require(after)
     for node, elected, nomination in _changed(governance.NOMINEES, before, after):
         if nomination:

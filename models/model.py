@@ -143,6 +143,10 @@ class Model(ABC):
     def disclosures(self, plan: Plan) -> Sequence[Release | str]:
         """All that `fit` releases. A bare sentence names none, so owners are told that any can follow."""
 
+    def values(self, plan: Plan) -> int:
+        """In its longest sum, at least. A node that has no room for them declines before it is asked."""
+        return len(plan.features)
+
     def evaluation_releases(self, use: LabelUse) -> list[Release]:
         """All that `evaluate` releases."""
         classes = evaluation.CLASSIFICATION if use in ("classes", "either") else []

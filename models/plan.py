@@ -8,6 +8,7 @@ from msgspec import Struct
 from p2pnode.common.accounting import cost_of
 from p2pnode.models.language.expressions import Node, applied, parse_filter
 from p2pnode.models.language.formulas import SITE, Formula, Variable, parse_formula
+from p2pnode.models.limits import MAX_LEVELS, MAX_WIDTH
 from p2pnode.models.options import ROLES, Criterion, Kind, Solver
 
 Parameter = None | bool | int | float | str | tuple[int, ...]
@@ -150,6 +151,13 @@ class Plan(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     def suits_one_site(self) -> bool:
         """Other exact analyses take a cohort of one to have no reader, and keep no floors for it."""
         return self.analyst and (self.is_private or all(each.evaluated for each in self.analyses))
+
+    @property
+    def needs_rehearsal(self) -> bool:
+        """Whether a site's rows can show a mistake in it: in a filter or a formula, or too many levels."""
+        categories = sum(column.kind == "category" for column in self.features)
+        many = categories * MAX_LEVELS > MAX_WIDTH or (self.label and self.label.kind == "category")
+        return self.epsilon is None and bool(self.inputs or many)
 
     @property
     def is_private(self) -> bool:

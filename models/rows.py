@@ -1,5 +1,6 @@
 """A site's rows on this machine: streamed from their source, and kept in memory while they fit."""
 
+import math
 import threading
 import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -20,12 +21,12 @@ STREAMING_BUDGET = 160 * 2**20  # the same, as seen by a table that is itself la
 
 class _Budget:
     def __init__(self) -> None:
-        self.used = 0
+        self.used, self.most = 0, math.inf
         self._lock = threading.RLock()  # the collector may release a claim while another is being made
 
     def claim(self, size: int, limit: int) -> bool:
         with self._lock:
-            fits = self.used + size <= limit
+            fits = self.used + size <= min(limit, self.most)
             if fits:
                 self.used += size
             return fits
@@ -36,6 +37,11 @@ class _Budget:
 
 
 _budget = _Budget()
+
+
+def keep_within(size: int) -> None:
+    """For a process that has less memory than the budgets assume."""
+    _budget.most = size
 
 
 class LocalRows(Generic[B]):

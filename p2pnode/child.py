@@ -7,6 +7,7 @@ decoded into the types that the function declares.
 import fcntl
 import importlib
 import os
+import resource
 import signal
 import subprocess
 import sys
@@ -21,6 +22,7 @@ import numpy as np
 from msgspec import Raw, Struct
 
 from p2pnode.errors import UserError
+from p2pnode.memory import resident_bytes
 from p2pnode.models.errors import ModelError, SiteError
 from p2pnode.version import VERSION
 
@@ -165,6 +167,13 @@ class Child(Caller):
                 os.killpg(self._process.pid, signal.SIGKILL)
             threading.Thread(target=self._reap, name="reaper", daemon=True).start()
 
+    def ended_by(self) -> int:
+        """The signal, once it has been ended."""
+        return -self._process.wait()
+
+    def resident_bytes(self) -> int:
+        return resident_bytes(self._process.pid)
+
     def _reap(self) -> None:
         with suppress(OSError):
             self._writer.close()
@@ -202,6 +211,7 @@ def main() -> None:
     # A service manager signals all of a daemon's processes at once, and the daemon must be the first to know.
     signal.signal(signal.SIGTERM, lambda *_: None)
     _end_with_parent(int(lifeline))
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # a dump would hold rows
     with suppress(OSError), open("/proc/self/oom_score_adj", "w") as score:
         score.write("1000")  # out of memory, Linux ends this process and not the daemon
     pipe = parent()

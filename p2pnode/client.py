@@ -2,14 +2,18 @@
 
 import http.client
 import json
+import selectors
 import zlib
 from collections.abc import Callable
+from contextlib import closing, suppress
 from typing import Any
 
 import msgspec
 
 from p2pnode.errors import UserError
 from p2pnode.home import Home
+
+PULSE_SECONDS, PATIENCE = 3, 15
 
 
 class NotRunning(UserError):
@@ -23,6 +27,14 @@ def describe_api(port: int, token: str) -> bytes:
     )
 
 
+def _feel_pulse(port: int) -> None:
+    """An action may take hours, so a daemon that is slow is told from one that is frozen by asking again."""
+    connection = http.client.HTTPConnection("127.0.0.1", port, timeout=PATIENCE)
+    with closing(connection), suppress(ConnectionError):  # one that is stopping may yet answer
+        connection.request("GET", "/health")
+        connection.getresponse().read()
+
+
 class Client:
     def __init__(self, home: Home) -> None:
         self.home = home
@@ -34,12 +46,21 @@ class Client:
             body = msgspec.json.encode(arguments)
         except UnicodeEncodeError as error:
             raise UserError(f"{error.object!r} is not valid UTF-8. Rename it, or type it again.") from None
-        connection = http.client.HTTPConnection("127.0.0.1", port)
+        connection = http.client.HTTPConnection("127.0.0.1", port, timeout=PATIENCE)
         try:
             headers = {"Authorization": f"Bearer {token}"}
             connection.request("POST", f"/api/{action}", body, headers)
+            with selectors.DefaultSelector() as waiting:
+                waiting.register(connection.sock, selectors.EVENT_READ)
+                while not waiting.select(PULSE_SECONDS):
+                    _feel_pulse(port)
             response = connection.getresponse()
             answer = json.loads(response.read())
+        except TimeoutError:
+            raise UserError(
+                f"The daemon for {self.home.folder} has not answered for {PATIENCE} s. If it was paused, let "
+                "it go on. Otherwise restart it; jobs carry on."
+            ) from None
         except (OSError, http.client.HTTPException, ValueError):
             raise self._not_running() from None
         finally:

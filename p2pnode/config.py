@@ -18,6 +18,9 @@ class Config(Struct, frozen=True, kw_only=True):
     advertise: tuple[str, ...] | None = None
     api_port: Annotated[int, Meta(ge=0, le=65535)] = 0
     max_jobs: Annotated[int, Meta(ge=1, le=64)] = 4
+    job_memory_mb: Annotated[int, Meta(ge=384)] | None = None  # None is half of the machine's
+    job_disk_mb: Annotated[int, Meta(ge=1)] = 1024
+    job_cpu_seconds: Annotated[int, Meta(ge=1, le=2**31)] = 6 * 3600
     threads: Annotated[int, Meta(ge=1, le=1024)] = 1
     offline_after: Annotated[float, Meta(gt=0)] = 15.0
     answer_within: Annotated[float, Meta(gt=0)] = 86400.0

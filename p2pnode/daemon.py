@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import os
+import resource
 import signal
 import socket
 from collections.abc import AsyncIterator
@@ -24,22 +25,27 @@ from p2pnode.chain.contracts.members import (
     name_of,
     network_id,
 )
+from p2pnode.chain.contracts.rotation import Rotate
 from p2pnode.chain.signing import node_id
 from p2pnode.chain.store import Store
 from p2pnode.chain_repair import ChainRepair
 from p2pnode.cohort.journal import Journal
 from p2pnode.cohort.sessions import SessionManager
+from p2pnode.common.disk import flush
 from p2pnode.config import DEFAULT_LISTEN, Config
 from p2pnode.data.catalog import Catalog
 from p2pnode.errors import UserError, first_cause
 from p2pnode.home import Home
-from p2pnode.identity import derive, make_key, read_key
+from p2pnode.identity import make_key, next_key, read_identity, read_key
 from p2pnode.jobs.context import Context
 from p2pnode.jobs.hook import ApprovalHook
 from p2pnode.jobs.manager import Jobs
+from p2pnode.jobs.processes import JobProcesses
 from p2pnode.jobs.records import Records
 from p2pnode.jobs.recovery import recover
+from p2pnode.jobs.room import Room
 from p2pnode.jobs.sharing import Shares
+from p2pnode.jobs.slots import Slots
 from p2pnode.ledger.admission import Admissions
 from p2pnode.ledger.invite import Landmark, parse_invite
 from p2pnode.ledger.joining import check_name, join
@@ -47,12 +53,14 @@ from p2pnode.ledger.ledger import Ledger
 from p2pnode.lock import locked
 from p2pnode.memory import Trimmer
 from p2pnode.net.address import parse_listen
+from p2pnode.net.limits import MAX_ADDRESSES
 from p2pnode.net.network import Network
 from p2pnode.repair import repair_databases, repair_totals
 
 log = logging.getLogger(__name__)
 
 WATCH_SECONDS = 1.0
+PARTING_SECONDS = 0.1  # for the last votes of an old key, and the answer to `key rotate`, to leave
 
 
 @dataclass(frozen=True)
@@ -66,8 +74,14 @@ class Start:
     open: bool = False
 
 
+class _KeyChanged(Exception):
+    """Every part holds the key, so all are put together again."""
+
+
 def run(home: Home, config: Config, start: Start) -> None:
     os.umask(0o077)
+    with suppress(ValueError, OSError):  # a fleet's hub has a socket for each device
+        resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
     home.folder.mkdir(parents=True, exist_ok=True)
     with locked(home, "For a second node, use --home."):
         asyncio.run(_until_signalled(home, config, start))
@@ -80,8 +94,13 @@ async def _until_signalled(home: Home, config: Config, start: Start) -> None:
         asyncio.get_running_loop().add_signal_handler(number, task.cancel)
     try:
         with suppress(asyncio.CancelledError):
-            async with AsyncExitStack() as stack:
-                await _Daemon(home, config, start, stack).run()
+            while True:
+                try:
+                    async with AsyncExitStack() as stack:
+                        daemon = _Daemon(home, config, start, stack)
+                        await daemon.run()
+                except* _KeyChanged:
+                    start = daemon.same_place
     except BaseExceptionGroup as group:
         raise first_cause(group) from None
     log.info("stopped")
@@ -92,7 +111,7 @@ async def _stay_small(context: Context) -> None:
     trimmer = Trimmer()
     while True:
         await asyncio.sleep(WATCH_SECONDS)
-        if not context.computing:
+        if not context.slots.claims:
             trimmer.trim()
 
 
@@ -105,6 +124,7 @@ class _Daemon:
         self.me = node_id(self.key)
         self.records = stack.enter_context(closing(Records(home.node_db)))
         self.api = Api()
+        self.same_place = Start()
         self._port: int | None = None
 
     async def run(self) -> None:
@@ -124,6 +144,7 @@ class _Daemon:
             for entry in parse_invite(self.start.invite).entry_points:
                 node.network.introduce(entry.node, entry.addresses)
         await self._listen(node.network)
+        self.stack.callback(setattr, self.api, "node", None)  # before any of its parts is closed
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(node.ledger.run())
             tasks.create_task(node.admissions.run())
@@ -134,6 +155,7 @@ class _Daemon:
             tasks.create_task(node.shares.run())
             tasks.create_task(node.jobs.run())
             tasks.create_task(self._watch(node))
+            tasks.create_task(self._take_next_key(node.ledger))
             tasks.create_task(_stay_small(node.jobs.context))
             self.api.node = node
             where = f"listening on port {node.network.port}" if node.network.port else "with no open port"
@@ -161,6 +183,16 @@ class _Daemon:
             if peers := sorted(entry for entry in node.network.entry_points() if entry[0] != self.me):
                 self.records.set("peers", peers)  # to start a new address book from
             await asyncio.sleep(WATCH_SECONDS)
+
+    async def _take_next_key(self, ledger: Ledger) -> None:
+        home = self.home
+        await ledger.until(lambda: home.next_key.exists() and NAMES.get(self.store, node_id(next_key(home))))
+        await asyncio.sleep(PARTING_SECONDS)
+        self.records.set("id", None)  # so that either key passes for this node's, if the power fails now
+        home.next_key.replace(home.key)
+        flush(home.folder)
+        log.info("restarting with the new key")
+        raise _KeyChanged
 
     def _repairing(self, news: str) -> None:
         self.api.starting = news
@@ -253,23 +285,26 @@ class _Daemon:
         # The port that was picked is kept, since partners have it in their invites and address books.
         records.set("listen", isinstance(listen, str) and f"{listen.rpartition(':')[0]}:{network.port}")
         records.set("advertise", advertise)
+        self.same_place = Start(listen=records.setting("listen", str | bool), advertise=advertise)
 
     def _assemble(self, genesis: Genesis) -> RunningNode:
         home, stack, store, secret = self.home, self.stack, self.store, bytes(self.key)
         journal = stack.enter_context(closing(Journal(home.journal_db)))
         repair_totals(journal, _warn)
-        catalog = stack.enter_context(closing(Catalog(home.tables, derive(secret, "rows"))))
+        catalog = stack.enter_context(closing(Catalog(home.tables, read_identity(home.key).rows)))
         hook = stack.enter_context(closing(ApprovalHook(self.config.on_approval)))
         network = Network(
             self.key, network_id(genesis), home.peers_db, lambda: dict(MEMBERS.items(store)).keys()
         )
         ledger = Ledger(store, self.key, network)
-        ledger.on_block(lambda block: network.members_changed() if _moves_members(block) else None)
+        ledger.on_block(lambda block: _follow_members(network, block))
         admissions = stack.enter_context(closing(Admissions(ledger, network, self.key, home.invites_db)))
         stack.push_async_callback(network.close)
         shares = Shares(self.me, ledger, self.records, catalog, home.folder)
         sessions = SessionManager(network, journal)
-        context = Context(self.config, secret, network, ledger, sessions, journal, self.records, shares, hook)
+        processes = stack.enter_context(closing(JobProcesses(Room(self.config, home.folder))))
+        parts = (network, ledger, sessions, journal, self.records, shares, hook, processes)
+        context = Context(self.config, secret, *parts, Slots(self.config.max_jobs))
         recover(context)
         return RunningNode(home, self.config, network, ledger, admissions, shares, Jobs(context))
 
@@ -278,5 +313,10 @@ def _warn(news: str) -> None:
     log.warning("%s", news)
 
 
-def _moves_members(block: Block) -> bool:
-    return any(isinstance(transaction.content.body, governance.Body) for transaction in block.transactions)
+def _follow_members(network: Network, block: Block) -> None:
+    contents = [transaction.content for transaction in block.transactions]
+    for each in contents:
+        if isinstance(each.body, Rotate) and (addresses := network.addresses(each.sender)):
+            network.introduce(each.body.key, addresses[:MAX_ADDRESSES])
+    if any(isinstance(each.body, governance.Body | Rotate) for each in contents):
+        network.members_changed()

@@ -23,8 +23,10 @@ from p2pnode.errors import UserError
 from p2pnode.home import Home
 from p2pnode.inspection import Inspection
 from p2pnode.ledger.invite import Invite, parse_invite
+from p2pnode.ledger.ledger import why_no_member
 from p2pnode.net.book import Book
 from p2pnode.net.faults import Fault
+from p2pnode.net.gossip import CLONED
 from p2pnode.net.probe import probe
 
 PROBE_SECONDS = 5.0
@@ -105,13 +107,15 @@ def _standing(store: Store, me: bytes, status: dict[str, Any] | None) -> Iterato
     if MEMBERS.get(store, me):
         yield Diagnosis("member", "ok", f"{name_of(store, me)} is a member, at block {store.height:,}.")
     elif NAMES.get(store, me):
-        yield Diagnosis("member", "problem", "The authorities have removed this node from the network.")
+        yield Diagnosis("member", "problem", why_no_member(store, me))
     else:
         yield Diagnosis("member", "problem", "This node was admitted, but has yet to fetch the chain.")
     try:
         yield Diagnosis("version", "ok", f"This release knows rules version {charter_in_force(store).rules}.")
     except RulesTooNew as reason:
         yield Diagnosis("version", "problem", f"Old version. {reason}")
+    if status and CLONED in status["warnings"]:
+        yield Diagnosis("key", "problem", CLONED)
     if store.restored:
         waiting = status["warnings"][-1] if status and status["warnings"] else "This node was restored."
         yield Diagnosis("restore", "problem", f"{waiting} See `p2pnode resume --help`.")

@@ -33,6 +33,11 @@ class Home:
         return self.folder / "identity.key"
 
     @property
+    def next_key(self) -> Path:
+        """While `key rotate` is under way."""
+        return self.folder / "identity.next"
+
+    @property
     def config(self) -> Path:
         return self.folder / "config.toml"
 

@@ -32,19 +32,19 @@ class Trimmer:
     """Gives freed memory back to the system. Cheap enough for every second."""
 
     def __init__(self) -> None:
-        self._lowest = _resident_bytes()
+        self._lowest = resident_bytes()
 
     def trim(self) -> None:
         if _glibc:
-            grown = _resident_bytes() > self._lowest + _SLACK_BYTES
+            grown = resident_bytes() > self._lowest + _SLACK_BYTES
             if grown:
                 gc.collect()  # the slow part
             _glibc.malloc_trim(0)
-            self._lowest = _resident_bytes() if grown else min(self._lowest, _resident_bytes())
+            self._lowest = resident_bytes() if grown else min(self._lowest, resident_bytes())
 
 
-def _resident_bytes() -> int:
-    with suppress(OSError), open("/proc/self/statm") as sizes:
+def resident_bytes(process: int | str = "self") -> int:
+    with suppress(OSError), open(f"/proc/{process}/statm") as sizes:
         return int(sizes.read().split()[1]) * mmap.PAGESIZE
     return 0
 

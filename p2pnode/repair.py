@@ -15,7 +15,7 @@ from p2pnode.data.catalog import DATABASE, Catalog
 from p2pnode.data.repair import rebuild_catalog
 from p2pnode.errors import UserError
 from p2pnode.home import Home
-from p2pnode.identity import derive, read_key
+from p2pnode.identity import read_identity, read_key
 from p2pnode.inspection import Inspection, irreplaceable, lost
 from p2pnode.jobs import records as node_db
 from p2pnode.jobs.messages import session_id
@@ -78,7 +78,7 @@ def repair_totals(kept: journal.Journal, say: Callable[[str], None]) -> None:
 
 def _repair_snapshots(home: Home) -> None:
     """Those that cannot be rebuilt stay as they are, for `doctor` to name."""
-    with closing(Catalog(home.tables, derive(bytes(read_key(home)), "rows"))) as catalog:
+    with closing(Catalog(home.tables, read_identity(home.key).rows)) as catalog:
         for name in catalog.names():
             with suppress(UserError):
                 catalog.repair(name)

@@ -8,8 +8,9 @@ from msgspec.structs import replace
 from p2pnode.chain.codec import Record
 from p2pnode.chain.contracts.call import Call
 from p2pnode.chain.contracts.matching import JobRequest, cost_of_request
+from p2pnode.chain.contracts.succession import current_key
 from p2pnode.chain.signing import digest
-from p2pnode.chain.state import StateTable
+from p2pnode.chain.state import State, StateTable
 
 
 class Participant(Record, frozen=True):
@@ -42,6 +43,12 @@ STARTS = StateTable("starts", int)
 def cohort_of(seats: tuple[Participant, ...], request: JobRequest) -> CohortRecord:
     columns = sorted(column.name for column in request.columns)
     return CohortRecord(tuple(sorted(seats, key=lambda seat: seat.member)), tuple(columns))
+
+
+def under_current_keys(state: State, cohort: CohortRecord) -> CohortRecord:
+    """A member knows what it saw under an earlier key, and its rows are the same rows."""
+    seats = (Participant(current_key(state, seat.member), seat.table) for seat in cohort.seats)
+    return replace(cohort, seats=tuple(sorted(seats, key=lambda seat: seat.member)))
 
 
 def note_consented(call: Call, seats: tuple[Participant, ...], request: JobRequest) -> int:

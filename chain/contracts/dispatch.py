@@ -1,9 +1,17 @@
 """Every kind of transaction, and the contract that runs it."""
 
-from p2pnode.chain.contracts import budgets, evidence, governance, jobs, offers, restores
+from p2pnode.chain.contracts import budgets, evidence, governance, jobs, offers, restores, rotation
 from p2pnode.chain.contracts.call import Call
 
-Body = evidence.Body | governance.Body | offers.Body | jobs.Body | restores.Restored | budgets.SetBudget
+Body = (
+    evidence.Body
+    | governance.Body
+    | offers.Body
+    | jobs.Body
+    | restores.Restored
+    | budgets.SetBudget
+    | rotation.Rotate
+)
 
 
 def apply(call: Call, body: Body) -> None:
@@ -17,3 +25,5 @@ def apply(call: Call, body: Body) -> None:
         evidence.apply(call, body)
     elif isinstance(body, budgets.SetBudget):
         budgets.apply(call, body)
+    elif isinstance(body, rotation.Rotate):
+        rotation.apply(call, body)

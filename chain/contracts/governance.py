@@ -8,6 +8,7 @@ from nacl.signing import SigningKey
 
 from p2pnode.chain.codec import Hash, NodeId, Record, Signature
 from p2pnode.chain.contracts import motions
+from p2pnode.chain.contracts.budgets import RULES
 from p2pnode.chain.contracts.call import Call, require
 from p2pnode.chain.contracts.members import (
     CHARTER,
@@ -25,6 +26,7 @@ from p2pnode.chain.contracts.members import (
 from p2pnode.chain.contracts.motions import MAX_OPEN_VOTES, VOTE_LIFETIME, Motion, MotionTally
 from p2pnode.chain.contracts.names import name_fault, name_key
 from p2pnode.chain.contracts.offers import OFFERS
+from p2pnode.chain.contracts.succession import REKEYS, RETIRED, Rekey, current_key, inherit, is_vacant
 from p2pnode.chain.errors import Rejected
 from p2pnode.chain.signing import is_signed, node_id, sign
 from p2pnode.chain.state import Draft, State, StateTable
@@ -79,7 +81,7 @@ def subject_named(state: State, name: str, height: int) -> bytes | None:
     """The member, former member or waiting applicant that has this name."""
     key = name_key(name)
     waiting = (t.motion.subject for t in motions.open_tallies(state, height) if name_key(t.name) == key)
-    return HOLDERS.get(state, key) or next(waiting, None)
+    return (None if is_vacant(state, name) else HOLDERS.get(state, key)) or next(waiting, None)
 
 
 def check_application(state: State, network: bytes, application: Application, height: int) -> None:
@@ -97,9 +99,14 @@ def check_application(state: State, network: bytes, application: Application, he
     )
     require(
         subject_named(state, name, height) in (None, applicant),
-        f"the name '{name}' is taken; choose another with --name",
+        f"the name '{name}' is taken; choose another with --name or, if this is that node and it has lost "
+        "its key, ask the authorities to run `p2pnode member rekey`",
     )
     _require_room(state)
+
+
+def needs_no_invite(state: State, application: Application) -> bool:
+    return CHARTER.require(state).open and not is_vacant(state, application.name)
 
 
 def is_in_force(state: State, motion: Motion, height: int) -> bool:
@@ -107,6 +114,8 @@ def is_in_force(state: State, motion: Motion, height: int) -> bool:
     charter, subject = CHARTER.require(state), motion.subject
     if subject is None:
         return charter.rules == motion.rules
+    if motion.action == "rekey-member":
+        return is_vacant(state, name_of(state, subject))
     if motion.action in ("add-member", "remove-member"):
         applying = motions.tally_of(state, Motion("add-member", subject), height)
         if motion.action == "remove-member" and applying and NAMES.get(state, subject) is None:
@@ -124,16 +133,20 @@ def apply(call: Call, body: Body) -> None:
     motions.sweep(call.state, call.height)
     if isinstance(body, Admit):
         _admit(call, body.application)
-    elif isinstance(body, CastVote):
-        _count(call, body.motion, _check_motion(call, body.motion))
+        return
+    motion = body.motion
+    if motion.subject is not None:  # so that nobody can outrun a vote by changing keys
+        motion = replace(motion, subject=current_key(call.state, motion.subject))
+    if isinstance(body, CastVote):
+        _count(call, motion, _check_motion(call, motion))
     else:
-        _retract(call, body.motion)
+        _retract(call, motion)
 
 
 def _admit(call: Call, application: Application) -> None:
     check_application(call.state, call.network, application, call.height)
-    if CHARTER.require(call.state).open:
-        enrol(call.state, application.applicant, application.name, call.height)
+    if needs_no_invite(call.state, application):
+        _enrol(call, application.applicant, application.name)
     else:
         _count(call, Motion("add-member", application.applicant), application.name)
 
@@ -157,7 +170,13 @@ def _check_motion(call: Call, motion: Motion) -> str:
         raise Rejected("that node has not applied to join, or its application has lapsed")
     require(not is_in_force(state, motion, call.height), f"that is already so for {name}")
     if motion.action == "add-member":
+        require(not (RETIRED.get(state, subject) and is_vacant(state, name)), f"{name} awaits a new key")
         _require_room(state)
+        return name
+    if motion.action == "rekey-member":
+        require(call.rules >= RULES, f"a new key needs rules version {RULES}")
+        require(NAMES.get(state, subject), f"{name} has never been a member")
+        require(charter.authorities != (subject,), f"{name} is the last authority; add another first")
         return name
     waiting = "; to turn it away, those who voted for it run `p2pnode member add NAME --retract`"
     turning_away = tally is not None and motion.action == "remove-member"
@@ -198,14 +217,29 @@ def _carry_out(call: Call, motion: Motion, name: str) -> None:
     if subject is None:
         CHARTER.put(state, b"", replace(CHARTER.require(state), rules=motion.rules))
     elif motion.action == "add-member":
-        enrol(state, subject, name, call.height)
+        _enrol(call, subject, name)
     elif motion.action == "add-authority":
         NOMINEES.put(state, subject, Nomination(call.transaction, call.height + VOTE_LIFETIME))
         motions.close(state, Motion("remove-authority", subject))  # cast against an election that lapsed
     else:
         _unseat(call, subject)
-        if motion.action == "remove-member":
-            _expel(state, subject)
+        if motion.action != "remove-authority" and MEMBERS.get(state, subject):
+            _expel(call, subject)
+        if motion.action == "rekey-member":
+            REKEYS.put(state, name_key(name), Rekey(call.height, vacant=True))
+            RETIRED.put(state, subject, RETIRED.get(state, subject) or call.height)
+            for action in ("add-member", "remove-member"):
+                motions.close(state, Motion(action, subject))
+
+
+def _enrol(call: Call, member: bytes, name: str) -> None:
+    state = call.state
+    if is_vacant(state, name):
+        inherit(state, HOLDERS.require(state, name_key(name)), member)
+        REKEYS.put(state, name_key(name), Rekey(call.height, vacant=False))
+    if RETIRED.get(state, member):
+        RETIRED.delete(state, member)
+    enrol(state, member, name, call.height)
 
 
 def _take_office(call: Call, decision: bytes) -> None:
@@ -223,8 +257,11 @@ def _unseat(call: Call, member: bytes) -> None:
     motions.sweep(call.state, call.height)
 
 
-def _expel(state: Draft, member: bytes) -> None:
+def _expel(call: Call, member: bytes) -> None:
+    state = call.state
     strike_off(state, member)
+    if call.rules >= RULES:
+        RETIRED.put(state, member, call.height)
     motions.close(state, Motion("add-authority", member))
     for key, _ in list(OFFERS.items(state, member)):
         OFFERS.delete(state, key)

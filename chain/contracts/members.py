@@ -38,7 +38,7 @@ class Charter(Record, frozen=True):
 
 MEMBERS = StateTable("member", Member)  # current members, by id
 NAMES = StateTable("name", str)  # everyone who ever was a member, by id
-HOLDERS = StateTable("holder", bytes)  # the id that each name is bound to for good, by name key
+HOLDERS = StateTable("holder", bytes)  # the latest id of each name, by name key
 HEADCOUNT = StateTable("headcount", int)
 CHARTER = StateTable("charter", Charter)
 

@@ -13,7 +13,7 @@ from p2pnode.chain.votes import quorum
 VOTE_LIFETIME = 10_000  # blocks, counted from a motion's first vote
 MAX_OPEN_VOTES = 64  # for each authority
 
-Action = Literal["add-member", "remove-member", "add-authority", "remove-authority", "rules"]
+Action = Literal["add-member", "remove-member", "rekey-member", "add-authority", "remove-authority", "rules"]
 
 
 class Motion(Record, frozen=True):

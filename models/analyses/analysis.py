@@ -26,6 +26,7 @@ class CheckedPlan:
     plan: Plan  # in its normal form
     releases: tuple[Release, ...]
     risks: tuple[str, ...] = ()
+    values: int = 0  # in its longest sum, at least
 
 
 @dataclass(frozen=True)
@@ -62,6 +63,14 @@ class Analysis(ABC):
     def risks(self, plan: Plan) -> list[str]:
         """What this plan shows of any site, and so is put to every owner."""
         return []
+
+    def values(self, plan: Plan) -> int:
+        """In its longest sum, at least."""
+        return len(plan.features)
+
+    def rehearse(self, plan: Plan, rows: SiteRows) -> None:
+        """Refuse what the requester's own rows show to be past a limit."""
+        return
 
     def vet(self, plan: Plan, rows: SiteRows) -> None:
         """Raise the SiteError that `run` would, for a value that cannot be summed or has the wrong sign."""

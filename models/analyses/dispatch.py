@@ -45,13 +45,19 @@ def releases(plan: Plan) -> list[Release]:
     return _named_by(plan).releases(plan)
 
 
+def values(plan: Plan) -> int:
+    return _named_by(plan).values(plan)
+
+
 def risks(plan: Plan) -> list[str]:
     return _named_by(plan).risks(plan)
 
 
 def rehearse(plan: Plan, site: Site) -> None:
     """Refuse what this site's own rows already show to be a mistake."""
-    derivation.check(plan, derivation.derived(plan, site).rows)
+    rows = derivation.derived(plan, site).rows
+    derivation.check(plan, rows)
+    _named_by(plan).rehearse(plan, rows)
 
 
 def vet(plan: Plan, site: Site) -> None:

@@ -115,6 +115,13 @@ class ModelFitting(Analysis):
         ]
         return list(dict.fromkeys([*found, *propensity.foresee(plan, rows), *thresholds.risks(plan)]))
 
+    def values(self, plan: Plan) -> int:
+        trials = (validation.with_params(plan, params) for params in validation.candidates(plan))
+        return max(map(self.model.values, trials))
+
+    def rehearse(self, plan: Plan, rows: SiteRows) -> None:
+        standardise.check_size(plan, rows, self.label_use(plan), self.model.encoding)
+
     def vet(self, plan: Plan, rows: SiteRows) -> None:
         for each in (rows.train, rows.test):  # the weights of --propensity do not exist yet
             summarise(each, replace(plan, propensity="").columns, {}, self._signs(plan))

@@ -34,7 +34,7 @@ def check(plan: Plan) -> CheckedPlan:
     if plan.study is None:
         plan = dispatch.check_plan(plan)
         releases = dispatch.releases(plan) + [FIGURES] * plan.analyst + [EARLIER] * plan.one_owner
-        return CheckedPlan(plan, tuple(releases), tuple(dispatch.risks(plan)))
+        return CheckedPlan(plan, tuple(releases), tuple(dispatch.risks(plan)), dispatch.values(plan))
     checked: dict[str, Plan] = {}
     faults = []
     for name, each in plan.study.analyses.items():
@@ -53,6 +53,7 @@ def check(plan: Plan) -> CheckedPlan:
         replace(plan, study=replace(plan.study, analyses=checked)),
         tuple(dict.fromkeys([*releases, READY, FAILURES, FIGURES, *[EARLIER] * plan.one_owner])),
         tuple(dict.fromkeys(risks)),
+        max(map(dispatch.values, checked.values()), default=0),
     )
 
 
@@ -80,7 +81,7 @@ def _faults(plan: Plan, site_for: SiteFor) -> list[str]:
     faults = []
     for at, (name, each) in enumerate(plan.by_name.items()):
         try:
-            if each.epsilon is None and each.inputs:
+            if each.needs_rehearsal:
                 dispatch.rehearse(each, site_for(at))
         except SiteError as error:
             faults.append(within(name, error))

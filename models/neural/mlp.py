@@ -8,6 +8,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial, reduce
+from itertools import pairwise
 from typing import ClassVar
 
 import numpy as np
@@ -73,6 +74,11 @@ class MLP(Model):
 
     def disclosures(self, plan: Plan) -> list[Release]:
         return [GRADIENT, CHANGES]
+
+    def values(self, plan: Plan) -> int:
+        hidden = plan.params.get("hidden_layer_sizes")
+        sizes = (len(plan.features), *(hidden if isinstance(hidden, tuple) else ()), 1)
+        return min(sum(a * b for a, b in pairwise(sizes)), MAX_WEIGHTS)
 
     def fit(self, training: Training) -> Fit:
         settings, label = training.settings, training.preprocessing.label

@@ -5,10 +5,10 @@ from functools import partial
 
 from msgspec import Struct, field
 
-from p2pnode.common.names import quoted
+from p2pnode.common.names import fold_level, quoted
 from p2pnode.models import groups
-from p2pnode.models.errors import ModelError
-from p2pnode.models.limits import FLOOR, MAX_CLASSES, MAX_WIDTH
+from p2pnode.models.errors import ModelError, SiteError
+from p2pnode.models.limits import FLOOR, MAX_CLASSES, MAX_LEVELS, MAX_WIDTH
 from p2pnode.models.options import Sign
 from p2pnode.models.plan import INVERSE_PROPENSITY, Column, LabelUse, Plan
 from p2pnode.models.preprocessing import (
@@ -119,6 +119,34 @@ def foresee(plan: Plan, rows: SiteRows, label: LabelUse) -> list[str]:
     return risks + (expansion.foreseen(plan, own, rows.train) if plan.formula and own.rows else [])
 
 
+def check_size(plan: Plan, rows: SiteRows, label: LabelUse, encoding: Encoding) -> None:
+    """A level that meets the floor at one site meets it jointly, so one site can see too many."""
+    classes = [plan.label] if plan.label and label in ("classes", "either") and not plan.positive else []
+    features = [each for each in plan.features if each.kind == "category"]
+    wide = encoding != "raw" and not plan.formula and len(features) * MAX_LEVELS > MAX_WIDTH
+    columns = tuple(each for each in (*classes, *features * wide) if each.kind == "category")
+    own = summarise(rows.train, columns, {}, {}).columns if columns else {}
+    levels = {
+        name: len({fold_level(level) for level, count in (each.tally or {}).items() if count >= FLOOR})
+        for name, each in own.items()
+    }
+    if classes and (count := levels.pop(classes[0].name, 0)) > MAX_CLASSES:
+        raise SiteError(
+            f"The label {classes[0].name!r} has {count} classes at this site, and the limit is "
+            f"{MAX_CLASSES}. "
+            "Name the positive values with --positive, or choose another label."
+        )
+    if (width := sum(min(count, MAX_LEVELS) - 1 for count in levels.values())) > MAX_WIDTH:
+        raise SiteError(_too_wide(f"at least {width}"))
+
+
+def _too_wide(width: object) -> str:
+    return (
+        f"The categories expand to {width} columns, and the limit is {MAX_WIDTH}. "
+        "Name fewer columns with --features."
+    )
+
+
 def _most_values(plan: Plan, label: LabelUse) -> dict[str, int]:
     """For a label that may have classes."""
     if plan.label is None or label == "number":
@@ -192,10 +220,7 @@ def prepare(
     if plan.formula:
         preprocessing = expansion.expand(plan, preprocessing, counts, site.rows.train, rows, ask, cohort)
     if preprocessing.width > MAX_WIDTH:
-        raise ModelError(
-            f"The categories expand to {preprocessing.width} columns, and the limit is {MAX_WIDTH}. "
-            "Name fewer columns with --features."
-        )
+        raise ModelError(_too_wide(preprocessing.width))
     remarks = Review(
         columns=[each for each in reviewed if each.name not in (plan.time, INVERSE_PROPENSITY.name)],
         counts=counts,

@@ -19,14 +19,16 @@ from p2pnode.chain.contracts.governance import (
     nomination_of,
     subject_named,
 )
-from p2pnode.chain.contracts.members import MEMBERS, authorities_of, fingerprint, name_of
+from p2pnode.chain.contracts.members import CHARTER, HOLDERS, MEMBERS, authorities_of, fingerprint, name_of
 from p2pnode.chain.contracts.motions import Action, Motion, MotionTally, open_tallies, tally_of, votes_needed
+from p2pnode.chain.contracts.names import name_key
 from p2pnode.chain.errors import Rejected
 from p2pnode.chain.history import describe_motion
 from p2pnode.chain.state import State
 from p2pnode.common.names import listed, suggestion
 from p2pnode.errors import UserError
 from p2pnode.ledger.ledger import Ledger
+from p2pnode.ledger.tickets import MAX_USES
 
 actions = Actions()
 
@@ -34,8 +36,14 @@ GRACE = 3.0  # seconds to wait for news that is probably on its way
 
 
 @actions.add
-async def invite(node: RunningNode, lifetime: Annotated[float, Meta(gt=0)] | None = None) -> str:
-    return node.admissions.invite(lifetime)
+async def invite(
+    node: RunningNode,
+    lifetime: Annotated[float, Meta(gt=0)] | None = None,
+    uses: Annotated[int, Meta(ge=1, le=MAX_USES)] | None = None,
+) -> str:
+    if uses is not None and CHARTER.require(node.ledger.state).open:
+        raise UserError("Anyone can use an open network's invite, however many. Leave out --uses.")
+    return node.admissions.invite(lifetime, uses)
 
 
 @actions.add
@@ -47,7 +55,9 @@ async def vote(
     if not await _soon(ledger, lambda: me in authorities_of(ledger.state)):
         names = listed(name_of(ledger.state, authority) for authority in authorities_of(ledger.state))
         raise UserError(f"Only an authority can vote. Run this on: {names}.")
-    motion = Motion(action, rules=rules) if action == "rules" else Motion(action, await _named(ledger, name))
+    holder = HOLDERS.get(ledger.state, name_key(name)) if action == "rekey-member" else None
+    subject = None if action == "rules" else holder or await _named(ledger, name)
+    motion = Motion(action, subject) if subject else Motion(action, rules=rules)
     if motion.subject is not None:  # as the chain spells it
         applying = tally_of(ledger.state, Motion("add-member", motion.subject), ledger.height + 1)
         name = applying.name if applying else name_of(ledger.state, motion.subject)
@@ -59,7 +69,10 @@ async def vote(
         already = is_in_force(ledger.state, motion, ledger.height + 1) or bool(tally and me in tally.voters)
         if retract or not already:
             raise UserError(f"Cannot {'retract' if retract else 'vote for'} that: {rejection}.") from None
-    return {"already": already, **await _result(ledger, motion, name)}
+    result = {"already": already, **await _result(ledger, motion, name)}
+    if action == "rekey-member" and result["state"] == "passed" and me in authorities_of(ledger.state):
+        result["invite"] = node.admissions.invite(uses=1)
+    return result
 
 
 @actions.add

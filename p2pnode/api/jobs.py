@@ -47,8 +47,13 @@ async def declaration(node: RunningNode, analysis: str, private: bool = False) -
 
 
 @actions.add
-async def jobs(node: RunningNode) -> list[dict[str, Any]]:
-    return [view.summary(node.jobs, record.id) for record in node.jobs.context.records.jobs()]
+async def jobs(node: RunningNode, last: int | None = None) -> list[dict[str, Any]]:
+    """Oldest first. With `last`, only that many, and any earlier ones that are open."""
+    records = node.jobs.context.records.jobs()
+    first = 0 if last is None else len(records) - last
+    return [
+        view.summary(node.jobs, each.id) for at, each in enumerate(records) if at >= first or not each.settled
+    ]
 
 
 @actions.add

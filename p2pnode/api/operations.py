@@ -50,7 +50,8 @@ def routes(current: Callable[[], RunningNode | None]) -> list[web.RouteDef]:
 def is_healthy(node: RunningNode) -> bool:
     """Whether this node can do its part: it is a member, follows the chain, and can reach a quorum."""
     ledger = node.ledger
-    well = MEMBERS.get(ledger.state, node.network.me) and not (ledger.halted or ledger.restoring)
+    unwell = ledger.halted or ledger.restoring or node.network.is_cloned
+    well = MEMBERS.get(ledger.state, node.network.me) and not unwell
     return bool(well) and _authorities_up(node) >= quorum(len(authorities_of(ledger.state)))
 
 

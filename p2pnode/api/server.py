@@ -7,12 +7,13 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from http import HTTPStatus
 from pathlib import Path
+from typing import Any
 
 import msgspec
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from p2pnode.api import governance, history, jobs, operations, status, tables
+from p2pnode.api import governance, history, jobs, keys, operations, status, tables
 from p2pnode.api.action import Actions
 from p2pnode.api.node import RunningNode
 from p2pnode.chain.errors import Rejected
@@ -32,10 +33,12 @@ ACTIONS = {
     **jobs.actions,
     **governance.actions,
     **history.actions,
+    **keys.actions,
     **operations.actions,
 }
 MAX_BODY_BYTES = 8 * 2**20
 KEEP_SECONDS = 1.0
+HANG_UP_SECONDS = 0.2
 
 
 def _reply(value: object, status: int = HTTPStatus.OK) -> web.Response:
@@ -50,6 +53,14 @@ async def _keep(path: Path, text: bytes) -> None:
             with suppress(OSError):
                 write_whole(path, text)
                 log.warning("%s was missing or damaged, and has been written again", path)
+
+
+async def _stop_reading(request: web.Request, node: RunningNode, share: Any) -> None:
+    """Once the owner has hung up. Any other action is brief, or is meant to outlast its command."""
+    while True:
+        await asyncio.sleep(HANG_UP_SECONDS)
+        if request.transport is None or request.transport.is_closing():
+            node.shares.catalog.stop_reading(share.name, again=False)
 
 
 def _holds(path: Path, text: bytes) -> bool:
@@ -118,6 +129,9 @@ class Api:
             arguments = msgspec.json.decode(await request.read() or b"{}", type=action.arguments)
         except msgspec.DecodeError as error:
             return _reply({"error": f"Bad arguments for {name}: {error}"}, HTTPStatus.BAD_REQUEST)
+        watching = (
+            asyncio.create_task(_stop_reading(request, self.node, arguments)) if name == "share" else None
+        )
         try:
             return _reply(await action.handler(self.node, **msgspec.structs.asdict(arguments)))
         except (UserError, Rejected, ModelError, StorageError) as error:
@@ -126,3 +140,6 @@ class Api:
             log.exception("%s failed", name)
             message = f"The daemon could not do that: {error}. Its log says more."
             return _reply({"error": message}, HTTPStatus.INTERNAL_SERVER_ERROR)
+        finally:
+            if watching:
+                watching.cancel()

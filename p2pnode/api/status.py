@@ -6,7 +6,7 @@ from p2pnode.api.action import Actions
 from p2pnode.api.node import RunningNode
 from p2pnode.chain.contracts.members import CHARTER, MEMBERS, fingerprint, name_of
 from p2pnode.chain.votes import faults_survived
-from p2pnode.errors import UserError
+from p2pnode.net.gossip import CLONED
 from p2pnode.version import VERSION
 
 actions = Actions()
@@ -15,9 +15,15 @@ actions = Actions()
 @actions.add
 async def status(node: RunningNode) -> dict[str, Any]:
     ledger, state, me = node.ledger, node.ledger.state, node.network.me
-    if MEMBERS.get(state, me) is None:
-        raise UserError(ledger.halted or "The authorities have removed this node from the network.")
+    ledger.check_membership()
     charter = CHARTER.require(state)
+    cloned = CLONED * node.network.is_cloned
+    runs = ((key, part.epoch_run) for key, part in node.jobs.active.items())
+    stalled = [
+        f"Job {key.hex()} is held up: {run.stalls.describe()}."
+        for key, run in runs
+        if run and run.stalls.holds
+    ]
     return {
         "name": name_of(state, me),
         "id": me.hex(),
@@ -36,7 +42,7 @@ async def status(node: RunningNode) -> dict[str, Any]:
         "tables": node.shares.names(),
         "open_jobs": len(node.jobs.active),
         "awaiting_approval": [key.hex() for key, part in node.jobs.active.items() if part.questions],
-        "warnings": [warning for warning in (ledger.halted, ledger.restoring) if warning],
+        "warnings": [warning for warning in (*stalled, cloned, ledger.halted, ledger.restoring) if warning],
     }
 
 

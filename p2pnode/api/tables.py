@@ -41,7 +41,7 @@ async def share(
         notes.append(
             f"With under {MIN_ROWS} rows, this table takes part in an exact job only if you approve."
         )
-    for member in dict.fromkeys(consent.covering(private=True)):
+    for member in dict.fromkeys(consent.same_owner + consent.exact + consent.trusted):
         if member != EVERYONE and member_named(node.ledger.state, member) is None:
             notes.append(f"No member is called '{member}' yet. Whoever joins under that name is trusted.")
     return {

@@ -28,10 +28,11 @@ def _duration(_context: click.Context, _option: click.Parameter, text: str | Non
 
 @click.command()
 @click.option("--expires", metavar="TIME", callback=_duration, help="Such as 30m, 12h or 2d. Default: 7d.")
+@click.option("--uses", metavar="N", type=click.IntRange(1, 1000), help="Devices that it enrols. Default: 1.")
 @json_option
-def invite(expires: float | None, as_json: bool) -> None:
-    """Make an invite for one newcomer or, on an open network, for anyone."""
-    word = call("invite", lifetime=expires)
+def invite(expires: float | None, uses: int | None, as_json: bool) -> None:
+    """Make an invite for newcomers or, on an open network, for anyone."""
+    word = call("invite", lifetime=expires, uses=uses)
     report({"invite": word}, as_json, lambda _: word)
     if interactive():
         tell("\nThe newcomer runs: p2pnode start --name NAME --join INVITE")
@@ -60,6 +61,7 @@ _motion(authority, "add", "Vote to make a member an authority.")
 _motion(authority, "remove", "Vote to take an authority out of office. It stays a member.")
 _motion(member, "add", "Vote to admit a waiting newcomer, or to take a removed member back.")
 _motion(member, "remove", "Vote to remove a member from the network.")
+_motion(member, "rekey", "Vote to void a member's lost or leaked key, and keep its name for a new one.")
 
 
 @click.group()
@@ -121,7 +123,15 @@ def _standing(motion: dict[str, Any]) -> str:
             return f"{motion['name']} is elected, and takes office once it is online and has synced."
         case "dropped":
             return f"The motion to {what} has no votes left, and is dropped."
-    return f"No vote is needed to {what}: it is already so." if motion["already"] else f"Passed: {what}."
+    said = f"No vote is needed to {what}: it is already so." if motion["already"] else f"Passed: {what}."
+    if "invite" in motion:
+        said += (
+            "\nIn an empty folder, its owner runs: p2pnode start --name "
+            f"{shlex.quote(motion['name'])} --join "
+            f"{motion['invite']}\nPartners who trusted it then run `p2pnode share` again, with their "
+            "trust lists."
+        )
+    return said
 
 
 def _agenda(agenda: dict[str, Any]) -> str:

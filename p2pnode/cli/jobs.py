@@ -7,6 +7,8 @@ import click
 from p2pnode.cli.approval import describe_job, describe_jobs, describe_request
 from p2pnode.cli.common import call, interactive, json_option, report, tell
 
+LISTED = 20
+
 
 def _ended(job: dict[str, Any]) -> str:
     return f"Job {job['job']} is {job['state']}. {job['reason']}"
@@ -14,11 +16,15 @@ def _ended(job: dict[str, Any]) -> str:
 
 @click.command()
 @click.argument("job", required=False)
+@click.option("--all", "every", is_flag=True, help=f"Not just the open ones and the last {LISTED}.")
 @json_option
-def jobs(job: str | None, as_json: bool) -> None:
+def jobs(job: str | None, every: bool, as_json: bool) -> None:
     """List this node's jobs, or show one with its candidates and all that this node released for it."""
     if job is None:
-        report(call("jobs"), as_json, describe_jobs)
+        found = call("jobs", last=None if every or as_json else LISTED)
+        report(found, as_json, describe_jobs)
+        if len(found) >= LISTED and not (every or as_json):
+            tell("For earlier ones: p2pnode jobs --all")
     else:
         report([call("job", job=job)], as_json, lambda found: describe_job(found[0]))
 

@@ -14,7 +14,7 @@ from p2pnode.version import VERSION
 
 _MODULES = (
     *("node", "train", "jobs", "tables", "predict", "export"),
-    *("governance", "audit", "operations", "console", "report", "demo"),
+    *("governance", "keys", "audit", "operations", "console", "report", "demo"),
 )
 
 

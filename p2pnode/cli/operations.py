@@ -12,6 +12,7 @@ from click import shell_completion
 
 from p2pnode.cli.common import call, home, interactive, json_option, report, say, tell
 from p2pnode.common.names import counted
+from p2pnode.config import read_config
 from p2pnode.errors import UserError
 from p2pnode.text import table
 
@@ -28,18 +29,26 @@ ExecStart={command}
 Restart=on-failure
 RestartSec=10
 UMask=0077
+{environment}MemoryMax=80%
+TasksMax=1024
+LimitNOFILE=65536
+OOMPolicy=continue
+ProtectSystem=full
+{hardening}
+[Install]
+WantedBy=multi-user.target"""
+# Each of these stops a setgid program, such as the one that Postfix's `mail` runs.
+HARDENING = """\
 NoNewPrivileges=yes
 CapabilityBoundingSet=
-ProtectSystem=full
 ProtectKernelTunables=yes
 ProtectKernelModules=yes
 ProtectControlGroups=yes
 PrivateDevices=yes
 RestrictSUIDSGID=yes
 LockPersonality=yes
-
-[Install]
-WantedBy=multi-user.target"""
+"""
+PASSED_ON = ("HTTPS_PROXY", "https_proxy", "NO_PROXY", "no_proxy", "SSL_CERT_FILE", "SSL_CERT_DIR")
 
 
 @click.command()
@@ -133,8 +142,12 @@ def metrics(token: bool) -> None:
 def service(user: str) -> None:
     """Print a systemd unit that runs this node."""
     words = [sys.executable, "-P", "-m", "p2pnode", "--home", str(home().folder), "start"]
-    escapes = str.maketrans({"\\": "\\\\", '"': '\\"', "\n": "\\n", "%": "%%", "$": "$$"})
-    say(UNIT.format(user=user, command=" ".join(f'"{word.translate(escapes)}"' for word in words)))
+    escapes = str.maketrans({"\\": "\\\\", '"': '\\"', "\n": "\\n", "%": "%%"})
+    command = " ".join(f'"{word.translate(escapes)}"' for word in words).replace("$", "$$")
+    passed = (f"{name}={os.environ[name]}".translate(escapes) for name in PASSED_ON if name in os.environ)
+    environment = "".join(f'Environment="{each}"\n' for each in passed)
+    hardening = "" if read_config(home()).on_approval else HARDENING
+    say(UNIT.format(user=user, command=command, environment=environment, hardening=hardening))
     if not home().holds_node():
         tell(f"{home().folder} holds no node yet. Found or join a network with `p2pnode start` first.")
 

@@ -3,9 +3,13 @@
 Rows wait in memory for `flush`, which a session calls before its input leaves. So a step costs one
 transaction, and a crash can take only results that nothing was yet built on: those are fetched or computed
 again.
+
+A job that has used up its room keeps only its last few totals, for peers that fall behind. It can then no
+longer be replayed from its start.
 """
 
 import logging
+import math
 import os
 import sys
 import threading
@@ -29,6 +33,7 @@ from p2pnode.mpc.star import Total
 log = logging.getLogger(__name__)
 
 INLINE_BYTES = 2**16  # longer results go in a file for each job, which is several times quicker than SQLite
+KEPT_TOTALS = 8
 
 MIGRATIONS = [
     """
@@ -102,6 +107,7 @@ class Journal:
         self._lost = {job for (job,) in self._db.rows("lost")}
         self._unflushed: dict[bytes, _Unflushed] = {}
         self._forgotten: set[bytes] = set()  # a cancelled job's thread may still be about to record a total
+        self._written: dict[bytes, int] = {}  # the bytes of all of a job's totals so far
         self._lock = threading.Lock()
 
     @property
@@ -156,6 +162,7 @@ class Journal:
         """Drop the totals. The empty result of the last step stays, for peers that missed the end."""
         with self._lock:
             self._forgotten.add(job)
+            self._written.pop(job, None)
             self._unflushed.get(job, _NOTHING).results.clear()
         self.flush(job)
         with self._lock, self._db.transaction():
@@ -213,9 +220,12 @@ class Journal:
             if step == 0:
                 unflushed.members = (operation.seat.me, *operation.seat.peers)
 
-    def record(self, job: bytes, step: int, result: bytearray) -> bytes:
+    def record(self, job: bytes, step: int, result: bytearray, room: float = math.inf) -> bytes:
         """Store a result and return its hash."""
-        place = (bytes(result), None) if len(result) <= INLINE_BYTES else (None, self._append(job, result))
+        is_full = self._make_room(job, step, len(result), room)
+        # The database reuses the space of what is deleted, as a file could not.
+        inline = is_full or len(result) <= INLINE_BYTES
+        place = (bytes(result), None) if inline else (None, self._append(job, result))
         row = _Result(digest(result), len(result), *place)
         with self._lock:
             if result and job in self._forgotten:
@@ -223,6 +233,29 @@ class Journal:
             else:
                 self._unflushed.setdefault(job, _Unflushed()).results[step] = row
         return row.digest
+
+    def _make_room(self, job: bytes, step: int, size: int, room: float) -> bool:
+        """Whether the job has used up its room, and so keeps only the last totals."""
+        if KEPT_TOTALS * size > room:
+            raise UserError(
+                f"This job's totals need {KEPT_TOTALS * size / 2**20:,.0f} MB of disk, and this node "
+                "gives a job "
+                f"{room / 2**20:,.0f}. Ask for a smaller model, free some space, or raise job_disk_mb."
+            )
+        with self._lock:
+            if job not in self._written:
+                rows = self._db.scan("results", "WHERE job = ?", job)
+                self._written[job] = sum(_Result(*row[2:]).size for row in rows)
+            self._written[job] += size
+            if self._written[job] + KEPT_TOTALS * size <= room:
+                return False
+            with self._db.transaction():
+                self._db.delete("results", "WHERE job = ? AND step <= ?", job, step - KEPT_TOTALS)
+            unflushed = self._unflushed.get(job, _NOTHING).results.values()
+            in_file = self._db.row("results", "WHERE job = ? AND start IS NOT NULL", job)
+            if not in_file and all(each.start is None for each in unflushed):
+                self._file(job).unlink(missing_ok=True)
+        return True
 
     def flush(self, job: bytes) -> None:
         """Put all that was contributed and recorded on disk."""

@@ -1,13 +1,14 @@
 """Cohorts over the network: a session for each running job, and answers from the journal for any job."""
 
 import asyncio
+import math
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import NamedTuple
 
-from p2pnode.cohort.errors import CohortError
+from p2pnode.cohort.errors import CannotResume, CohortError
 from p2pnode.cohort.hub import HubSession
 from p2pnode.cohort.journal import Journal
 from p2pnode.cohort.member import CohortMember
@@ -40,12 +41,13 @@ class Session(CohortMember):
         send: Callable[[NodeId, bytes, Message], None],
         cleanup: ExitStack,
         secrets: Mapping[NodeId, bytes],
+        room: float,
     ) -> None:
         step = journal.position(job)
         exchange = Spoke(seat, step, secrets) if seat.hub else Exchange(seat, step)
         super().__init__(seat, (job, binding), exchange, threading.RLock())
         self.peers = frozenset(seat.peers)
-        self._job = job
+        self._job, self._room = job, room
         self._journal = journal
         self._send = send
         self._cleanup = cleanup
@@ -95,7 +97,7 @@ class Session(CohortMember):
         result = self._compute(operation, tag)
         self._check_open()
         self._commit_to(operation)  # a result that was fetched, or needed no peer, is a checkpoint too
-        result_hash = self._journal.record(self._job, step, result)
+        result_hash = self._journal.record(self._job, step, result, self._room)
         if isinstance(operation, Finish):  # no contribution follows
             self._journal.flush(self._job)
         self._advance()
@@ -108,7 +110,8 @@ class Session(CohortMember):
     def _replay(self, step: int, what: str, tag: bytes) -> tuple[bytearray, bytes]:
         entry = self._journal.entry(self._job, step)
         if entry is None:
-            raise CohortError(f"The result of '{what}' in journal.db is gone or damaged. Run the job again.")
+            fault = CohortError if step else CannotResume
+            raise fault(f"The result of '{what}' in journal.db is gone or damaged. Run the job again.")
         if entry.tag != tag:
             raise CohortError(
                 f"The job cannot resume: it now asks for '{what}', which is not what it asked for before. "
@@ -130,16 +133,26 @@ class SessionManager:
         transport.watch(self._channel_changed)
 
     def open(
-        self, job: bytes, members: Sequence[NodeId], binding: bytes, fleet: Fleet | None = None
+        self,
+        job: bytes,
+        members: Sequence[NodeId],
+        binding: bytes,
+        fleet: Fleet | None = None,
+        room: float = math.inf,
     ) -> Session:
-        """Start or resume. `job` is unique to a job and its cohort; `binding` hashes plan and network."""
+        """Start or resume. `job` is unique to a job and its cohort; `binding` hashes plan and network.
+
+        Its totals may take `room` bytes of the disk.
+        """
         if job in self._sessions or len(job) > 31:
             raise ValueError("a job is named by up to 31 bytes, and has one session at a time")
         me, cleanup = self._transport.me, ExitStack()
         seat = Seat.of(me, members, fleet.hub if fleet else None)
         secrets = pair_secrets(me, fleet.secret, fleet.keys, job) if fleet else {}
         send = self._to_hub if fleet else self._send_queue.send
-        session = self._sessions[job] = Session(job, seat, binding, self._journal, send, cleanup, secrets)
+        session = self._sessions[job] = Session(
+            job, seat, binding, self._journal, send, cleanup, secrets, room
+        )
         cleanup.callback(self._sessions.pop, job)
         cleanup.enter_context(self._transport.hold(session.peers - {me}))
         for peer in seat.peers:

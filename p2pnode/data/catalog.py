@@ -80,7 +80,7 @@ class Catalog:
         self._db_checked = Stamp.of(str(self._db.path))
         self._children = Children()
         self._take = take or self._children.take
-        self.stop_rereading = self._children.stop_rereading
+        self.stop_reading = self._children.stop_reading
 
     @property
     def damage(self) -> DamagedFile | None:

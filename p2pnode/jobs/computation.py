@@ -62,7 +62,7 @@ async def select_rows(context: Context, record: JobRecord, plan: Plan) -> Select
 
 
 async def rehearse(context: Context, draft: bytes, table: str, plan: Plan) -> None:
-    """Try a filter or a formula on this site's own rows, before anyone else is asked."""
+    """Try the plan on this site's own rows, before anyone else is asked."""
 
     def work(child: Child) -> None:
         rows = _select(context, context.shares.catalog.snapshot(table, False), plan, child)
@@ -70,7 +70,7 @@ async def rehearse(context: Context, draft: bytes, table: str, plan: Plan) -> No
             raise UserError("\n".join(empty))
         child.call("rehearse", type(None), plan, Own.of(rows, context.own_name))
 
-    if any(each.inputs or each.cv for each in plan.analyses) and not plan.is_private:
+    if any(each.needs_rehearsal or each.cv for each in plan.analyses) and not plan.is_private:
         await context.processes.prepare(draft, work)
 
 

@@ -4,17 +4,18 @@ import asyncio
 import logging
 from collections.abc import Awaitable, Callable, Sequence
 
-from p2pnode.chain.contracts.cohorts import COHORTS, cohort_of
+from p2pnode.chain.contracts.cohorts import COHORTS, cohort_of, under_current_keys
 from p2pnode.chain.contracts.jobs import JOBS, REQUESTS, JobState, signers_of
 from p2pnode.chain.contracts.matching import FleetRequest, JobRequest, cost_of_request
 from p2pnode.chain.contracts.members import CHARTER
 from p2pnode.chain.contracts.names import EVERYONE
+from p2pnode.chain.contracts.succession import rekeyed_at
 from p2pnode.common.names import listed
 from p2pnode.jobs.computation import few_rows
 from p2pnode.jobs.context import Context
 from p2pnode.jobs.isolation import newly_isolated
 from p2pnode.jobs.own import Selections
-from p2pnode.jobs.records import Ending, JobRecord, Trust
+from p2pnode.jobs.records import EXACT, OWN, PRIVATE, Ending, JobRecord, Trust
 from p2pnode.models.analyses.analysis import CheckedPlan
 from p2pnode.models.plan import within
 from p2pnode.models.seam import THIS_JOB
@@ -168,7 +169,7 @@ class ConsentGate:
         return self._context.records.trust(self._record.table) or Trust()
 
     def _own_devices(self, among: tuple[bytes, ...] = ()) -> frozenset[bytes]:
-        return self._context.shares.covered(self._trust().same_owner, self._job.viewers + among)
+        return self._context.shares.covered(self._record.table, OWN, self._job.viewers + among)
 
     def _one_owner(self) -> bool:
         return self._own_devices() >= set(self._job.viewers)
@@ -194,7 +195,7 @@ class ConsentGate:
         context, state, questions = self._context, self._context.ledger.state, []
         for model in self._models if context.me != self._job.requester else ():
             cohorts = signers_of(state, bytes.fromhex(model))
-            trusted = (context.shares.covered(self._trust().covering(False), each) for each in cohorts)
+            trusted = (context.shares.covered(self._record.table, EXACT, each) for each in cohorts)
             if not any(map(frozenset.issuperset, trusted, cohorts)):
                 signers = (
                     f"{listed(map(context.name, cohorts[0]))}, not all of whom you trust" if cohorts else ""
@@ -206,8 +207,8 @@ class ConsentGate:
         return questions
 
     def _strangers(self) -> list[str]:
-        context, job, trust = self._context, self._job, self._trust()
-        trusted = context.shares.covered(trust.covering(self._private), job.viewers)
+        context, job, table = self._context, self._job, self._record.table
+        trusted = context.shares.covered(table, PRIVATE if self._private else EXACT, job.viewers)
         if context.me == job.requester:
             # Asking is consent to whomever matching finds, unless anyone can be found for an exact job.
             is_open = CHARTER.require(context.ledger.state).open
@@ -215,9 +216,13 @@ class ConsentGate:
         strangers = [member for member in job.viewers if member not in trusted]
         if not strangers or self._record.approved_epoch == job.epoch:
             return []
-        table, names = self._record.table, listed(map(context.name, strangers))
-        if context.shares.covered(trust.trusted, strangers).isdisjoint(strangers):
-            return [f"Your standing trust for {table} does not cover {names}."]
+        names = listed(map(context.name, strangers))
+        if context.shares.covered(table, PRIVATE, strangers).isdisjoint(strangers):
+            rekeyed = [
+                name for name in map(context.name, strangers) if rekeyed_at(context.ledger.state, name)
+            ]
+            why = f" The authorities gave {listed(rekeyed)} a new key, which no earlier trust covers."
+            return [f"Your standing trust for {table} does not cover {names}." + why * bool(rekeyed)]
         return [
             f"Your standing trust for {table} does not cover {names} in an exact job: --trust is for private "
             f"jobs only. Either approve this one (p2pnode approve {self._record.id.hex()}), or share {table} "
@@ -246,7 +251,9 @@ class ConsentGate:
         ]
         # A cohort that includes this node has released nothing unless this node computed for it.
         served = context.records.served_cohorts()
-        pending = [c for c in earlier if c.key not in served and me in c.sites]
+        ran = [cohort.key in served for cohort in earlier]
+        earlier = [under_current_keys(context.ledger.state, cohort) for cohort in earlier]
+        pending = [c for c, has_run in zip(earlier, ran, strict=True) if not has_run and me in c.sites]
         known = list(set(earlier) - set(pending))
         seen = {seat.member for cohort in (self._cohort, *earlier) for seat in cohort.seats}
         if self._own_devices(tuple(seen)) >= seen:

@@ -4,6 +4,7 @@ import asyncio
 from dataclasses import dataclass, field
 
 from p2pnode.chain.contracts.members import name_of
+from p2pnode.chain.contracts.succession import current_key
 from p2pnode.cohort.journal import Journal
 from p2pnode.cohort.sessions import SessionManager
 from p2pnode.config import Config
@@ -12,6 +13,7 @@ from p2pnode.jobs.hook import ApprovalHook
 from p2pnode.jobs.processes import JobProcesses
 from p2pnode.jobs.records import Records
 from p2pnode.jobs.sharing import Shares
+from p2pnode.jobs.slots import Slots
 from p2pnode.ledger.ledger import Ledger
 from p2pnode.net.transport import Transport
 
@@ -27,12 +29,11 @@ class Context:
     records: Records
     shares: Shares
     hook: ApprovalHook
-    processes: JobProcesses = field(default_factory=JobProcesses)
+    processes: JobProcesses
+    slots: Slots
     changes: Changes = field(default_factory=Changes)
     # Held from checking what a job would expose until recording it, so that two jobs cannot both be first.
     serving: asyncio.Lock = field(default_factory=asyncio.Lock)
-    computing: dict[bytes, int] = field(default_factory=dict)  # jobs with work to do, and when each started
-    stalled: set[bytes] = field(default_factory=set)  # jobs that wait for a member who is absent or busy
 
     @property
     def me(self) -> bytes:
@@ -46,4 +47,5 @@ class Context:
         return name_of(self.ledger.state, member)
 
     def blocked(self) -> frozenset[bytes]:
-        return self.records.setting("blocked", frozenset[bytes]) or frozenset()
+        keys = self.records.setting("blocked", frozenset[bytes]) or ()
+        return frozenset(current_key(self.ledger.state, key) for key in keys)

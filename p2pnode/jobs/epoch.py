@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from contextlib import ExitStack, closing, suppress
 from functools import partial
 
+from p2pnode.chain.contracts.budgets import RULES
 from p2pnode.chain.contracts.jobs import (
     JOBS,
     Consent,
@@ -17,8 +18,10 @@ from p2pnode.chain.contracts.jobs import (
     Step,
 )
 from p2pnode.chain.contracts.matching import FleetRequest, JobRequest, StudyRequest
+from p2pnode.chain.contracts.members import CHARTER
 from p2pnode.chain.errors import Rejected
 from p2pnode.chain.signing import digest, model_hash
+from p2pnode.cohort.errors import CannotResume
 from p2pnode.cohort.hub import HubSession
 from p2pnode.cohort.sessions import Session
 from p2pnode.errors import UserError
@@ -33,16 +36,19 @@ from p2pnode.jobs.noise import RESTORED, prepare_noise
 from p2pnode.jobs.own import Selections
 from p2pnode.jobs.planning import MAX_PLAN_BYTES, requested_plan
 from p2pnode.jobs.records import JobRecord, StoredOutcome
+from p2pnode.jobs.slots import Claim
 from p2pnode.jobs.stalls import StallMonitor
 from p2pnode.jobs.studies import from_its_file
 from p2pnode.models.errors import ModelError
 from p2pnode.models.plan import Plan
 from p2pnode.net import wire
+from p2pnode.net.gossip import CLONED
 from p2pnode.net.transport import Refused, Unreachable
 
 log = logging.getLogger(__name__)
 
 MAX_RETRY_SECONDS = 2.0
+MAX_RENEWALS = 3
 
 
 class BadPlan(ModelError):
@@ -85,7 +91,6 @@ class EpochRun:
         context, job = self._context, self._job()
         peers = {job.requester} if self._is_fleet and not self.stalls.answers else set(self._members)
         with context.transport.hold(peers - {context.me}), ExitStack() as session:
-            session.callback(context.stalled.discard, self._record.id)
             async with asyncio.TaskGroup() as tasks:
                 tasks.create_task(self.stalls.run())
                 if self.stalls.answers:
@@ -126,6 +131,10 @@ class EpochRun:
                 await self._hold_to_rows()
             consented = await (self._agree_to_private if plan.cost else self._agree_to_exact)(plan, rows)
             self.reviewed = True
+            if (
+                not consented and context.transport.is_cloned
+            ):  # each copy would keep its own record of rows served
+                raise UserError(CLONED)
             if not consented and self._is_fleet:
                 self._tell_requester(fleet.pledge(context, record, self._request, self.epoch, self._point))
             elif not consented:
@@ -135,7 +144,11 @@ class EpochRun:
             )
             self._members = self._job().members  # a fleet may have started without some
             self.gate.narrow(self._job())
-            outcome = await self._compute(plan, rows, stack)
+            try:
+                outcome = await self._compute(plan, rows, stack)
+            except CannotResume:
+                await self._start_over()
+                raise
             context.records.set_outcome(record.id, outcome)
         self.reviewed = self.computed = True
         context.changes.notify()
@@ -147,6 +160,18 @@ class EpochRun:
             result, is_study = (record.id, self.epoch, model), isinstance(self._request, StudyRequest)
             await self._submit(SignFiles(*result, files) if is_study else SignResult(*result))
 
+    async def _start_over(self) -> None:
+        """As a new epoch. Returns only if that cannot be done."""
+        context, record = self._context, self._record
+        if record.renewals < MAX_RENEWALS and CHARTER.require(context.ledger.state).rules >= RULES:
+            record.renewals += 1
+            context.records.save(record)
+            await self._renew()
+
+    async def _renew(self) -> None:
+        await self._submit(Renew(self._record.id, self.epoch))
+        await asyncio.Future()  # until the next epoch ends this one
+
     async def _hold_to_rows(self) -> None:
         """Every owner approves a study for the rows that each site had then. New rows void all approvals."""
         context, record = self._context, self._record
@@ -155,8 +180,7 @@ class EpochRun:
             record.shown = self.epoch, rows
             context.records.save(record)
         elif record.shown[1] != rows:
-            await self._submit(Renew(record.id, self.epoch))
-            await asyncio.Future()  # until the next epoch ends this one
+            await self._renew()
 
     async def _agree_to_exact(self, plan: Plan, rows: Selections) -> bool:
         """Whether the chain has this node's consent already."""
@@ -209,6 +233,8 @@ class EpochRun:
                 )
             record.approved_epoch = 0
         record.salted_plan, record.releases = salted, checked.releases
+        if record.served_epoch != self.epoch:
+            context.processes.room.check(checked.values)
         self.gate.learn(checked)
         return plan
 
@@ -220,19 +246,19 @@ class EpochRun:
         await self.gate.serve(rows, started)
         if plan.cost:
             context.shares.budgets.charge(record.table, plan.cost, record.id, self.epoch)
-        # Every node takes its jobs in the chain's order, so that none waits for another in a circle.
-        context.computing[record.id] = started
-        try:
+        claim = Claim(started, self._job().requester, lambda: self.stalls.holds or self.gate.questions)
+        with context.slots.claimed(claim), ExitStack() as done:
+            done.callback(context.changes.notify)
             self.queued = True
-            await context.changes.until(
-                lambda: sum(other < started for other in context.computing.values()) < context.config.max_jobs
-            )
+            await context.changes.until(lambda: context.slots.has_turn(claim))
             self.queued = False
             log.info("job %s is computing, with %d sites", record.id.hex(), len(self._members))
             binding = digest("session", (context.ledger.network, self._request.plan))
             star = fleet.seat(context, record, self._job()) if self._is_fleet else None
             session = self._session = stack.enter_context(
-                closing(context.sessions.open(name, self._members, binding, star))
+                closing(
+                    context.sessions.open(name, self._members, binding, star, context.processes.room.disk)
+                )
             )
             secret = record.seed if plan.cost else derive(context.secret, "job", name)
             tables = {context.name(seat.member): seat.table for seat in self._job().cohort}
@@ -244,9 +270,6 @@ class EpochRun:
             return StoredOutcome(
                 self.epoch, found.document, report, found.private, found.comparable, found.files
             )
-        finally:
-            del context.computing[record.id]
-            context.changes.notify()
 
     async def _record_standardised(self) -> None:
         """Beside the computation, which never waits for the authorities."""

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import signal
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
@@ -28,12 +29,14 @@ class ApprovalHook:
 
     def _run(self, facts: dict[str, str]) -> None:
         try:
-            subprocess.run(
-                self._command,
-                env=os.environ | facts,
-                stdin=subprocess.DEVNULL,
-                timeout=HOOK_SECONDS,
-                check=True,
+            hook = subprocess.Popen(
+                self._command, env=os.environ | facts, stdin=subprocess.DEVNULL, start_new_session=True
             )
-        except (OSError, ValueError, subprocess.SubprocessError) as error:
+            if status := hook.wait(HOOK_SECONDS):
+                log.warning("on_approval failed: it ended with status %d", status)
+        except subprocess.TimeoutExpired as error:
+            os.killpg(hook.pid, signal.SIGKILL)  # with whatever it has started
+            hook.wait()
+            log.warning("on_approval failed: %s", error)
+        except (OSError, ValueError) as error:
             log.warning("on_approval failed: %s", error)

@@ -17,6 +17,7 @@ from p2pnode.chain.contracts.budgets import RULES
 from p2pnode.chain.contracts.jobs import JOBS, OPEN
 from p2pnode.chain.contracts.matching import JobRequest, chosen, cost_of_request, match, shortfall
 from p2pnode.chain.contracts.members import CHARTER
+from p2pnode.chain.contracts.succession import current_key
 from p2pnode.data.limits import MAX_TABLE_NAME_LENGTH
 from p2pnode.errors import UserError
 from p2pnode.jobs import analyst, planning, study_file
@@ -38,7 +39,7 @@ from p2pnode.jobs.messages import (
 )
 from p2pnode.jobs.options import Partners
 from p2pnode.jobs.participation import Participation
-from p2pnode.jobs.records import Ending, JobRecord, Trust
+from p2pnode.jobs.records import OWN, Ending, JobRecord, Trust
 from p2pnode.jobs.studies import make_study
 from p2pnode.models.errors import ModelError
 from p2pnode.models.plan import Plan
@@ -68,9 +69,16 @@ class Jobs:
             self._notice(key[-JOB_ID_BYTES:])
 
     async def run(self) -> None:
+        self.stand_by()
         async with asyncio.TaskGroup() as tasks:
             while True:
                 tasks.create_task(self._see_through(await self._starting.get()))
+
+    def stand_by(self) -> None:
+        """A device is asked unattended, night after night. Any other node stays small between jobs."""
+        records = self.context.records
+        trusts = map(records.trust, records.shared_tables())
+        self.context.processes.stand_by(any(trust and trust.same_owner for trust in trusts))
 
     async def _see_through(self, participation: Participation) -> None:
         record = participation.record
@@ -83,6 +91,8 @@ class Jobs:
             self.context.processes.end(record.id)
         del self.active[record.id]
         self._notice(record.id)
+        if not self.active:
+            self.stand_by()
         self.context.changes.notify()
         await self.context.shares.sweep()
 
@@ -173,6 +183,8 @@ class Jobs:
     async def _start(self, table: str, plan: Plan, partners: Partners, faults: list[str]) -> bytes:
         """`faults` have been found already, and are told with any more."""
         context, state = self.context, self.context.ledger.state
+        if not partners.local:
+            context.ledger.check_membership()
         tolerant = partners.min_parties is not None
         plan = replace(plan, analyst=table not in context.shares.names(), tolerant=tolerant)
         draft = secrets.token_bytes(JOB_ID_BYTES)
@@ -184,6 +196,8 @@ class Jobs:
             raise UserError("\n".join(faults))
         if self._suits_a_fleet(table, checked.plan, partners):
             checked = await context.processes.check(draft, replace(checked.plan, fleet=True))
+        if not plan.analyst:
+            context.processes.room.check(checked.values)
         cost, salted = checked.plan.cost, planning.salt_plan(checked.plan)
         if cost or (plan.signs_figures and not partners.local):
             self._check_rules("A private job" if cost else "A study" if plan.study else "An analyst's job")
@@ -234,7 +248,9 @@ class Jobs:
         sites = [
             each.member for each in chosen(foreseen(state, request, context.me, context.ledger.height + 1))
         ]
-        suits = plan.is_private or wish.same_owner or context.shares.covered(own, sites).issuperset(sites)
+        suits = (
+            plan.is_private or wish.same_owner or context.shares.covered(table, OWN, sites).issuperset(sites)
+        )
         return suits and (plan.tolerant or max(len(sites) + request.own_seats, request.minimum) > MANY)
 
     def _take_answer(self, peer: bytes, payload: bytes) -> None:
@@ -284,7 +300,7 @@ class Jobs:
             )
             seats = earlier and earlier.others and len(earlier.partners) + request.own_seats
             if earlier and seats == earlier.parties == request.parties:
-                return earlier.partners
+                return tuple(current_key(context.ledger.state, each) for each in earlier.partners)
         candidates = foreseen(context.ledger.state, request, context.me, context.ledger.height + 1)
         return tuple(candidate.member for candidate in chosen(candidates))
 
@@ -310,8 +326,10 @@ class Jobs:
         for participation in self.active.values():
             if participation.record.table == table and not participation.record.analyst:
                 participation.leave(Ending("cancelled", f"{table} is no longer shared.", "withdrew"))
+        self.stand_by()
 
     def renew_table(self, table: str) -> None:
+        self.stand_by()
         for participation in self.active.values():
             if participation.record.table == table and not participation.record.analyst:
                 participation.renew()

@@ -29,6 +29,8 @@ from p2pnode.jobs.messages import MAX_REASON, MemberStatus, ask_status, session_
 from p2pnode.jobs.noise import RESTORED, prepare_noise
 from p2pnode.jobs.planning import read_plan, read_request
 from p2pnode.jobs.records import Ending, JobRecord, StoredOutcome
+from p2pnode.jobs.room import MIB
+from p2pnode.jobs.slots import Claim
 from p2pnode.jobs.stalls import DeadlinePassed, submit_in_time
 from p2pnode.models.errors import ModelError, SiteError
 from p2pnode.mpc.errors import PeerStopped
@@ -256,11 +258,10 @@ class Participation:
             self.comparing = False
             context.changes.notify()
 
-        self.comparing, context.computing[record.id] = record.ending is None, job.started
-        try:
+        self.comparing = record.ending is None
+        with context.slots.claimed(Claim(job.started, job.requester)):
             await self._until(lambda: not self.comparing, work())
-        finally:
-            del context.computing[record.id]
+        context.changes.notify()
         context.records.set_outcome(record.id, replace(outcome, private=private, comparable=False))
 
     def _failure(self, error: BaseException) -> Ending:
@@ -270,7 +271,11 @@ class Participation:
             case SiteError() | OutOfStep() | Unencodable() | UserError() | StorageError():
                 return _refusal(reason)
             case MemoryError():
-                return _refusal("The job ran out of memory. Use fewer columns or levels.")
+                allowed = self._context.processes.room.memory // MIB
+                return _refusal(
+                    f"The job ran out of memory: this node gives one {allowed:,} MB. Use fewer columns or "
+                    "levels, or raise job_memory_mb in config.toml."
+                )
             case ChildFailed():
                 return _refusal(f"Unexpected {reason}. The daemon's log says more.")
             case BadPlan():

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import signal
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
@@ -10,6 +11,7 @@ from typing import TypeVar
 
 from p2pnode.child import Child, ChildEnded
 from p2pnode.errors import UserError
+from p2pnode.jobs.room import Room
 from p2pnode.models.analyses.analysis import CheckedPlan, Declaration
 from p2pnode.models.plan import Plan
 
@@ -19,6 +21,7 @@ log = logging.getLogger(__name__)
 
 IDLE_SECONDS = 2.0  # long enough for a cohort that needs no person to consent
 MAX_IDLE = 4
+STANDBY_BYTES = 96 * 2**20  # a process that a job has left any larger is replaced
 MAX_PREPARING = 4  # jobs that nobody has agreed to yet, so that requests alone cannot fill the memory
 ATTEMPTS = 3
 INSPECT_SECONDS = 120  # for a model to load and answer. There is no job yet that an owner could cancel
@@ -30,10 +33,27 @@ _SPARE, _FORM = b"spare", b"form"  # in place of a job's id
 class JobProcesses:
     """A process holds nothing that its job cannot work out again, so any can be ended at any time."""
 
-    def __init__(self) -> None:
+    def __init__(self, room: Room) -> None:
+        self.room = room
         self._idle: dict[bytes, tuple[Child, asyncio.TimerHandle]] = {}
+        self._standby: Child | None = None
+        self._stands_by = False
         self._preparing = asyncio.Semaphore(MAX_PREPARING)
         self._declarations: dict[tuple[str, bool], Declaration] = {}
+
+    def stand_by(self, wanted: bool) -> None:
+        """Keep a process ready, since starting one is most of what a small job costs a device."""
+        self._stands_by = wanted
+        if wanted and self._standby is None:
+            self._standby = Child(_TASKS)
+            with suppress(ChildEnded):
+                self._standby.notify("load_models")
+        elif not wanted and self._standby is not None:
+            self._standby.end()
+            self._standby = None
+
+    def close(self) -> None:
+        self.stand_by(False)
 
     def warm_up(self, job: bytes) -> None:
         """Let Python start while the job is on its way through the chain."""
@@ -49,7 +69,10 @@ class JobProcesses:
         if child := self._wake(job):
             with suppress(ChildEnded):
                 child.notify("close_table")
-            self._rest(_SPARE, child)
+            if self._stands_by and self._standby is None and child.resident_bytes() < STANDBY_BYTES:
+                self._standby = child
+            else:
+                self._rest(_SPARE, child)
 
     def hand_over(self, draft: bytes, job: bytes) -> None:
         """A request gets its id only once its plan has been checked."""
@@ -66,13 +89,18 @@ class JobProcesses:
                 child.end()
                 if not isinstance(error, ChildEnded):
                     raise
+                if await asyncio.to_thread(child.ended_by) == signal.SIGXCPU:
+                    raise UserError(
+                        f"The job has used the {self.room.config.job_cpu_seconds:,} s of processor time that "
+                        "this node gives one. Ask for fewer rounds, or raise job_cpu_seconds in config.toml."
+                    ) from None
                 log.warning("the process of job %s was ended from outside", job.hex())
             else:
                 self._rest(job, child)
                 return result
         raise UserError(
             f"The job's process was ended {ATTEMPTS} times, most likely for lack of memory. "
-            "Free some, or use fewer columns or levels."
+            "Use fewer columns or levels, free some, or raise job_memory_mb in config.toml."
         )
 
     async def prepare(self, job: bytes, work: Callable[[Child], T]) -> T:
@@ -99,7 +127,13 @@ class JobProcesses:
             ) from None
 
     def _take(self, job: bytes) -> Child:
-        return self._wake(job) or self._wake(_SPARE) or Child(_TASKS)
+        if child := self._wake(job):
+            return child
+        if (child := self._wake(_SPARE)) is None:
+            child, self._standby = self._standby or Child(_TASKS), None
+        with suppress(ChildEnded):
+            child.notify("limit", self.room.memory, self.room.config.job_cpu_seconds)
+        return child
 
     def _wake(self, job: bytes) -> Child | None:
         if job not in self._idle:

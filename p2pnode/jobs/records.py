@@ -33,9 +33,15 @@ class Trust(Struct, frozen=True):
     trusted: tuple[str, ...] = ()  # with private jobs
     same_owner: tuple[str, ...] = ()
     exact: tuple[str, ...] = ()  # with exact ones too
+    given: dict[str, int] = {}  # the chain's height when each of these lists was last given
 
-    def covering(self, private: bool) -> tuple[str, ...]:
-        return self.same_owner + self.exact + (self.trusted if private else ())
+    def lists(self, *fields: str) -> Iterator[tuple[tuple[str, ...], int]]:
+        return ((getattr(self, field), self.given.get(field, 0)) for field in fields)
+
+
+OWN = ("same_owner",)
+EXACT = (*OWN, "exact")
+PRIVATE = (*EXACT, "trusted")
 
 
 class Ending(Struct, frozen=True):
@@ -69,6 +75,7 @@ class JobRecord(Struct, kw_only=True):
     mask: tuple[int, bytes] = (0, b"")  # in a fleet: an epoch, and this node's secret key for it
     earlier: dict[str, float] | None = None  # and where the fit was, in the epoch before that
     served_epoch: int = 0  # the cohort for which computing has begun
+    renewals: int = 0  # times that it began again, since this node could not resume
     rounds: int = 0  # as at its ending
     ending: Ending | None = None
     settled: bool = False  # the chain knows of the ending, and nothing is left to do

@@ -4,10 +4,11 @@ import logging
 
 from p2pnode.chain.blocks import Block
 from p2pnode.chain.contracts import dispatch, jobs
-from p2pnode.chain.contracts.cohorts import COHORTS
+from p2pnode.chain.contracts.cohorts import COHORTS, under_current_keys
 from p2pnode.chain.contracts.matching import cost_of_request
 from p2pnode.chain.contracts.members import MEMBERS
 from p2pnode.chain.contracts.offers import OFFERS, Withdraw
+from p2pnode.chain.contracts.pledges import Start
 from p2pnode.jobs.context import Context
 from p2pnode.jobs.noise import forget_seeds
 from p2pnode.jobs.records import Trust
@@ -29,8 +30,11 @@ def recover(context: Context) -> None:
     def on_block(block: Block) -> None:
         nonlocal catching_up
         for transaction in block.transactions if catching_up else ():
-            if transaction.content.sender == context.me:
-                _take_account(context, transaction.content.body)
+            sender, body = transaction.content.sender, transaction.content.body
+            if isinstance(body, Start) and any(each.member == context.me for each in body.pledges):
+                _take_account(context, jobs.Consent(body.job, body.epoch))
+            elif sender == context.me:
+                _take_account(context, body)
         if store.restored is None and block.header.height == store.height:
             catching_up = False
 
@@ -46,7 +50,7 @@ def _assume_the_worst(context: Context) -> None:
         if records.trust(offer.table) is None and offer.table in context.shares.catalog.names():
             context.shares.decide(offer.table, Trust())
     for _, cohort in COHORTS.items(state):
-        if me in cohort.sites:
+        if me in under_current_keys(state, cohort).sites:
             records.serve_cohort(cohort.key)
     records.set("lost", False)
 

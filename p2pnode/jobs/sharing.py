@@ -11,9 +11,10 @@ from pathlib import Path
 from msgspec import structs
 
 from p2pnode.chain.contracts.budgets import SetBudget
-from p2pnode.chain.contracts.members import CHARTER, member_named
-from p2pnode.chain.contracts.names import EVERYONE
+from p2pnode.chain.contracts.members import CHARTER, name_of
+from p2pnode.chain.contracts.names import EVERYONE, name_key
 from p2pnode.chain.contracts.offers import MAX_CLASS, OFFERS, Offer, OfferedColumn, Withdraw
+from p2pnode.chain.contracts.succession import current_key, rekeyed_at
 from p2pnode.chain.errors import Rejected
 from p2pnode.common.names import fold_name, suggestion
 from p2pnode.data.catalog import Catalog
@@ -89,7 +90,9 @@ class Shares:
 
     def _change(self, name: str, lists: Mapping[str, tuple[str, ...]], budget: float | None) -> Trust:
         self.budgets.open(name, budget)
-        trust = structs.replace(self._records.trust(name) or Trust(), **lists)
+        before = self._records.trust(name) or Trust()
+        given = {field: self._ledger.height for field, names in lists.items() if names}
+        trust = structs.replace(before, given=before.given | given, **lists)
         self.decide(name, trust)
         return trust
 
@@ -116,10 +119,16 @@ class Shares:
         self.revision += 1
         self._changes.notify()
 
-    def covered(self, names: Sequence[str], members: Sequence[bytes]) -> frozenset[bytes]:
-        """Those of `members` that a trust list names, and this node."""
-        named = members if EVERYONE in names else [member_named(self._ledger.state, name) for name in names]
-        return frozenset(members).intersection(named) | {self._me}
+    def covered(self, table: str, fields: Sequence[str], members: Sequence[bytes]) -> frozenset[bytes]:
+        """Those of `members` that these trust lists name, and this node. Trust ends at a name's rekey."""
+        state, found = self._ledger.state, {self._me}
+        for names, given in (self._records.trust(table) or Trust()).lists(*fields):
+            listed = set(map(name_key, names))
+            for member in members if names else ():
+                name = name_of(state, member)
+                if (EVERYONE in names or name_key(name) in listed) and rekeyed_at(state, name) <= given:
+                    found.add(member)
+        return frozenset(found).union(key for key in members if current_key(state, key) == self._me)
 
     async def pin_snapshot(self, record: JobRecord, private: bool) -> None:
         """Fix the rows that a job uses, whatever happens to the file later."""
@@ -128,7 +137,7 @@ class Shares:
                 try:
                     record.snapshot = await asyncio.to_thread(self.catalog.snapshot, record.table, private)
                 except asyncio.CancelledError:
-                    self.catalog.stop_rereading(record.table)
+                    self.catalog.stop_reading(record.table, again=True)
                     raise
                 self._records.save(record)
 

@@ -150,7 +150,6 @@ class StallMonitor:
         }
         if holds != self.holds:
             self.holds = holds
-            (context.stalled.add if holds else context.stalled.discard)(self._record.id)
             context.changes.notify()
 
     def _absent_for(self, member: bytes) -> float:
@@ -158,9 +157,9 @@ class StallMonitor:
 
     def _candidates_without(self, job: JobState, members: Sequence[bytes]) -> Sequence[Candidate]:
         ledger = self._context.ledger
-        return foreseen(
-            ledger.state, self._request, job.requester, ledger.height + 1, *carried_over(job, members)
-        )
+        seated, gone = carried_over(job, members)
+        gone |= {member: hold for member in members if (hold := self._statuses.get(member, _MUTE)) != _MUTE}
+        return foreseen(ledger.state, self._request, job.requester, ledger.height + 1, seated, gone)
 
     def shortfall_without(self, job: JobState, members: Sequence[bytes]) -> str:
         state = self._context.ledger.state

@@ -1,7 +1,11 @@
 """What a job's own process runs. It alone loads models and rows; it has no key, socket or database."""
 
+import importlib
+import math
+import time
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
+from resource import RLIM_INFINITY, RLIMIT_CPU, RLIMIT_DATA, getrlimit, setrlimit
 from typing import Any
 
 import numpy as np
@@ -12,6 +16,7 @@ from p2pnode.data.access import OpenTable
 from p2pnode.data.snapshots.selection import RowSource, Selection
 from p2pnode.jobs import work
 from p2pnode.jobs.own import Own
+from p2pnode.models import rows
 from p2pnode.models.analyses import dispatch, study
 from p2pnode.models.analyses.analysis import CheckedPlan, Declaration, Outcome
 from p2pnode.models.plan import Plan
@@ -20,6 +25,21 @@ from p2pnode.models.seam import Floats, Release, Site
 memory.tune_allocator()
 
 _open: list[OpenTable] = []  # the last one, so that a cluster loads a job's rows once
+
+
+def limit(memory_bytes: int, seconds: int) -> None:
+    """For the job that takes this process. Past its time the system ends it."""
+    for kind, most in ((RLIMIT_DATA, memory_bytes), (RLIMIT_CPU, math.ceil(time.process_time()) + seconds)):
+        hard = getrlimit(kind)[1]
+        setrlimit(kind, (most if hard == RLIM_INFINITY else min(most, hard), hard))
+    rows.keep_within(memory_bytes // 4)
+
+
+def load_models() -> None:
+    """What the commonest jobs import."""
+    for model in ("logistic", "linear"):
+        dispatch.declaration(model)
+    importlib.import_module("p2pnode.models.modelfile")
 
 
 def declaration(name: str, private: bool) -> Declaration:

@@ -13,6 +13,7 @@ from p2pnode.chain.contracts.governance import (
     Admit,
     Application,
     check_application,
+    needs_no_invite,
     nomination_of,
 )
 from p2pnode.chain.contracts.members import CHARTER, MEMBERS, authorities_of, name_of
@@ -85,14 +86,16 @@ class Admissions:
             for task in self._presenting.values():
                 task.cancel()
 
-    def invite(self, lifetime: float | None = None) -> str:
+    def invite(self, lifetime: float | None = None, uses: int | None = None) -> str:
+        """With `uses` it has a ticket even on an open network, as the claim to a vacant name needs."""
         state, me = self._ledger.state, self._network.me
         charter = CHARTER.require(state)
         if self._ledger.halted:
             raise UserError(self._ledger.halted)
-        if charter.open and lifetime is not None:
+        ticketed = not charter.open or uses is not None
+        if not ticketed and lifetime is not None:
             raise UserError("An open network's invite never expires. Leave out --expires.")
-        if not charter.open and me not in charter.authorities:
+        if ticketed and me not in charter.authorities:
             names = ", ".join(name_of(state, authority) for authority in charter.authorities)
             raise UserError(f"Only an authority can invite. Run `p2pnode invite` on one of: {names}.")
         reachable = tuple(EntryPoint(*entry) for entry in self._network.entry_points())
@@ -101,7 +104,7 @@ class Admissions:
                 "No member is known to accept connections, so a newcomer would have nowhere to call. "
                 "Start one with --listen HOST:PORT, and --advertise if it is behind a router or proxy."
             )
-        ticket = None if charter.open else self._tickets.issue(lifetime or INVITE_LIFETIME)
+        ticket = self._tickets.issue(lifetime or INVITE_LIFETIME, uses or 1) if ticketed else None
         landmark = Landmark(self._ledger.height, self._ledger.head)
         return format_invite(Invite(self._ledger.network, landmark, reachable, ticket))
 
@@ -136,9 +139,10 @@ class Admissions:
             return standing
         state, proof = self._ledger.state, petition.proof
         judges = authorities_of(state)
-        if not CHARTER.require(state).open:
+        if not needs_no_invite(state, petition.application):
             if proof is None:
-                raise Rejected("this network is closed; ask one of its authorities for an invite")
+                barred = "that name is reserved" if CHARTER.require(state).open else "this network is closed"
+                raise Rejected(f"{barred}; ask one of its authorities for an invite")
             if proof.inviter not in judges and not self._ledger.behind():
                 raise Rejected("this invite's maker is no longer an authority; ask another for a new one")
             judges = (proof.inviter,)
@@ -175,7 +179,7 @@ class Admissions:
         application, ledger = petition.application, self._ledger
         task = self._presenting.get(application.applicant)
         if task is None:
-            ticket = None if CHARTER.require(ledger.state).open else self._ticket_of(petition)
+            ticket = None if needs_no_invite(ledger.state, application) else self._ticket_of(petition)
             check_application(ledger.state, ledger.network, application, ledger.height + 1)
             if ticket is not None:
                 self._tickets.reserve(ticket, application.applicant)
@@ -196,8 +200,7 @@ class Admissions:
             proof.ticket, proof.signature, "pass", self._ledger.network, application
         ):
             raise Rejected("the invite's secret is wrong; ask for a new invite")
-        self._tickets.check(proof.ticket, application.applicant)
-        return proof.ticket
+        return self._tickets.check(proof.ticket, application.applicant)
 
     def _take_turn(self) -> bool:
         now = time.monotonic()

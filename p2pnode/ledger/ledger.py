@@ -12,10 +12,13 @@ from nacl.signing import SigningKey
 from p2pnode.chain.blocks import Block
 from p2pnode.chain.codec import decode, encode
 from p2pnode.chain.contracts import dispatch
+from p2pnode.chain.contracts.members import MEMBERS, name_of
+from p2pnode.chain.contracts.succession import RETIRED, current_key, is_vacant
 from p2pnode.chain.errors import Invalid, Rejected
 from p2pnode.chain.gossip import FETCH_SECONDS, MAX_MESSAGE_BYTES, Blocks, batch_of
 from p2pnode.chain.outbox import Outcome
 from p2pnode.chain.replica import Output, Replica
+from p2pnode.chain.state import State
 from p2pnode.chain.store import Store
 from p2pnode.common.database import StorageError
 from p2pnode.errors import UserError
@@ -23,7 +26,7 @@ from p2pnode.net.transport import Misbehaviour, NodeId, Refused, Transport, Unre
 
 TOPIC = "chain"
 BLOCKS_TOPIC = "chain.blocks"
-ASK_GUESTS_SECONDS = 0.5
+ASK_GUESTS_SECONDS, ASK_AGAIN_SECONDS = 0.5, 5.0
 
 log = logging.getLogger(__name__)
 
@@ -42,7 +45,7 @@ class Ledger:
         self._level = asyncio.Event()
         self._committed = asyncio.Event()
         transport.subscribe(TOPIC, self._receive, limit=MAX_MESSAGE_BYTES)
-        transport.serve(BLOCKS_TOPIC, self._serve_blocks, limit=len(encode(2**62)))
+        transport.serve(BLOCKS_TOPIC, self._serve_blocks, limit=len(encode(2**62)), guests=True)
         transport.watch(self._channel_changed)
         for peer in transport.neighbours():
             self._channel_changed(peer, True)
@@ -70,6 +73,10 @@ class Ledger:
             "This node was restored from a backup or had its chain rebuilt. It signs nothing until the "
             "authorities have noted that."
         )
+
+    def check_membership(self) -> None:
+        if MEMBERS.get(self.state, self._transport.me) is None:
+            raise UserError(self.halted or why_no_member(self.state, self._transport.me))
 
     def resume_signing(self) -> None:
         """Take the owner's word that no member has a later block or vote from this node's lost copy."""
@@ -122,10 +129,16 @@ class Ledger:
             asking.cancel()
 
     async def _ask_guests(self) -> None:
-        """A restored node takes members who joined after its backup for guests, until it has the blocks."""
-        while self.store.restored:
-            await asyncio.gather(*map(self._ask_for_blocks, self._transport.guests()))
+        """Where only one end takes the other for a member, this node may lack the block that says why."""
+        asked: dict[NodeId, tuple[int, float]] = {}  # at which height, and when
+        while True:
             await asyncio.sleep(ASK_GUESTS_SECONDS)
+            now, guests = time.monotonic(), self._transport.guests()
+            fresh = (self.height, now - ASK_AGAIN_SECONDS)
+            asked = {g: asked[g] for g in guests if asked.get(g, (-1, 0)) > fresh and not self.store.restored}
+            due = [guest for guest in guests if guest not in asked]
+            asked |= dict.fromkeys(due, (self.height, now))
+            await asyncio.gather(*map(self._ask_for_blocks, due))
 
     async def _ask_for_blocks(self, guest: NodeId) -> None:
         question = encode(self._replica.tip.height + 1)
@@ -137,12 +150,16 @@ class Ledger:
             self._work.set()
             self._replica.take_blocks(answer.first, answer.blocks)
 
-    async def _serve_blocks(self, _: NodeId, question: bytes) -> bytes:
+    async def _serve_blocks(self, peer: NodeId, question: bytes) -> bytes:
+        """A former member gets the block that ended its membership, and no later one."""
+        last = self.height if MEMBERS.get(self.state, peer) else RETIRED.get(self.state, peer)
+        if last is None:
+            raise Refused("you are not a member")
         try:
             first = max(decode(question, int), 1)
         except Invalid as error:
             raise Misbehaviour(str(error)) from None
-        return encode(Blocks(first, batch_of(self.store.encoded_blocks(first, self.height + 1))))
+        return encode(Blocks(first, batch_of(self.store.encoded_blocks(first, last + 1))))
 
     async def _wait_for_work(self) -> None:
         await asyncio.sleep(0)  # even when there is more to do at once
@@ -193,6 +210,15 @@ class Ledger:
             self._replica.gossip.open(peer)
         else:
             self._replica.gossip.close(peer)
+
+
+def why_no_member(state: State, me: bytes) -> str:
+    if current_key(state, me) == me and not is_vacant(state, name_of(state, me)):
+        return "The authorities have removed this node from the network."
+    return (
+        "This node's key has been retired. Unless you are changing it just now, ask the authorities for "
+        "`p2pnode member rekey`, and join again from an empty folder."
+    )
 
 
 def _pulse(event: asyncio.Event) -> None:

@@ -1,4 +1,4 @@
-"""The inviter's record of its single-use invites. It holds their public keys, never their secrets."""
+"""The inviter's record of its invites, with a row for each use. It holds public keys, never secrets."""
 
 import secrets
 import time
@@ -15,6 +15,7 @@ MIGRATIONS = [
     )""",
     with_checksums("ticket"),
 ]
+MAX_USES = 1_000
 _ASK_AGAIN = "ask for a new one, made by `p2pnode invite`"
 
 
@@ -23,24 +24,28 @@ class Tickets:
         self._db = open_database(path, MIGRATIONS)
         self._me = me
 
-    def issue(self, lifetime: float) -> Ticket:
+    def issue(self, lifetime: float, uses: int = 1) -> Ticket:
         ticket = Ticket(self._me, secrets.token_bytes(SECRET_BYTES))
+        key, expires = node_id(ticket.key()), time.time() + lifetime
         with self._db.transaction():
-            self._db.put("ticket", node_id(ticket.key()), time.time() + lifetime, None, 0)
+            for use in range(uses):
+                self._db.put("ticket", key + (use.to_bytes(2) if use else b""), expires, None, 0)
         return ticket
 
-    def check(self, key: bytes, applicant: bytes) -> None:
-        """Raises Rejected unless this applicant may use the ticket now."""
-        row = self._db.row("ticket", "WHERE key = ?", key)
-        if row is None:
+    def check(self, key: bytes, applicant: bytes) -> bytes:
+        """The key of the use that this applicant may have now, or raises Rejected."""
+        uses = self._db.rows("ticket", "WHERE key BETWEEN ? AND ?", key, key + MAX_USES.to_bytes(2))
+        if not uses:
             raise Rejected(f"the inviter does not know this invite; {_ASK_AGAIN}")
-        _, expires, holder, spent = row
+        use, expires, holder, spent = min(uses, key=lambda row: (row[2] != applicant, row[2] is not None))
         if holder not in (None, applicant):
-            raise Rejected(f"this invite has already been used by another node; {_ASK_AGAIN}")
+            others = f"{len(uses)} other nodes" if uses[1:] else "another node"
+            raise Rejected(f"this invite has already been used by {others}; {_ASK_AGAIN}")
         if spent:
             raise Rejected(f"this invite is spent, and its application lapsed or was retracted; {_ASK_AGAIN}")
         if time.time() > expires:
             raise Rejected(f"this invite has expired; {_ASK_AGAIN}")
+        return bytes(use)
 
     def reserve(self, key: bytes, holder: bytes | None) -> None:
         """Keep the ticket for one node while its application is on the way to the chain, or free it."""

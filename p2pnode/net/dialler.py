@@ -48,9 +48,9 @@ class Dialler:
         fault: str = Fault.CLOSED
         try:
             async with asyncio.timeout(self._board.timings.handshake) as deadline, opening as pipe:
-                kept = await self._board.dial(pipe, peer)
+                found, kept = await self._board.dial(pipe, peer)
                 deadline.reschedule(None)
-                outcome.set_result(None)
+                outcome.set_result(None if found == peer else Fault.OTHER_KEY)
                 if kept:
                     await pipe.closed.wait()
         except TimeoutError:

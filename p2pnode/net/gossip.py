@@ -1,6 +1,10 @@
 """Spreads address records over direct channels, so that every member knows where the others are."""
 
 import asyncio
+import logging
+import math
+import time
+from collections import deque
 from collections.abc import Callable
 from typing import Annotated
 
@@ -29,6 +33,13 @@ TOPIC = b"net.records"
 MAX_MESSAGE = 2 * MIB
 LINK_RATE = MIB  # bytes a second that a hub spends on telling all its links of one another
 NOTHING = (0, 0)
+CLONE_RECORDS, CLONE_SECONDS = 3, 60.0
+CLONED = (
+    "Another daemon is running with this node's key. Stop the copy; if it is not yours, run `p2pnode key "
+    "rotate`. Until a minute after that, this node agrees to no job."
+)
+
+log = logging.getLogger(__name__)
 
 
 class Have(msgspec.Struct, frozen=True, array_like=True, tag=0):
@@ -56,10 +67,16 @@ class AddressGossip:
         self._due, self._relinked = asyncio.Event(), asyncio.Event()
         self._owed: dict[NodeId, set[NodeId]] = {}  # whose records each peer is to get
         self._to_ask: set[NodeId] = set()
+        self._outbid = deque([-math.inf] * CLONE_RECORDS, CLONE_RECORDS)  # when, by a record of our own key
         self._rates: dict[NodeId, Bucket] = {}
         board.topics.subscriptions[TOPIC] = Subscription(self._receive, MAX_MESSAGE, upkeep=True)
         board.on_link.append(self._linked)
         board.on_close.append(self._unlinked)
+
+    @property
+    def is_cloned(self) -> bool:
+        """After a restore, peers hold a record that this node has forgotten. Only a live copy makes more."""
+        return time.monotonic() - self._outbid[0] < CLONE_SECONDS
 
     def start(self, addresses: tuple[str, ...]) -> None:
         last = self._book.records.get(self._board.me)
@@ -151,6 +168,10 @@ class AddressGossip:
         if known and record.node == self._board.me:
             if record.version >= known.version and record != known:
                 check_record(record, self._network_id)
+                was_cloned = self.is_cloned
+                self._outbid.append(time.monotonic())
+                if self.is_cloned and not was_cloned:
+                    log.warning("%s", CLONED)
                 self._announce((record.version[0] + 1, 0), known.addresses)
         elif known and record.version == known.version:
             self._owed.get(source, set()).discard(record.node)
@@ -164,3 +185,5 @@ class AddressGossip:
             served = self._book.records[source].links if source in self._book.records else ()
             for peer in self._board.direct().keys() - {source, *record.links, *served}:
                 self._owe(peer, record.node)
+            if record.node in self._board.direct().keys() - {source} and self._board.me not in record.links:
+                self._owe(record.node, record.node)  # the one that is linked here may be its clone

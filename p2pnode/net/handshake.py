@@ -8,6 +8,7 @@ Both signatures cover the role, the version, the network id, both fresh keys and
 """
 
 import struct
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from nacl import bindings as sodium
@@ -109,8 +110,10 @@ class Initiator(_Side):
     def greet(self) -> bytes:
         return self._greeting(self._public)
 
-    def finish(self, reply: bytes, expected: NodeId | None) -> tuple[ChannelKeys, bytes]:
-        """The session and the last message. A node other than the expected one never learns who dialled."""
+    def finish(
+        self, reply: bytes, expected: NodeId | None, may_stand_in: Callable[[NodeId], bool] | None = None
+    ) -> tuple[ChannelKeys, bytes]:
+        """The session and the last message. A node that is refused never learns who dialled."""
         status, rest = reply[:1], reply[1:]
         if status == _OTHER_VERSION and len(rest) == 2:
             theirs = int.from_bytes(rest)
@@ -124,7 +127,7 @@ class Initiator(_Side):
             raise Unreachable(Fault.NOT_A_NODE)
         self._agree(rest[:_KEY], dialler=True)
         session = self._check(b"listener", rest[_KEY:])
-        if expected not in (None, session.peer):
+        if expected not in (None, session.peer) and not (may_stand_in and may_stand_in(session.peer)):
             raise Unreachable(Fault.OTHER_KEY)
         return session, self._prove(b"dialler")
 

@@ -55,12 +55,17 @@ CONNECT, PROBE = b"connect", b"probe"
 
 
 async def call(
-    pipe: Pipe, key: SigningKey, network_id: bytes, expected: NodeId | None, intent: Callable[[], bytes]
+    pipe: Pipe,
+    key: SigningKey,
+    network_id: bytes,
+    expected: NodeId | None,
+    intent: Callable[[], bytes],
+    may_stand_in: Callable[[NodeId], bool] | None = None,
 ) -> tuple[Link, bool]:
     """The dialler's side: the link, and whether we are a member there."""
     handshake = Initiator(key, network_id)
     await pipe.send(handshake.greet())
-    session, proof = handshake.finish(await pipe.receive(), expected)
+    session, proof = handshake.finish(await pipe.receive(), expected, may_stand_in)
     await pipe.send(proof)
     link = Link(pipe, session)
     await link.send(intent())

@@ -106,6 +106,13 @@ class Network:
             self._overlay.learnt(peer, True)
             self.members_changed()
 
+    def addresses(self, peer: NodeId) -> tuple[str, ...]:
+        return self._book.addresses(peer)
+
+    @property
+    def is_cloned(self) -> bool:
+        return self._gossip.is_cloned
+
     def entry_points(self) -> list[tuple[NodeId, tuple[str, ...]]]:
         """This node if it listens, then members that are up: first those that we dialled ourselves."""
         records = self._book.records
@@ -161,9 +168,7 @@ class Network:
         return self._overlay.neighbours()
 
     def guests(self) -> Sequence[NodeId]:
-        return [
-            peer for peer, each in self._board.channels.items() if each.accepted_there and not each.accepted
-        ]
+        return [peer for peer, each in self._board.channels.items() if each.accepted_there != each.accepted]
 
     def connected(self, peer: NodeId) -> bool:
         return self._board.open_channel(peer) is not None

@@ -5,10 +5,10 @@ import base64
 import ipaddress
 import socket
 import ssl
+import urllib.request
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from urllib.parse import unquote, urlsplit
-from urllib.request import getproxies_environment, proxy_bypass
 
 import aiohttp
 from aiohttp.client_proto import ResponseHandler
@@ -73,7 +73,10 @@ class _Connector(aiohttp.BaseConnector):
                 server_hostname=address.host if context else None,
             )
         except ssl.SSLCertVerificationError as error:
-            raise Unreachable(f"the TLS certificate there is not trusted: {error.verify_message}") from None
+            raise Unreachable(
+                f"the TLS certificate there is not trusted: {error.verify_message}; name your own authority "
+                "in SSL_CERT_FILE, and give its certificate keyUsage=critical,keyCertSign"
+            ) from None
         except OSError as error:
             raise Unreachable(f"no connection: {error}") from None
         return protocol
@@ -83,12 +86,14 @@ def proxy_for(address: Address) -> str | None:
     ip = as_ip(address.host)
     if address.host == "localhost" or (ip and ip.is_loopback):
         return None
-    proxies = getproxies_environment()
+    proxies = urllib.request.getproxies_environment()
     for exempt in proxies.get("no", "").split(","):  # urllib knows names, but neither ranges nor IPv6
         with suppress(ValueError):
             if ip and ip in ipaddress.ip_network(exempt.strip(), strict=False):
                 return None
-    return proxies["https"] if "https" in proxies and not proxy_bypass(address.authority) else None
+    names = {"no": proxies.get("no", "").replace("*.", ".")}  # the common spelling, which urllib ignores
+    exempted = urllib.request.proxy_bypass_environment(address.authority, names)  # type: ignore[attr-defined]
+    return None if exempted else proxies.get("https")
 
 
 async def _resolve(host: str, port: int) -> list[tuple[str, int]]:

@@ -6,7 +6,7 @@ so a slow reader slows its sender and nobody else, and a relay never needs more 
 
 import asyncio
 import os
-from collections import deque
+from collections import Counter, deque
 from dataclasses import dataclass, field
 
 from p2pnode.net import limits
@@ -111,6 +111,7 @@ class Relay:
         self._board = board
         self._legs: dict[Channel, dict[bytes, Leg]] = {}
         self._openings: dict[Channel, Bucket] = {}
+        self._debts: dict[Channel, Counter[NodeId]] = {}  # whose bytes wait on each channel
         self._lobby = Lobby()
         board.topics.subscriptions[TOPIC] = Subscription(self._receive, _BODY + MAX_FRAME)
         board.on_close.append(self._channel_closed)
@@ -160,7 +161,7 @@ class Relay:
         else:
             leg.owed += len(body) + limits.ITEM_OVERHEAD if operation == DATA else 0
             # The fault may lie further up the path, so the circuit pays and not the channel.
-            if leg.owed > MAX_OWED or (isinstance(leg.other, Leg) and self._congested(leg.other.channel)):
+            if leg.owed > MAX_OWED or (isinstance(leg.other, Leg) and self._crowds(leg, operation, body)):
                 self.cut(leg)
             else:
                 leg.other.post(operation, body)
@@ -171,7 +172,12 @@ class Relay:
         now = asyncio.get_running_loop().time()
         openings = self._openings.setdefault(channel, Bucket(limits.CIRCUIT_RATE, limits.MAX_CIRCUITS, now))
         leg = None if openings.spend(1, now) else self._extend(channel.peer, name)
-        if leg and path and (onward := self._extend(path[:_ID], name)):
+        if (
+            leg
+            and path
+            and self._has_share(channel, path[:_ID])
+            and (onward := self._extend(path[:_ID], name))
+        ):
             leg.other, onward.other = onward, leg
             onward.post(OPEN, path[_ID:])
         elif leg and not path:
@@ -189,6 +195,29 @@ class Relay:
         finally:
             self._lobby.leave(circuit)
 
+    def _has_share(self, source: Channel, peer: NodeId) -> bool:
+        """One member may hold no more of the circuits to another than remain free."""
+        onward = self._board.open_channel(peer)
+        legs = self._legs.get(onward, {}) if onward else {}
+        held = sum(isinstance(leg.other, Leg) and leg.other.channel is source for leg in legs.values())
+        return held < limits.MAX_CIRCUITS - len(legs)
+
+    def _crowds(self, leg: Leg, operation: bytes, body: memoryview) -> bool:
+        """One member may fill half of what waits for another, so that the rest is left for others."""
+        assert isinstance(leg.other, Leg)
+        source, onward = leg.channel, leg.other.channel
+        if operation == CREDIT:
+            debts = self._debts.setdefault(source, Counter())
+            debts[onward.peer] = max(debts[onward.peer] - int.from_bytes(body), 0)
+            return self._congested(onward)
+        debts = self._debts.setdefault(onward, Counter())
+        if not onward.exchange.outbox.queued:
+            debts.clear()
+        if debts[source.peer] > limits.RELAY_LINK_BUFFER // 2 or self._congested(onward):
+            return True
+        debts[source.peer] += len(body) + limits.ITEM_OVERHEAD
+        return False
+
     def _congested(self, channel: Channel) -> bool:
         waiting = channel.exchange.outbox.queued
         return waiting > limits.RELAY_LINK_BUFFER or (
@@ -201,3 +230,4 @@ class Relay:
             self.cut(leg)
         self._legs.pop(channel, None)
         self._openings.pop(channel, None)
+        self._debts.pop(channel, None)

@@ -50,12 +50,21 @@ class Switchboard:
             elif channel.accepted:
                 channel.close()
 
-    async def dial(self, pipe: Pipe, peer: NodeId) -> bool:
-        """Make `pipe` the channel to `peer`; False if a channel that is as good is there already."""
+    async def dial(self, pipe: Pipe, peer: NodeId) -> tuple[NodeId, bool]:
+        """Make `pipe` a channel: to whom, and False if a channel that is as good is there already.
+
+        A node that is cut off takes a stranger at the peer's address as a guest, since that may be the peer
+        with a new key, and the block that says so.
+        """
         if peer in self._penalised:
             raise Unreachable(Fault.PENALISED)
-        link, _ = await call(pipe, self._key, self._network_id, peer, lambda: self._intent(peer))
-        return await self._settle(link, stale=False)
+
+        def is_stranger(found: NodeId) -> bool:
+            known = found == self.me or found in self.members or found in self.channels
+            return not (known or found in self._penalised or self.direct())
+
+        link, _ = await call(pipe, self._key, self._network_id, peer, lambda: self._intent(peer), is_stranger)
+        return link.session.peer, await self._settle(link, stale=False)
 
     async def admit(self, pipe: Pipe) -> None:
         """Take an incoming pipe, or close it."""

@@ -50,9 +50,13 @@ class Transport(Protocol):
         """The bounded set of connected members to gossip with."""
 
     def guests(self) -> Sequence[NodeId]:
-        """Peers that count this node as a member though it does not count them. They can be asked."""
+        """Peers with a channel on which just one end counts the other as a member. They can be asked."""
 
     def connected(self, peer: NodeId) -> bool: ...
+
+    @property
+    def is_cloned(self) -> bool:
+        """Whether another daemon has lately used this node's key."""
 
     def is_off(self, peer: NodeId) -> bool:
         """Whether it is known that no channel to this member can be had now."""

@@ -5,7 +5,7 @@ from msgspec.structs import replace
 
 from benchmarks.chain_forge import IDS, KEY_OF, NETWORK, founded, offer
 from p2pnode.chain.blocks import block_hash
-from p2pnode.chain.consensus import MAX_TIMEOUT_FACTOR, PROPOSE, TIMEOUTS, Consensus
+from p2pnode.chain.consensus import PROPOSE, TIMEOUTS, Consensus
 from p2pnode.chain.errors import Invalid
 from p2pnode.chain.proposals import proposer_of, sign_proposal
 from p2pnode.chain.votes import PRECOMMIT, PREVOTE, Vote, certify, sign_vote
@@ -129,11 +129,11 @@ def test_bad_proposals_and_votes_are_refused(bench):
     assert not list(bench.node.tally) and not list(bench.node.proposals())
 
 
-def test_rounds_catch_up_on_two_votes_and_timeouts_are_capped(bench):
+def test_rounds_catch_up_on_two_votes_and_timeouts_keep_growing(bench):
     bench.hear(bench.others[:1], 5000, PREVOTE, None)
     assert (bench.node.round, bench.node.deadline) == (0, TIMEOUTS[PROPOSE])
     bench.hear(bench.others[1:2], 1000, PREVOTE, None)
-    assert (bench.node.round, bench.node.deadline) == (1000, TIMEOUTS[PROPOSE] * MAX_TIMEOUT_FACTOR)
+    assert (bench.node.round, bench.node.deadline) == (1000, TIMEOUTS[PROPOSE] * 1001)
 
 
 def test_one_authority_cannot_wake_an_idle_node(bench):

@@ -51,8 +51,8 @@ class Children:
         for child in list(self._running):
             child.end()
 
-    def stop_rereading(self, name: str) -> None:
-        """The owner's own `share` goes on."""
+    def stop_reading(self, name: str, *, again: bool) -> None:
+        """Of a followed file for a job, or else for the owner's own `share`."""
         for child, request in list(self._running.items()):
-            if request and request.name == name and request.recipe.kinds is not None:
+            if request and request.name == name and (request.recipe.kinds is not None) == again:
                 child.end()

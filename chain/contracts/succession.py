@@ -1,0 +1,44 @@
+"""What follows a name from one key to the next, and which keys have been retired."""
+
+from typing import Any
+
+from p2pnode.chain.codec import Record
+from p2pnode.chain.contracts.budgets import ACCOUNTS, PAYERS
+from p2pnode.chain.contracts.members import HOLDERS, NAMES
+from p2pnode.chain.contracts.names import name_key
+from p2pnode.chain.contracts.standing import STANDING
+from p2pnode.chain.state import Draft, State, StateTable
+
+
+class Rekey(Record, frozen=True):
+    height: int  # trust that was given before it does not cover the name
+    vacant: bool  # no new key has claimed the name yet
+
+
+REKEYS = StateTable("rekey", Rekey)  # the last one, by name key
+RETIRED = StateTable("retired", int)  # by id: the block that ended its membership, under rules 2 and later
+
+
+def current_key(state: State, key: bytes) -> bytes:
+    """Of the name that this key has or had."""
+    name = NAMES.get(state, key) if RETIRED.get(state, key) else None
+    return HOLDERS.require(state, name_key(name)) if name else key
+
+
+def is_vacant(state: State, name: str) -> bool:
+    rekey = REKEYS.get(state, name_key(name))
+    return rekey is not None and rekey.vacant
+
+
+def rekeyed_at(state: State, name: str) -> int:
+    rekey = REKEYS.get(state, name_key(name))
+    return rekey.height if rekey else 0
+
+
+def inherit(state: Draft, old: bytes, new: bytes, *more: StateTable[Any]) -> None:
+    """Budgets and standing, and the records of `more` tables whose keys start with a member's."""
+    tables: tuple[StateTable[Any], ...] = (ACCOUNTS, PAYERS, STANDING, *more)
+    for table in tables:
+        for key, value in list(table.items(state, old)):
+            table.delete(state, key)
+            table.put(state, new + key[len(old) :], value)
