@@ -3,14 +3,15 @@
 A private job is not among them: its totals have noise, so nothing can be subtracted from them.
 """
 
+from collections.abc import Mapping
+
 from msgspec.structs import replace
 
 from p2pnode.chain.codec import Record
 from p2pnode.chain.contracts.call import Call
 from p2pnode.chain.contracts.matching import JobRequest, cost_of_request
-from p2pnode.chain.contracts.succession import current_key
 from p2pnode.chain.signing import digest
-from p2pnode.chain.state import State, StateTable
+from p2pnode.chain.state import StateTable
 
 
 class Participant(Record, frozen=True):
@@ -45,9 +46,9 @@ def cohort_of(seats: tuple[Participant, ...], request: JobRequest) -> CohortReco
     return CohortRecord(tuple(sorted(seats, key=lambda seat: seat.member)), tuple(columns))
 
 
-def under_current_keys(state: State, cohort: CohortRecord) -> CohortRecord:
+def under_current_keys(cohort: CohortRecord, successors: Mapping[bytes, bytes]) -> CohortRecord:
     """A member knows what it saw under an earlier key, and its rows are the same rows."""
-    seats = (Participant(current_key(state, seat.member), seat.table) for seat in cohort.seats)
+    seats = (Participant(successors.get(seat.member, seat.member), seat.table) for seat in cohort.seats)
     return replace(cohort, seats=tuple(sorted(seats, key=lambda seat: seat.member)))
 
 

@@ -25,14 +25,19 @@ def current_key(state: State, key: bytes) -> bytes:
     return HOLDERS.require(state, name_key(name)) if name else key
 
 
+def successors(state: State) -> dict[bytes, bytes]:
+    """The current key for each retired one."""
+    return {key: current_key(state, key) for key, _ in RETIRED.items(state)}
+
+
+def rekeyed_since(state: State, height: int) -> set[bytes]:
+    """The current keys of the names that no trust given at this height covers."""
+    return {HOLDERS.require(state, name) for name, rekey in REKEYS.items(state) if rekey.height > height}
+
+
 def is_vacant(state: State, name: str) -> bool:
     rekey = REKEYS.get(state, name_key(name))
     return rekey is not None and rekey.vacant
-
-
-def rekeyed_at(state: State, name: str) -> int:
-    rekey = REKEYS.get(state, name_key(name))
-    return rekey.height if rekey else 0
 
 
 def inherit(state: Draft, old: bytes, new: bytes, *more: StateTable[Any]) -> None:

@@ -9,7 +9,7 @@ from p2pnode.chain.contracts.jobs import JOBS, REQUESTS, JobState, signers_of
 from p2pnode.chain.contracts.matching import FleetRequest, JobRequest, cost_of_request
 from p2pnode.chain.contracts.members import CHARTER
 from p2pnode.chain.contracts.names import EVERYONE
-from p2pnode.chain.contracts.succession import rekeyed_at
+from p2pnode.chain.contracts.succession import successors
 from p2pnode.common.names import listed
 from p2pnode.jobs.computation import few_rows
 from p2pnode.jobs.context import Context
@@ -252,7 +252,8 @@ class ConsentGate:
         # A cohort that includes this node has released nothing unless this node computed for it.
         served = context.records.served_cohorts()
         ran = [cohort.key in served for cohort in earlier]
-        earlier = [under_current_keys(context.ledger.state, cohort) for cohort in earlier]
+        keys = successors(context.ledger.state)
+        earlier = [under_current_keys(cohort, keys) for cohort in earlier]
         pending = [c for c, has_run in zip(earlier, ran, strict=True) if not has_run and me in c.sites]
         known = list(set(earlier) - set(pending))
         seen = {seat.member for cohort in (self._cohort, *earlier) for seat in cohort.seats}

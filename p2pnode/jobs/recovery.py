@@ -9,6 +9,7 @@ from p2pnode.chain.contracts.matching import cost_of_request
 from p2pnode.chain.contracts.members import MEMBERS
 from p2pnode.chain.contracts.offers import OFFERS, Withdraw
 from p2pnode.chain.contracts.pledges import Start
+from p2pnode.chain.contracts.succession import successors
 from p2pnode.jobs.context import Context
 from p2pnode.jobs.noise import forget_seeds
 from p2pnode.jobs.records import Trust
@@ -49,8 +50,9 @@ def _assume_the_worst(context: Context) -> None:
     for _, offer in OFFERS.items(state, me):
         if records.trust(offer.table) is None and offer.table in context.shares.catalog.names():
             context.shares.decide(offer.table, Trust())
+    keys = successors(state)
     for _, cohort in COHORTS.items(state):
-        if me in under_current_keys(state, cohort).sites:
+        if me in under_current_keys(cohort, keys).sites:
             records.serve_cohort(cohort.key)
     records.set("lost", False)
 

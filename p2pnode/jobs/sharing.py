@@ -11,10 +11,10 @@ from pathlib import Path
 from msgspec import structs
 
 from p2pnode.chain.contracts.budgets import SetBudget
-from p2pnode.chain.contracts.members import CHARTER, name_of
-from p2pnode.chain.contracts.names import EVERYONE, name_key
+from p2pnode.chain.contracts.members import CHARTER, member_named
+from p2pnode.chain.contracts.names import EVERYONE
 from p2pnode.chain.contracts.offers import MAX_CLASS, OFFERS, Offer, OfferedColumn, Withdraw
-from p2pnode.chain.contracts.succession import current_key, rekeyed_at
+from p2pnode.chain.contracts.succession import rekeyed_since, successors
 from p2pnode.chain.errors import Rejected
 from p2pnode.common.names import fold_name, suggestion
 from p2pnode.data.catalog import Catalog
@@ -122,13 +122,12 @@ class Shares:
     def covered(self, table: str, fields: Sequence[str], members: Sequence[bytes]) -> frozenset[bytes]:
         """Those of `members` that these trust lists name, and this node. Trust ends at a name's rekey."""
         state, found = self._ledger.state, {self._me}
+        moved = successors(state)
+        current = {member: moved.get(member, member) for member in members}
         for names, given in (self._records.trust(table) or Trust()).lists(*fields):
-            listed = set(map(name_key, names))
-            for member in members if names else ():
-                name = name_of(state, member)
-                if (EVERYONE in names or name_key(name) in listed) and rekeyed_at(state, name) <= given:
-                    found.add(member)
-        return frozenset(found).union(key for key in members if current_key(state, key) == self._me)
+            named = current.values() if EVERYONE in names else (member_named(state, name) for name in names)
+            found |= set(filter(None, named)) - rekeyed_since(state, given)
+        return frozenset(member for member, key in current.items() if key in found) | {self._me}
 
     async def pin_snapshot(self, record: JobRecord, private: bool) -> None:
         """Fix the rows that a job uses, whatever happens to the file later."""
