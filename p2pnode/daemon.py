@@ -50,6 +50,7 @@ from p2pnode.ledger.admission import Admissions
 from p2pnode.ledger.invite import Landmark, parse_invite
 from p2pnode.ledger.joining import check_name, join
 from p2pnode.ledger.ledger import Ledger
+from p2pnode.ledger.rotating import Rotation
 from p2pnode.lock import locked
 from p2pnode.memory import Trimmer
 from p2pnode.net.address import parse_listen
@@ -155,7 +156,7 @@ class _Daemon:
             tasks.create_task(node.shares.run())
             tasks.create_task(node.jobs.run())
             tasks.create_task(self._watch(node))
-            tasks.create_task(self._take_next_key(node.ledger))
+            tasks.create_task(self._take_next_key(node))
             tasks.create_task(_stay_small(node.jobs.context))
             self.api.node = node
             where = f"listening on port {node.network.port}" if node.network.port else "with no open port"
@@ -184,8 +185,13 @@ class _Daemon:
                 self.records.set("peers", peers)  # to start a new address book from
             await asyncio.sleep(WATCH_SECONDS)
 
-    async def _take_next_key(self, ledger: Ledger) -> None:
-        home = self.home
+    async def _take_next_key(self, node: RunningNode) -> None:
+        home, ledger = self.home, node.ledger
+        if home.next_key.exists():  # the daemon stopped in the middle of `key rotate`
+            try:
+                await node.rotation.submit()
+            except UserError as refusal:
+                _warn(str(refusal))
         await ledger.until(lambda: home.next_key.exists() and NAMES.get(self.store, node_id(next_key(home))))
         await asyncio.sleep(PARTING_SECONDS)
         self.records.set("id", None)  # so that either key passes for this node's, if the power fails now
@@ -306,7 +312,8 @@ class _Daemon:
         parts = (network, ledger, sessions, journal, self.records, shares, hook, processes)
         context = Context(self.config, secret, *parts, Slots(self.config.max_jobs))
         recover(context)
-        return RunningNode(home, self.config, network, ledger, admissions, shares, Jobs(context))
+        rotation = Rotation(home, ledger, self.me)
+        return RunningNode(home, self.config, network, ledger, admissions, rotation, shares, Jobs(context))
 
 
 def _warn(news: str) -> None:

@@ -12,6 +12,7 @@ from p2pnode.chain.contracts.budgets import cannot_pay
 from p2pnode.chain.contracts.members import MEMBERS, name_of
 from p2pnode.chain.contracts.offers import OFFERS, Columns, Offer, OfferedColumn, Word, offer_key
 from p2pnode.chain.contracts.standing import activity, credibility, standing_of
+from p2pnode.chain.contracts.succession import own_successor, successors
 from p2pnode.chain.state import State
 
 MAX_COHORT = 64
@@ -163,9 +164,11 @@ def match(
     gone: Mapping[bytes, str] | None = None,
 ) -> tuple[Candidate, ...]:
     """Every other member, best first. The `seated` keep their places, and the `gone` are not asked again."""
-    gone = gone or {}
+    moved = successors(state)
+    gone = {moved.get(member, member): why for member, why in (gone or {}).items()}
     kept = {candidate.member: candidate for candidate in seated}
-    wanted, partners = {column.name: column for column in request.columns}, set(request.partners)
+    wanted = {column.name: column for column in request.columns}
+    partners = {own_successor(state, key) if key in moved else key for key in request.partners}
     assessed = [
         Candidate(member, left_out=gone[member])
         if member in gone

@@ -25,6 +25,12 @@ def current_key(state: State, key: bytes) -> bytes:
     return HOLDERS.require(state, name_key(name)) if name else key
 
 
+def own_successor(state: State, key: bytes) -> bytes:
+    """The current key, unless the name was rekeyed since: whoever chose this key did not choose that one."""
+    now, retired = current_key(state, key), RETIRED.get(state, key)
+    return key if retired is None or now in rekeyed_since(state, retired - 1) else now
+
+
 def successors(state: State) -> dict[bytes, bytes]:
     """The current key for each retired one."""
     return {key: current_key(state, key) for key, _ in RETIRED.items(state)}

@@ -1,12 +1,12 @@
 """A model file in another project's format, preprocessing included."""
 
-import sys
 from dataclasses import replace
 from importlib import import_module
 from importlib.util import find_spec
 
 import numpy as np
 
+from p2pnode.common.names import install_advice
 from p2pnode.models import modelfile, registry
 from p2pnode.models.errors import ModelError
 from p2pnode.models.predictor import LinearScores
@@ -37,8 +37,6 @@ def export(data: bytes, to: str) -> bytes:
         # The offset is one more column, with a coefficient of 1.
         predictor = replace(predictor, scores=replace(scores, coef=np.append(scores.coef, [[1.0]], axis=1)))
     if find_spec(_PACKAGES[to]) is None:
-        raise ModelError(
-            f"--to {to} needs an extra. In a clone of p2pnode, run: {sys.executable} -m pip install '.[{to}]'"
-        )
+        raise ModelError(f"--to {to} needs an extra. {install_advice(to)}")
     converted: bytes = import_module(f"p2pnode.models.export.to_{to}").convert(file, predictor)
     return converted

@@ -8,6 +8,7 @@ from p2pnode.jobs.manager import Jobs
 from p2pnode.jobs.sharing import Shares
 from p2pnode.ledger.admission import Admissions
 from p2pnode.ledger.ledger import Ledger
+from p2pnode.ledger.rotating import Rotation
 from p2pnode.net.network import Network
 
 
@@ -18,5 +19,6 @@ class RunningNode:
     network: Network
     ledger: Ledger
     admissions: Admissions
+    rotation: Rotation
     shares: Shares
     jobs: Jobs

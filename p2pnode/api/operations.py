@@ -1,4 +1,4 @@
-"""For operators: metrics, health, a roll call of the authorities, and resuming after a restore."""
+"""For operators: metrics, health, a roll call of the authorities, resuming after a restore, and a new key."""
 
 import asyncio
 import os
@@ -145,3 +145,11 @@ async def resume(node: RunningNode) -> dict[str, int]:
         raise UserError("This node is still fetching blocks. Try again when `p2pnode status` stops syncing.")
     ledger.resume_signing()
     return {"height": ledger.height}
+
+
+@actions.add
+async def rotate_key(node: RunningNode) -> str:
+    """The new id. The daemon then restarts under it."""
+    if node.jobs.active:
+        raise UserError("This node has open jobs. Let them finish, or cancel them: p2pnode jobs")
+    return (await node.rotation.submit()).hex()

@@ -13,7 +13,7 @@ import msgspec
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from p2pnode.api import governance, history, jobs, keys, operations, status, tables
+from p2pnode.api import governance, history, jobs, operations, status, tables
 from p2pnode.api.action import Actions
 from p2pnode.api.node import RunningNode
 from p2pnode.chain.errors import Rejected
@@ -33,7 +33,6 @@ ACTIONS = {
     **jobs.actions,
     **governance.actions,
     **history.actions,
-    **keys.actions,
     **operations.actions,
 }
 MAX_BODY_BYTES = 8 * 2**20

@@ -21,7 +21,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from p2pnode.cohort.errors import CohortError
+from p2pnode.cohort.errors import OwnFault
 from p2pnode.common.database import DamagedFile, open_database, with_checksums
 from p2pnode.common.disk import flush
 from p2pnode.errors import UserError
@@ -209,7 +209,7 @@ class Journal:
             operation.name, operation.what, operation.length, key, tag, fingerprint(operation.own, key)
         )
         if before not in (None, now):
-            raise CohortError(
+            raise OwnFault(
                 f"This node's input to '{operation.what}' is not what it gave before it restarted, "
                 "so it is withheld. Run the job again."
             )

@@ -8,7 +8,7 @@ from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import NamedTuple
 
-from p2pnode.cohort.errors import CannotResume, CohortError
+from p2pnode.cohort.errors import CannotResume, OwnFault
 from p2pnode.cohort.hub import HubSession
 from p2pnode.cohort.journal import Journal
 from p2pnode.cohort.member import CohortMember
@@ -110,10 +110,10 @@ class Session(CohortMember):
     def _replay(self, step: int, what: str, tag: bytes) -> tuple[bytearray, bytes]:
         entry = self._journal.entry(self._job, step)
         if entry is None:
-            fault = CohortError if step else CannotResume
+            fault = OwnFault if step else CannotResume
             raise fault(f"The result of '{what}' in journal.db is gone or damaged. Run the job again.")
         if entry.tag != tag:
-            raise CohortError(
+            raise OwnFault(
                 f"The job cannot resume: it now asks for '{what}', which is not what it asked for before. "
                 "If p2pnode was upgraded meanwhile, run the job again."
             )

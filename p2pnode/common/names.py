@@ -1,6 +1,8 @@
 """Names: when two spellings are one, and how a message lists them."""
 
 import re
+import shlex
+import sys
 import unicodedata
 from collections.abc import Iterable
 from decimal import Decimal
@@ -63,3 +65,12 @@ def counted(number: int, noun: str) -> str:
 def quoted(names: Iterable[str], most: int = 8) -> str:
     """Quoted names for a message, cut short if there are many."""
     return listed(map(repr, names), most)
+
+
+def install_advice(extra: str) -> str:
+    """A tool's own environment has no pip, and no index has this package."""
+    return (
+        f"In the clone of p2pnode, run: uv tool install --force '.[{extra}]' (with any extras "
+        "that you have), "
+        f"or in a virtual environment: {shlex.quote(sys.executable)} -m pip install '.[{extra}]'"
+    )

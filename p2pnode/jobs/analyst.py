@@ -11,6 +11,7 @@ from msgspec import Struct
 from p2pnode.chain.contracts.jobs import JOBS, REQUESTS, JobState, signed_by
 from p2pnode.chain.contracts.matching import misfits
 from p2pnode.chain.contracts.offers import OFFERS, Offer
+from p2pnode.chain.contracts.succession import current_key
 from p2pnode.chain.signing import model_hash
 from p2pnode.common.names import fold_name, suggestion
 from p2pnode.data.options import Offered, Summary
@@ -96,7 +97,11 @@ async def fetch(context: Context, record: JobRecord, job: JobState) -> None:
     for site in cycle(sorted(job.members, key=lambda member: not context.transport.connected(member))):
         with suppress(*_FAULTS):
             answer = await context.transport.request(
-                site, RESULT_TOPIC, record.id, limit=MAX_RESULT_BYTES, timeout=FETCH_SECONDS
+                current_key(state, site),
+                RESULT_TOPIC,
+                record.id,
+                limit=MAX_RESULT_BYTES,
+                timeout=FETCH_SECONDS,
             )
             found = wire.decode(answer, SignedFiles)
             hashes = (model_hash(found.document), *signed.hashes(found.files))

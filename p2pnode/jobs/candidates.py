@@ -17,6 +17,7 @@ from p2pnode.chain.contracts.matching import (
 )
 from p2pnode.chain.contracts.members import MEMBERS, name_of
 from p2pnode.chain.contracts.offers import OFFERS, offer_key
+from p2pnode.chain.contracts.succession import current_key
 from p2pnode.chain.state import State
 from p2pnode.common.names import listed, quoted
 from p2pnode.jobs import protocol
@@ -79,10 +80,9 @@ def surprises(state: State, plan: Plan, request: JobRequest, job: JobState, heig
     doubts, trainers = [], set[bytes]()
     for name, analysis in plan.by_name.items():
         if analysis.evaluated and analysis.evaluated.hash:
-            trainers.update(*(cohorts := signers_of(state, bytes.fromhex(analysis.evaluated.hash))))
-            if both := [
-                name_of(state, site) for site in job.members if any(site in each for each in cohorts)
-            ]:
+            cohorts = signers_of(state, bytes.fromhex(analysis.evaluated.hash))
+            trainers |= (signers := {current_key(state, site) for each in cohorts for site in each})
+            if both := [name_of(state, site) for site in job.members if site in signers]:
                 doubt = f"{listed(both)} helped to train this model. Scores on the same rows flatter it."
                 doubts.append(within(name, doubt))
     absent = [

@@ -9,7 +9,7 @@ from p2pnode.chain.contracts.jobs import JOBS, REQUESTS, JobState, signers_of
 from p2pnode.chain.contracts.matching import FleetRequest, JobRequest, cost_of_request
 from p2pnode.chain.contracts.members import CHARTER
 from p2pnode.chain.contracts.names import EVERYONE
-from p2pnode.chain.contracts.succession import successors
+from p2pnode.chain.contracts.succession import rekeyed_since, successors
 from p2pnode.common.names import listed
 from p2pnode.jobs.computation import few_rows
 from p2pnode.jobs.context import Context
@@ -218,9 +218,9 @@ class ConsentGate:
             return []
         names = listed(map(context.name, strangers))
         if context.shares.covered(table, PRIVATE, strangers).isdisjoint(strangers):
-            rekeyed = [
-                name for name in map(context.name, strangers) if rekeyed_at(context.ledger.state, name)
-            ]
+            rekeyed = sorted(
+                map(context.name, rekeyed_since(context.ledger.state, 0).intersection(strangers))
+            )
             why = f" The authorities gave {listed(rekeyed)} a new key, which no earlier trust covers."
             return [f"Your standing trust for {table} does not cover {names}." + why * bool(rekeyed)]
         return [

@@ -17,7 +17,7 @@ from p2pnode.chain.contracts.budgets import RULES
 from p2pnode.chain.contracts.jobs import JOBS, OPEN
 from p2pnode.chain.contracts.matching import JobRequest, chosen, cost_of_request, match, shortfall
 from p2pnode.chain.contracts.members import CHARTER
-from p2pnode.chain.contracts.succession import current_key
+from p2pnode.chain.contracts.succession import own_successor
 from p2pnode.data.limits import MAX_TABLE_NAME_LENGTH
 from p2pnode.errors import UserError
 from p2pnode.jobs import analyst, planning, study_file
@@ -300,7 +300,7 @@ class Jobs:
             )
             seats = earlier and earlier.others and len(earlier.partners) + request.own_seats
             if earlier and seats == earlier.parties == request.parties:
-                return tuple(current_key(context.ledger.state, each) for each in earlier.partners)
+                return tuple(own_successor(context.ledger.state, each) for each in earlier.partners)
         candidates = foreseen(context.ledger.state, request, context.me, context.ledger.height + 1)
         return tuple(candidate.member for candidate in chosen(candidates))
 

@@ -31,7 +31,7 @@ class Answer(Struct, frozen=True):
 
 
 class MemberStatus(Struct, frozen=True):
-    doing: Literal["working", "awaiting-approval", "queued", "left"]
+    doing: Literal["working", "awaiting-approval", "queued", "stalled", "left"]
     reason: Annotated[str, Meta(max_length=MAX_REASON)] = ""  # why it left, if that is not private
     stage: Annotated[str, Meta(max_length=MAX_REASON)] = ""
     last_round: tuple[int, float] | None = None  # its number, and its joint change

@@ -16,7 +16,7 @@ from p2pnode.chain.contracts.members import MEMBERS
 from p2pnode.chain.errors import Rejected
 from p2pnode.chain.signing import model_hash
 from p2pnode.child import ChildFailed
-from p2pnode.cohort.errors import CohortError, Unencodable
+from p2pnode.cohort.errors import CohortError, OwnFault, Unencodable
 from p2pnode.common.database import StorageError
 from p2pnode.errors import UserError, first_cause
 from p2pnode.identity import derive
@@ -101,6 +101,8 @@ class Participation:
             return MemberStatus("awaiting-approval")
         if self.epoch_run is not None and self.epoch_run.queued:
             return MemberStatus("queued")
+        if self.epoch_run is not None and self.epoch_run.stalls.answers and self.epoch_run.stalls.holds:
+            return MemberStatus("stalled")  # a fleet's sites see only their hub
         if (work := self.computation) is None:
             return MemberStatus("working")
         return MemberStatus(
@@ -161,11 +163,12 @@ class Participation:
             self._work.cancel()
         work.close()  # if it was over from the start
 
+    def _is_fleet(self) -> bool:
+        return isinstance(REQUESTS.get(self._context.ledger.state, self.record.id), FleetRequest)
+
     def _is_news_to_nobody(self, error: BaseException) -> bool:
         """Another member will report it, so that a fleet's joint failure is not a transaction from each."""
-        job, state = self.job(), self._context.ledger.state
-        in_fleet = job is not None and isinstance(REQUESTS.get(state, self.record.id), FleetRequest)
-        if job and in_fleet and type(error) is ModelError:
+        if (job := self.job()) and self._is_fleet() and type(error) is ModelError:
             return self._context.me not in (job.requester, *job.members[:1])
         return isinstance(error, PeerStopped)
 
@@ -269,6 +272,8 @@ class Participation:
         reason = str(error)
         match error:
             case SiteError() | OutOfStep() | Unencodable() | UserError() | StorageError():
+                return _refusal(reason)
+            case OwnFault() if self._is_fleet():  # so that the others go on
                 return _refusal(reason)
             case MemoryError():
                 allowed = self._context.processes.room.memory // MIB

@@ -47,6 +47,7 @@ _OFFLINE, _MUTE = "is offline", "does not answer"
 _HOLDS = {
     "awaiting-approval": "awaits its owner's approval",
     "queued": "is busy with other jobs",
+    "stalled": "waits for another site",
     "left": "has left, which the chain has yet to record",
 }
 

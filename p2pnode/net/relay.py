@@ -171,7 +171,8 @@ class Relay:
             raise Misbehaviour("a malformed relay path")
         now = asyncio.get_running_loop().time()
         openings = self._openings.setdefault(channel, Bucket(limits.CIRCUIT_RATE, limits.MAX_CIRCUITS, now))
-        leg = None if openings.spend(1, now) else self._extend(channel.peer, name)
+        crowds = bool(path) and not self._has_share(channel, path[:_ID])
+        leg = None if openings.spend(1, now) or crowds else self._extend(channel.peer, name)
         if (
             leg
             and path

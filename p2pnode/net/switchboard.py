@@ -53,15 +53,14 @@ class Switchboard:
     async def dial(self, pipe: Pipe, peer: NodeId) -> tuple[NodeId, bool]:
         """Make `pipe` a channel: to whom, and False if a channel that is as good is there already.
 
-        A node that is cut off takes a stranger at the peer's address as a guest, since that may be the peer
-        with a new key, and the block that says so.
+        A stranger at the peer's address becomes a guest. It may be the peer, with the block of its new key.
         """
         if peer in self._penalised:
             raise Unreachable(Fault.PENALISED)
 
         def is_stranger(found: NodeId) -> bool:
             known = found == self.me or found in self.members or found in self.channels
-            return not (known or found in self._penalised or self.direct())
+            return not (known or found in self._penalised)
 
         link, _ = await call(pipe, self._key, self._network_id, peer, lambda: self._intent(peer), is_stranger)
         return link.session.peer, await self._settle(link, stale=False)

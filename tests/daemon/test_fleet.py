@@ -68,6 +68,16 @@ def test_a_private_fleet_starts_without_the_absent_and_charges_only_those_presen
     assert [each.restart().json("budget")[0]["spent"] for each in devices[:2]] == [0, 1]
 
 
+def test_a_stalled_fleet_takes_no_place_on_its_devices(sites):
+    sites.config = "max_jobs = 1"
+    (hub, *devices), _ = fleet(sites, 4)
+    job = hub.begin(partners={"min_parties": 4}, **SLOW)
+    eventually(lambda: hub.job(job)["round"])
+    devices[2].kill()
+    first = devices[0]
+    assert len(first.result(first.begin(partners={"named": ["d0", "d2"]}, **FIT))["members"]) == 3
+
+
 def test_a_device_that_has_not_named_the_same_owner_is_asked(sites):
     (hub, *devices), files = fleet(sites, 4)
     devices[0].json("share", files[1], "--as", "t", "--same-owner", "d0", "--trust-exact", "members")

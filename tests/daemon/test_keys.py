@@ -2,6 +2,8 @@
 
 import shutil
 
+from p2pnode.chain.signing import node_id
+from p2pnode.identity import next_key
 from tests.daemon.tables import LOGISTIC, consortium, save, table
 from tests.daemons import eventually
 
@@ -53,6 +55,14 @@ def test_a_device_that_was_off_finds_its_hub_under_a_new_key(sites):
     eventually(lambda: device.call("status")["peers"] == ["hub"])
     device.run("key", "rotate")  # it hears of its own change, though its old key is turned away
     eventually(lambda: hub.call("status")["peers"] == ["device"])
+
+
+def test_a_rotation_that_was_cut_short_ends_at_the_next_start(sites):
+    a, b = sites.add("a", "b")
+    b.stop()
+    new = node_id(next_key(b.home))
+    b.launch()
+    eventually(lambda: b.call("status")["id"] == new.hex() and a.call("status")["peers"] == ["b"])
 
 
 def test_two_authorities_each_rotate(sites):

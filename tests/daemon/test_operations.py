@@ -155,6 +155,14 @@ def test_systemd_accepts_the_unit(tmp_path):
     assert "p2pnode" not in done.stderr
 
 
+def test_the_unit_passes_on_the_proxy_and_lets_a_hook_send_mail(tmp_path, monkeypatch):
+    monkeypatch.setenv("NO_PROXY", "50%.test")
+    site = Site(tmp_path / "node", "a")
+    unit = site.run("service")
+    assert 'Environment="NO_PROXY=50%%.test"' in unit and "NoNewPrivileges" in unit
+    assert "NoNewPrivileges" not in site.configure('on_approval = ["mail"]').run("service")
+
+
 @pytest.mark.skipif(not shutil.which("bash"), reason="needs bash")
 def test_bash_completes_a_command():
     script = """eval "$(p2pnode completion bash)"

@@ -23,6 +23,7 @@ from p2pnode.chain.contracts.motions import Motion
 from p2pnode.chain.contracts.offers import Offer, OfferedColumn, Withdraw
 from p2pnode.chain.contracts.pledges import ANSWER, Finish, Pledge, Start, consent_to, result_of
 from p2pnode.chain.contracts.restores import Restored
+from p2pnode.chain.contracts.rotation import rotation_to
 from p2pnode.chain.execution import build_block, follow
 from p2pnode.chain.export import Chain, Preface, write_export
 from p2pnode.chain.signing import digest, model_hash, sign
@@ -163,7 +164,7 @@ def study_story():
 
 
 def fleet_story():
-    """Three devices, of which one is off."""
+    """Three devices, of which one is off, and then has new keys. fleets-2.export keeps it."""
     story = study_story()
     story.block(("zürich", OFFER))
     request = FleetRequest(
@@ -181,4 +182,7 @@ def fleet_story():
     story.block(("north", Start(job, 2, pledges, ())))
     signatures = tuple(sign(key(name), ANSWER, network, result) for name in sites)
     story.block(("north", Finish(job, 2, model, (), signatures)))
+    story.block(("zürich", rotation_to(key("zürich, again"), network, node("zürich"))))
+    story.block(*((name, CastVote(Motion("rekey-member", node("zürich")))) for name in ("north", "south")))
+    story.block(("north", Admit(apply_to_join(key("zürich, reimaged"), network, "zürich"))))
     return story

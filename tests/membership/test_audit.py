@@ -18,6 +18,7 @@ from p2pnode.ledger.reading import exported_chain
 from tests.membership.council import key, node
 from tests.membership.story import (
     FIGURES,
+    FLEET_MODEL,
     MODEL,
     PRIVATE_MODEL,
     STUDY_MODEL,
@@ -66,6 +67,9 @@ def test_the_history_tells_every_kind_of_transaction_and_what_came_of_it():
         "zürich asked as an analyst for",
         "south called for new consents",
         "north recorded the consent of 2 sites",
+        "zürich changed its key",
+        "voted to void the key of zürich",
+        "zürich is now a member",
     ]:
         assert any(expected in text for text in texts), expected
 
@@ -167,6 +171,14 @@ def test_the_kept_chain_of_a_study_vouches_for_each_of_its_files(file):
         (job,) = audit(kept, file).jobs
     assert (job.asked.name, job.analyst, len(job.study)) == ("zürich", True, 64)
     assert sorted(act.name for act in job.signed) == ["north", "south"]
+
+
+def test_the_kept_chain_of_a_fleet_shows_each_sites_consent_and_signature():
+    with exported_chain(Path(__file__).with_name("fleets-2.export")) as kept:
+        (job,) = audit(kept, FLEET_MODEL).jobs
+    assert [sorted(act.name for act in acts) for acts in (job.consented, job.signed)] == [
+        ["north", "south"]
+    ] * 2
 
 
 def test_the_block_in_which_a_vote_passes_keeps_the_old_rules():

@@ -145,9 +145,10 @@ async def test_https_proxy_tunnels_with_its_password(tmp_path, monkeypatch):
 
 def test_no_proxy_and_loopback_go_round_the_proxy(monkeypatch):
     monkeypatch.setenv("HTTPS_PROXY", "http://proxy.test:3128")
-    monkeypatch.setenv("NO_PROXY", ".ward.test, 192.0.2.9, 198.51.100.0/24, 2001:db8::9")
+    monkeypatch.setenv("NO_PROXY", ".ward.test, *.lab.test, 192.0.2.9, 198.51.100.0/24, 2001:db8::9")
     for address in [
         "a.ward.test:1",
+        "a.lab.test:1",
         "192.0.2.9:1",
         "198.51.100.7:1",
         "[2001:db8::9]:1",

@@ -178,6 +178,22 @@ async def test_silent_circuits_cannot_lock_a_hidden_member_away(tmp_path):
                 await until(lambda: honest.connected(target.me))
 
 
+async def test_one_members_circuits_leave_room_for_anothers(tmp_path, monkeypatch):
+    monkeypatch.setattr(limits, "MAX_CIRCUITS", 8)
+    async with Cluster(tmp_path, replace(QUICK, handshake=600, heartbeat=600)) as cluster:
+        hub, target = cluster.add(2)
+        await cluster.start(hidden=[target])
+        rogue, honest = cluster.add(2)
+        async with bare_link(f"127.0.0.1:{hub.port}", cluster.keys[rogue.me]) as link:
+            await link.send(piece(FrameKind.ACCEPT))
+            for name in range(8):
+                await link.send(piece(FrameKind.MESSAGE, relay.TOPIC, b"o%8d" % name + target.me))
+            assert await anext(relayed_to(link)) == b"x%8d" % 4
+            await cluster.launch(honest, hub, listen=None)
+            with honest.hold([target.me]):
+                await until(lambda: honest.connected(target.me))
+
+
 async def test_a_relay_serves_members_only(cluster):
     hub, target = cluster.add(2)
     seen = tap(target)

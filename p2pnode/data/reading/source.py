@@ -3,8 +3,6 @@
 import glob
 import os
 import re
-import shlex
-import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -13,7 +11,7 @@ from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
-from p2pnode.common.names import MISSING_CELLS
+from p2pnode.common.names import MISSING_CELLS, install_advice
 from p2pnode.data.cells import EXACT_INTEGERS, Column, factorise
 from p2pnode.errors import UserError
 from p2pnode.models.preprocessing.arrays import as_doubles
@@ -63,10 +61,7 @@ def unreadable(path: str, error: Exception) -> UserError:
 
 
 def needs_extra(what: str, extra: str) -> UserError:
-    return UserError(
-        f"{what} needs the extra '{extra}'. In the clone of p2pnode, run: "
-        f"{shlex.quote(sys.executable)} -m pip install '.[{extra}]'"
-    )
+    return UserError(f"{what} needs the extra '{extra}'. {install_advice(extra)}")
 
 
 def first_bytes(path: str, count: int = 4) -> bytes:
