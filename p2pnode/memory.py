@@ -32,6 +32,8 @@ class Trimmer:
     """Gives freed memory back to the system. Cheap enough for every second."""
 
     def __init__(self) -> None:
+        gc.collect()
+        gc.freeze()  # the modules, which would else be most of every collection's work
         self._lowest = resident_bytes()
 
     def trim(self) -> None:

@@ -20,6 +20,7 @@ T = TypeVar("T")
 log = logging.getLogger(__name__)
 
 IDLE_SECONDS = 2.0  # long enough for a cohort that needs no person to consent
+DEVICE_IDLE_SECONDS = 60.0  # and for a large fleet
 MAX_IDLE = 4
 STANDBY_BYTES = 96 * 2**20  # a process that a job has left any larger is replaced
 MAX_PREPARING = 4  # jobs that nobody has agreed to yet, so that requests alone cannot fill the memory
@@ -146,7 +147,8 @@ class JobProcesses:
         self.end(job)
         if len(self._idle) == MAX_IDLE:
             self.end(next(iter(self._idle)))
-        self._idle[job] = child, asyncio.get_running_loop().call_later(IDLE_SECONDS, self.end, job)
+        seconds = DEVICE_IDLE_SECONDS if self._stands_by and job not in (_SPARE, _FORM) else IDLE_SECONDS
+        self._idle[job] = child, asyncio.get_running_loop().call_later(seconds, self.end, job)
 
 
 async def _on_thread(work: Callable[[Child], T], child: Child) -> T:

@@ -173,12 +173,7 @@ class Relay:
         openings = self._openings.setdefault(channel, Bucket(limits.CIRCUIT_RATE, limits.MAX_CIRCUITS, now))
         crowds = bool(path) and not self._has_share(channel, path[:_ID])
         leg = None if openings.spend(1, now) or crowds else self._extend(channel.peer, name)
-        if (
-            leg
-            and path
-            and self._has_share(channel, path[:_ID])
-            and (onward := self._extend(path[:_ID], name))
-        ):
+        if leg and path and (onward := self._extend(path[:_ID], name)):
             leg.other, onward.other = onward, leg
             onward.post(OPEN, path[_ID:])
         elif leg and not path:

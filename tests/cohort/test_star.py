@@ -8,7 +8,7 @@ import pytest
 
 from benchmarks import crowd
 from p2pnode.cohort.sessions import Fleet
-from p2pnode.mpc import star
+from p2pnode.mpc import sharing, star
 from p2pnode.mpc.encoding import Encoding
 from p2pnode.mpc.messages import Kind
 from p2pnode.mpc.operations import decoded
@@ -66,13 +66,13 @@ async def test_totals_are_exact_through_cuts_and_power_losses(tmp_path, seed):
 @pytest.mark.parametrize("masked", [False, True])
 async def test_the_hub_reads_no_part_and_no_difference_of_two(tmp_path, monkeypatch, masked):
     if not masked:
-        monkeypatch.setattr(star, "neighbours", lambda *_: set())
+        weights = sharing._sparse_weights
+        monkeypatch.setattr(sharing, "_sparse_weights", lambda f, p, signs: weights(f, p, (0,) * len(signs)))
     async with cohort_world(tmp_path, 20) as world:
         await run(world)
-    sent = [
-        m for sender, _, m in world.sent if sender == world.ids[4] and m.kind is Kind.PART and m.index == 1
-    ]
-    first, second = (np.frombuffer(m.data, "<u8").reshape(1, 2) for m in sent[:2])
+    own = (m for sender, _, m in world.sent if sender == world.ids[4] and m.kind is Kind.PART)
+    sent = {m.step: m.data for m in own if m.index == 1}
+    first, second = (np.frombuffer(sent[step], "<u8").reshape(1, 2) for step in (0, 1))
     encoding = Encoding(30, 20, 20)
     difference = (second + (prime := np.uint64(encoding.field.primes[0])) - first) % prime
     for seen in (first, difference):

@@ -102,7 +102,7 @@ def test_thirty_nights(sites):
         spoil(files[at := int(bad.name[1:])], at)
         psutil.Process(full.process.pid).rlimit(psutil.RLIMIT_FSIZE, (0, 0))  # no file of its can grow
         job = hub.begin(partners={"min_parties": 12, "deadline": 600}, **FIT)
-        hub.reaches(job, *(["running"] * (night % 2) or ["matching", "awaiting-approval", "running"]), "done")
+        hub.reaches(job, "running", "done", *["matching", "awaiting-approval"] * (night % 2))
         dying.kill()
         result = hub.result(job)
         well = {each.name for each in (hub, *devices) if each not in (*off, bad, dying, full)}
