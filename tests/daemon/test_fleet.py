@@ -91,7 +91,8 @@ def test_thirty_nights(sites):
 
     def size(node):
         process = psutil.Process(node.process.pid)
-        disk = sum(path.stat().st_size for path in node.home.folder.rglob("*") if path.is_file())
+        kept = (path for path in node.home.folder.rglob("*") if path.is_file() and path.name[-4:] != "-wal")
+        disk = sum(path.stat().st_size for path in kept)  # SQLite keeps each log at about 4 MB
         memory = sum(each.memory_info().rss for each in (process, *process.children()))
         return memory >> 10, process.num_fds(), process.num_threads(), disk >> 10
 
@@ -119,4 +120,4 @@ def test_thirty_nights(sites):
         print(night, len(result["members"]), json.dumps(sizes[-1]))
     early, late = np.median(sizes[5:10], axis=0), np.median(sizes[-5:], axis=0)
     assert (late[:, :3] <= 1.1 * early[:, :3] + 3).all()
-    assert (late[:, 3] - early[:, 3] < 20 * 400).all()  # kB: the chain and the results are kept
+    assert (late[:, 3] - early[:, 3] < 20 * 80).all()  # kB: the chain and the results are kept
