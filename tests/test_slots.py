@@ -9,8 +9,8 @@ def turns(requesters, stalled=()):
     return [claim.started for claim in slots.claims if slots.has_turn(claim)]
 
 
-def test_one_requester_leaves_a_place_for_the_next():
-    assert turns("aaaaaabc") == [0, 1, 2, 6]
+def test_one_requester_cannot_keep_the_next_waiting():
+    assert turns("aaaaaabc") == [0, 1, 2, 3, 6]
 
 
 def test_stalled_jobs_take_no_place():

@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
+from itertools import pairwise
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -111,22 +113,36 @@ class TreeEnsemble:
 
     def scores(self, preprocessing: Preprocessing, x: Floats) -> Floats:
         """Rows by outputs."""
-        scores = np.tile(self.baseline, (len(x), 1))
-        by_level: NDArray[np.bool_] = _levels(preprocessing) > 0
-        keys = np.append(self.left_levels[:, 0] * _SPAN + self.left_levels[:, 1], 2**62)
-        for (_, output), root in np.ndenumerate(self.roots):
-            rows, nodes = np.arange(len(x)), np.full(len(x), root)
-            while len(rows):
-                ended = self.feature[nodes] == LEAF
-                scores[rows[ended], output] += self.value[nodes[ended]]
-                rows, nodes = rows[~ended], nodes[~ended]
-                values = x[rows, self.feature[nodes]]
-                left = np.where(np.isnan(values), self.gap_left[nodes] > 0, values <= self.threshold[nodes])
-                named = np.flatnonzero(by_level[self.feature[nodes]])
-                sought = nodes[named] * _SPAN + values[named].astype(np.intp)
-                left[named] = keys[np.searchsorted(keys, sought)] == sought
-                nodes = self.left[nodes] + ~left
-        return scores
+        columns = [
+            x[:, at].astype(np.intp) if count else np.ascontiguousarray(x[:, at])
+            for at, count in enumerate(_levels(preprocessing))
+        ]
+        scores, roots = self.baseline[:, None].repeat(len(x), axis=1), self.roots.ravel().tolist()
+        for number, (root, end) in enumerate(pairwise([*roots, len(self.feature)])):
+            scores[number % len(scores)] += self.value[root:end].take(self._leaves(root, end, columns))
+        return np.ascontiguousarray(scores.T)
+
+    def _leaves(self, root: int, end: int, columns: Sequence[NDArray[Any]]) -> Any:
+        """Each row's, counted from the root.
+
+        Every split is tried on all rows, from the leaves up. Arithmetic on whole columns of bytes is many
+        times quicker than following each row down.
+        """
+        reached: list[Any] = list(np.arange(end - root, dtype=np.min_scalar_type(root - end)))
+        for node in reversed((root + np.flatnonzero(self.feature[root:end] != LEAF)).tolist()):
+            at = int(self.left[node]) - root
+            left, right = reached[at : at + 2]
+            reached[at : at + 2] = None, None
+            reached[node - root] = right + self._goes_left(node, columns[self.feature[node]]) * (left - right)
+        return reached[0]
+
+    def _goes_left(self, node: int, column: NDArray[Any]) -> NDArray[np.bool_]:
+        if column.dtype == np.intp:
+            by_level = np.zeros(_SPAN, bool)
+            by_level[self.levels_left(node)] = True
+            return by_level.take(column)
+        threshold = float(self.threshold[node])
+        return ~(column > threshold) if self.gap_left[node] > 0 else column <= threshold
 
 
 def _levels(preprocessing: Preprocessing) -> Places:

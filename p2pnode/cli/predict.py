@@ -6,6 +6,7 @@ import shutil
 import sys
 import tempfile
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from pathlib import Path
 from typing import IO, Any
 
@@ -17,16 +18,24 @@ from p2pnode.cli.reading import predict_options
 from p2pnode.data.options import ReadOptions
 from p2pnode.text import spreadsheet_text
 
+Columns = dict[str, Sequence[Any]]
 
-def _write_csv(rows: Iterator[dict[str, Any]], file: IO[str]) -> None:
-    writer = csv.writer(file, lineterminator="\n")
-    for number, row in enumerate(rows):
+
+def _write_csv(batches: Iterator[Columns], file: IO[str]) -> None:
+    writer, as_text = csv.writer(file, lineterminator="\n"), lru_cache(1024)(spreadsheet_text)
+    for number, batch in enumerate(batch for batch in batches if any(map(len, batch.values()))):
         if number == 0:
-            writer.writerow(map(spreadsheet_text, row))
-        writer.writerow(spreadsheet_text(cell) if isinstance(cell, str) else cell for cell in row.values())
+            writer.writerow(map(spreadsheet_text, batch))
+        columns = (
+            [as_text(cell) if isinstance(cell, str) else cell for cell in each] for each in batch.values()
+        )
+        writer.writerows(zip(*columns, strict=True))
 
 
-def _write_json(rows: Iterator[dict[str, Any]], file: IO[str]) -> None:
+def _write_json(batches: Iterator[Columns], file: IO[str]) -> None:
+    rows = (
+        dict(zip(batch, row, strict=True)) for batch in batches for row in zip(*batch.values(), strict=True)
+    )
     file.write("[")
     for number, row in enumerate(rows):
         file.write((", " if number else "") + json.dumps(row))
@@ -63,7 +72,7 @@ def predict(
     if carried:
         kinds[carried], verbatim = "category", (*verbatim, carried)
 
-    def with_id(batch: Batch) -> dict[str, Sequence[Any]]:
+    def with_id(batch: Batch) -> Columns:
         columns = loaded.predict(novelty.add(batch))
         if not carried:
             return columns
@@ -74,12 +83,9 @@ def predict(
         return {carried: [ids.names[code] if code >= 0 else None for code in ids.codes.tolist()]} | columns
 
     outputs = map(with_id, read_batches(file, replace(reading, verbatim=verbatim), kinds, warnings.append))
-    rows = (
-        dict(zip(batch, row, strict=True)) for batch in outputs for row in zip(*batch.values(), strict=True)
-    )
     # Held back until every row is read, so that a bad line never leaves half an answer.
     with tempfile.TemporaryFile("w+", encoding="utf-8") as held:
-        (_write_json if as_json else _write_csv)(rows, held)
+        (_write_json if as_json else _write_csv)(outputs, held)
         for warning in warnings + novelty.warnings():
             tell(f"Warning: {warning}")
         held.seek(0)

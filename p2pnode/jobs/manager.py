@@ -16,7 +16,7 @@ from p2pnode.chain.contracts import jobs
 from p2pnode.chain.contracts.budgets import RULES
 from p2pnode.chain.contracts.jobs import JOBS, OPEN
 from p2pnode.chain.contracts.matching import JobRequest, chosen, cost_of_request, match, shortfall
-from p2pnode.chain.contracts.members import CHARTER
+from p2pnode.chain.contracts.members import CHARTER, HEADCOUNT
 from p2pnode.chain.contracts.succession import own_successor
 from p2pnode.data.limits import MAX_TABLE_NAME_LENGTH
 from p2pnode.errors import UserError
@@ -75,10 +75,12 @@ class Jobs:
                 tasks.create_task(self._see_through(await self._starting.get()))
 
     def stand_by(self) -> None:
-        """A device is asked unattended, night after night. Any other node stays small between jobs."""
-        records = self.context.records
-        trusts = map(records.trust, records.shared_tables())
-        self.context.processes.stand_by(any(trust and trust.same_owner for trust in trusts))
+        """A device of a large fleet keeps a process ready. Any other node stays small between jobs."""
+        context = self.context
+        trusts = map(context.records.trust, context.records.shared_tables())
+        is_device = any(trust and trust.same_owner for trust in trusts)
+        if not self.active:
+            context.processes.stand_by(is_device and HEADCOUNT.require(context.ledger.state) > MANY)
 
     async def _see_through(self, participation: Participation) -> None:
         record = participation.record
@@ -91,8 +93,7 @@ class Jobs:
             self.context.processes.end(record.id)
         del self.active[record.id]
         self._notice(record.id)
-        if not self.active:
-            self.stand_by()
+        self.stand_by()
         self.context.changes.notify()
         await self.context.shares.sweep()
 
@@ -105,6 +106,7 @@ class Jobs:
         for transaction in block.transactions:
             if isinstance(body := transaction.content.body, jobs.Body):
                 self._notice(jobs.job_of(transaction.content.sender, body))
+        self.stand_by()
         self.context.changes.notify()
 
     def _notice(self, key: bytes) -> None:
@@ -326,7 +328,6 @@ class Jobs:
         for participation in self.active.values():
             if participation.record.table == table and not participation.record.analyst:
                 participation.leave(Ending("cancelled", f"{table} is no longer shared.", "withdrew"))
-        self.stand_by()
 
     def renew_table(self, table: str) -> None:
         self.stand_by()

@@ -1,6 +1,5 @@
 """Which jobs may compute now. Every node goes by the chain's order, so none waits for another in a circle."""
 
-from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
@@ -15,7 +14,7 @@ class Claim(NamedTuple):
 class Slots:
     def __init__(self, count: int) -> None:
         self.claims: list[Claim] = []  # of the jobs with work to do
-        self._count, self._share = count, max(count - 1, 1)  # one is always left for another requester
+        self._count = count
 
     @contextmanager
     def claimed(self, claim: Claim) -> Iterator[None]:
@@ -26,6 +25,6 @@ class Slots:
             self.claims.remove(claim)
 
     def has_turn(self, claim: Claim) -> bool:
-        ahead = Counter(c.requester for c in self.claims if c.started < claim.started and not c.is_stalled())
-        taken = sum(min(count, self._share) for count in ahead.values())
-        return taken < self._count and ahead[claim.requester] < self._share
+        """If one requester has filled the queue, there is one place more for another."""
+        ahead = [c.requester for c in self.claims if c.started < claim.started and not c.is_stalled()]
+        return len(ahead) < self._count or (len(set(ahead)) == 1 and claim.requester not in ahead)

@@ -60,6 +60,17 @@ def test_a_fleet_goes_on_without_the_absent_the_bad_and_the_dead(sites, tmp_path
     eventually(lambda: (hub.job(job)["round"] or 0) > rounds + 50)
 
 
+def test_the_devices_of_a_large_fleet_keep_one_process_from_night_to_night(sites):
+    (hub, device, *_), files = fleet(sites, 9)
+    ready = eventually(psutil.Process(device.process.pid).children)
+    for _ in range(2):
+        assert_pooled(hub.result(hub.begin(**FIT)), files)
+        eventually(lambda: not device.call("status")["open_jobs"])
+    assert psutil.Process(device.process.pid).children() == ready
+    device.run("unshare", "t")
+    eventually(lambda: not psutil.Process(device.process.pid).children())
+
+
 def test_a_private_fleet_starts_without_the_absent_and_charges_only_those_present(sites):
     (hub, *devices), _ = fleet(sites, 5, "--trust", "members")
     devices[0].stop()
