@@ -4,6 +4,7 @@ import importlib
 import math
 import time
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 from resource import RLIM_INFINITY, RLIMIT_CPU, RLIMIT_DATA, getrlimit, setrlimit
 from typing import Any
@@ -31,7 +32,8 @@ def limit(memory_bytes: int, seconds: int) -> None:
     """For the job that takes this process. Past its time the system ends it."""
     for kind, most in ((RLIMIT_DATA, memory_bytes), (RLIMIT_CPU, math.ceil(time.process_time()) + seconds)):
         hard = getrlimit(kind)[1]
-        setrlimit(kind, (most if hard == RLIM_INFINITY else min(most, hard), hard))
+        with suppress(ValueError, OSError):  # macOS may refuse the limit on memory
+            setrlimit(kind, (most if hard == RLIM_INFINITY else min(most, hard), hard))
     rows.keep_within(memory_bytes // 4)
 
 
