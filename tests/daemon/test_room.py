@@ -1,6 +1,7 @@
 """What a job may cost a node, and that no job or member holds the others up."""
 
 import gzip
+import os
 import signal
 import subprocess
 
@@ -12,6 +13,7 @@ import pytest
 from p2pnode.errors import UserError
 from tests.daemon.tables import LOGISTIC, SLOW, consortium, save, table
 from tests.daemons import eventually
+from tests.learners.plugins import add_mean
 
 TRUST = ("--trust-exact", "members")
 
@@ -39,13 +41,17 @@ def test_a_job_past_a_limit_is_declined_or_fails_alone(sites):
     assert sorted(a.result(job)["members"]) == list("abc")
 
 
-def test_a_job_that_outgrows_its_memory_fails_alone(sites, tmp_path):
-    sites.config = "job_memory_mb = 384"
+def test_a_job_that_outgrows_its_memory_fails_alone(sites, tmp_path, monkeypatch):
+    add_mean(tmp_path / "plugins", "hungry", work="np.empty(2**29, np.uint8)")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path / "plugins"), prepend=os.pathsep)
+    sites.config = "job_memory_mb = 2048"
     (a,) = sites.add("a")
-    sites.share_all(save(tmp_path, [table(0, rows=20_000)]))
-    wide = {"model": "mlp", "label": "y", "params": {"hidden_layer_sizes": [4096], "batch_size": 16_000}}
-    assert "job_memory_mb" in a.reaches(a.begin(partners={"local": True}, **wide), "failed", "done")["reason"]
-    a.result(a.begin(partners={"local": True}, model="linear", label="cost", inference=True))
+    sites.share_all(save(tmp_path, [table(0)]))
+    alone = {"partners": {"local": True}, "label": "cost"}
+    a.result(a.begin(model="hungry", **alone))
+    a.configure("job_memory_mb = 384").restart()
+    assert "job_memory_mb" in a.reaches(a.begin(model="hungry", **alone), "failed", "done")["reason"]
+    a.result(a.begin(model="linear", inference=True, **alone))
 
 
 def test_a_long_jobs_journal_stays_within_its_room_and_a_crash_begins_it_again(sites):
