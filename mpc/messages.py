@@ -52,3 +52,9 @@ def cut(data: bytes | bytearray) -> list[bytes]:
     """At least one piece."""
     view = memoryview(data)
     return [bytes(view[start : start + PIECE_BYTES]) for start in range(0, len(data) or 1, PIECE_BYTES)]
+
+
+def numbered(kind: Kind, step: int, tag: bytes, pieces: Pieces) -> list[Message]:
+    return [
+        Message(kind, step, tag=tag, index=at, count=len(pieces), data=each) for at, each in enumerate(pieces)
+    ]

@@ -19,7 +19,7 @@ from p2pnode.mpc.errors import CohortError
 from p2pnode.mpc.exchange import MAX_PIECES, Fetched
 from p2pnode.mpc.field import Elements
 from p2pnode.mpc.hashing import digest
-from p2pnode.mpc.messages import Kind, Message, Pieces, Round, cut
+from p2pnode.mpc.messages import Kind, Message, Pieces, Round, cut, numbered
 from p2pnode.mpc.operations import (
     MAX_UNION_BYTES,
     MAX_VECTOR_BYTES,
@@ -54,12 +54,6 @@ def pair_secrets(me: bytes, secret: bytes, keys: Mapping[bytes, bytes], job: byt
         raise CohortError("A member gave a malformed key for this job.") from None
 
 
-def _messages(kind: Kind, step: int, tag: bytes, pieces: Pieces) -> list[Message]:
-    return [
-        Message(kind, step, tag=tag, index=at, count=len(pieces), data=each) for at, each in enumerate(pieces)
-    ]
-
-
 class Spoke:
     """A member's side, which stands in for an `Exchange`."""
 
@@ -84,7 +78,7 @@ class Spoke:
         self._round = round_.kind
         if round_.kind is Kind.PART:
             pieces = [self._operation.request, *round_.pieces[self._hub]]
-            self._sent = _messages(Kind.PART, self.step, self._tag, pieces)
+            self._sent = numbered(Kind.PART, self.step, self._tag, pieces)
             self.greet(self._hub)
 
     @property
@@ -202,7 +196,7 @@ class Hub:
 
     def _answer(self, members: Sequence[bytes]) -> None:
         assert self._last
-        messages = _messages(Kind.TOTAL, self._last.step, self._last.tag, cut(self._last.result))
+        messages = numbered(Kind.TOTAL, self._last.step, self._last.tag, cut(self._last.result))
         self.outgoing += [(member, message) for member in members for message in messages]
 
 

@@ -239,8 +239,8 @@ class Journal:
         if KEPT_TOTALS * size > room:
             raise UserError(
                 f"This job's totals need {KEPT_TOTALS * size / 2**20:,.0f} MB of disk, and this node "
-                "gives a job "
-                f"{room / 2**20:,.0f}. Ask for a smaller model, free some space, or raise job_disk_mb."
+                f"gives a job {room / 2**20:,.0f}. Ask for a smaller model, free some space, or raise "
+                "job_disk_mb."
             )
         with self._lock:
             if job not in self._written:

@@ -14,7 +14,7 @@ from p2pnode.cohort.journal import Journal
 from p2pnode.cohort.member import CohortMember
 from p2pnode.cohort.send_queue import MAX_FRAME_BYTES, TOPIC, CohortFrame, SendQueue
 from p2pnode.mpc.exchange import Exchange
-from p2pnode.mpc.messages import Kind, Message, cut
+from p2pnode.mpc.messages import Kind, Message, cut, numbered
 from p2pnode.mpc.operations import Finish, Operation, Seat
 from p2pnode.mpc.star import Spoke, pair_secrets
 from p2pnode.net import wire
@@ -205,8 +205,4 @@ class SessionManager:
         entry = self._journal.entry(job, question.step)
         if entry is None:
             return []
-        pieces = cut(entry.result)
-        return [
-            Message(Kind.TOTAL, question.step, tag=entry.tag, index=index, count=len(pieces), data=piece)
-            for index, piece in enumerate(pieces)
-        ]
+        return numbered(Kind.TOTAL, question.step, entry.tag, cut(entry.result))

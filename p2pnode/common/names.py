@@ -70,7 +70,6 @@ def quoted(names: Iterable[str], most: int = 8) -> str:
 def install_advice(extra: str) -> str:
     """A tool's own environment has no pip, and no index has this package."""
     return (
-        f"In the clone of p2pnode, run: uv tool install --force '.[{extra}]' (with any extras "
-        "that you have), "
-        f"or in a virtual environment: {shlex.quote(sys.executable)} -m pip install '.[{extra}]'"
+        f"In the clone of p2pnode, run: uv tool install --force '.[{extra}]' (with any extras that you "
+        f"have), or in a virtual environment: {shlex.quote(sys.executable)} -m pip install '.[{extra}]'"
     )

@@ -76,11 +76,12 @@ class Jobs:
 
     def stand_by(self) -> None:
         """A device of a large fleet keeps a process ready. Any other node stays small between jobs."""
+        if self.active:
+            return
         context = self.context
         trusts = map(context.records.trust, context.records.shared_tables())
         is_device = any(trust and trust.same_owner for trust in trusts)
-        if not self.active:
-            context.processes.stand_by(is_device and HEADCOUNT.require(context.ledger.state) > MANY)
+        context.processes.stand_by(is_device and HEADCOUNT.require(context.ledger.state) > MANY)
 
     async def _see_through(self, participation: Participation) -> None:
         record = participation.record

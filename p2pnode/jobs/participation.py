@@ -29,12 +29,12 @@ from p2pnode.jobs.messages import MAX_REASON, MemberStatus, ask_status, session_
 from p2pnode.jobs.noise import RESTORED, prepare_noise
 from p2pnode.jobs.planning import read_plan, read_request
 from p2pnode.jobs.records import Ending, JobRecord, StoredOutcome
-from p2pnode.jobs.room import MIB
 from p2pnode.jobs.slots import Claim
 from p2pnode.jobs.stalls import DeadlinePassed, submit_in_time
 from p2pnode.models.errors import ModelError, SiteError
 from p2pnode.mpc.errors import PeerStopped
 from p2pnode.mpc.star import OutOfStep
+from p2pnode.net.limits import MIB
 
 log = logging.getLogger(__name__)
 

@@ -9,8 +9,8 @@ from pathlib import Path
 from p2pnode.cohort.journal import KEPT_TOTALS
 from p2pnode.config import Config
 from p2pnode.errors import UserError
+from p2pnode.net.limits import MIB
 
-MIB = 2**20
 LEAST_MEMORY = 384 * MIB  # Python, NumPy and SciPy reserve most of this before they hold any row
 BYTES_PER_VALUE = 100  # a parameter, with the copies that a fit and a sum keep of it
 

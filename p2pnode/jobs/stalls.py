@@ -74,7 +74,6 @@ class StallMonitor:
         self.holds: dict[bytes, str] = {}  # what each member that holds the job up is doing
         self._context, self._record, self._request, self._awaited = context, record, request, awaited
         self.answers: Answers | None = None  # on a fleet's requester
-        self._tolerant = record.tolerant
         self._began = time.monotonic()
         self._absent_since: dict[bytes, float] = {}
         self._lost: dict[bytes, float] = {}  # those of them that are offline or mute, and since when
@@ -192,11 +191,11 @@ class StallMonitor:
             return (self.answers and self.answers.finish(job)) or self._go_on(job)
         silent = self._unanswered(job)
         late = overdue or (deadline is None and waited >= config.answer_within)
-        off = [member for member in silent if self._is_off(member)] if self._tolerant else []
+        off = [member for member in silent if self._is_off(member)] if self._record.tolerant else []
         long_gone = off or [member for member in silent if self._absent_for(member) >= config.offline_after]
         if self.answers and not (silent and has_reserve(job)):
             excused = late or (
-                len(long_gone) == len(silent) and (self._tolerant or deadline is None or not silent)
+                len(long_gone) == len(silent) and (self._record.tolerant or deadline is None or not silent)
             )
             if excused and (start := self.answers.start(job, [m for m in silent if m in self._lost])):
                 return start
@@ -231,7 +230,11 @@ class StallMonitor:
         ]:
             return self._skip(job, overdue, must=True)
         patience = PRIVATE_LOSS_SECONDS if cost_of_request(self._request) else LOSS_SECONDS
-        if self.answers and self._tolerant and any(now - since >= patience for since in self._lost.values()):
+        if (
+            self.answers
+            and self._record.tolerant
+            and any(now - since >= patience for since in self._lost.values())
+        ):
             return self._skip(job, list(self._lost), must=False)
         return None
 

@@ -163,32 +163,24 @@ async def test_a_sender_that_ignores_its_window_loses_the_circuit(cluster):
         assert limits.CIRCUIT_WINDOW / 2 < carried <= relay.MAX_OWED
 
 
-async def test_silent_circuits_cannot_lock_a_hidden_member_away(tmp_path):
+@pytest.mark.parametrize(
+    ("most", "opened", "first_cut"),
+    [(limits.MAX_CIRCUITS, limits.MAX_HANDSHAKES + 1, 0), (8, 8, 4)],
+    ids=["by its handshakes", "by its relay's circuits"],
+)
+async def test_silent_circuits_cannot_lock_a_hidden_member_away(
+    tmp_path, monkeypatch, most, opened, first_cut
+):
+    monkeypatch.setattr(limits, "MAX_CIRCUITS", most)
     async with Cluster(tmp_path, replace(QUICK, handshake=600, heartbeat=600)) as cluster:
         hub, target = cluster.add(2)
         await cluster.start(hidden=[target])
         rogue, honest = cluster.add(2)
         async with bare_link(f"127.0.0.1:{hub.port}", cluster.keys[rogue.me]) as link:
             await link.send(piece(FrameKind.ACCEPT))
-            for name in range(limits.MAX_HANDSHAKES + 1):
+            for name in range(opened):
                 await link.send(piece(FrameKind.MESSAGE, relay.TOPIC, b"o%8d" % name + target.me))
-            assert await anext(relayed_to(link)) == b"x%8d" % 0
-            await cluster.launch(honest, hub, listen=None)
-            with honest.hold([target.me]):
-                await until(lambda: honest.connected(target.me))
-
-
-async def test_one_members_circuits_leave_room_for_anothers(tmp_path, monkeypatch):
-    monkeypatch.setattr(limits, "MAX_CIRCUITS", 8)
-    async with Cluster(tmp_path, replace(QUICK, handshake=600, heartbeat=600)) as cluster:
-        hub, target = cluster.add(2)
-        await cluster.start(hidden=[target])
-        rogue, honest = cluster.add(2)
-        async with bare_link(f"127.0.0.1:{hub.port}", cluster.keys[rogue.me]) as link:
-            await link.send(piece(FrameKind.ACCEPT))
-            for name in range(8):
-                await link.send(piece(FrameKind.MESSAGE, relay.TOPIC, b"o%8d" % name + target.me))
-            assert await anext(relayed_to(link)) == b"x%8d" % 4
+            assert await anext(relayed_to(link)) == b"x%8d" % first_cut
             await cluster.launch(honest, hub, listen=None)
             with honest.hold([target.me]):
                 await until(lambda: honest.connected(target.me))
