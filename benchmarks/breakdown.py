@@ -15,8 +15,8 @@ from p2pnode.cohort.journal import Journal
 from p2pnode.mpc.encoding import Encoding
 from p2pnode.mpc.messages import cut
 from p2pnode.mpc.operations import ONE_HOP_BYTES, Seat, Sum
-from p2pnode.mpc.sharing import conceal
-from p2pnode.mpc.sodium import expand
+from p2pnode.mpc.sharing import Shards, deviation_secret
+from p2pnode.mpc.sodium import AEGIS, CHACHA, HAS_AES, expand
 from p2pnode.net.handshake import Cipher
 
 PARTS = "Generator", "Cipher", "Field arithmetic and encoding", "Hashes and journal"
@@ -44,15 +44,17 @@ def _parts(parties: int, length: int, sent: int) -> list[float]:
 
     def generator() -> None:
         for block in list(field.blocks(length)) * (parties - 1):
-            expand(key, 8 * (block.stop - block.start))
+            expand(key, 8 * (block.stop - block.start), HAS_AES)
 
     def cipher() -> None:
-        both_ends = Cipher(key, key)
+        both_ends = Cipher(key, key, AEGIS if HAS_AES else CHACHA)
         for frame in frames:
             both_ends.open(both_ends.seal(frame))
 
     def arithmetic() -> None:
-        secret = conceal(values, encoding, seat.members, seat.me, {peer: peer for peer in seat.peers})
+        secret = deviation_secret(
+            values, encoding, seat.me, {peer: Shards(peer, HAS_AES) for peer in seat.peers}
+        )
         for block in field.blocks(added):
             encoding.decode(reduce(field.add, [secret[:, block]] * parties))
 

@@ -27,7 +27,7 @@ from p2pnode import memory
 from p2pnode.cohort.journal import Journal
 from p2pnode.cohort.sessions import Session, SessionManager
 from p2pnode.models.seam import Floats
-from p2pnode.mpc.hashing import digest
+from p2pnode.mpc.hashing import fingerprint
 from p2pnode.net.limits import Timings
 from p2pnode.net.network import Network
 
@@ -74,7 +74,7 @@ class _NoJournal(Journal):
         pass
 
     def record(self, job: bytes, step: int, result: bytearray, room: float = 0) -> bytes:
-        return digest(result)
+        return fingerprint(result)
 
 
 class _Member:

@@ -1,11 +1,11 @@
 """Floats as fixed-point integers in the field. Nothing is clipped and no total can wrap."""
 
-from functools import cache
+from functools import cache, lru_cache
 
 import numpy as np
 from numpy.typing import NDArray
 
-from p2pnode.mpc.field import LIMB_BITS, PRIME_BITS, REST_BITS, Elements, Field, Limbs, field_of
+from p2pnode.mpc.field import LIMB_BITS, PRIME_BITS, REST_BITS, Elements, Field, Limbs, Weights, field_of
 
 Floats = NDArray[np.float64]
 
@@ -26,7 +26,6 @@ class Encoding:
         self._limit = 2.0**magnitude
         self._total_limit = members * self._limit
         self._shifts = range(REST_BITS, magnitude + precision, LIMB_BITS)[::-1]
-        self.places = tuple(1 << shift for shift in self._shifts)
         # One bit is the sign. Another keeps totals far from half the modulus, where the sign is in doubt.
         bits = magnitude + precision + (members - 1).bit_length() + 2
         self.field = field_of(-(-bits // PRIME_BITS))
@@ -43,14 +42,17 @@ class Encoding:
             scaled = np.rint(np.ldexp(values, self._precision))
         return np.where(np.isinf(scaled), values, np.ldexp(scaled, -self._precision)) + 0.0
 
-    def encode(self, values: Floats) -> tuple[list[Limbs], NDArray[np.int64]]:
-        """The integers as limbs worth `places`, and a rest. Each step is exact, and none overflows."""
+    def encode(self, values: Floats) -> Elements:
+        """A wide integer is cut into limbs and a rest. Each step is exact, and none overflows."""
         limbs: list[Limbs] = []
         for shift in self._shifts:
             limbs.append(limb := np.trunc(_scale(values, self._precision - shift)))
             values = values - _scale(limb, shift - self._precision)
-        rest = _scale(values, self._precision)
-        return limbs, np.rint(rest, out=rest).astype(np.int64)
+        scaled = _scale(values, self._precision)
+        rest = np.rint(scaled, out=scaled).astype(np.int64)
+        if not limbs:
+            return self.field.residues(rest)
+        return self.field.combine(_place_values(self.field, self._shifts), limbs, rest)
 
     def decode(self, totals: Elements) -> Floats:
         """The float nearest to each exact total."""
@@ -60,6 +62,11 @@ class Encoding:
             signed = signed - (((prime // 2 - signed) >> 63) & prime)
             return _scale(signed.astype(np.float64), -self._precision)
         return _nearest_float(_remainder_theorem(self.field).digits(totals), -self._precision)
+
+
+@lru_cache(maxsize=256)
+def _place_values(field: Field, shifts: range) -> Weights:
+    return field.weights([1 << shift for shift in shifts])
 
 
 def _largest(values: Floats) -> float:

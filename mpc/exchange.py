@@ -8,6 +8,7 @@ import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from p2pnode.mpc import sodium
 from p2pnode.mpc.errors import CohortError, PeerStopped
 from p2pnode.mpc.hashing import digest
 from p2pnode.mpc.messages import Kind, Message, Pieces, Round
@@ -54,7 +55,7 @@ class Exchange:
         self.step = step  # the number of results that this member has
         self.outgoing: list[tuple[bytes, Message]] = []  # the caller takes these and sends them in order
         self._seat = seat
-        self._incarnation = os.urandom(16)
+        self._incarnation = os.urandom(16) + bytes([sodium.HAS_AES])
         self._attempt = b""  # until every peer has been heard from
         self._peers = {peer: _Peer() for peer in seat.peers}
         self._operation: Operation[object] | None = None
@@ -102,7 +103,10 @@ class Exchange:
         assert kind is not None
         if kind is not Kind.SHARD:
             return {peer: state.inbox[self.step, kind].pieces for peer, state in self._peers.items()}
-        return {peer: [self._key(state)] for peer, state in self._peers.items()}
+        return {
+            peer: [self._key(state), min(self._incarnation[-1:], state.incarnation[-1:])]
+            for peer, state in self._peers.items()
+        }
 
     def advance(self) -> None:
         """The step's result is in the journal. Its seeds are gone for good."""

@@ -23,7 +23,6 @@ PRIMES = tuple(2**PRIME_BITS - gap for gap in _GAPS)  # the largest below 2**62
 BLOCK_WORDS = 16384  # worked on at once, to stay in cache; part of the protocol, as it cuts the streams
 LIMB_BITS = 31
 REST_BITS = 60  # of the one term in `combine` that has no weight
-SHARD_PLACES = (1, 2**32)  # what the two limbs from `stream` are worth
 
 _GROUP = 32  # limbs in one matrix product, whose sums then stay within 2**51
 _ROUNDER = np.float64(1.5 * 2**52)  # added to such a sum, it leaves the nearest integer in the low bits
@@ -37,9 +36,7 @@ class Field:
         self._smallest = min(primes)
         self._digit_values = np.array([[1, 2**16, 2**32, 2**48, 2**64 - p] for p in primes], np.uint64)
         self._excess = (self._digit_values * _ROUNDER.view(np.uint64)).sum(axis=1, keepdims=True)
-        # The first so many of all 2**64 draws give every residue equally often.
-        self._fair = np.array([2**64 // p * p for p in primes], np.uint64)[:, None]
-        self._surely_fair = (int(self._fair.min()) >> 32) - 2**31
+        self._spare_bits = np.uint64(64 - max(primes).bit_length())
 
     def blocks(self, length: int) -> Iterator[slice]:
         step = BLOCK_WORDS // len(self.primes)
@@ -52,6 +49,18 @@ class Field:
         total = a + b
         np.minimum(total, total - self._p, out=total)  # a negative difference, read unsigned, is the larger
         return total
+
+    def subtract(self, a: Elements, b: Elements) -> Elements:
+        return self._lifted(a - b)
+
+    def residues(self, integers: NDArray[np.int64]) -> Elements:
+        """Of integers that are smaller than any prime."""
+        return self._lifted(integers.view(np.uint64)[None])
+
+    def _lifted(self, signed: Elements) -> Elements:
+        lifted = signed + self._p
+        np.minimum(signed, lifted, out=lifted)
+        return lifted
 
     def weights(self, constants: Sequence[int]) -> Weights:
         """Each residue as four signed digits, and as a fraction of its prime."""
@@ -81,32 +90,23 @@ class Field:
             signed -= self._excess
             if not partial:
                 signed += rest.view(np.uint64)
-            partial.append(np.minimum(signed, signed + self._p, out=signed))
+            partial.append(self._lifted(signed))
         return reduce(self.add, partial)
 
-    def stream(self, key: bytes, length: int) -> Iterator[Limbs]:
-        """Exactly uniform elements from libsodium's generator, block by block, as a low and a high limb."""
-        blocks = list(self.blocks(length))
-        seeds = bytes(expand(key, 32 * len(blocks)))
-        for number, block in enumerate(blocks):
-            yield self._expand(seeds[32 * number : 32 * number + 32], block.stop - block.start)
-
-    def _expand(self, seed: bytes, length: int) -> Limbs:
-        shape = 2, len(self.primes), length
-
-        def draw(seed: bytes) -> NDArray[np.int32]:
-            return np.ndarray(shape, "<i4", expand(seed, 4 * math.prod(shape)))
-
-        limbs = draw(seed)
-        if limbs[1].max() >= self._surely_fair:
-            while True:
-                low, high = (limbs.astype(np.int64) + 2**31).view(np.uint64)
-                fair = (high << np.uint64(32) | low) < self._fair
-                if fair.all():
-                    break
+    def stream(self, key: bytes, length: int, aes: bool) -> Iterator[Elements]:
+        """Exactly uniform elements, block by block. A draw that is past its prime is drawn again."""
+        for number, block in enumerate(self.blocks(length)):
+            shape, seed = (len(self.primes), block.stop - block.start), digest(key + number.to_bytes(8))
+            words = self._draw(seed, shape, aes)
+            while not self.holds(words):
                 seed = digest(seed)
-                limbs = np.where(fair, limbs, draw(seed))
-        return limbs
+                words = np.where(words < self._p, words, self._draw(seed, shape, aes))
+            yield words
+
+    def _draw(self, seed: bytes, shape: tuple[int, int], aes: bool) -> Elements:
+        words: Elements = np.ndarray(shape, "<u8", expand(seed, 8 * math.prod(shape), aes))
+        words >>= self._spare_bits
+        return words
 
 
 @cache

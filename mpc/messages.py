@@ -28,7 +28,7 @@ class Kind(IntEnum):
 class Message(Struct, frozen=True, array_like=True, forbid_unknown_fields=True):
     kind: Kind
     step: Number
-    incarnation: Token = b""  # new each time that the sender opens the job
+    incarnation: Token = b""  # new each time that the sender opens the job; its last byte is HAS_AES
     attempt: Token = b""  # the hash of every member's incarnation, as the sender knows them
     tag: Token = b""  # the hash of the job, the cohort, this step's request and all results before it
     seed: Token = b""
@@ -41,7 +41,8 @@ class Message(Struct, frozen=True, array_like=True, forbid_unknown_fields=True):
 class Round:
     """Send each peer its pieces, and wait for a message of the same kind from every one of them.
 
-    For a round of shards the exchange supplies the seeds, and answers with the key made from each pair.
+    For a round of shards the exchange supplies the seeds, and answers with the key made from each pair, and
+    a byte that is set if both have AES instructions.
     """
 
     kind: Kind

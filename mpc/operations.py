@@ -13,7 +13,7 @@ from p2pnode.mpc.encoding import Encoding, Floats
 from p2pnode.mpc.errors import CohortError, Unencodable
 from p2pnode.mpc.field import Elements
 from p2pnode.mpc.messages import PIECE_BYTES, Kind, Pieces, Round, cut
-from p2pnode.mpc.sharing import MAX_MEMBERS, conceal
+from p2pnode.mpc.sharing import MAX_MEMBERS, Shards, deviation_secret
 from p2pnode.mpc.sodium import Buffer
 
 T = TypeVar("T", covariant=True)
@@ -117,17 +117,16 @@ class Sum(_Vector):
         me, members, peers = self.seat.me, self.seat.members, self.seat.peers
         if not peers:
             return bytearray(self._encoding.rounded(self._values).data)
-        keys = {peer: key for peer, (key,) in (yield Round(Kind.SHARD, {})).items()}
-        deviation_secret = conceal(
-            self._values, self._encoding, members, me, keys, sparse=bool(self.seat.hub)
-        )
+        dealt = yield Round(Kind.SHARD, {})
+        shards = {peer: Shards(key, any(aes)) for peer, (key, aes) in dealt.items()}
+        secret = deviation_secret(self._values, self._encoding, me, shards)
         if self.seat.hub:  # which answers with the total
-            yield self._to_all(Kind.PART, list(map(_bytes_of, in_pieces(deviation_secret))))
-        if deviation_secret.nbytes * len(peers) <= ONE_HOP_BYTES:
-            theirs = yield self._to_all(Kind.PART, [_bytes_of(deviation_secret)])
-            return bytearray().join(self._add_up([deviation_secret], theirs))
+            yield self._to_all(Kind.PART, list(map(_bytes_of, in_pieces(secret))))
+        if secret.nbytes * len(peers) <= ONE_HOP_BYTES:
+            theirs = yield self._to_all(Kind.PART, [_bytes_of(secret)])
+            return bytearray().join(self._add_up([secret], theirs))
         # Each member adds up one slice, so that nobody's traffic grows with the cohort.
-        slices = {member: self._slice(deviation_secret, place) for place, member in enumerate(members)}
+        slices = {member: self._slice(secret, place) for place, member in enumerate(members)}
         theirs = yield Round(Kind.PART, {peer: list(map(_bytes_of, slices[peer])) for peer in peers})
         own = self._add_up(slices[me], theirs)
         totals = yield self._to_all(Kind.SLICE, own)

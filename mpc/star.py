@@ -92,7 +92,8 @@ class Spoke:
         if kind is Kind.SHARD:
             # Members that the hub has told different things have different tags, so nothing cancels.
             return {
-                peer: [digest(b"p2pnode star " + self._tag + each)] for peer, each in self._secrets.items()
+                peer: [digest(b"p2pnode star " + self._tag + each), b""]
+                for peer, each in self._secrets.items()
             }
         return Fetched(bytearray().join(self._total), self._hub * (self._hub != self._me))
 

@@ -226,7 +226,7 @@ class Journal:
         # The database reuses the space of what is deleted, as a file could not.
         inline = is_full or len(result) <= INLINE_BYTES
         place = (bytes(result), None) if inline else (None, self._append(job, result))
-        row = _Result(digest(result), len(result), *place)
+        row = _Result(fingerprint(result), len(result), *place)
         with self._lock:
             if result and job in self._forgotten:
                 self._file(job).unlink(missing_ok=True)
@@ -298,7 +298,8 @@ class Journal:
                     file.readinto(result)
             except OSError:
                 return None
-        return result if digest(result) == stored.digest else None
+        # Version 1 of the journal has the slower hash.
+        return result if fingerprint(result) == stored.digest or digest(result) == stored.digest else None
 
     def _step(self, job: bytes, step: int) -> _Step | None:
         if unflushed := self._unflushed.get(job, _NOTHING).steps.get(step):

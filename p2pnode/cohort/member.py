@@ -9,7 +9,7 @@ import msgspec
 from p2pnode.cohort.errors import CohortError, Stopped
 from p2pnode.models.seam import Floats, Release
 from p2pnode.mpc.exchange import Exchange, Fetched, Restart
-from p2pnode.mpc.hashing import digest
+from p2pnode.mpc.hashing import digest, fingerprint
 from p2pnode.mpc.messages import Kind, Message, Pieces, Round
 from p2pnode.mpc.operations import Agree, Finish, Operation, Seat, Sum, Union
 from p2pnode.mpc.star import Spoke
@@ -28,7 +28,7 @@ class CohortMember:
         self._changed = threading.Condition(lock)  # guards the exchange, and is never held for long
         self._closed = False
         self._transcript = self._opening = digest(
-            msgspec.msgpack.encode(("p2pnode job 1", binding, seat.members))
+            msgspec.msgpack.encode(("p2pnode job 2", binding, seat.members))
         )
 
     @property
@@ -70,7 +70,7 @@ class CohortMember:
         """The result of the next step and its hash."""
         result = self._compute(operation, tag)
         self._advance()
-        return result, digest(result)
+        return result, fingerprint(result)
 
     def _perform(self, operation: Operation[T]) -> T:
         self._check_open()

@@ -10,7 +10,7 @@ from p2pnode.chain.contracts.offers import OFFERS
 from p2pnode.chain.state import State
 from p2pnode.models.registry import is_built_in
 
-PROTOCOL = 2  # raise it whenever a built-in analysis changes what it sums
+PROTOCOL = 3  # raise it whenever a built-in analysis changes what it sums
 
 _LACKS = re.compile(rf"does not have the model (\S+)@{PROTOCOL}\b")
 

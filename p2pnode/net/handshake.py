@@ -5,18 +5,22 @@
     dialler  -> encrypted(identity, signature)
 
 Both signatures cover the role, the version, the network id, both fresh keys and the signer's identity.
+
+X25519 ignores the top bit of a public key. An end sets it if its processor has AES instructions, and if both
+do, the cipher is AEGIS-256. A release that knows nothing of this leaves it clear, and keeps ChaCha20.
 """
 
 import struct
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import count
 
 from nacl import bindings as sodium
 from nacl.exceptions import CryptoError
 from nacl.hashlib import blake2b
 from nacl.signing import SigningKey, VerifyKey
 
-from p2pnode.mpc.sodium import TAG_BYTES, seal, unseal
+from p2pnode.mpc.sodium import AEGIS, CHACHA, HAS_AES, Aead
 from p2pnode.net.faults import Fault
 from p2pnode.net.transport import NodeId, Unreachable
 
@@ -26,7 +30,7 @@ PROTOCOL_VERSION = 1
 MAGIC = b"p2pnode"
 _PREFIX = struct.Struct(">7sH")
 _AGREED, _OTHER_VERSION, _WRONG_NETWORK = b"\0", b"\1", b"\2"
-_KEY, _PROOF = 32, 32 + 64 + 16
+_KEY, _PROOF, _AES_BIT = 32, 32 + 64, 0x80
 
 
 class GreetingRefused(Unreachable):
@@ -40,23 +44,20 @@ class GreetingRefused(Unreachable):
 class Cipher:
     """One key for each direction, and the count of frames as the nonce."""
 
-    def __init__(self, receiving: bytes, sending: bytes) -> None:
+    def __init__(self, receiving: bytes, sending: bytes, aead: Aead) -> None:
+        self.aead = aead
         self._receiving, self._sending = receiving, sending
-        self._received = self._sent = 0
+        self._received, self._sent = count(), count()
 
     def seal(self, plain: bytes) -> memoryview:
-        nonce = self._sent.to_bytes(12, "little")
-        self._sent += 1
-        return seal(self._sending, nonce, plain)
+        return self.aead.seal(self._sending, next(self._sent), plain)
 
     def open(self, frame: bytes | memoryview) -> memoryview:
         """A bad frame may be the work of anyone on the path, so it is not held against the peer."""
-        nonce = self._received.to_bytes(12, "little")
-        self._received += 1
-        if len(frame) < TAG_BYTES:
+        if len(frame) < self.aead.tag_bytes:
             raise Unreachable("a frame was cut short on the way")
         try:
-            return unseal(self._receiving, nonce, frame)
+            return self.aead.unseal(self._receiving, next(self._received), frame)
         except CryptoError:
             raise Unreachable("a frame was changed, repeated or dropped on the way") from None
 
@@ -72,7 +73,8 @@ class _Side:
     def __init__(self, key: SigningKey, network_id: bytes) -> None:
         self._key = key
         self._network = blake2b(network_id, digest_size=32, person=b"p2pnode network").digest()
-        self._public, self._secret = sodium.crypto_kx_keypair()
+        public, self._secret = sodium.crypto_kx_keypair()
+        self._public = public[:-1] + bytes([public[-1] | _AES_BIT * HAS_AES])
 
     def _greeting(self, public: bytes) -> bytes:
         tag = blake2b(public, digest_size=16, key=self._network).digest()
@@ -80,8 +82,9 @@ class _Side:
 
     def _agree(self, theirs: bytes, *, dialler: bool) -> None:
         derive = sodium.crypto_kx_client_session_keys if dialler else sodium.crypto_kx_server_session_keys
+        aead = AEGIS if self._public[-1] & theirs[-1] & _AES_BIT else CHACHA
         try:
-            self._cipher = Cipher(*derive(self._public, self._secret, theirs))
+            self._cipher = Cipher(*derive(self._public, self._secret, theirs), aead)
         except CryptoError:
             raise Unreachable(Fault.NOT_A_NODE) from None
         first, second = (self._public, theirs) if dialler else (theirs, self._public)
@@ -95,7 +98,7 @@ class _Side:
         return bytes(self._cipher.seal(me + self._key.sign(self._claim(role, me)).signature))
 
     def _check(self, role: bytes, proof: bytes) -> ChannelKeys:
-        if len(proof) != _PROOF:
+        if len(proof) != _PROOF + self._cipher.aead.tag_bytes:
             raise Unreachable(Fault.NOT_A_NODE)
         plain = bytes(self._cipher.open(proof))
         peer, signature = plain[:_KEY], plain[_KEY:]
@@ -123,7 +126,7 @@ class Initiator(_Side):
             )
         if reply == _WRONG_NETWORK:
             raise Unreachable(Fault.WRONG_NETWORK)
-        if status != _AGREED or len(rest) != _KEY + _PROOF:
+        if status != _AGREED or len(rest) < _KEY:
             raise Unreachable(Fault.NOT_A_NODE)
         self._agree(rest[:_KEY], dialler=True)
         session = self._check(b"listener", rest[_KEY:])
@@ -139,7 +142,7 @@ class Listener(_Side):
         if _PREFIX.unpack_from(greeting)[1] != PROTOCOL_VERSION:
             raise GreetingRefused(Fault.OTHER_VERSION, _OTHER_VERSION + PROTOCOL_VERSION.to_bytes(2))
         theirs = greeting[_PREFIX.size : _PREFIX.size + _KEY]
-        if greeting != self._greeting(theirs):
+        if len(theirs) < _KEY or greeting != self._greeting(theirs):
             raise GreetingRefused(Fault.WRONG_NETWORK, _WRONG_NETWORK)
         self._agree(theirs, dialler=False)
         return _AGREED + self._public + self._prove(b"listener")

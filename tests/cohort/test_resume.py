@@ -1,5 +1,6 @@
 """Drops, restarts and power loss change nothing in the results."""
 
+import hashlib
 import itertools
 import os
 import sqlite3
@@ -278,3 +279,31 @@ def test_a_total_that_comes_after_its_job_was_cancelled_is_not_kept(tmp_path, si
     with closing(journal.Journal(tmp_path / "journal.db")) as kept:
         assert kept.position(JOB) == 0
     assert not list(tmp_path.glob("*-totals/*"))
+
+
+async def test_only_pairs_that_both_have_aes_grow_their_stream_with_it(tmp_path, monkeypatch):
+    used, real = [], operations.deviation_secret
+
+    def recorded(values, encoding, me, shards):
+        used.extend((me, peer) for peer, each in shards.items() if each.aes)
+        return real(values, encoding, me, shards)
+
+    monkeypatch.setattr(operations, "deviation_secret", recorded)
+    async with cohort_world(tmp_path) as world:
+        for node, has_aes in zip(world.all, (True, False, True), strict=True):
+            monkeypatch.setattr(exchange.sodium, "HAS_AES", has_aes)
+            node.open(algorithm)
+        assert await world.outcomes() == [expected(3)] * 3
+    first, _, last = world.ids
+    assert set(used) == {(first, last), (last, first)}
+
+
+def test_totals_that_were_stored_with_the_first_hash_are_not_damage(tmp_path, monkeypatch):
+    with closing(journal.Journal(tmp_path / "journal.db")) as stored:
+        with monkeypatch.context() as patch:
+            patch.setattr(journal, "fingerprint", lambda data: hashlib.blake2b(data, digest_size=32).digest())
+            stored.record(JOB, 0, bytearray(b"a total" * 50))
+        stored.flush(JOB)
+        assert not stored.damaged_totals()
+        (tmp_path / "journal.db-totals" / JOB.hex()).write_bytes(b"another" * 50)
+        assert list(stored.damaged_totals().values()) == [(JOB, 0)]

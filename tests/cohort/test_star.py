@@ -8,7 +8,7 @@ import pytest
 
 from benchmarks import crowd
 from p2pnode.cohort.sessions import Fleet
-from p2pnode.mpc import sharing, star
+from p2pnode.mpc import star
 from p2pnode.mpc.encoding import Encoding
 from p2pnode.mpc.messages import Kind
 from p2pnode.mpc.operations import decoded
@@ -66,8 +66,7 @@ async def test_totals_are_exact_through_cuts_and_power_losses(tmp_path, seed):
 @pytest.mark.parametrize("masked", [False, True])
 async def test_the_hub_reads_no_part_and_no_difference_of_two(tmp_path, monkeypatch, masked):
     if not masked:
-        weights = sharing._sparse_weights
-        monkeypatch.setattr(sharing, "_sparse_weights", lambda f, p, signs: weights(f, p, (0,) * len(signs)))
+        monkeypatch.setattr(star, "neighbours", lambda *_: set())
     async with cohort_world(tmp_path, 20) as world:
         await run(world)
     own = (m for sender, _, m in world.sent if sender == world.ids[4] and m.kind is Kind.PART)

@@ -22,18 +22,14 @@ def evaluate(coefficients, x, p):
     return total
 
 
+def deviation_coefficient(x, xs, p):
+    coefficient = 1
+    for other in xs:
+        if other != x:
+            coefficient = coefficient * -other * pow(x - other, -1, p) % p
+    return coefficient
+
+
 def deviation_secrets(polynomials, xs, p):
-    secrets = []
-    for x in xs:
-        local_secret = sum(evaluate(polynomial, x, p) for polynomial in polynomials)
-        coefficient = 1
-        for other in xs:
-            if other != x:
-                coefficient = coefficient * -other * pow(x - other, -1, p) % p
-        secrets.append(coefficient * local_secret % p)
-    return secrets
-
-
-def integers(limbs):
-    """What a stream's limbs stand for, by prime and value."""
-    return limbs[0].astype(object) + limbs[1].astype(object) * 2**32
+    local_secrets = {x: sum(evaluate(polynomial, x, p) for polynomial in polynomials) for x in xs}
+    return [deviation_coefficient(x, xs, p) * secret % p for x, secret in local_secrets.items()]

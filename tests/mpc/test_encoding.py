@@ -18,15 +18,10 @@ def exact_total(column, precision):
     return float(sum(to_integer(value, precision) for value in column) / Fraction(2) ** precision)
 
 
-def residues(encoding, values):
-    limbs, rest = encoding.encode(values)
-    return encoding.field.combine(encoding.field.weights([0, *encoding.places]), [0 * rest, *limbs], rest)
-
-
 def through_the_field(rows, magnitude, precision):
     encoding = Encoding(magnitude, precision, len(rows))
     assert all(encoding.fits(row) for row in rows)
-    return encoding.decode(reduce(encoding.field.add, (residues(encoding, row) for row in rows)))
+    return encoding.decode(reduce(encoding.field.add, map(encoding.encode, rows)))
 
 
 @st.composite
@@ -61,8 +56,8 @@ def test_residues_are_those_of_the_rounded_integer(range_, seed):
     values = spread(np.random.default_rng(seed), *range_, 20)
     encoding = Encoding(*range_, 3)
     integers = [to_integer(value, range_[1]) for value in values]
-    assert residues(encoding, values).tolist() == [[i % p for i in integers] for p in encoding.field.primes]
-    assert encoding.rounded(values).tobytes() == encoding.decode(residues(encoding, values)).tobytes()
+    assert encoding.encode(values).tolist() == [[i % p for i in integers] for p in encoding.field.primes]
+    assert encoding.rounded(values).tobytes() == encoding.decode(encoding.encode(values)).tobytes()
 
 
 @pytest.mark.parametrize("top", range(100, 125))

@@ -19,5 +19,11 @@ def test_any_change_shows_in_a_fingerprint():
     assert fingerprint(memoryview(a + b), b"1" * 32) == fingerprint(a + b, b"1" * 32)
 
 
-def test_fingerprints_stay_the_same_between_releases():
-    assert fingerprint(bytes(range(256)) * 600, bytes(32)).hex()[:16] == "0d212cb00a0685ff"
+def test_the_fingerprint_is_blake3():
+    """The specification's vectors for no input."""
+    assert fingerprint(b"").hex().startswith("af1349b9f5f9a1a6a0404dea36dcc949")
+    assert (
+        fingerprint(b"", b"whats the Elvish word for friend")
+        .hex()
+        .startswith("92b2b75604ed3c761f9d6f62392c8a92")
+    )

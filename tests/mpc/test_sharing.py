@@ -8,13 +8,13 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from p2pnode.mpc.encoding import Encoding
-from p2pnode.mpc.field import BLOCK_WORDS, PRIMES, REST_BITS, SHARD_PLACES, Field, field_of
-from p2pnode.mpc.sharing import conceal, deviation_coefficient, x_coordinates
+from p2pnode.mpc.field import BLOCK_WORDS, PRIMES, REST_BITS, Field, field_of
+from p2pnode.mpc.sharing import Shards, deviation_secret
 from tests.mpc import oracle
 
 
-def whole_stream(field, key, length):
-    return np.concatenate(list(field.stream(key, length)), axis=2)
+def whole_stream(field, key, length, aes=False):
+    return np.concatenate(list(field.stream(key, length, aes)), axis=1)
 
 
 def test_the_primes_are_prime():
@@ -43,55 +43,49 @@ def test_combine_equals_big_integers(residues, parts, seed):
     )
 
 
-def test_shards_are_unbiased():
-    """With a modulus of 2**64 / 4.5, plain remainders would fall in its lower half 5 times in 9."""
-    field = Field([2**65 // 9])
-    limbs = whole_stream(field, bytes(32), 40_000)
-    elements = field.combine(field.weights(SHARD_PLACES), limbs, np.zeros(40_000, np.int64))[0]
-    counts, _ = np.histogram(elements / field.modulus, 8, (0, 1))
-    assert np.abs(counts - 5000).max() < 300
+@pytest.mark.parametrize("aes", [False, True])
+def test_shards_are_unbiased(aes):
+    """With a modulus of two thirds of 2**62, plain remainders would fall in its lower half 2 times in 3."""
+    field = Field([2**63 // 3])
+    counts, _ = np.histogram(whole_stream(field, bytes(32), 40_000, aes) / field.modulus, 8, (0, 1))
+    assert counts.sum() == 40_000 and np.abs(counts - 5000).max() < 300
 
 
 def test_no_part_of_a_stream_repeats():
-    field, keys = field_of(2), [b"a" * 32, b"b" * 32]
-    words = [oracle.integers(whole_stream(field, key, BLOCK_WORDS)) for key in keys]
-    assert len(set(np.concatenate(words, axis=None))) == 4 * BLOCK_WORDS
+    keys = b"a" * 32, b"b" * 32
+    words = [whole_stream(field_of(2), key, BLOCK_WORDS, aes) for key in keys for aes in (False, True)]
+    assert len(set(np.concatenate(words, axis=None))) == 8 * BLOCK_WORDS
 
 
-def test_streams_stay_the_same_between_releases():
-    limbs = whole_stream(field_of(2), bytes(32), 8200)
-    assert hashlib.sha256(limbs).hexdigest()[:16] == "ae3c14464dbd1c29"
-
-
-@pytest.mark.parametrize("seed", range(20))
-def test_points_and_coefficients_are_distinct_even_where_collisions_are_common(seed):
-    field = Field([31, 37])
-    xs = x_coordinates(tuple(bytes([seed, i]) for i in range(7)), field)
-    for p in field.primes:
-        assert len({x % p for x in xs} - {0}) == 7
-        assert len({deviation_coefficient(x, xs, p) for x in xs}) == 7
+def test_streams_stay_the_same_within_a_job_protocol():
+    words = [whole_stream(field_of(2), bytes(32), 8200, aes) for aes in (False, True)]
+    assert hashlib.sha256(np.array(words)).hexdigest()[:16] == "660e4649d37facb7"
 
 
 def compare_with_the_oracle(size, precision, seed):
     rng = random.Random(seed)
-    members = tuple(sorted(rng.randbytes(32) for _ in range(size)))
-    keys = {member: {} for member in members}
+    members = sorted(rng.randbytes(32) for _ in range(size))
+    pairs = {member: {} for member in members}
     for i, a in enumerate(members):
         for b in members[:i]:
-            keys[a][b] = keys[b][a] = rng.randbytes(32)
+            pairs[a][b] = pairs[b][a] = Shards(rng.randbytes(32), rng.random() < 0.5)
     values = np.random.default_rng(seed).uniform(-8, 8, (size, 3))
     encoding = Encoding(3, precision, size)
     field = encoding.field
-    ours = [conceal(row, encoding, members, me, keys[me]) for me, row in zip(members, values, strict=True)]
+    ours = [deviation_secret(row, encoding, me, pairs[me]) for me, row in zip(members, values, strict=True)]
 
     row, column = rng.randrange(len(field.primes)), rng.randrange(3)
-    p, xs = field.primes[row], dict(zip(members, x_coordinates(members, field), strict=True))
+    p = field.primes[row]
+    xs = dict(zip(members, rng.sample(range(1, p), size), strict=True))
+    divisors = {member: 2 * oracle.deviation_coefficient(x, xs.values(), p) for member, x in xs.items()}
     secrets = [round(Fraction(value) * 2**precision) for value in values[:, column]]
     polynomials = []
     for me, secret in zip(members, secrets, strict=True):
-        streams = {xs[peer]: whole_stream(field, key, 3) for peer, key in keys[me].items()}
-        shards = {x: oracle.integers(limbs)[row, column] for x, limbs in streams.items()}
-        polynomials.append(oracle.polynomial_through({0: secret, **shards}, p))
+        points = {0: secret}
+        for peer, (key, aes) in pairs[me].items():
+            stream = int(whole_stream(field, key, 3, aes)[row, column])
+            points[xs[peer]] = (-stream if me < peer else stream) * pow(divisors[peer], -1, p) % p
+        polynomials.append(oracle.polynomial_through(points, p))
     assert all(len(polynomial) == size and polynomial[-1] for polynomial in polynomials)  # of degree n-1
     expected = oracle.deviation_secrets(polynomials, xs.values(), p)
     assert [int(elements[row, column]) for elements in ours] == expected
@@ -115,14 +109,11 @@ def test_every_size_of_cohort_against_the_oracle(size):
 
 def test_all_but_two_members_together_see_only_noise():
     """They know every stream but one, and so can take all others out of a deviation secret."""
-    members, encoding = (b"a", b"b", b"c", b"d"), Encoding(1, 50, 4)
+    encoding, zeros = Encoding(1, 50, 4), np.zeros(16_000)
     (p,) = encoding.field.primes
-    known, zeros = {b"c": b"1" * 32, b"d": b"2" * 32}, np.zeros(16_000)
-    sent = conceal(zeros, encoding, members, b"a", {b"b": b"3" * 32, **known})[0].astype(object)
-    xs = x_coordinates(members, encoding.field)
-    coefficients = {m: deviation_coefficient(x, xs, p) for m, x in zip(members, xs, strict=True)}
-    for peer, key in known.items():
-        stream = oracle.integers(whole_stream(encoding.field, key, len(zeros)))[0]
-        sent -= (coefficients[b"a"] - coefficients[peer]) * stream
+    known = {b"c": Shards(b"1" * 32), b"d": Shards(b"2" * 32)}
+    sent = deviation_secret(zeros, encoding, b"a", {b"b": Shards(b"3" * 32), **known})[0].astype(object)
+    for key, _ in known.values():
+        sent -= whole_stream(encoding.field, key, len(zeros))[0].astype(object)
     counts, _ = np.histogram((sent % p / p).astype(float), 8, (0, 1))
     assert np.abs(counts - 2000).max() < 200

@@ -3,6 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from nacl.signing import SigningKey
 
+from p2pnode.mpc.sodium import AEGIS, CHACHA
 from p2pnode.net import handshake
 from p2pnode.net.handshake import GreetingRefused, Initiator, Listener
 from p2pnode.net.transport import Unreachable
@@ -126,3 +127,24 @@ def test_a_frame_opens_once_in_its_place(attack):
     }
     with pytest.raises(Unreachable):
         bob.cipher.open(bad[attack])
+
+
+@pytest.mark.parametrize(("alice", "bob"), [(False, False), (False, True), (True, False), (True, True)])
+def test_the_quick_cipher_needs_aes_at_both_ends(monkeypatch, alice, bob):
+    monkeypatch.setattr(handshake, "HAS_AES", alice)
+    initiator = Initiator(ALICE, b"net")
+    monkeypatch.setattr(handshake, "HAS_AES", bob)
+    listener = Listener(BOB, b"net")
+    at_alice, proof = initiator.finish(listener.reply(initiator.greet()), identity(BOB))
+    at_bob = listener.finish(proof)
+    assert at_alice.cipher.aead is at_bob.cipher.aead is (AEGIS if alice and bob else CHACHA)
+    assert at_bob.cipher.open(at_alice.cipher.seal(b"there")) == b"there"
+
+
+def test_nobody_on_the_path_can_choose_the_cipher():
+    """Not even with the network id, and so a right tag for the changed key."""
+    initiator, listener = Initiator(ALICE, b"net"), Listener(BOB, b"net")
+    key = initiator._public
+    reply = listener.reply(initiator._greeting(key[:-1] + bytes([key[-1] ^ 0x80])))
+    with pytest.raises(Unreachable):
+        initiator.finish(reply, identity(BOB))
