@@ -11,4 +11,4 @@ def digest(data: Buffer) -> bytes:
 
 
 def fingerprint(data: Buffer, key: bytes | None = None) -> bytes:
-    return blake3(data, key=key).digest()
+    return (blake3(data, key=key) if key else blake3(data)).digest()
