@@ -2,31 +2,32 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
-from numpy.typing import NDArray
 
-from p2pnode.models import draws, reproducible
+from p2pnode.models import draws
 from p2pnode.models.errors import ModelError
 from p2pnode.models.limits import COUNT_BITS, FLOOR
 from p2pnode.models.links import IDENTITY, LOGIT
 from p2pnode.models.model import TASK, Fit, Model, Parameters, Training
 from p2pnode.models.plan import Plan
 from p2pnode.models.predictor import Predictor
-from p2pnode.models.preprocessing import Category, Number, Preprocessing, Table
+from p2pnode.models.preprocessing import Preprocessing, Table
 from p2pnode.models.probabilities import class_probabilities
 from p2pnode.models.results.finding import values_of
 from p2pnode.models.results.structure import Importances
 from p2pnode.models.seam import Floats, Release, Rows
 from p2pnode.models.settings import Setting
 from p2pnode.models.stopping import is_flat
+from p2pnode.models.trees.binned import Binned
 from p2pnode.models.trees.binning import BIN_COUNTS, joint_edges
+from p2pnode.models.trees.bins import Bins
 from p2pnode.models.trees.ensemble import TreeEnsemble
-from p2pnode.models.trees.growing import Binned, Routes, Tree, grow
-from p2pnode.models.trees.histograms import CELL_GRADIENTS, SAMPLED, Bins
+from p2pnode.models.trees.growing import Tree, grow
+from p2pnode.models.trees.histograms import CELL_GRADIENTS, SAMPLED
+from p2pnode.models.trees.loss import Loss
 from p2pnode.models.trees.private import PrivateTrees
 from p2pnode.models.trees.splits import SplitRules
 
@@ -36,6 +37,7 @@ MAX_NODES = 1_000_000  # in all trees
 MAX_HISTOGRAM = 2**23  # bins of all features, times the leaves of one round's trees
 EARLY_STOPPING_ROWS = 10_000  # above which it is on by default, as in scikit-learn
 LONGEST_STEP = 4.0  # in log odds; a sample's tiny Hessians would else throw a leaf far out
+LOSSES_AT_ONCE = 5  # rounds whose losses share a sum
 DAMPING = 1.0  # added to a leaf's Hessian, against the noise of the sample
 
 WATCHED_ROWS = Release("rows that the loss is watched on", "How many joint rows the loss is taken over.")
@@ -69,7 +71,7 @@ class BoostedTrees(Model):
     def fit(self, training: Training) -> Fit:
         settings, loss = (
             training.settings,
-            _Loss.of(training.preprocessing, training.settings["class_weight"] is not None),
+            Loss.of(training.preprocessing, training.settings["class_weight"] is not None),
         )
         leaves = settings["max_leaf_nodes"] * len(loss.start)
         if 2 * leaves * settings["max_iter"] > MAX_NODES:
@@ -77,9 +79,9 @@ class BoostedTrees(Model):
                 f"The trees could have more than {MAX_NODES} nodes. Lower --param max_iter or max_leaf_nodes."
             )
         bins = Bins.of(training.preprocessing, joint_edges(training, settings["max_bins"]))
-        if leaves * len(bins.features) > MAX_HISTOGRAM:
+        if leaves * bins.width > MAX_HISTOGRAM:
             raise ModelError(
-                f"{leaves} leaves a round, with {len(bins.features)} bins each, are over the limit of "
+                f"{leaves} leaves a round, with {bins.width} bins each, are over the limit of "
                 f"{MAX_HISTOGRAM}. Lower --param max_bins or max_leaf_nodes, or name fewer --features."
             )
         rounds, losses, stopped = _boost(training, bins, loss)
@@ -113,107 +115,42 @@ class BoostedTrees(Model):
         TreeEnsemble.stored(parameters).check(preprocessing)
 
 
-@dataclass(frozen=True)
-class _Loss:
-    """The log loss, or half the squared error of the standardised label."""
-
-    classifies: bool
-    start: Floats  # the scores before any tree
-    centre: float = 0.0
-    scale: float = 1.0
-    class_weights: Floats | None = None
-
-    @classmethod
-    def of(cls, preprocessing: Preprocessing, balanced: bool) -> "_Loss":
-        label = preprocessing.label
-        if isinstance(label, Number):
-            if balanced:
-                raise ModelError(f"{label.name!r} is an amount, so it takes no class_weight.")
-            return cls(False, np.zeros(1), label.mean, label.scale)
-        assert isinstance(label, Category)
-        if balanced:
-            sizes = np.array(label.counts, np.float64)
-            weights = sum(label.counts) / (np.count_nonzero(sizes) * np.maximum(sizes, 1))
-            return cls(True, np.zeros(preprocessing.outputs), class_weights=weights)
-        logs = np.array(
-            [reproducible.log(max(rows, 1e-3)) for rows in label.counts]
-        )  # a lone site may lack a class
-        return cls(True, (logs - logs[0])[-preprocessing.outputs :])
-
-    def first(self, bins: Bins, secret: bytes, set_aside: float, table: Table) -> Binned:
-        fitted = draws.secret(secret, "validation", table.index).random(len(table.y)) >= set_aside
-        y, scores = (table.y - self.centre) / self.scale, self.start[:, None].repeat(len(table.y), axis=1)
-        gradients, hessians = self._derivatives(scores, y)
-        return Binned(
-            codes=bins.codes(table.x),
-            y=y,
-            fitted=fitted,
-            scores=scores,
-            gradients=gradients,
-            hessians=hessians,
-            index=table.index,
-        )
-
-    def after(self, trees: Sequence[tuple[Routes, Floats]], batch: Binned) -> Binned:
-        scores = batch.scores + np.array([values[routes.leaves(batch.codes)] for routes, values in trees])
-        gradients, hessians = self._derivatives(scores, batch.y)
-        return replace(batch, scores=scores, gradients=gradients, hessians=hessians)
-
-    def total(self, watch_fitted: bool, batch: Binned) -> Floats:
-        """The watched rows, and their loss."""
-        watched = batch.fitted == watch_fitted
-        if not self.classifies:
-            return np.array([watched.sum(), np.square(batch.gradients[0, watched]).sum() / 2])
-        y = batch.y[watched].astype(np.intp)
-        probabilities = class_probabilities(batch.scores.T[watched])[np.arange(len(y)), y]
-        losses = -np.log(np.maximum(probabilities, 1e-16))
-        return np.array([len(y), (losses * self._weights(y)).sum()])
-
-    def _weights(self, y: NDArray[Any]) -> Floats | float:
-        return 1.0 if self.class_weights is None else self.class_weights[y.astype(np.intp)]
-
-    def _derivatives(self, scores: Floats, y: Floats) -> tuple[Floats, Floats]:
-        if not self.classifies:
-            return scores - y, np.broadcast_to(1.0, scores.shape)
-        probabilities = class_probabilities(scores.T).T
-        gradients = probabilities - (y == np.arange(len(probabilities))[:, None])
-        hessians, weights = probabilities * (1 - probabilities), self._weights(y)
-        return gradients[-len(scores) :] * weights, hessians[-len(scores) :] * weights
-
-
-def _boost(training: Training, bins: Bins, loss: _Loss) -> tuple[list[list[Tree]], list[float], bool]:
+def _boost(training: Training, bins: Bins, loss: Loss) -> tuple[list[list[Tree]], list[float], bool]:
     """Each round's trees, the joint loss before and after each, and whether it went flat."""
-    settings, cohort = training.settings, training.cohort
+    settings, cohort, hidden = training.settings, training.cohort, training.cohort.size > 1
     stops = settings["early_stopping"]
     stops = training.count > EARLY_STOPPING_ROWS if stops == "auto" else stops
     set_aside = settings["validation_fraction"] if stops else 0.0
-    rows = training.rows.map(partial(loss.first, bins, training.secret, set_aside))
-    own = rows.add_up(partial(loss.total, not stops))
-    (watched,) = cohort.sum(WATCHED_ROWS, own[:1], magnitude=COUNT_BITS, precision=0)
+    rows = training.rows.map(partial(Binned.of, bins, loss, training.secret, set_aside, hidden))
+    own = rows.add_up(lambda batch: np.array([len(batch.y[batch.watched])], np.float64))
+    (watched,) = cohort.sum(WATCHED_ROWS, own, magnitude=COUNT_BITS, precision=0)
     if watched < FLOOR:
         raise ModelError(
             f"Fewer than {FLOOR} rows are set aside for early stopping. "
             "Raise --param validation_fraction, or pass early_stopping=false."
         )
 
-    def joint_loss(rows: Rows[Binned]) -> float:
-        own = rows.add_up(partial(loss.total, not stops))[1:] / watched
-        return float(cohort.sum(LOSS, own, magnitude=COUNT_BITS, precision=24)[0])
+    def joint_losses(rows: Rows[Binned], count: int) -> list[float]:
+        own = rows.add_up(lambda batch: batch.losses[-count:]) / watched
+        return list(cohort.sum(LOSS, own, magnitude=COUNT_BITS, precision=24).tolist())
 
     longest = LONGEST_STEP if loss.classifies else math.inf
     # Half of a cell's rows may lie across a split from it.
-    least = max(settings["min_samples_leaf"] * SAMPLED, 2 * FLOOR - 1 if cohort.size > 1 else FLOOR)
+    least = (
+        max(settings["min_samples_leaf"] * SAMPLED, 2 * FLOOR - 1) if hidden else settings["min_samples_leaf"]
+    )
     rules = SplitRules(least, settings["l2_regularization"] + DAMPING, longest)
     rounds: list[list[Tree]] = []
-    losses = [joint_loss(rows)]
-    for number in range(1, settings["max_iter"] + 1):
-        rounds.append(grow(training, rows, bins, rules, number))
-        added = [(tree.routes(bins), settings["learning_rate"] * np.array(tree.steps)) for tree in rounds[-1]]
-        rows = rows.map(partial(loss.after, added))
-        losses.append(joint_loss(rows))
-        training.progress(number, abs(losses[-1] - losses[-2]))
-        if stops and is_flat(losses, settings["n_iter_no_change"], settings["tol"]):
-            return rounds, losses, True
+    losses = joint_losses(rows, 1)
+    for trees, fitted in grow(training, rows, bins, loss, rules):
+        rounds.append(trees)
+        if len(rounds) % LOSSES_AT_ONCE and len(rounds) < settings["max_iter"]:
+            continue
+        for joint in joint_losses(fitted, len(rounds) + 1 - len(losses)):
+            training.progress(len(losses), abs(joint - losses[-1]))
+            losses.append(joint)
+            if stops and is_flat(losses, settings["n_iter_no_change"], settings["tol"]):
+                return rounds[: len(losses) - 1], losses, True
     return rounds, losses, False
 
 

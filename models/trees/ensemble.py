@@ -12,8 +12,8 @@ from p2pnode.models.limits import MAX_LEVELS
 from p2pnode.models.model import Parameters
 from p2pnode.models.preprocessing import Category, Preprocessing
 from p2pnode.models.seam import Floats
+from p2pnode.models.trees.bins import Bins, Places
 from p2pnode.models.trees.growing import Tree
-from p2pnode.models.trees.histograms import Bins, Places
 
 LEAF = -1
 _BEYOND = 1e300  # the threshold that parts all values from the missing ones

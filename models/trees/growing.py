@@ -1,57 +1,32 @@
-"""Growing one round's trees, one for each output, a level at a time and in the same sums."""
+"""Growing trees a level at a time, with the levels of several rounds in each sum.
+
+A round starts a level or more behind the one before it. It fits what the earlier rounds leave as they stand,
+which is with at least the splits of its own level. That fits as well as waiting for them to end.
+"""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from p2pnode.models import draws
 from p2pnode.models.model import Training
 from p2pnode.models.seam import Floats, Rows
-from p2pnode.models.trees.histograms import (
-    Bins,
-    Codes,
-    Places,
-    fresh_weights,
-    joint_cells,
-    lasting_sample,
-)
+from p2pnode.models.trees.binned import Binned, Request, Routes, finished, histograms, routed
+from p2pnode.models.trees.bins import Bins, Places, Slots
+from p2pnode.models.trees.histograms import joint_cells
+from p2pnode.models.trees.loss import Loss
 from p2pnode.models.trees.splits import Split, SplitRules, best_splits
 
-# Splitting only the best leaf would take two sums for each leaf. This share of them is split at once.
+# Splitting only the best leaf would take a sum for each leaf. This share of them is split at once.
 SPLIT_AT_ONCE = 2 / 3
-
-
-@dataclass(frozen=True)
-class Binned:
-    """A batch, and how the trees so far fit it. Scores and derivatives are outputs by rows."""
-
-    codes: Codes
-    y: Floats
-    fitted: NDArray[np.bool_]  # the other rows decide when to stop
-    scores: Floats
-    gradients: Floats
-    hessians: Floats
-    index: int
-
-
-@dataclass(frozen=True)
-class Routes:
-    """A tree's shape, as the sites' binned rows follow it."""
-
-    features: Places
-    onward: NDArray[np.int16]  # the next node, by node and bin; a leaf leads to itself
-    depth: int
-
-    def leaves(self, codes: Codes) -> Places:
-        nodes, rows = np.zeros(len(codes), np.intp), np.arange(0, codes.size, codes.shape[1])
-        for _ in range(self.depth):
-            bins = codes.ravel()[rows + self.features[nodes]]
-            nodes = self.onward.ravel()[nodes * self.onward.shape[1] + bins].astype(np.intp)
-        return nodes
+# The learning rates of the rounds that grow at once add up to no more. Beyond it they overshoot together.
+OVERLAP = 0.625
+# For a number in a node below the root.
+ROWS_IN_SLOT, FEWEST_SLOTS, MOST_SLOTS = 8, 16, 64
 
 
 @dataclass
@@ -59,65 +34,104 @@ class Tree:
     """The children of the nth split are the nodes 2n + 1 and 2n + 2."""
 
     steps: list[float] = field(default_factory=lambda: [0.0])
-    depths: list[int] = field(default_factory=lambda: [0])
     splits: dict[int, Split] = field(default_factory=dict)  # by node, in the order in which they were made
-    offers: dict[int, Split] = field(default_factory=dict)  # the best split of each leaf that has one
 
-    def grow(self, most_leaves: int, most_depth: float) -> list[int]:
-        """Take the best offers, and give the new leaves that might be split in their turn."""
-        known, leaves = len(self.steps), len(self.splits) + 1
-        best = sorted(self.offers, key=lambda node: -self.offers[node].gain)
-        for node in best[: min(math.ceil(leaves * SPLIT_AT_ONCE), most_leaves - leaves)]:
-            self.splits[node] = self.offers.pop(node)
-            self.steps += self.splits[node].steps
-            self.depths += [self.depths[node] + 1] * 2
-        if len(self.splits) + 1 == most_leaves:
-            self.offers.clear()
-            return []
-        return [node for node in range(known, len(self.steps)) if self.depths[node] < most_depth]
 
-    def routes(self, bins: Bins) -> Routes:
-        features = np.zeros(len(self.steps), np.intp)
+class _Leaf(NamedTuple):
+    depth: int
+    slots: int  # the most for a number
+    spans: Places
+
+
+@dataclass
+class _Growing:
+    wanted: dict[int, _Leaf]  # the new leaves, whose histograms the next sum has
+    tree: Tree = field(default_factory=Tree)
+    offers: dict[int, tuple[int, Split]] = field(default_factory=dict)  # each leaf's depth and best split
+
+    def grow(self, bins: Bins, most_leaves: int, most_depth: float) -> Routes:
+        """Take the best offers."""
+        tree, leaves = self.tree, len(self.tree.splits) + 1
+        features = np.zeros(len(tree.steps), np.intp)
         onward = np.arange(len(features), dtype=np.int16)[:, None].repeat(bins.sizes.max(), axis=1)
-        for number, (node, split) in enumerate(self.splits.items()):
-            features[node] = split.feature
-            onward[node, : len(split.goes_left)] = 2 * number + 2 - split.goes_left
-        return Routes(features, onward, max(self.depths))
+        best = sorted(self.offers, key=lambda node: -self.offers[node][1].gain)
+        self.wanted = {}
+        for node in best[: min(math.ceil(leaves * SPLIT_AT_ONCE), most_leaves - leaves)]:
+            (depth, split), left = self.offers.pop(node), len(tree.steps)
+            tree.splits[node] = split
+            tree.steps += split.steps
+            features[node], onward[node, : len(split.goes_left)] = split.feature, left + 1 - split.goes_left
+            for side, rows in enumerate(split.rows if depth + 1 < most_depth else ()):
+                slots = min(max(int(rows) // ROWS_IN_SLOT, FEWEST_SLOTS), MOST_SLOTS)
+                self.wanted[left + side] = _Leaf(depth + 1, slots, split.spans[side])
+        if len(tree.splits) + 1 == most_leaves:
+            self.wanted, self.offers = {}, {}
+        return Routes(features, onward)
 
 
-def grow(training: Training, rows: Rows[Binned], bins: Bins, rules: SplitRules, number: int) -> list[Tree]:
-    settings = training.settings
-    trees = [Tree() for _ in range(training.preprocessing.outputs)]
-    wanted, level = [[0] for _ in trees], 0
-    while any(wanted) or any(tree.offers for tree in trees):
-        if any(wanted):
-            routes = [tree.routes(bins) for tree in trees]
-            own = rows.add_up(partial(_sample, bins, routes, wanted, training.secret, (number, level)))
-            asked = [(tree, node) for tree, nodes in zip(trees, wanted, strict=True) for node in nodes]
-            for at, split in best_splits(joint_cells(own, bins, training.cohort), bins, rules).items():
-                tree, node = asked[at]
-                tree.offers[node] = split
-        wanted = [tree.grow(settings["max_leaf_nodes"], settings["max_depth"] or math.inf) for tree in trees]
-        level += 1
-    return trees
+@dataclass
+class _Round:
+    trees: list[_Growing]  # one for each output
+    level: int = 0
+
+    def steps(self, rate: float) -> list[Floats]:
+        return [rate * np.array(each.tree.steps) for each in self.trees]
 
 
-def _sample(
+def grow(
+    training: Training, rows: Rows[Binned], bins: Bins, loss: Loss, rules: SplitRules
+) -> Iterator[tuple[list[Tree], Rows[Binned]]]:
+    """Each round's trees, and the rows as scored with them."""
+    settings, outputs = training.settings, range(training.preprocessing.outputs)
+    limits = settings["max_leaf_nodes"], settings["max_depth"] or math.inf
+    at_once = max(int(OVERLAP / settings["learning_rate"]), 1)
+    lag = math.ceil(min(int(math.log(limits[0], 1 + SPLIT_AT_ONCE)), limits[1]) / at_once)
+    rounds: dict[int, _Round] = {}
+    last = 0
+    while rounds or last < settings["max_iter"]:
+        is_due = not rounds or (len(rounds) < at_once and rounds[last].level >= lag)
+        if is_due and last < settings["max_iter"]:
+            last += 1
+            rounds[last] = _Round([_Growing({0: _Leaf(0, bins.width, bins.spans)}) for _ in outputs])
+        _find_offers(training, rows, bins, loss, rules, rounds)
+        routes = {
+            number: [tree.grow(bins, *limits) for tree in each.trees] for number, each in rounds.items()
+        }
+        rows = rows.map(partial(routed, routes))
+        for each in rounds.values():
+            each.level += 1
+        for number, each in list(rounds.items()):
+            if any(tree.wanted or tree.offers for tree in each.trees):
+                break
+            rows = rows.map(partial(finished, loss, number, each.steps(settings["learning_rate"])))
+            yield [tree.tree for tree in rounds.pop(number).trees], rows
+
+
+def _find_offers(
+    training: Training,
+    rows: Rows[Binned],
     bins: Bins,
-    routes: Sequence[Routes],
-    wanted: Sequence[list[int]],
-    secret: bytes,
-    when: tuple[int, int],
-    batch: Binned,
-) -> Floats:
-    random, found = draws.secret(secret, "histograms", *when, batch.index), []
-    lasting = lasting_sample(batch.codes.shape, secret, when[1], batch.index)
-    for tree, nodes, gradients, hessians in zip(routes, wanted, batch.gradients, batch.hessians, strict=True):
-        if nodes:
-            places = np.full(len(tree.features), -1)
-            places[nodes] = range(len(nodes))
-            places = places[tree.leaves(batch.codes)]
-            rows = np.flatnonzero((places >= 0) & batch.fitted)
-            terms, weights = [gradients[rows], hessians[rows]], fresh_weights(lasting[rows], random)
-            found.append(bins.sample(batch.codes[rows], places[rows], len(nodes), terms, weights))
-    return np.concatenate(found, axis=1)
+    loss: Loss,
+    rules: SplitRules,
+    rounds: Mapping[int, _Round],
+) -> None:
+    """One sum."""
+    asked: list[tuple[_Growing, int, _Leaf]] = []
+    requests = []
+    for number, each in rounds.items():
+        places = [np.full(len(tree.tree.steps), -1) for tree in each.trees]
+        for tree, by_node in zip(each.trees, places, strict=True):
+            by_node[list(tree.wanted)] = range(len(asked), len(asked) + len(tree.wanted))
+            asked += [(tree, *leaf) for leaf in tree.wanted.items()]
+        requests.append(Request(number, each.level, each.steps(training.settings["learning_rate"]), places))
+    if not asked:
+        return
+    spans, most = np.array([leaf.spans for *_, leaf in asked]), np.array([leaf.slots for *_, leaf in asked])
+    when = requests[0].number, requests[0].level
+    slots = Slots.of(
+        bins, spans, most, draws.public(spans[:, 0].size, "slots", training.settings["random_state"], *when)
+    )
+    own = rows.add_up(partial(histograms, slots, loss, requests, training.secret))
+    for at, split in best_splits(joint_cells(own, slots, training.cohort), slots, rules).items():
+        tree, node, leaf = asked[at]
+        tree.offers[node] = leaf.depth, split

@@ -23,9 +23,9 @@ from p2pnode.models.results.finding import values_of
 from p2pnode.models.results.structure import Importances
 from p2pnode.models.seam import Floats, Release
 from p2pnode.models.settings import Setting
+from p2pnode.models.trees.bins import Bins, Codes
 from p2pnode.models.trees.ensemble import TreeEnsemble
 from p2pnode.models.trees.growing import Tree
-from p2pnode.models.trees.histograms import Bins, Codes
 from p2pnode.models.trees.splits import Split
 
 HISTOGRAM = Release(

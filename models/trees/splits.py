@@ -1,12 +1,16 @@
 """The best split of each node, from its joint histograms. Every machine computes the same bits."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
 
+from p2pnode.models.groups import Mask
 from p2pnode.models.seam import Floats
-from p2pnode.models.trees.histograms import Bins, Cells
+from p2pnode.models.trees.bins import Places, Slots
+from p2pnode.models.trees.histograms import Cells
 
 MIN_HESSIAN = 1e-3  # in a leaf, as in scikit-learn
 SMOOTHING = 10.0  # added to a level's Hessian when levels are put in order, likewise
@@ -18,6 +22,8 @@ class Split:
     feature: int
     goes_left: NDArray[np.bool_]  # for each of the feature's bins
     steps: list[float]  # Newton's step in each child
+    rows: Sequence[float] = ()  # of each child's sample
+    spans: Sequence[Places] = ()  # the bins that each child's rows lie in, by feature
 
 
 @dataclass(frozen=True)
@@ -41,49 +47,119 @@ class SplitRules:
         allowed: NDArray[np.bool_] = (totals[0] >= self.least_rows) & (totals[2] >= MIN_HESSIAN)
         return allowed
 
+    def gains(self, left: Floats, whole: Floats) -> Floats:
+        right = whole - left
+        return np.where(self.allow(left) & self.allow(right), self.worth(left) + self.worth(right), 0.0)
 
-def best_splits(cells: Cells, bins: Bins, rules: SplitRules) -> dict[int, Split]:
+
+@dataclass(frozen=True)
+class _Histograms:
+    """Those that hold rows, end to end. A number's cells are in order, with missing values last."""
+
+    slots: Slots
+    slot: Places  # of each cell
+    totals: Floats
+    first: Places  # cell of each histogram
+    sizes: Places
+    node: Places
+    feature: Places
+
+    @classmethod
+    def of(cls, cells: Cells, slots: Slots) -> "_Histograms":
+        """A category's cells are sorted by their gradients."""
+        histogram, order = slots.histogram.take(cells.slot), np.arange(len(cells.slot))
+        first = _starts(histogram)
+        sizes = np.diff(first, append=len(order))
+        node, feature = np.divmod(histogram[first], len(slots.bins.sizes))
+        levels = np.flatnonzero(~slots.bins.numeric[feature].repeat(sizes))
+        rank = cells.totals[1, levels] / (cells.totals[2, levels] + SMOOTHING)
+        order[levels] = levels[np.lexsort((rank, histogram[levels]))]
+        return cls(
+            slots, cells.slot.take(order), cells.totals.take(order, axis=1), first, sizes, node, feature
+        )
+
+    @cached_property
+    def last(self) -> Places:
+        return self.first + self.sizes - 1
+
+    @cached_property
+    def numeric(self) -> Mask:
+        return self.slots.bins.numeric[self.feature]
+
+    @cached_property
+    def has_gaps(self) -> Mask:
+        return self.numeric & self.slots.alone[self.slot[self.last]]
+
+    def cuts(self, rules: SplitRules) -> tuple[Floats, Floats, Floats, Mask]:
+        """For a cut after each cell: its gain, its left and whole totals, and whether gaps go left."""
+        totals, first, sizes = self.totals, self.first, self.sizes
+        left = totals.cumsum(axis=1)
+        left -= (left[:, first] - totals[:, first]).repeat(sizes, axis=1)
+        whole = left[:, self.last].repeat(sizes, axis=1)
+        gains, gaps_left = rules.gains(left, whole), np.zeros(len(self.slot), bool)
+        if self.has_gaps.any():
+            at = np.flatnonzero(self.has_gaps.repeat(sizes))
+            with_gaps = left[:, at] + totals[:, self.last[self.has_gaps]].repeat(sizes[self.has_gaps], axis=1)
+            other = rules.gains(with_gaps, whole[:, at])
+            better = other > gains[at]
+            at = at[better]
+            gaps_left[at], gains[at], left[:, at] = True, other[better], with_gaps[:, better]
+        return gains - rules.worth(whole[:, first]).repeat(sizes), left, whole, gaps_left
+
+    def best(self, gains: Floats) -> Places:
+        """The first best cell of each node that a split improves."""
+        opening = self.first[_starts(self.node)]
+        best = np.maximum.reduceat(gains, opening)
+        tied = np.flatnonzero(gains == best.repeat(np.diff(opening, append=len(gains))))
+        return tied[tied.searchsorted(opening[best > 0])]
+
+    def edges(self, cells: Places) -> Places:
+        """The first bin on the right of a cut in a number, which is halfway to the next cell."""
+        here, following = self.slot[cells], self.slot[cells + 1]
+        beyond = np.where(self.slots.alone[following], here + 1, (here + following + 1) // 2)
+        return self.slots.low.take(beyond, mode="clip")
+
+    def spans(self) -> Places:
+        """Of each node, narrowed to the slots in which it has cells."""
+        spans, held = self.slots.spans.copy(), self.numeric & (self.sizes > self.has_gaps)
+        node, feature, last = self.node[held], self.feature[held], (self.last - self.has_gaps)[held]
+        low, high = spans[node, :, feature].T
+        spans[node, 0, feature] = np.maximum(low, self.slots.low[self.slot[self.first[held]]])
+        spans[node, 1, feature] = np.minimum(high, self.slots.low[self.slot[last] + 1])
+        return spans
+
+
+def best_splits(cells: Cells, slots: Slots, rules: SplitRules) -> dict[int, Split]:
     """By node, for those that a split improves."""
-    if not len(cells.node):
+    if not len(cells.slot):
         return {}
-    feature = bins.features[cells.low]
-    histogram = cells.node * len(bins.sizes) + feature
-    # A number's cells are in order, with missing values last. A category's are sorted by their gradients.
-    rank = np.where(bins.by_level[feature], cells.totals[1] / (cells.totals[2] + SMOOTHING), 0.0)
-    order = np.lexsort((rank, histogram))
-    low, high, totals = cells.low[order], cells.high[order], cells.totals[:, order]
-    sizes = np.bincount(histogram)
-    beyond = sizes.cumsum()[histogram]
-    first = beyond - sizes[histogram]
-    before = np.zeros((3, len(order) + 1))
-    totals.cumsum(axis=1, out=before[:, 1:])
-    whole, leading = before[:, beyond] - before[:, first], before[:, 1:] - before[:, first]
-    has_missing = ~bins.by_level[feature] & (low[beyond - 1] == (bins.starts + bins.sizes - 1)[feature])
+    found, sizes = _Histograms.of(cells, slots), slots.bins.sizes
+    gains, left, whole, gaps_left = found.cuts(rules)
+    cell = found.best(gains)
+    won = found.first.searchsorted(cell, "right") - 1
+    node, feature, numeric, edge = found.node[won], found.feature[won], found.numeric[won], found.edges(cell)
+    children = np.stack([left[:, cell], whole[:, cell] - left[:, cell]], axis=2)
+    most_left = children[0, :, 0] > children[0, :, 1]  # where a level with no cell goes, or an unseen gap
 
-    left = np.stack(
-        [leading, leading + totals[:, beyond - 1] * has_missing], axis=2
-    )  # missing right, missing left
-    right = whole[:, :, None] - left
-    cells_right = beyond - np.arange(1, len(order) + 1)
-    possible = np.column_stack([cells_right > 0, has_missing & (cells_right > 1)])
-    gains = rules.worth(left) + rules.worth(right) - rules.worth(whole)[:, None]
-    gains = np.where(possible & rules.allow(left) & rules.allow(right), gains, 0.0)
+    goes_left = np.arange(sizes.max()) < np.where(numeric, edge, most_left * sizes.max())[:, None]
+    for category in np.flatnonzero(~numeric).tolist():
+        own = np.arange(found.first[won[category]], found.last[won[category]] + 1)
+        goes_left[category, slots.low[found.slot[own]]] = own <= cell[category]
+    at, number = np.flatnonzero(numeric), feature[numeric]
+    goes_left[at, sizes[number] - 1] = np.where(found.has_gaps[won], gaps_left[cell], most_left)[at]
 
-    splits = {}
-    nodes, starts = np.unique(cells.node, return_index=True)
-    for node, start, own in zip(nodes.tolist(), starts.tolist(), np.split(gains, starts[1:]), strict=True):
-        at, gaps_left = divmod(2 * start + int(own.argmax()), 2)
-        if gains[at, gaps_left] <= 0:
-            continue
-        chosen, offset = int(feature[at]), bins.starts[feature[at]]
-        children = np.column_stack([left[:, at, gaps_left], right[:, at, gaps_left]])
-        goes_left = np.zeros(bins.sizes[chosen], bool)
-        if chosen in bins.edges:
-            goes_left[: high[at] - offset] = True
-            goes_left[-1] = gaps_left if has_missing[at] else children[0, 0] > children[0, 1]
-        else:
-            goes_left[:] = children[0, 0] > children[0, 1]  # a level with no cell follows the most rows
-            cells_here = np.arange(first[at], beyond[at])
-            goes_left[low[cells_here] - offset] = cells_here <= at
-        splits[node] = Split(float(gains[at, gaps_left]), chosen, goes_left, rules.steps(children).tolist())
-    return splits
+    spans = found.spans()[node, None].repeat(2, axis=1)  # by split, child, end and feature
+    high = spans[at, 0, 1, number]
+    spans[at, 0, 1, number], spans[at, 1, 0, number] = (
+        np.minimum(edge[at], high),
+        np.minimum(edge[at], high - 1),
+    )
+    sides = [each[:size] for each, size in zip(goes_left, sizes[feature].tolist(), strict=True)]
+    steps, rows = rules.steps(children).tolist(), children[0].tolist()
+    splits = map(Split, gains[cell].tolist(), feature.tolist(), sides, steps, rows, spans)
+    return dict(zip(node.tolist(), splits, strict=True))
+
+
+def _starts(keys: Places) -> Places:
+    """Of each run of equal keys."""
+    return np.flatnonzero(np.append(True, keys[1:] != keys[:-1]))

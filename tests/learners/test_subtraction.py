@@ -8,7 +8,7 @@ from p2pnode.models import groups, modelfile
 from p2pnode.models.groups import headcount
 from p2pnode.models.sealing import SealingCohort
 from p2pnode.models.seam import Release
-from p2pnode.models.trees import growing, histograms
+from p2pnode.models.trees import binned, growing, histograms
 from tests.learners.datasets import penguins
 from tests.models.helpers import Watched, make_plan, run_plan, to_batch, together
 
@@ -80,8 +80,8 @@ def test_successive_cluster_totals_give_no_penguin(data):
 # Trees. The requester asks for a tiny learning rate, so that every tree's gradients are the labels.
 
 
-def every_row_once(lasting, random):
-    return np.ones(lasting.shape)
+def every_row_once(lasting, level, random):
+    return np.ones(lasting.shape, bool), np.ones(lasting.shape)
 
 
 def unmerged(own, bins):
@@ -90,34 +90,36 @@ def unmerged(own, bins):
 
 def histograms_seen(monkeypatch, frames, params):
     """Each cell that a member saw, with its place; and the bins of each feature."""
-    seen, found = [], {}
-    real_grow, meeting = growing.grow, Watched(len(frames))
+    seen, found, meeting = [], {}, Watched(len(frames))
+    real_find_offers = growing._find_offers
 
-    def grow(training, rows, bins, rules, number):
+    def find_offers(training, *arguments):
         if training.cohort._cohort.index == 0:
-            found["tree"] = number
-            found["bins"] = bins
-        return real_grow(training, rows, bins, rules, number)
+            rounds = arguments[-1].items()
+            found["trees"] = np.array([number for number, each in rounds for _ in each.trees[0].wanted])
+        real_find_offers(training, *arguments)
 
-    def recorded(own, bins, cohort):
-        joint = histograms.joint_cells(own, bins, cohort)
-        if cohort._cohort.index == 0 and len(joint.node):
-            others = joint.totals - meeting.own[-1][:, joint.node, joint.low]
+    def recorded(own, slots, cohort):
+        joint = histograms.joint_cells(own, slots, cohort)
+        if cohort._cohort.index == 0 and len(joint.slot):
+            found["bins"], others = slots.bins, joint.totals - meeting.own[-1][:, joint.slot]
+            node, feature = np.divmod(slots.histogram[joint.slot], len(slots.bins.sizes))
+            low = slots.bins.starts[feature] + slots.low[joint.slot]
             place = {
-                "tree": found["tree"],
+                "tree": found["trees"][node],
                 "sum": len(seen),
-                "node": joint.node,
-                "low": joint.low,
-                "high": joint.high,
+                "node": node,
+                "feature": feature,
+                "low": low,
             }
             values = dict(
                 zip(("g", "w", "others_g", "others_w"), [*joint.totals[1:], *others[1:]], strict=True)
             )
-            seen.append(pd.DataFrame(place | values | {"feature": found["bins"].features[joint.low]}))
+            seen.append(pd.DataFrame(place | values))
         return joint
 
     with monkeypatch.context() as patch:
-        patch.setattr("p2pnode.models.trees.boosting.grow", grow)
+        patch.setattr(growing, "_find_offers", find_offers)
         patch.setattr(growing, "joint_cells", recorded)
         params = {"learning_rate": 1e-15, "min_samples_leaf": 5} | params
         run_plan(
@@ -171,10 +173,10 @@ def test_no_subtraction_of_histograms_gives_a_label(monkeypatch):
     assert cells["w"].min() > 5 * 0.65 and not cells["others_w"].between(1e-3, 5 * 0.65).any()
 
     # Cells of 5 rows are not enough; and without them, a cell can be a row.
-    monkeypatch.setattr(growing, "fresh_weights", every_row_once)
+    monkeypatch.setattr(binned, "fresh_sample", every_row_once)
     merged = labels_recovered(histograms_seen(monkeypatch, frames, params)[0], y)
     monkeypatch.setattr(histograms, "in_own_cells", unmerged)
-    plain = labels_recovered(histograms_seen(monkeypatch, frames, params | {"max_iter": 2})[0], y)
+    plain = labels_recovered(histograms_seen(monkeypatch, frames, params | {"max_iter": 4})[0], y)
     print(f"of {len(y)} labels, cells of 5 rows give {merged}, and plain bins {plain}")
     assert merged["one cell"] == merged["own rows"] == 0 < sum(merged.values())
     assert min(plain.values()) >= 3
@@ -195,7 +197,7 @@ def test_averaging_over_trees_does_not_undo_the_sampling(monkeypatch):
         return np.mean((a - b < 0) == frame["y"][::21])
 
     ours = accuracy()
-    monkeypatch.setattr(growing, "lasting_sample", lambda shape, *_: np.ones(shape, bool))
+    monkeypatch.setattr(binned, "lasting_sample", lambda shape, _: np.full(shape, 255, np.uint8))
     only_fresh = accuracy()
     print(f"labels guessed: {ours:.2f}; with fresh sampling alone: {only_fresh:.2f}")
     assert ours < 0.75 and only_fresh > 0.95

@@ -1,11 +1,13 @@
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.datasets import make_friedman1
 from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 from sklearn.metrics import log_loss, r2_score, roc_auc_score
 
 from p2pnode.models import modelfile, rows
 from p2pnode.models.errors import ModelError
+from p2pnode.models.trees.bins import Bins, Slots
 from p2pnode.models.trees.ensemble import LEAF, TreeEnsemble
 from tests.learners.datasets import FEATURES, adult, cut, mixed, pooled_trees, split_sites
 from tests.models.helpers import make_plan, run_plan, to_batch, train
@@ -102,3 +104,30 @@ def test_rows_that_do_not_fit_in_memory_give_the_same_trees(monkeypatch):
     monkeypatch.setattr(rows, "MEMORY_BUDGET", 0)
     monkeypatch.setattr(rows, "STREAMING_BUDGET", 0)
     assert run_plan(plan, frames, tests, batch_rows=64).document == kept.document != other.document
+
+
+def test_slots_part_each_features_bins_and_every_edge_gets_its_turn():
+    bins = Bins({0: np.arange(200.0), 2: np.arange(3.0)}, {1: np.arange(90)})
+    narrow, random, seen = np.array([[50, 0, 1], [150, 90, 2]]), np.random.default_rng(0), set()
+    for _ in range(60):
+        slots = Slots.of(bins, np.array([bins.spans, narrow]), np.array([255, 16]), random.random(6))
+        assert (np.diff(slots.starts) > 0).all() and slots.starts[-1] == 2 * bins.width - 1
+        *whole, number, category, short = np.split(slots.low, slots.firsts[1:-1])
+        assert [each.tolist() for each in (*whole, category)] == [list(range(n)) for n in (202, 90, 5, 90)]
+        assert len(number) == 17 and number[-1] == 201 and short.tolist() == [0, 4]
+        seen |= set(number[1:-1].tolist())
+    assert seen == set(range(51, 150))
+
+
+@pytest.mark.parametrize(("rate", "rounds", "sums"), [(0.1, 60, 70), (0.3, 12, 45), (1.0, 12, 80)])
+def test_overlapping_rounds_share_sums_and_fit_as_well_as_pooled(rate, rounds, sums):
+    x, y = make_friedman1(6000, noise=0.5, random_state=0)
+    whole, params = (
+        pd.DataFrame(x[:, :6], columns=list("abcdef")),
+        {"max_iter": rounds, "learning_rate": rate},
+    )
+    frames, tests = split_sites([whole.assign(y=y)[at::3] for at in range(3)])
+    run, held = train(frames, "boosted-trees", "y", params=params), pd.concat(tests)
+    model, x = pooled_trees(HistGradientBoostingRegressor(**params), frames, tests, "y")
+    assert r2_score(held["y"], run.predict(held)["prediction"]) > model.score(x, held["y"]) - 0.015
+    assert rounds < sum("gradients in cells" in each.what for each in run.released) < sums
