@@ -125,6 +125,7 @@ class Model(ABC):
     label: ClassVar[LabelUse]
     label_sign: ClassVar[Sign] = "any"
     encoding: ClassVar[Encoding] = "standardised"
+    compact: ClassVar[bool] = False  # it mostly uses `Table.times` and `Table.totals`, and seldom `Table.x`
     settings: ClassVar[Mapping[str, Setting]] = {}
     solvers: ClassVar[tuple[str, ...]] = ("auto",)
     # Options of `train` that not every model has, such as a column role or "inference".

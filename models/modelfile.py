@@ -82,7 +82,9 @@ class ModelFile(Struct, frozen=True):
             raise ModelError(f"The model needs columns that these rows lack: {quoted(absent)}.")
         features = Batch({name: batch.columns[name] for name in needed}, batch.size, batch.index)
         outputs = self.model.outputs(
-            self.preprocessing, self.parameters, self.preprocessing.transform(features)
+            self.preprocessing,
+            self.parameters,
+            self.preprocessing.transform(features, compact=self.model.compact),
         )
         return {
             name: each.tolist() if isinstance(each, np.ndarray) else each for name, each in outputs.items()

@@ -14,9 +14,16 @@ from numpy.typing import NDArray
 
 from p2pnode.models.seam import Floats
 
+_EXACT_TERMS = 256  # a longer sum is first added up in pairs, which is many times quicker
+
 
 def dot(left: Floats, right: Floats) -> float:
-    return math.fsum((left * right).tolist())
+    terms = left * right
+    while len(terms) > _EXACT_TERMS:
+        half = len(terms) // 2
+        terms[:half] += terms[-half:]
+        terms = terms[:-half]
+    return math.fsum(terms.tolist())
 
 
 def times(matrix: Floats, vector: Floats) -> Floats:

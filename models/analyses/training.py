@@ -15,7 +15,9 @@ def training_of(plan: Plan, model: Model, prepared: Scaled, site: Site, cohort: 
         plan=plan,
         settings={name: setting.default for name, setting in model.settings.items()} | plan.params,
         preprocessing=prepared.preprocessing,
-        rows=site.rows.train.map(partial(prepared.preprocessing.transform, roles=plan.roles)),
+        rows=site.rows.train.map(
+            partial(prepared.preprocessing.transform, roles=plan.roles, compact=model.compact)
+        ),
         count=prepared.rows,
         own_count=prepared.own_rows,
         roles=prepared.roles,
@@ -31,5 +33,7 @@ def score(
     plan: Plan, model: Model, preprocessing: Preprocessing, parameters: Parameters, rows: Rows[Batch]
 ) -> Rows[Scored]:
     return rows.map(
-        lambda batch: model.score(preprocessing, parameters, preprocessing.transform(batch, plan.roles))
+        lambda batch: model.score(
+            preprocessing, parameters, preprocessing.transform(batch, plan.roles, model.compact)
+        )
     )

@@ -11,7 +11,14 @@ from p2pnode.models import draws, reproducible
 from p2pnode.models.errors import ModelError
 from p2pnode.models.evaluation import Evaluation, Scored
 from p2pnode.models.groups import headcount
-from p2pnode.models.kmeans.clusters import MAX_CLUSTERS, Found, described, merged, nearest
+from p2pnode.models.kmeans.clusters import (
+    MAX_CLUSTERS,
+    Found,
+    described,
+    merged,
+    nearest,
+    nearest_less_lengths,
+)
 from p2pnode.models.kmeans.private import PrivateKMeans
 from p2pnode.models.limits import COUNT_BITS, FLOOR, MAX_ROUNDS, RAW_SQUARES
 from p2pnode.models.model import Fit, Model, Parameters, Training
@@ -35,6 +42,7 @@ MOST_TURNS = 20  # whatever the tolerance: many more rounds would average the we
 # be matched up across columns, or found where the totals of two clusters span the same row.
 NOISE = 0.5
 
+_BLOCK_CELLS = 2**16  # rows times centres that are worked on at once, to stay in cache
 _TOTALS = {"magnitude": 72, "precision": 40}
 
 TRIAL_COUNTS = Release(
@@ -221,13 +229,20 @@ def _tally(centres: Floats, table: Table) -> Floats:
 
 def _totals(starts: list[Floats], secret: bytes, round_number: int, table: Table) -> Floats:
     """For each cluster of each start: its rows, their weights, and weighted squared distances and values."""
-    random, found = draws.secret(secret, "kmeans", round_number, table.index), []
-    for centres in starts:
-        places, squares = nearest(centres, table.x)
-        weights = random.uniform(0, 2, len(places))
-        terms = (None, weights, weights * squares, *(weights * column for column in table.x.T))
-        found.append(np.column_stack([np.bincount(places, each, len(centres)) for each in terms]))
-    return np.concatenate(found, dtype=np.float64)
+    random = draws.secret(secret, "kmeans", round_number, table.index)
+    found = [np.zeros((len(centres), table.x.shape[1] + 3)) for centres in starts]
+    step = max(_BLOCK_CELLS // max(map(len, starts)), 256)
+    for x in (table.x[at : at + step] for at in range(0, table.size, step)):
+        rows, lengths = np.vstack([np.ones(len(x)), x.T]), np.einsum("ij,ij->i", x, x)
+        terms = np.ones((len(rows) + 2, len(x)))
+        for centres, totals in zip(starts, found, strict=True):
+            (places, squares), weights = nearest_less_lengths(centres, rows), random.random(out=terms[1])
+            weights *= 2
+            terms[2] = weights * np.maximum(squares + lengths, 0.0)
+            np.multiply(weights, rows[1:], out=terms[3:])
+            members = places == np.arange(len(centres), dtype=places.dtype)[:, None]
+            totals += members.astype(np.float64) @ terms.T
+    return np.concatenate(found)
 
 
 def _split(clusters: Found, most: int, *purpose: int | None) -> Floats:

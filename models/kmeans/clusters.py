@@ -26,10 +26,17 @@ class Found:
 
 def nearest(centres: Floats, x: Floats) -> tuple[NDArray[np.intp], Floats]:
     """Each row's cluster, and its squared distance from the centre."""
-    partial_squares = x @ (-2 * centres.T) + np.square(centres).sum(axis=1)
-    places = partial_squares.argmin(axis=1)
-    squares = partial_squares[np.arange(len(x)), places] + np.einsum("ij,ij->i", x, x)
-    return places, np.maximum(squares, 0.0)
+    places, squares = nearest_less_lengths(centres, np.vstack([np.ones(len(x)), x.T]))
+    return places.astype(np.intp), np.maximum(squares + np.einsum("ij,ij->i", x, x), 0.0)
+
+
+def nearest_less_lengths(centres: Floats, rows: Floats) -> tuple[NDArray[np.unsignedinteger], Floats]:
+    """The same less each row's own squared length, for columns by rows with ones in front."""
+    squares = np.column_stack([np.square(centres).sum(axis=1), -2 * centres]) @ rows
+    least, last = squares.min(axis=0), len(centres) - 1
+    # Several times quicker than `argmin`, which is slow along a short axis.
+    ranks = np.arange(last, -1, -1).astype(np.min_scalar_type(last))[:, None]
+    return last - ((squares == least) * ranks).max(axis=0), least
 
 
 def merged(found: Found, wanted: int) -> Found:

@@ -41,6 +41,7 @@ class GLM(Model):
     `coef`, with (outputs, columns). There is one output, or one for each of more than two classes.
     """
 
+    compact = True
     family: ClassVar[Family]
     link: ClassVar[LinkFunction]
     ratio: ClassVar[str | None] = None  # what the exponential of a coefficient is a ratio of
@@ -148,7 +149,7 @@ class GLM(Model):
     def predict(self, preprocessing: Preprocessing, parameters: Parameters, table: Table) -> Floats:
         """With no exposure in the table, the mean for one unit of it."""
         return self.from_scores(
-            preprocessing, table.x @ parameters["coef"].T + parameters["intercept"], table
+            preprocessing, table.times(parameters["coef"]).T + parameters["intercept"], table
         )
 
     def from_scores(self, preprocessing: Preprocessing, scores: Floats, table: Table) -> Floats:

@@ -37,8 +37,8 @@ class Likelihood:
     weight: float  # of the average row
 
     def scores(self, theta: Floats, table: Table) -> Floats:
-        weights = theta.reshape(-1, table.x.shape[1] + 1)
-        scores: Floats = weights[:, 1:] @ table.x.T + weights[:, :1]
+        weights = theta.reshape(-1, table.columns.shape[1] + 1)
+        scores: Floats = table.times(weights[:, 1:]) + weights[:, :1]
         if "offset" in table.roles:
             scores += (table.roles["offset"] - self.centre) / self.scale
         return scores
@@ -52,18 +52,18 @@ class Likelihood:
 
     def gradients(self, theta: Floats, table: Table) -> Floats:
         """Rows by parameters."""
-        x = np.column_stack([np.ones(len(table.x)), table.x])
+        x = np.column_stack([np.ones(table.size), table.x])
         return np.hstack([x * slope[:, None] for slope in self.terms(theta, table)[1]])
 
     def totals(self, theta: Floats, table: Table, with_hessian: bool) -> Floats:
         """The loss, its gradient and the upper triangle of its Hessian."""
         value, slope, curvature = self.terms(theta, table)
-        parts = [np.array([value.sum()]), np.column_stack([slope.sum(axis=1), slope @ table.x]).ravel()]
+        parts = [np.array([value.sum()]), np.column_stack([slope.sum(axis=1), table.totals(slope)]).ravel()]
         if with_hessian:
             hessian = np.zeros((theta.size, theta.size))
             step = max(BLOCK_CELLS // theta.size, 1024)
-            for start in range(0, len(table.x), step):
-                rows = table.x[start : start + step]
+            for start in range(0, table.size, step):
+                rows = table.take(slice(start, start + step)).x
                 block = np.empty((rows.shape[1] + 1, len(rows)))
                 block[0], block[1:] = 1.0, rows.T
                 hessian += self.loss.hessian(block, curvature[:, start : start + step])

@@ -143,10 +143,10 @@ class _Grouped:
         """By Louis's identity, from the rows' own derivatives, averaged over each group's posterior."""
         scores, x = (
             self.likelihood.scores(theta, self.table),
-            np.vstack([np.ones(len(self.table.x)), self.table.x.T]),
+            np.vstack([np.ones(self.table.size), self.table.x.T]),
         )
         nodes, posterior, loss = self._posterior(variance, scores)
-        slopes, curvatures = np.zeros((2, len(self.table.x)))
+        slopes, curvatures = np.zeros((2, self.table.size))
         squares = np.zeros((len(x), len(x)))
         for effects, chances in zip(nodes, posterior, strict=True):
             _, slope, curvature = self._terms(scores, effects)

@@ -19,7 +19,10 @@ SAMPLED = 3 / 4  # of the rows, in each round
 NOISE = 1.0  # standard deviations of a feature, with which one round shows a row if all others are known
 STEADY_ROUNDS = 100
 _LOSS_NOISE = 1 / 16  # less, since the loss is one number a round and decides when to stop
-_POWER = 16  # lengths to this power add up, and the root of their sum is a little over the longest
+_SQUARINGS = 3
+_POWER = 2 ** (
+    1 + _SQUARINGS
+)  # lengths to this power add up, and the root of their sum is a little over the longest
 _LONGEST = 1e15
 
 
@@ -41,12 +44,19 @@ class Blur:
         losses, passes = self.network.backward(theta, x, y)
         squares = [losses * losses]
         for at, (inputs, slopes) in enumerate(passes):
-            squares.append((1 + _squares(inputs if at else inputs / self.reach)) * _squares(slopes))
+            squares.append(
+                (1 + _squares(inputs if at else inputs / self.reach.astype(x.dtype))) * _squares(slopes)
+            )
         if self.strength:
-            weights = (random.random((len(y), 1)) < SAMPLED) / SAMPLED
-            passes = [(inputs, slopes * weights) for inputs, slopes in passes]
-        sizes = (np.minimum(squares, _LONGEST**2) ** (_POWER // 2)).sum(axis=1)
-        return np.concatenate([[losses.sum()], self.network.gradient(passes), sizes])
+            weights = ((random.random((len(y), 1)) < SAMPLED) / SAMPLED).astype(x.dtype)
+            for _, slopes in passes:
+                slopes *= weights
+        sizes = np.minimum(squares, _LONGEST**2, dtype=np.float64)
+        for _ in range(_SQUARINGS):
+            sizes *= sizes
+        return np.concatenate(
+            [[losses.sum(dtype=np.float64)], self.network.gradient(passes), sizes.sum(axis=1)]
+        )
 
     def spread(self, sizes: Floats, number: int) -> Floats:
         """The standard deviation of the noise in this round, for the loss and each entry of the gradient."""

@@ -6,10 +6,10 @@ plus the joint gradient there. Adam's moments come from joint gradients alone (M
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial, reduce
 from itertools import pairwise
-from typing import ClassVar
+from typing import ClassVar, cast
 
 import numpy as np
 
@@ -35,7 +35,7 @@ MAX_AUTO_STEPS = 50
 AUTO_BATCH = 200
 # scikit-learn's tolerance until its cap on epochs, then a looser one: slow gains after that overfit.
 AUTO_TOLERANCES, PATIENT_ROUNDS = (1e-4, 1e-3), 200
-BLOCK_ROWS = 2_048  # that pass through the network at once
+BLOCK_ROWS = 1_024  # that pass through the network at once
 
 _MEANS = {"magnitude": 24, "precision": 30}
 _LARGEST = 2.0**23
@@ -94,7 +94,8 @@ class MLP(Model):
                 "Lower --param hidden_layer_sizes, or name fewer --features."
             )
         centre, scale = (label.mean, label.scale) if isinstance(label, Number) else (0.0, 1.0)
-        theta, history, losses, converged = _train(training, _Loss(network, centre, scale))
+        rows = training.rows.map(partial(_prepared, centre, scale))
+        theta, history, losses, converged = _train(replace(training, rows=rows), network)
         parameters = network.parameters(theta, centre, scale)
         report = {
             "params": dict(training.plan.params),
@@ -126,28 +127,30 @@ class MLP(Model):
             raise ValueError("its layers do not fit its label")
 
 
-@dataclass(frozen=True)
-class _Loss:
-    """Of a network whose output, if a number, is the standardised label."""
+def _single(values: Floats) -> Floats:
+    """Rows pass through the network in single precision, whose error is far below the noise of the blur."""
+    return cast(Floats, np.ascontiguousarray(values, np.float32))
 
-    network: Perceptron
-    centre: float
-    scale: float
 
-    def gradient(self, theta: Floats, x: Floats, y: Floats) -> Floats:
-        return self.network.gradient(self.network.backward(theta, x, (y - self.centre) / self.scale)[1])
+def _prepared(centre: float, scale: float, table: Table) -> Table:
+    """A label that is a number is standardised."""
+    return Table(_single(table.x), _single((table.y - centre) / scale), {}, table.index)
 
-    def sampled(self, blur: Blur, theta: Floats, secret: bytes, number: int, table: Table) -> Floats:
-        random, y = draws.secret(secret, "sample", number, table.index), (table.y - self.centre) / self.scale
-        blocks = (slice(at, at + BLOCK_ROWS) for at in range(0, len(y) or 1, BLOCK_ROWS))
-        return reduce(np.add, (blur.totals(theta, table.x[rows], y[rows], random) for rows in blocks))
+
+@np.errstate(over="ignore", invalid="ignore")  # a fit that diverges shows in its loss
+def _sampled(blur: Blur, theta: Floats, secret: bytes, number: int, table: Table) -> Floats:
+    random = draws.secret(secret, "sample", number, table.index)
+    blocks = (slice(at, at + BLOCK_ROWS) for at in range(0, table.size or 1, BLOCK_ROWS))
+    return reduce(
+        np.add, (blur.totals(_single(theta), table.x[rows], table.y[rows], random) for rows in blocks)
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
 class _Round:
     """One site's local steps, which are spread over its batches by their sizes."""
 
-    loss: _Loss
+    network: Perceptron
     anchor: Floats  # where the round starts
     joint: Floats  # Adam's step there, from joint gradients
     gain: Floats  # what a change in the gradient adds to that step
@@ -159,6 +162,7 @@ class _Round:
     secret: bytes
     number: int
 
+    @np.errstate(over="ignore", invalid="ignore")
     def step(self, state: tuple[Floats, int], table: Table) -> tuple[Floats, int]:
         (theta, passed), size = state, len(table.x)
         random = draws.secret(self.secret, "minibatches", self.number, table.index)
@@ -166,38 +170,39 @@ class _Round:
             change = np.zeros_like(theta)
             if theta is not self.anchor:
                 chosen = random.choice(size, min(self.batch_size, size), replace=False)
-                x, y = table.x[chosen], table.y[chosen]
-                now, then = (self.loss.gradient(at, x, y) for at in (theta, self.anchor))
+                x, y = table.x.take(chosen, axis=0), table.y.take(chosen)
+                passes = (self.network.backward(_single(at), x, y)[1] for at in (theta, self.anchor))
+                now, then = map(self.network.gradient, passes)
                 change = (now - then) / max(len(y), self.fewest) + self.decay * (theta - self.anchor)
-            theta = theta - self.rate * np.clip(self.joint + self.gain * change, -1, 1)
+            theta = theta - self.rate * np.fmax(np.fmin(self.joint + self.gain * change, 1), -1)
         return theta, passed + size
 
 
-def _train(training: Training, loss: _Loss) -> tuple[Floats, list[float], list[float], bool]:
+def _train(training: Training, network: Perceptron) -> tuple[Floats, list[float], list[float], bool]:
     """Two sums a round. The parameters change only by a joint total, so all members hold the same bits."""
     settings, cohort, count = training.settings, training.cohort, training.count
     batch_size = min(AUTO_BATCH if settings["batch_size"] == "auto" else settings["batch_size"], count)
     steps = settings["local_steps"]
     if steps == "auto":  # an epoch of the pooled rows
         steps = min(math.ceil(count / batch_size), MAX_AUTO_STEPS)
-    theta = loss.network.start(settings["random_state"])
+    theta = network.start(settings["random_state"])
     decay = np.zeros_like(theta)
-    for weights, _ in loss.network.layers(decay):
+    for weights, _ in network.layers(decay):
         weights[:] = settings["alpha"] / batch_size
     first, second = np.zeros_like(theta), np.zeros_like(theta)
     history: list[float] = []
     losses: list[float] = []
-    blur, rate = Blur.of(loss.network, training.rows, cohort.size), settings["learning_rate_init"]
+    blur, rate = Blur.of(network, training.rows, cohort.size), settings["learning_rate_init"]
     fewest = max(min(batch_size, AUTO_BATCH, training.own_count), 1)
     # The most that one row counts for in a round's local steps, the first of which uses none.
     weight = max(1 / fewest, (steps - 1) / max(training.own_count, 1)) if steps > 1 else 0.0
     for number in range(1, settings["max_iter"] + 1):
         random = draws.secret(training.secret, "round", number)
-        totals = training.rows.add_up(partial(loss.sampled, blur, theta, training.secret, number))
+        totals = training.rows.add_up(partial(_sampled, blur, theta, training.secret, number))
         own, sizes = np.split(totals, [1 + len(theta)])
         spread = blur.spread(sizes, number)
         own = (own + spread * random.standard_normal(len(own))) / count
-        joint = cohort.sum(GRADIENT, np.clip(own, -_LARGEST, _LARGEST), **_MEANS)
+        joint = cohort.sum(GRADIENT, np.fmax(np.fmin(own, _LARGEST), -_LARGEST), **_MEANS)
         if joint[0] >= _LARGEST:
             raise ModelError(f"The fit diverged in round {number}. Lower --param learning_rate_init.")
         losses.append(float(joint[0]) + reproducible.dot(decay * theta, theta) / 2)
@@ -211,7 +216,7 @@ def _train(training: Training, loss: _Loss) -> tuple[Floats, list[float], list[f
         gain = (1 - beta_1) / (1 - beta_1**number) / rms
         gain /= np.maximum(gain * spread[1:] * (weight / math.sqrt(steps)), 1.0)
         local = _Round(
-            loss=loss,
+            network=network,
             anchor=theta,
             joint=first / (1 - beta_1**number) / rms,
             gain=gain,

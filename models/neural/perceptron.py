@@ -17,7 +17,7 @@ Pass = tuple[Floats, Floats]  # for each row: a layer's inputs, and the loss's s
 
 # Each function, and its slope in terms of its value. A model file holds the place in this table.
 ACTIVATIONS: dict[str, tuple[Callable[[Floats], Floats], Callable[[Floats], Floats]]] = {
-    "relu": (lambda z: np.maximum(z, 0.0), np.sign),
+    "relu": (lambda z: np.maximum(z, np.zeros(z.shape[-1:], z.dtype)), lambda a: (a > 0).astype(a.dtype)),
     "tanh": (np.tanh, lambda a: 1 - a * a),
     "logistic": (lambda z: (1 + np.tanh(z / 2)) / 2, lambda a: a * (1 - a)),
     "identity": (lambda z: z, np.ones_like),
@@ -41,7 +41,8 @@ def forward(layers: list[Layer], activation: str, x: Floats) -> list[Floats]:
     """The input of each layer, then the scores."""
     values = [x]
     for at, (weights, biases) in enumerate(layers, 1):
-        z = values[-1] @ weights + biases
+        z = values[-1] @ weights
+        z += biases
         values.append(ACTIVATIONS[activation][0](z) if at < len(layers) else z)
     return values
 
@@ -83,24 +84,25 @@ class Perceptron:
         return theta
 
     def backward(self, theta: Floats, x: Floats, y: Floats) -> tuple[Floats, list[Pass]]:
-        """Each row's loss, and its way through each layer."""
+        """Each row's loss, and its way through each layer, in the precision of the arguments."""
         layers = self.layers(theta)
         *inputs, scores = forward(layers, self.activation, x)
         if self.classifies:
             probabilities, truth = class_probabilities(scores), (np.arange(len(y)), y.astype(np.intp))
-            losses = -np.log(np.maximum(probabilities[truth], 1e-300))
+            losses = -np.log(np.maximum(probabilities[truth], np.finfo(x.dtype).tiny))
             probabilities[truth] -= 1
-            slopes = [probabilities[:, -scores.shape[1] :]]
+            slopes = [np.ascontiguousarray(probabilities[:, -scores.shape[1] :], x.dtype)]
         else:
             slopes = [scores - y[:, None]]
             losses = np.square(slopes[0][:, 0]) / 2
         for (weights, _), values in zip(layers[:0:-1], inputs[:0:-1], strict=True):
-            slopes.insert(0, (slopes[0] @ weights.T) * ACTIVATIONS[self.activation][1](values))
+            slopes.insert(0, np.dot(slopes[0], weights.T))  # `@` is slow where there is one output
+            slopes[0] *= ACTIVATIONS[self.activation][1](values)
         return losses, list(zip(inputs, slopes, strict=True))
 
     def gradient(self, passes: list[Pass]) -> Floats:
         """Of the total loss of these rows."""
-        gradient = np.empty(self.size)
+        gradient = np.empty(self.size, passes[0][1].dtype)
         for (weights, biases), (inputs, slopes) in zip(self.layers(gradient), passes, strict=True):
-            weights[:], biases[:] = inputs.T @ slopes, slopes.sum(axis=0)
+            weights[:], biases[:] = inputs.T @ slopes, np.ones(len(slopes), slopes.dtype) @ slopes
         return gradient

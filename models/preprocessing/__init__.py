@@ -1,8 +1,7 @@
 """The fitted preprocessing, as the model file holds it: from raw rows to what a model sees."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
 from itertools import accumulate, pairwise, starmap
 from typing import Annotated, Any, Literal
 
@@ -15,6 +14,8 @@ from p2pnode.models.errors import RowsError, SiteError
 from p2pnode.models.language.values import as_categories
 from p2pnode.models.plan import Column
 from p2pnode.models.preprocessing.design import Design
+from p2pnode.models.preprocessing.table import Indicators
+from p2pnode.models.preprocessing.table import Table as Table
 from p2pnode.models.preprocessing.variables import undefined, why_undefined, with_variables
 from p2pnode.models.seam import Batch, Categories, Floats
 
@@ -25,6 +26,7 @@ Encoding = Literal["standardised", "one-hot", "raw"]
 
 OTHER = "(other)"
 MISSING = "(missing)"
+COMPACT_FROM = 10  # columns to a feature. With fewer, BLAS on the whole matrix is as quick
 
 
 class Number(Struct, frozen=True, forbid_unknown_fields=True, tag="numeric", tag_field="kind"):
@@ -95,40 +97,6 @@ class Category(
             Number(f"{self.name}={level}", count / rows, math.sqrt(count * (rows - count)) / rows)
             for level, count in zip(self.levels, self.counts, strict=True)
         ]
-
-
-@dataclass(frozen=True)
-class Table:
-    """A batch as a model sees it. With no label in the batch, `y` is empty."""
-
-    x: Floats  # rows by columns, each column contiguous
-    y: Floats  # in its own units, or the index of the class
-    roles: Mapping[str, Floats]  # the other columns that are no features, such as "time"
-    index: int
-
-    @classmethod
-    def joined(cls, tables: Sequence["Table"]) -> "Table":
-        roles = {role: np.concatenate([each.roles[role] for each in tables]) for role in tables[0].roles}
-        return cls(
-            np.concatenate([each.x for each in tables]), np.concatenate([each.y for each in tables]), roles, 0
-        )
-
-    def take(self, rows: NDArray[np.intp]) -> "Table":
-        return Table(
-            self.x[rows], self.y[rows], {role: each[rows] for role, each in self.roles.items()}, self.index
-        )
-
-    @property
-    def weights(self) -> Floats:
-        return self.roles["weights"] if "weights" in self.roles else np.ones(len(self.x))
-
-    @property
-    def exposure(self) -> Floats:
-        return self.roles.get("exposure", np.empty(0))
-
-    @property
-    def time(self) -> Floats:
-        return self.roles.get("time", np.empty(0))
 
 
 class Preprocessing(Struct, frozen=True, forbid_unknown_fields=True):
@@ -241,8 +209,13 @@ class Preprocessing(Struct, frozen=True, forbid_unknown_fields=True):
     def width(self) -> int:
         return len(self.features if self.encoding == "raw" else self.columns())
 
-    def transform(self, batch: Batch, roles: Mapping[str, Column] | None = None) -> Table:
-        """`roles` are those of the plan that is being trained. With none, these are raw rows to predict."""
+    def transform(
+        self, batch: Batch, roles: Mapping[str, Column] | None = None, compact: bool = False
+    ) -> Table:
+        """`roles` are those of the plan that is being trained. With none, these are raw rows to predict.
+
+        A `compact` table may work `x` out each time that it is asked for.
+        """
         names = {"exposure": self.exposure, "offset": self.offset}
         if roles is None:
             batch = self.derive(batch)
@@ -257,34 +230,45 @@ class Preprocessing(Struct, frozen=True, forbid_unknown_fields=True):
             y = self.label.encode(batch.columns[self.label.name]).astype(np.float64)
         else:
             y = numbers(batch, self.label.name)
-        return Table(self._design(batch), y, found, batch.index)
+        return Table(self._design(batch, compact), y, found, batch.index)
 
-    def _design(self, batch: Batch) -> Floats:
-        columns = np.empty((self.width, batch.size))
+    def _design(self, batch: Batch, compact: bool) -> Floats | Indicators:
         if self.design:
+            columns = np.empty((self.width, batch.size))
             for column, values, each in zip(columns, self.unscaled(batch), self.columns(), strict=True):
                 np.divide(values - each.mean * self.has_intercept, each.scale, out=column)
             return columns.T
-        free = iter(columns)
-        for feature in self.features:
-            if isinstance(feature, Number):
-                column, values = next(free), numbers(batch, feature.name)
-                if self.encoding == "raw":
-                    column[:] = values
-                else:
-                    np.subtract(values, feature.mean, out=column)
-                    column /= feature.scale
-                    np.copyto(column, 0.0, where=np.isnan(column))
-                continue
-            codes = feature.encode(batch.columns[feature.name])
-            if self.encoding == "raw":
-                next(free)[:] = codes
-                continue
-            for code, level in list(enumerate(feature.indicators()))[self.first_level :]:
-                column = next(free)
-                np.subtract(codes == code, level.mean, out=column)
-                column /= level.scale
-        return columns.T
+        single = [each for each in self.features if self.encoding == "raw" or isinstance(each, Number)]
+        columns = np.empty((len(single), batch.size))
+        for column, feature in zip(columns, single, strict=True):
+            if isinstance(feature, Category):
+                column[:] = feature.encode(batch.columns[feature.name])
+            elif self.encoding == "raw":
+                column[:] = numbers(batch, feature.name)
+            else:
+                np.subtract(numbers(batch, feature.name), feature.mean, out=column)
+                column /= feature.scale
+                np.copyto(column, 0.0, where=np.isnan(column))
+        if len(single) == len(self.features):
+            return columns.T
+        found = self._indicators(batch, columns)
+        return found if compact and found.shape[1] > COMPACT_FROM * len(self.features) else found.dense()
+
+    def _indicators(self, batch: Batch, standardised: Floats) -> Indicators:
+        terms, columns = self.terms(), self.columns()
+        numeric = np.array(
+            [terms[each.name].start for each in self.features if isinstance(each, Number)], np.intp
+        )
+        ones = [
+            np.array([len(columns)] * self.first_level + [*terms[each.name]], np.int32)[
+                each.encode(batch.columns[each.name])
+            ]
+            for each in self.features
+            if isinstance(each, Category)
+        ]
+        means, scales = np.array([(each.mean, each.scale) for each in columns]).reshape(-1, 2).T
+        means[numeric] = 0.0
+        return Indicators(standardised, numeric, np.array(ones), means, scales)
 
 
 def numbers(batch: Batch, name: str) -> Floats:
