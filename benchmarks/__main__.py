@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from benchmarks import chain, crowd, fleet, heart, large, private, sums
+from benchmarks import analyses, chain, crowd, fleet, heart, large, learners, private, sums
 from benchmarks.common import Options, below, duration, print_table
 
 
@@ -28,6 +28,8 @@ PARTS: dict[str, Callable[[Options], None]] = {
     "heart": heart.nearby,
     "latency": heart.distant,
     "private": private.measure,
+    "learners": learners.measure,
+    "analyses": analyses.measure,
     "pooled": large.pooled,
     "streaming": large.streaming,
     "chain": _chain,
@@ -41,11 +43,18 @@ def main() -> None:
     option = parser.add_argument
     option("parts", nargs="*", metavar="PART", help=f"{', '.join(PARTS)}; default: all")
     option(
-        "--data", type=Path, default=os.environ.get("P2PNODE_TEST_DATA"), help="the folder that has heart/"
+        "--data",
+        type=Path,
+        default=os.environ.get("P2PNODE_TEST_DATA"),
+        help="the folder that has the public tables",
     )
-    option("--peers", type=Path, help="the folder that has flower_secagg.py and mpyc_sum.py")
-    option("--peers-python", default=sys.executable, help="the Python of an environment with Flower and MPyC")
-    option("--released", type=Path, help="a checkout of release 0.1.0, which `fleet` is compared with")
+    option("--peers", type=Path, help="the folder that has the peers' scripts")
+    option(
+        "--peers-python",
+        default=sys.executable,
+        help="the Python of an environment with Flower, MPyC and XGBoost",
+    )
+    option("--released", type=Path, help="a checkout of release 0.1.0, for `fleet` and `learners`")
     option("--plot", type=Path, help="where `members` saves its plot")
     option("--scale", type=float, default=1.0, help="a fraction of the large tables' rows and of the blocks")
     options = parser.parse_args()
@@ -56,7 +65,7 @@ def main() -> None:
     machine = f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}"
     print(f"{machine}, load {os.getloadavg()[0]:.1f} at the start.")
     for part in options.parts or PARTS:
-        if part in ("heart", "latency", "private") and not options.data:
+        if part in ("heart", "latency", "private", "learners") and not options.data:
             print(f"\n`{part}` is left out: it needs --data.")
             continue
         start = time.monotonic()

@@ -4,11 +4,28 @@ import asyncio
 import socket
 import threading
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
 from queue import SimpleQueue
 
+from p2pnode.demo.consortium import Consortium, Daemon
+
 HOST = "127.0.0.1"
+ROUND_TRIP = 0.1
+
+
+@contextmanager
+def far_apart(folder: Path, names: Sequence[str]) -> Iterator[list[Daemon]]:
+    """Daemons that reach one another only through such proxies."""
+    with ExitStack() as proxies, Consortium(folder) as consortium:
+        daemons = consortium.daemons
+        for name in names:
+            listen, advertise = proxies.enter_context(delayed_port(ROUND_TRIP / 2))
+            joining = ("--join", daemons[0].client.call("invite")) if daemons else ()
+            daemons.append(Daemon(folder / name, name))
+            daemons[-1].launch("--name", name, "--listen", listen, "--advertise", advertise, *joining).ready()
+        yield daemons
 
 
 @contextmanager

@@ -4,7 +4,7 @@ import statistics
 import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, closing
+from contextlib import closing
 from pathlib import Path
 
 from benchmarks.common import Options, below, duration, print_table, scratch
@@ -18,14 +18,13 @@ from benchmarks.daemons import (
     train,
     typed,
 )
-from benchmarks.delay import delayed_port
+from benchmarks.delay import ROUND_TRIP, far_apart
 from p2pnode.cohort.journal import Journal
 from p2pnode.demo.consortium import Consortium, Daemon
 from p2pnode.jobs.messages import session_id
 
 SITES = "cleveland", "hungarian", "switzerland", "va"
 IDLE_SECONDS = 20
-ROUND_TRIP = 0.1
 
 
 def nearby(options: Options) -> None:
@@ -36,13 +35,7 @@ def nearby(options: Options) -> None:
 
 
 def distant(options: Options) -> None:
-    with scratch() as folder, ExitStack() as proxies, Consortium(folder) as consortium:
-        daemons = consortium.daemons
-        for name in SITES:
-            listen, advertise = proxies.enter_context(delayed_port(ROUND_TRIP / 2))
-            joining = ("--join", daemons[0].client.call("invite")) if daemons else ()
-            daemons.append(Daemon(folder / name, name))
-            daemons[-1].launch("--name", name, "--listen", listen, "--advertise", advertise, *joining).ready()
+    with scratch() as folder, far_apart(folder, SITES) as daemons:
         _share(daemons, options.data)
         train(daemons, "heart", "disease")  # loads what a first job loads
         head = "Solver", "Rounds", "Sums", "Other steps", "Time", "In round trips"

@@ -14,47 +14,31 @@ from sklearn.metrics import roc_auc_score
 
 import p2pnode
 from benchmarks.common import Options, below, duration, print_table, scratch
-from benchmarks.daemons import share, typed
+from benchmarks.daemons import typed
 from benchmarks.heart import SITES
+from benchmarks.tables import Dealt, adult
 from p2pnode.demo.consortium import Consortium, Daemon
 
 RUNS = 5
 EPSILONS = 0.5, 1, 3
-ADULT = (
-    "age,workclass,fnlwgt,education,education-num,marital-status,occupation,relationship,race,sex,"
-    "capital-gain,capital-loss,hours-per-week,native-country,income"
-)
 
 
 @dataclass(frozen=True)
 class Study:
-    name: str
+    rows: Dealt
     label: str
     positive: str
-    train: list[pd.DataFrame]
-    test: list[pd.DataFrame]
-
-    @classmethod
-    def dealt(cls, name: str, label: str, positive: str, rows: pd.DataFrame) -> "Study":
-        """To four sites at random, with a fifth held out."""
-        random = np.random.default_rng(0)
-        site, held = random.integers(0, 4, len(rows)), random.random(len(rows)) < 0.2
-        train, test = ([rows[(site == at) & (held == side)] for at in range(4)] for side in (False, True))
-        return cls(name, label, positive, train, test)
 
 
 def _studies(data: Path) -> Iterator[Study]:
-    adult = pd.read_csv(
-        data / "adult/adult.data", names=ADULT.split(","), skipinitialspace=True, na_values="?"
-    )
-    yield Study.dealt("adult", "income", ">50K", adult)
+    yield Study(Dealt.at_random("adult", adult(data)), "income", ">50K")
     telco = pd.read_csv(data / "telco/Telco-Customer-Churn.csv", na_values=" ")
-    yield Study.dealt("telco", "Churn", "Yes", telco.drop(columns="customerID"))
-    yield Study.dealt("loans", "Class", "bad", pd.read_csv(data / "loans/lending_club.csv"))
+    yield Study(Dealt.at_random("telco", telco.drop(columns="customerID")), "Churn", "Yes")
+    yield Study(Dealt.at_random("loans", pd.read_csv(data / "loans/lending_club.csv")), "Class", "bad")
     train, test = (
         [pd.read_csv(data / "heart" / f"{site}-{part}.csv") for site in SITES] for part in ("train", "test")
     )
-    yield Study("heart", "disease", "1", train, test)
+    yield Study(Dealt("heart", train, test), "disease", "1")
 
 
 def measure(options: Options) -> None:
@@ -62,18 +46,18 @@ def measure(options: Options) -> None:
     with scratch() as folder, Consortium(folder) as consortium:
         daemons = consortium.add(*SITES)
         for study in _studies(options.data):
-            for daemon, train, test in zip(daemons, study.train, study.test, strict=True):
-                train.to_csv(folder / "train.csv", index=False)
-                test.to_csv(folder / "test.csv", index=False)
-                share(
-                    daemon, study.name, folder / "train.csv", "--test", folder / "test.csv", "--budget", 1000
-                )
-            for model in ("logistic", "boosted-trees", "mlp", *["kmeans", "stats"] * (study.name == "adult")):
+            study.rows.share(daemons, folder)
+            for model in (
+                "logistic",
+                "boosted-trees",
+                "mlp",
+                *["kmeans", "stats"] * (study.rows.name == "adult"),
+            ):
                 found, seconds = _compare(daemons[-1], study, model, folder / "model.json")
-                scores += [(study.name, model, *found)] * bool(found)
+                scores += [(study.rows.name, model, *found)] * bool(found)
                 exact, private = seconds
                 times.append(
-                    (study.name, model, duration(exact), *below(private, max(2 * exact, 2), duration))
+                    (study.rows.name, model, duration(exact), *below(private, max(2 * exact, 2), duration))
                 )
     head = "Table", "Model", "Exact", *(f"ε = {each}" for each in EPSILONS)
     print_table(f"AUC, or inertia over scikit-learn's: the mean of {RUNS} runs, and the worst", head, scores)
@@ -81,12 +65,13 @@ def measure(options: Options) -> None:
 
 
 def _compare(daemon: Daemon, study: Study, model: str, file: Path) -> tuple[list[str], Sequence[float]]:
-    numeric = study.train[0].select_dtypes("number").columns
+    numeric = study.rows.train[0].select_dtypes("number").columns
     asked = {
-        "stats": ["stats", study.name],
-        "kmeans": ["train", study.name, "--model", model, "--features", ",".join(numeric)],
+        "stats": ["stats", study.rows.name],
+        "kmeans": ["train", study.rows.name, "--model", model, "--features", ",".join(numeric)],
     }.get(
-        model, ["train", study.name, "--model", model, "--label", study.label, "--positive", study.positive]
+        model,
+        ["train", study.rows.name, "--model", model, "--label", study.label, "--positive", study.positive],
     )
     cells, seconds = [], {}
     for epsilon in (None, 1) if model == "stats" else (None, *EPSILONS):
@@ -106,13 +91,13 @@ def _compare(daemon: Daemon, study: Study, model: str, file: Path) -> tuple[list
 def _score(study: Study, result: dict[str, Any], file: Path) -> float:
     """From the model and the pooled rows, since a private result's own scores have noise."""
     if "centres" in result:
-        rows = pd.concat(study.train).select_dtypes("number")
+        rows = pd.concat(study.rows.train).select_dtypes("number")
         x = ((rows - rows.mean()) / rows.std(ddof=0)).to_numpy()
         found = pd.DataFrame(result["centres"]).reindex(columns=rows.columns).fillna(rows.mean())
         centres = ((found - rows.mean()) / rows.std(ddof=0)).to_numpy()
         best = KMeans(8, n_init=10, random_state=0).fit(x).inertia_
         return float(np.square(x[:, None] - centres).sum(axis=2).min(axis=1).sum() / best)
-    held = pd.concat(study.test)
+    held = pd.concat(study.rows.test)
     estimator = p2pnode.load(file, allow_unknown=list(held))
     chances = estimator.predict_proba(held.drop(columns=study.label))[
         :, result["classes"].index(study.positive)

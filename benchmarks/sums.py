@@ -29,7 +29,7 @@ def compare(options: Options) -> None:
             if options.peers:
                 flower = result["flower_s"]
                 mpyc = result.get("mpyc_s") or _peer(options, "mpyc_sum.py", parties, length, 3)
-                target = min(flower, mpyc) if length == 100 else flower / 3
+                target = min(flower, mpyc) if length == 100 else flower / 5
                 cells = *below(result["median_s"], target, duration), duration(flower), duration(mpyc)
             cells = *cells, duration(result["no_journal_s"])
             sent = result["bytes_sent_per_member"] / (8 * length)

@@ -7,7 +7,6 @@ from typing import Any
 
 import click
 
-from p2pnode.client import Client
 from p2pnode.home import Home
 from p2pnode.text import printable, split_names
 
@@ -39,6 +38,8 @@ def home() -> Home:
 
 def call(action: str, /, **arguments: object) -> Any:
     """Ask the daemon."""
+    from p2pnode.client import Client  # which `predict` and `export` do without
+
     return Client(home()).call(action, **arguments)
 
 

@@ -1,6 +1,7 @@
 """The console's pages on jobs: the list, and one job from its approval to its results."""
 
 import json
+import time
 from collections.abc import Sequence
 
 from nacl.hashlib import blake2b
@@ -107,9 +108,10 @@ def one(client: Client, prefix: str) -> Page:
 
 
 def _pause(job: JobView) -> float | None:
-    if job["state"] == "running":  # each look costs the daemon more as the rounds add up
-        return LIVE_SECONDS * (1 + int(job["round"]) / 500)
-    return None if job["state"] == "done" else CALM_SECONDS
+    """A young job is looked at often, since it may be a short one. Each look costs the daemon a little."""
+    if job["state"] in _ENDED:
+        return None
+    return min(max((time.time() - job["created"]) / 10, LIVE_SECONDS), CALM_SECONDS)
 
 
 def _within(sections: Sequence[Section]) -> Content:

@@ -7,7 +7,7 @@ from typing import Literal
 from p2pnode.report.markup import Content, Element, h
 
 CALM_SECONDS = 1.5
-LIVE_SECONDS = 0.3  # while a job computes
+LIVE_SECONDS = 0.1
 
 Tone = Literal["good", "busy", "attention", "bad", "plain"]
 

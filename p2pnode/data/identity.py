@@ -1,6 +1,6 @@
 """Keyed 64-bit hashes of cells and rows. They never leave the site, and they are a stored format."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -15,8 +15,6 @@ from p2pnode.models.seam import Categories
 
 Hashes = NDArray[np.uint64]
 Places = NDArray[np.intp]
-
-_NUMBERED_AT_ONCE = 2_000_000  # different rows whose counts are in memory
 
 
 def derive(secret: bytes, purpose: str) -> bytes:
@@ -72,36 +70,6 @@ def held_out(hashes: Hashes) -> NDArray[np.bool_]:
     return held
 
 
-def repeats(blocks: Callable[[], Iterable[Hashes]], rows: int) -> Iterator[tuple[int, Places, Hashes]]:
-    """Identities for the rows whose hash came before: the block, the places in it, and the identities.
-
-    A row's identity is its hash combined with its occurrence number. Memory stays bounded because each
-    pass counts only a share of the hashes.
-    """
-    passes = -(-rows // _NUMBERED_AT_ONCE)
-    for share in range(passes):
-        seen, counts = np.empty(0, np.uint64), np.empty(0, np.int64)
-        for index, block in enumerate(blocks()):
-            places = np.flatnonzero(block % np.uint64(passes) == share)
-            places = places[np.argsort(block[places], kind="stable")]
-            values, first, times = np.unique(block[places], return_index=True, return_counts=True)
-            at = np.searchsorted(seen, values)
-            known = at < len(seen)
-            known[known] = seen[at[known]] == values[known]
-            before = np.zeros(len(values), np.int64)
-            before[known] = counts[at[known]]
-            counts[at[known]] += times[known]
-            seen = np.insert(seen, at[~known], values[~known])
-            counts = np.insert(counts, at[~known], times[~known])
-            occurrence = np.arange(len(places)) + np.repeat(before - first, times)
-            if (again := occurrence > 0).any():
-                yield (
-                    index,
-                    places[again],
-                    mix(mix(block[places[again]]) + occurrence[again].astype(np.uint64)),
-                )
-
-
 def _unmix(x: Hashes) -> Hashes:
     for shift, factor in ((31, 0x94D049BB133111EB), (27, 0xBF58476D1CE4E5B9), (30, 1)):
         x = x ^ (x >> np.uint64(shift)) ^ (x >> np.uint64(2 * shift))
@@ -123,7 +91,7 @@ class Repeated(NamedTuple):
 
 
 def repeated(ids: Hashes) -> Repeated | None:
-    """`repeats` numbers a hash's later rows on from its `mix`, so undoing that puts its rows in one run."""
+    """A hash's later rows are numbered on from its `mix`, so undoing that puts its rows in one run."""
     words = np.concatenate([mix(ids), _unmix(ids)])
     order = np.argsort(words)
     steps = np.diff(words[order], prepend=words[order[:1]]) > 1

@@ -5,7 +5,8 @@ import pandas as pd
 import pytest
 
 from p2pnode.data import marks
-from p2pnode.data.identity import repeated, repeats
+from p2pnode.data.identity import repeated
+from p2pnode.data.numbering import repeats
 from p2pnode.data.options import ReadOptions
 from tests.data.tables import HEADER, people
 
@@ -58,7 +59,7 @@ def test_the_rows_of_each_id_are_counted_from_their_identities():
     random = np.random.default_rng(0)
     hashes = random.integers(0, 2**64, 3000, np.uint64)[random.zipf(1.3, 20_000) % 3000]
     ids = hashes.copy()
-    for _, places, numbered in repeats(lambda: [hashes], len(hashes)):
+    for _, places, numbered in repeats([hashes], len(hashes)):
         ids[places] = numbered
     known = repeated(ids)
     found = dict(zip(known.ids.tolist(), known.sizes.tolist(), strict=True))

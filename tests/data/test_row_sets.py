@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from p2pnode.data import identity
+from p2pnode.data import identity, numbering
 from p2pnode.data.served.sketch import Sketcher, changed, distance, least_remainder
 from p2pnode.errors import UserError
 from p2pnode.models.plan import Column, Plan
@@ -54,9 +54,9 @@ def test_repeats_are_numbered_alike_in_any_blocks(monkeypatch):
         if seen[value]:
             expected[place] = identity.mix(identity.mix(hashes[[place]]) + np.uint64(seen[value]))[0]
         seen[value] += 1
-    monkeypatch.setattr(identity, "_NUMBERED_AT_ONCE", 450)
+    monkeypatch.setattr(numbering, "_AT_ONCE", 450)
     found = hashes.copy()
-    for block, places, ids in identity.repeats(lambda: np.split(hashes, 8), len(hashes)):
+    for block, places, ids in numbering.repeats(np.split(hashes, 8), len(hashes)):
         found[250 * block + places] = ids
     assert (found == expected).all()
     assert len(set(found)) == 2000

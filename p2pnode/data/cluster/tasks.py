@@ -12,7 +12,8 @@ from typing import Generic, TypeVar
 import numpy as np
 
 from p2pnode.data.cells import Column, Mask, join, take
-from p2pnode.data.identity import Hashes, Places, held_out, repeats
+from p2pnode.data.identity import Hashes, Places, held_out
+from p2pnode.data.numbering import repeats
 from p2pnode.data.reading import parquet
 from p2pnode.data.reading.source import first_bytes
 from p2pnode.data.reading.table import Clean, TableProfile, TableReader
@@ -112,7 +113,7 @@ def hashes_of(rows: Loaded) -> Hashes:
 
 def number_repeats(hashes: Sequence[Hashes]) -> list[Repeats]:
     found: list[Repeats] = [[] for _ in hashes]
-    for number, places, ids in repeats(lambda: hashes, sum(map(len, hashes))):
+    for number, places, ids in repeats(hashes, sum(map(len, hashes))):
         found[number].append((places, ids))
     return found
 

@@ -10,8 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from p2pnode.data.cells import Column
-from p2pnode.data.identity import Hashes, held_out, repeats
+from p2pnode.data.identity import Hashes, held_out
 from p2pnode.data.limits import MAX_ROWS, MAX_SPELLINGS
+from p2pnode.data.numbering import repeats
 from p2pnode.data.reading.formats import open_source
 from p2pnode.data.reading.table import TableProfile, TableReader
 from p2pnode.data.reading.totals import TotalsCheck
@@ -38,7 +39,7 @@ def write_rows(path: str, recipe: Recipe, folder: Path, whole_lines: bool) -> Ta
             if survey.rows > MAX_ROWS:
                 raise UserError(f"A table may have {MAX_ROWS:,} rows at most. Share a part of it.")
             hashes, groups = table.hashes(chunk.raw)
-            _append(folder / "hashes", hashes, "<u8")
+            _append(folder / "ids", hashes, "<u8")
             if groups is not None:
                 _append(folder / "held", held_out(groups), "?")
             for position, column in chunk.columns.items():
@@ -74,18 +75,16 @@ def _coded(column: Column, levels: dict[str, int]) -> Floats:
 def _write_ids(folder: Path, rows: int) -> int:
     """Turn hashes into identities. Returns how many rows repeat an earlier hash."""
 
-    def blocks(name: str) -> Iterator[Hashes]:
+    def blocks() -> Iterator[Hashes]:
         for start in range(0, rows, _BLOCK_ROWS):
-            yield read(folder / name, "<u8", start, min(_BLOCK_ROWS, rows - start))
+            yield read(folder / "ids", "<u8", start, min(_BLOCK_ROWS, rows - start))
 
-    shutil.copyfile(folder / "hashes", folder / "ids")
     repeated = 0
-    for index, places, ids in repeats(lambda: blocks("hashes"), rows):
+    for index, places, ids in repeats(blocks(), rows, folder):
         block = np.memmap(folder / "ids", "<u8", "r+", offset=8 * index * _BLOCK_ROWS)
         block[places] = ids
         repeated += len(ids)
-    (folder / "hashes").unlink()
     if not (folder / "held").exists():
-        for ids in blocks("ids"):
+        for ids in blocks():
             _append(folder / "held", held_out(ids), "?")
     return repeated
