@@ -29,13 +29,17 @@ class _Binomial(Loss):
     class_weights: Floats
 
     def terms(self, scores: Floats, table: Table) -> tuple[Floats, Floats, Floats]:
-        weight, sign = self.class_weights[table.y.astype(np.intp)], 1 - 2 * table.y
+        sign = 1 - 2 * table.y
         against = scores * sign  # the log odds of the wrong class
         small = np.exp(-np.abs(against))
         likelier = 1 / (1 + small)
-        value = (np.maximum(against, 0) + np.log1p(small)) * weight
-        wrong = np.where(against > 0, likelier, small * likelier)
-        return value, weight * sign * wrong, weight * small * likelier * likelier
+        value, curvature = np.log1p(small), small * likelier * likelier
+        value += np.maximum(against, 0)
+        slope = np.maximum(small, against > 0) * likelier * sign  # quicker than `where`
+        if (self.class_weights == 1).all():
+            return value, slope, curvature
+        weight = self.class_weights[table.y.astype(np.intp)]
+        return value * weight, slope * weight, curvature * weight
 
 
 @dataclass(frozen=True)

@@ -5,12 +5,10 @@ adaptive Gauss-Hermite quadrature. Either way a site adds up one loss, gradient 
 """
 
 from abc import abstractmethod
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from functools import partial
+from collections.abc import Callable
+from functools import partial, reduce
 
 import numpy as np
-from numpy.typing import NDArray
 
 from p2pnode.models.errors import ModelError
 from p2pnode.models.language.formulas import SITE
@@ -19,6 +17,7 @@ from p2pnode.models.linear.extension import Extension
 from p2pnode.models.linear.grouped import group_totals
 from p2pnode.models.linear.losses import Likelihood
 from p2pnode.models.linear.problem import Problem
+from p2pnode.models.linear.quadrature import Groups
 from p2pnode.models.linear.sandwich import GROUPS, count_groups
 from p2pnode.models.model import Training
 from p2pnode.models.preprocessing import Table
@@ -28,9 +27,6 @@ from p2pnode.models.seam import Floats, Release
 from p2pnode.models.solvers.profile import Profile
 from p2pnode.models.solvers.quadratic import Quadratic
 from p2pnode.models.solvers.sealed import TRACE
-
-MAX_NODES = 31  # of the quadrature
-_MODE_STEPS = 100
 
 SLOPE = Release(
     "slope in the groups' variance",
@@ -123,109 +119,31 @@ def _with_label(likelihood: Likelihood, table: Table) -> Floats:
     return np.column_stack([np.ones(len(residuals)), table.x, -residuals])
 
 
-@dataclass(frozen=True)
-class _Grouped:
-    """All of a site's rows, in order of their groups."""
-
-    likelihood: Likelihood
-    table: Table
-    sizes: NDArray[np.intp]
-    starts: NDArray[np.intp]
-
-    @classmethod
-    def of(cls, likelihood: Likelihood, tables: Sequence[Table]) -> "_Grouped":
-        whole = Table.joined(tables)
-        whole = whole.take(np.argsort(whole.roles["group"], kind="stable"))
-        _, starts, sizes = np.unique(whole.roles["group"], return_index=True, return_counts=True)
-        return cls(likelihood, whole, sizes, starts)
-
-    def totals(self, variance: float, theta: Floats, with_hessian: bool) -> Floats:
-        """By Louis's identity, from the rows' own derivatives, averaged over each group's posterior."""
-        scores, x = (
-            self.likelihood.scores(theta, self.table),
-            np.vstack([np.ones(self.table.size), self.table.x.T]),
-        )
-        nodes, posterior, loss = self._posterior(variance, scores)
-        slopes, curvatures = np.zeros((2, self.table.size))
-        squares = np.zeros((len(x), len(x)))
-        for effects, chances in zip(nodes, posterior, strict=True):
-            _, slope, curvature = self._terms(scores, effects)
-            by_row = chances.repeat(self.sizes)
-            slopes += by_row * slope
-            if with_hessian:
-                curvatures += by_row * curvature
-                gradients = self._by_group(x * slope)
-                squares += (gradients * chances) @ gradients.T
-        gradients = self._by_group(x * slopes)
-        hessian = (x * curvatures) @ x.T - squares + gradients @ gradients.T
-        return np.concatenate(
-            [[loss], gradients.sum(axis=1), hessian[np.triu_indices(len(x) * with_hessian)]]
-        )
-
-    def slope(self, variance: float, theta: Floats) -> Floats:
-        scores = self.likelihood.scores(theta, self.table)
-        nodes, posterior, _ = self._posterior(variance, scores)
-        _, slopes, curvatures = np.stack(
-            [self._by_group(self._terms(scores, each)) for each in nodes], axis=1
-        )
-        return np.array([(posterior * (curvatures - slopes * slopes)).sum() / 2])
-
-    def effects(self, variance: float, theta: Floats) -> Floats:
-        nodes, posterior, _ = self._posterior(variance, self.likelihood.scores(theta, self.table))
-        effects: Floats = (nodes * posterior).sum(axis=0)
-        return effects
-
-    def _terms(self, scores: Floats, effects: Floats) -> Floats:
-        return np.vstack(self.likelihood.loss.terms(scores + effects.repeat(self.sizes), self.table))
-
-    def _by_group(self, values: Floats) -> Floats:
-        return np.add.reduceat(values, self.starts, axis=1) if len(self.starts) else values
-
-    def _posterior(self, variance: float, scores: Floats) -> tuple[Floats, Floats, float]:
-        """Each group's nodes and their chances; and the negative log-likelihood of all."""
-        std, modes = variance**0.5, np.zeros(len(self.starts))  # the modes are in standard deviations
-        reach = std * self.sizes + 1.0
-        low, high = -reach, reach
-        for _ in range(_MODE_STEPS):
-            _, slope, curvature = self._by_group(self._terms(scores, std * modes))
-            slope, curvature = std * slope + modes, variance * curvature + 1
-            if np.abs(slope / np.sqrt(curvature)).max(initial=0.0) < 1e-9:
-                break
-            low, high = np.where(slope < 0, modes, low), np.where(slope > 0, modes, high)
-            newton = modes - np.clip(slope / curvature, -2 / std, 2 / std)
-            modes = np.where((low < newton) & (newton < high) | (newton == modes), newton, (low + high) / 2)
-        # A narrow posterior is all but normal, and needs few nodes.
-        count = min(5 + int(60 * std / np.sqrt(curvature.min(initial=np.inf))), MAX_NODES)
-        points, weights = np.polynomial.hermite_e.hermegauss(count if variance else 1)
-        nodes = modes + points[:, None] / np.sqrt(curvature)
-        losses = np.array([self._by_group(self._terms(scores, std * each)[:1])[0] for each in nodes])
-        logs = (np.log(weights / weights.sum()) + points * points / 2)[:, None] - nodes * nodes / 2 - losses
-        whole = np.logaddexp.reduce(logs, axis=0)
-        return std * nodes, np.exp(logs - whole), float((np.log(curvature) / 2 - whole).sum())
-
-
 class LogisticIntercepts(_RandomIntercepts):
     """The value is the variance of the groups' log odds."""
 
     def __init__(self, training: Training, problem: Problem) -> None:
-        self._rows = training.rows.gather(partial(_Grouped.of, problem.likelihood(training)))
-        super().__init__(
-            training, int(self._rows.add_up(lambda site: np.array([len(site.starts)], float))[0])
-        )
+        self._rows = training.rows.gather(partial(Groups.of, problem.likelihood(training)))
+        super().__init__(training, int(self._add_up(lambda groups: np.array([len(groups.starts)], float))[0]))
 
     @property
     def typical(self) -> float:
         return min(5 * self._groups / self._training.count, 1.0)
 
     def totals(self, value: float) -> Callable[[Floats, bool], Floats]:
-        return lambda theta, hessian: self._rows.add_up(lambda site: site.totals(value, theta, hessian))
+        return lambda theta, hessian: self._add_up(lambda groups: groups.totals(value, theta, hessian))
 
     def slope(self, value: float, theta: Floats, model: Quadratic) -> float:
-        own = self._rows.add_up(lambda site: site.slope(value, theta))
+        own = self._add_up(lambda groups: groups.slope(value, theta))
         return float(self._training.cohort.sum(SLOPE, own, **RAW_SUMS)[0])
 
     def _variances(self, value: float, dispersion: float) -> dict[str, float]:
         return {self._name: value}
 
     def _effects(self, found: Profile) -> Floats:
-        return self._rows.add_up(lambda site: site.effects(found.value, found.theta))
+        return self._rows.add_up(
+            lambda site: np.concatenate([each.effects(found.value, found.theta) for each in site])
+        )
+
+    def _add_up(self, totals: Callable[[Groups], Floats]) -> Floats:
+        return self._rows.add_up(lambda site: reduce(np.add, map(totals, site)))

@@ -22,6 +22,7 @@ def pairs(risk: Floats, time: Floats, event: NDArray[np.bool_]) -> Floats:
         keys = np.sort((places >> bit) * span + ranks[order])
         has = (later >> bit) % 2 == 1
         block = (later[has] >> bit) - 1
+        sought = np.sort(block * span + own[has])  # so that the searches stay in cache
         for side in ("left", "right"):
-            agreeing += int((np.searchsorted(keys, block * span + own[has], side) - (block << bit)).sum()) / 2
+            agreeing += int(np.searchsorted(keys, sought, side).sum() - (block << bit).sum()) / 2
     return np.array([agreeing, later.sum()])

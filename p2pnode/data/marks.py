@@ -85,7 +85,7 @@ def _likenesses(block: RowBlock, places: range) -> Hashes:
     found = [whole, *(whole - single if len(places) > 2 else ())]
     for decimals in _DECIMALS:
         rounded = reduce(np.add, words(partial(_rounded, decimals)))
-        if len(np.unique(rounded)) > 0.95 * len(rounded):  # else other people's rows would match as well
+        if len(_distinct(rounded)) > 0.95 * len(rounded):  # else other people's rows would match as well
             found.append(rounded)
     return mix(np.concatenate(found))
 
@@ -99,7 +99,13 @@ def _words(data: bytes) -> Hashes:
 
 
 def _smallest(kept: Hashes, more: Hashes) -> Hashes:
-    return np.union1d(kept, more[more < kept[-1]] if len(kept) == MAX_MARKS else more)[:MAX_MARKS]
+    return _distinct(np.append(kept, more[more < kept[-1]] if len(kept) == MAX_MARKS else more))[:MAX_MARKS]
+
+
+def _distinct(words: Hashes) -> Hashes:
+    """As `np.unique`, whose table of hashes is many times slower than a sort."""
+    words = np.sort(words)
+    return np.delete(words, np.flatnonzero(words[1:] == words[:-1]))
 
 
 def _overlap(one: bytes, other: bytes) -> float:

@@ -34,7 +34,8 @@ def test_linear_by_reml(name, groups, frames):
 
 
 @pytest.mark.parametrize(("name", "groups", "frames"), GROUPS)
-def test_logistic_by_quadrature(name, groups, frames):
+def test_logistic_by_quadrature(name, groups, frames, monkeypatch):
+    monkeypatch.setattr("p2pnode.models.linear.quadrature._BLOCK_ROWS", 128)
     report = fit(
         "logistic", f"ill ~ arm + I(age / 10 - 5) + (1|{name})", frames, against=f"ill ~ arm + (1|{name})"
     ).report
