@@ -128,9 +128,9 @@ class _Browser:
         fields |= {"aim": "inference" * ("inference" in asked), "kind": "private" * ("epsilon" in asked)}
         path = self._call("start", fields)["go"]
         while pause := (page := self._call("page", {"path": path}))["refresh"]:
+            if "Outcome" in str(page["main"]).partition("Request")[0]:
+                raise SystemExit(f"The job at {path} failed.")
             time.sleep(pause)
-        if "Save report" not in str(page):
-            raise SystemExit(f"The job at {path} failed.")
 
     def _call(self, action: str, fields: Mapping[str, str]) -> Any:
         headers = {"Origin": self._origin, "Authorization": f"Bearer {self._secret}"}

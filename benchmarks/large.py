@@ -13,7 +13,7 @@ from p2pnode.demo.consortium import Consortium
 
 TOLERANCE = 1e-8
 PARTNER_ROWS = 10_000
-STREAMED_ROWS = 2_000_000, 4_000_000, 20_000_000, 40_000_000  # the first is small enough to be kept in memory
+STREAMED_ROWS = 2_000_000, 4_000_000, 40_000_000  # the first is small enough to be kept in memory
 
 
 def write_site(folder: Path, site: int, rows: int, columns: int) -> Path:

@@ -157,16 +157,45 @@ def _outcomes(before: State, after: Draft) -> Iterator[tuple[str, str | None]]:
         yield text, None
     for key, old, new in _changed(jobs.JOBS, before, after):
         if new and (old is None or (old.phase, old.epoch) != (new.phase, new.epoch)):
-            cohort = _names(after, new.members)
-            news = {
-                "matching": f"waits for partners: {new.reason}",
-                "consenting": f"was matched: {cohort}",
-                "running": f"started, with the consent of {cohort}",
-                "done": f"is done, and signed by {cohort}",
-                "failed": f"failed: {new.reason}",
-                "cancelled": "is cancelled",
-            }[new.phase]
-            yield f"job {key.hex()} {news}", key.hex()
+            yield _news(after, key, new), key.hex()
+
+
+def _news(state: State, key: bytes, job: jobs.JobState) -> str:
+    cohort = _names(state, job.members)
+    news = {
+        "matching": f"waits for partners: {job.reason}",
+        "consenting": f"was matched: {cohort}",
+        "running": f"started, with the consent of {cohort}",
+        "done": f"is done, and signed by {cohort}",
+        "failed": f"failed: {job.reason}",
+        "cancelled": "is cancelled",
+    }[job.phase]
+    return f"job {key.hex()} {news}"
+
+
+def endings(state: State, block: Block) -> Iterator[HistoryEntry]:
+    """The jobs that this block ended. As for `block_entries`, any later state will do."""
+    for transaction in block.transactions:
+        sender, body = transaction.content.sender, transaction.content.body
+        if isinstance(body, jobs.Step):
+            job = jobs.JOBS.require(state, body.job)
+            if not job.is_open and _was_last(job, sender, body):
+                text = _news(state, body.job, job)
+                yield HistoryEntry(
+                    block.header.height, time_of(block.header), "outcome", text, job=body.job.hex()
+                )
+
+
+def _was_last(job: jobs.JobState, sender: bytes, step: jobs.Step) -> bool:
+    too_few = not (job.ended_by or job.started)  # matching found no new cohort
+    match step:
+        case jobs.Leave():
+            return sender == job.ended_by or (too_few and [sender] == [each for each, _ in job.gone[-1:]])
+        case jobs.Skip() | jobs.Renew():
+            return too_few and step.epoch + 1 == job.epoch
+        case jobs.SignResult() if step.epoch == job.epoch:
+            return sender == job.signed[-1] if job.phase == "done" else sender not in job.signed
+    return isinstance(step, pledges.Finish)
 
 
 def _governance_outcomes(before: State, after: Draft) -> Iterator[str]:

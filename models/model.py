@@ -144,6 +144,10 @@ class Model(ABC):
     def disclosures(self, plan: Plan) -> Sequence[Release | str]:
         """All that `fit` releases. A bare sentence names none, so owners are told that any can follow."""
 
+    def planned_rounds(self, plan: Plan) -> int:
+        """For a bar of progress. Zero if it runs until it converges."""
+        return 0
+
     def values(self, plan: Plan) -> int:
         """In its longest sum, at least. A node that has no room for them declines before it is asked."""
         return len(plan.features)

@@ -154,10 +154,10 @@ class Plan(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
 
     @property
     def needs_rehearsal(self) -> bool:
-        """Whether a site's rows can show a mistake in it: in a filter or a formula, or too many levels."""
+        """Whether a site's rows can show a mistake: in a filter, a formula, an event or too many levels."""
         categories = sum(column.kind == "category" for column in self.features)
         many = categories * MAX_LEVELS > MAX_WIDTH or (self.label and self.label.kind == "category")
-        return self.epsilon is None and bool(self.inputs or many)
+        return self.epsilon is None and bool(self.inputs or many or self.time)
 
     @property
     def is_private(self) -> bool:

@@ -33,15 +33,20 @@ def spreadsheet_text(text: str) -> str:
     return f"'{printable(text)}" if risky else printable(text)
 
 
-def table(header: Sequence[str], rows: Iterable[Sequence[object]], right: Sequence[bool] = ()) -> str:
-    """Aligned in any script. `right` says which columns are aligned to the right."""
+def width(text: str) -> int:
+    """In a terminal's cells."""
     from rich.cells import cell_len
 
-    lines = [[printable(str(cell)) for cell in row] for row in (header, *rows)]
-    widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
+    return cell_len(text)
 
-    def padded(cell: str, width: int, to_right: bool | None) -> str:
-        padding = " " * (width - cell_len(cell))
+
+def table(header: Sequence[str], rows: Iterable[Sequence[object]], right: Sequence[bool] = ()) -> str:
+    """Aligned in any script. `right` says which columns are aligned to the right."""
+    lines = [[printable(str(cell)) for cell in row] for row in (header, *rows)]
+    widths = [max(map(width, column)) for column in zip(*lines, strict=True)]
+
+    def padded(cell: str, size: int, to_right: bool | None) -> str:
+        padding = " " * (size - width(cell))
         return padding + cell if to_right else cell + padding
 
     return "\n".join("  ".join(starmap(padded, zip_longest(line, widths, right))).rstrip() for line in lines)

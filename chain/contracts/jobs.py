@@ -373,9 +373,18 @@ def _finish(call: Call, request: JobRequest, job: JobState, finish: Finish) -> J
     return replace(job, phase="done", signed=job.members, model=finish.model)
 
 
+def _has_spares(request: JobRequest, job: JobState) -> bool:
+    return isinstance(request, FleetRequest) and len(job.cohort) > request.minimum
+
+
+def goes_on_without(request: JobRequest, job: JobState, member: bytes) -> bool:
+    """Whether the others can be matched again if this member chooses to leave now."""
+    return member != job.requester and (job.phase == "consenting" or _has_spares(request, job))
+
+
 def _leave(call: Call, request: JobRequest, job: JobState, cause: Cause) -> JobState:
     if call.sender != job.requester:
-        spared = isinstance(request, FleetRequest) and len(job.cohort) > request.minimum and cause != "fit"
+        spared = _has_spares(request, job) and cause != "fit"
         if spared and job.phase == "consenting" and not has_reserve(job):
             return _without(job, {call.sender: CAUSES[cause]})
         if job.phase == "consenting" or spared:

@@ -27,6 +27,7 @@ class CheckedPlan:
     releases: tuple[Release, ...]
     risks: tuple[str, ...] = ()
     values: int = 0  # in its longest sum, at least
+    rounds: int = 0  # that it means to run, if that is known
 
 
 @dataclass(frozen=True)
@@ -63,6 +64,9 @@ class Analysis(ABC):
     def risks(self, plan: Plan) -> list[str]:
         """What this plan shows of any site, and so is put to every owner."""
         return []
+
+    def planned_rounds(self, plan: Plan) -> int:
+        return 0
 
     def values(self, plan: Plan) -> int:
         """In its longest sum, at least."""

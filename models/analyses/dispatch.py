@@ -45,6 +45,10 @@ def releases(plan: Plan) -> list[Release]:
     return _named_by(plan).releases(plan)
 
 
+def planned_rounds(plan: Plan) -> int:
+    return _named_by(plan).planned_rounds(plan)
+
+
 def values(plan: Plan) -> int:
     return _named_by(plan).values(plan)
 

@@ -73,7 +73,7 @@ class ModelFitting(Analysis):
                 )
         if len(plan.positive) > MAX_CLASSES or not all(map(fold_level, plan.positive)):
             raise ModelError(f"--positive takes up to {MAX_CLASSES} values, none of them blank.")
-        labels.check_name(plan, self.label_use(plan))
+        labels.check_plan(plan, self.label_use(plan))
         if formula := plan.parsed:
             parts = {
                 "an offset": formula.offset,
@@ -115,11 +115,15 @@ class ModelFitting(Analysis):
         ]
         return list(dict.fromkeys([*found, *propensity.foresee(plan, rows), *thresholds.risks(plan)]))
 
+    def planned_rounds(self, plan: Plan) -> int:
+        return 0 if plan.epsilon else self.model.planned_rounds(plan)
+
     def values(self, plan: Plan) -> int:
         trials = (validation.with_params(plan, params) for params in validation.candidates(plan))
         return max(map(self.model.values, trials))
 
     def rehearse(self, plan: Plan, rows: SiteRows) -> None:
+        labels.rehearse(plan, rows, self.label_use(plan))
         standardise.check_size(plan, rows, self.label_use(plan), self.model.encoding)
 
     def vet(self, plan: Plan, rows: SiteRows) -> None:

@@ -34,7 +34,13 @@ def check(plan: Plan) -> CheckedPlan:
     if plan.study is None:
         plan = dispatch.check_plan(plan)
         releases = dispatch.releases(plan) + [FIGURES] * plan.analyst + [EARLIER] * plan.one_owner
-        return CheckedPlan(plan, tuple(releases), tuple(dispatch.risks(plan)), dispatch.values(plan))
+        return CheckedPlan(
+            plan,
+            tuple(releases),
+            tuple(dispatch.risks(plan)),
+            dispatch.values(plan),
+            dispatch.planned_rounds(plan),
+        )
     checked: dict[str, Plan] = {}
     faults = []
     for name, each in plan.study.analyses.items():

@@ -30,7 +30,7 @@ class KaplanMeier(Analysis):
         return dataclasses.replace(super().declaration(), required=("label", "time"))
 
     def check(self, plan: Plan) -> Plan:
-        labels.check_name(plan, "event")
+        labels.check_plan(plan, "event")
         return replace(plan, holdout=False)
 
     def releases(self, plan: Plan) -> list[Release]:
@@ -42,6 +42,9 @@ class KaplanMeier(Analysis):
             WALD,
         ]
         return list(dict.fromkeys([*standardise.releases(plan), *own]))
+
+    def rehearse(self, plan: Plan, rows: SiteRows) -> None:
+        labels.rehearse(plan, rows, "event")
 
     def vet(self, plan: Plan, rows: SiteRows) -> None:
         summarise(rows.train, plan.columns, {}, {str(plan.time): "non-negative"})

@@ -7,15 +7,15 @@ from difflib import get_close_matches
 import numpy as np
 
 from p2pnode.common.names import counted, quoted, suggestion
-from p2pnode.models.errors import ModelError
+from p2pnode.models.errors import ModelError, SiteError
 from p2pnode.models.limits import FLOOR, MAX_CLASSES
 from p2pnode.models.plan import LabelUse, Plan
-from p2pnode.models.preprocessing import Category
+from p2pnode.models.preprocessing import Category, numbers
 from p2pnode.models.preprocessing.consistency import label_coding
 from p2pnode.models.preprocessing.joint_counts import JointCount
 from p2pnode.models.preprocessing.local_summary import FEW_VALUES
 from p2pnode.models.preprocessing.vocabulary import category, common_levels, folded_rows
-from p2pnode.models.seam import Cohort, Release
+from p2pnode.models.seam import Batch, Cohort, Floats, Release, SiteRows
 
 LABEL_CODING = Release(
     "whether the label is coded alike",
@@ -36,13 +36,46 @@ def is_plain(keys: Sequence[str], event: bool) -> bool:
     return [key.lower() for key in keys] in ((*_PLAIN_ORDER, ["1", "2"]) if event else _PLAIN_ORDER)
 
 
-def check_name(plan: Plan, use: LabelUse) -> None:
-    """In some standards 1 is a censored row, and in others an event."""
+def check_plan(plan: Plan, use: LabelUse) -> None:
+    """What the plan alone shows to be wrong with the label."""
+    if (
+        plan.label
+        and plan.label.kind == "numeric"
+        and (words := [e for e in plan.positive if re.search(r"[^-+.\deE\s]", e)])
+    ):
+        raise ModelError(
+            f"The label {plan.label.name!r} holds numbers, so {quoted(words)} cannot be among its values. "
+            "Give --positive as a number, such as 1."
+        )
+    # In some standards 1 is a censored row, and in others an event.
     if _is_directed(plan, use) and plan.label and not plan.positive and _CENSORING.search(plan.label.name):
         raise ModelError(
             f"The label {plan.label.name!r} is named for censoring, so its 1 may mean that there was no "
             "event. Name the event's value with --positive: 0 if 1 means censored."
         )
+
+
+def rehearse(plan: Plan, rows: SiteRows, use: LabelUse) -> None:
+    """A number with too many values at one site has too many jointly."""
+    if not plan.label or plan.label.kind != "numeric" or plan.positive or use not in ("classes", "event"):
+        return
+    name, most = plan.label.name, 2 if use == "event" else MAX_CLASSES
+
+    def add(seen: Floats, batch: Batch) -> Floats:
+        values = numbers(batch, name)
+        return np.union1d(seen, values[~np.isnan(values)])[: most + 1] if len(seen) <= most else seen
+
+    if len(rows.train.fold(add, np.empty(0))) <= most:
+        return
+    if use == "event":
+        raise SiteError(
+            f"The label {name!r} must say whether the event happened, and has more than two values here. "
+            f"Check that it is not swapped with the time, {plan.time!r}. Or name the events with --positive."
+        )
+    raise SiteError(
+        f"The label {name!r} has too many different values to be classes: at most {MAX_CLASSES} are "
+        "allowed. Use a regression model, or name the positive values with --positive."
+    )
 
 
 def has_classes(count: JointCount, use: LabelUse) -> bool:

@@ -1,5 +1,6 @@
 """What trees and clusterings find."""
 
+import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -50,6 +51,14 @@ class Clusters(Finding, frozen=True, kw_only=True):
         yield Section("Clusters", [ResultTable(header, rows, matrix=True)], note)
 
     def _cell(self, name: str, value: float) -> Figure:
-        """Shaded by the distance from the joint mean."""
-        distance = (value - self.mean.get(name, value)) / (self.std.get(name) or 1.0)
-        return Figure(value, shade=max(-1.0, min(distance / 2, 1.0)))
+        """To a hundredth of the column's spread, and shaded by the distance from the joint mean."""
+        std = self.std.get(name) or 1.0
+        distance, decimals = (
+            (value - self.mean.get(name, value)) / std,
+            max(1 - math.floor(math.log10(std)), 0),
+        )
+        return Figure(
+            value,
+            shade=max(-1.0, min(distance / 2, 1.0)),
+            decimals=decimals if decimals < 9 and abs(value) < 1e12 else None,
+        )

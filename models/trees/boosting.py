@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from functools import partial
-from typing import ClassVar
+from typing import ClassVar, cast
 
 import numpy as np
 
@@ -67,6 +67,9 @@ class BoostedTrees(Model):
 
     def disclosures(self, plan: Plan) -> list[Release]:
         return [BIN_COUNTS, WATCHED_ROWS, CELL_GRADIENTS, LOSS]
+
+    def planned_rounds(self, plan: Plan) -> int:
+        return cast(int, plan.params.get("max_iter", self.settings["max_iter"].default))
 
     def fit(self, training: Training) -> Fit:
         settings, loss = (

@@ -6,7 +6,7 @@ from msgspec import Meta
 
 from p2pnode.api.action import Actions
 from p2pnode.api.node import RunningNode
-from p2pnode.chain.history import HistoryEntry, block_entries, founding
+from p2pnode.chain.history import HistoryEntry, block_entries, endings, founding
 
 actions = Actions()
 
@@ -23,5 +23,5 @@ async def history(
     start = max(stop - blocks, 0)
     entries = [founding(store.genesis)] if store.genesis and start == 0 < stop else []
     for final in store.blocks(start, stop):
-        entries += block_entries(store, final.block)
+        entries += [*block_entries(store, final.block), *endings(store, final.block)]
     return entries

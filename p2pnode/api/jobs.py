@@ -122,8 +122,7 @@ async def approve(node: RunningNode, job: str, epoch: int, questions: tuple[str,
     return view.summary(node.jobs, key)
 
 
-async def _leave(node: RunningNode, job: str, ending: Ending) -> dict[str, Any]:
-    part = await _taking_part(node, job)
+async def _leave(node: RunningNode, part: Participation, ending: Ending) -> dict[str, Any]:
     part.leave(ending)
     await node.jobs.context.changes.until(lambda: part.record.settled, CHAIN_SECONDS)
     return view.summary(node.jobs, part.record.id)
@@ -131,12 +130,17 @@ async def _leave(node: RunningNode, job: str, ending: Ending) -> dict[str, Any]:
 
 @actions.add
 async def reject(node: RunningNode, job: str) -> dict[str, Any]:
-    return await _leave(node, job, Ending("cancelled", "You rejected it.", "declined"))
+    part = await _taking_part(node, job)
+    cause = "cancelled" if view.summary(node.jobs, part.record.id)["own_request"] else "declined"
+    return await _leave(node, part, Ending("cancelled", "You rejected it.", cause))
 
 
 @actions.add
 async def cancel(node: RunningNode, job: str) -> dict[str, Any]:
-    return await _leave(node, job, Ending("cancelled", "You cancelled it.", "cancelled"))
+    part = await _taking_part(node, job)
+    withdraws = view.summary(node.jobs, part.record.id)["goes_on_without_us"]
+    reason = "You withdrew this site. The others may go on without it." if withdraws else "You cancelled it."
+    return await _leave(node, part, Ending("cancelled", reason, "cancelled"))
 
 
 @actions.add

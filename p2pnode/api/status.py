@@ -24,6 +24,7 @@ async def status(node: RunningNode) -> dict[str, Any]:
         for key, run in runs
         if run and run.stalls.holds
     ]
+    troubles = [each for each in (cloned, ledger.halted, ledger.restoring or ledger.standstill) if each]
     return {
         "name": name_of(state, me),
         "id": me.hex(),
@@ -42,7 +43,11 @@ async def status(node: RunningNode) -> dict[str, Any]:
         "tables": node.shares.names(),
         "open_jobs": len(node.jobs.active),
         "awaiting_approval": [key.hex() for key, part in node.jobs.active.items() if part.questions],
-        "warnings": [warning for warning in (*stalled, cloned, ledger.halted, ledger.restoring) if warning],
+        "offline": sorted(
+            each.name for key, each in MEMBERS.items(state) if key != me and node.network.is_off(key)
+        ),
+        "node_warnings": troubles,  # those that are not about one job
+        "warnings": [*stalled, *troubles],
     }
 
 

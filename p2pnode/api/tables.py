@@ -1,7 +1,8 @@
 """API actions on tables and offers."""
 
+import asyncio
 from collections.abc import Container
-from typing import Any
+from typing import Any, Literal
 
 from msgspec import to_builtins
 
@@ -13,11 +14,20 @@ from p2pnode.chain.contracts.names import EVERYONE
 from p2pnode.chain.contracts.offers import OFFERS, analysis_of
 from p2pnode.common.names import fold_name
 from p2pnode.data.options import ReadOptions
+from p2pnode.jobs import view
+from p2pnode.jobs.records import Trust
 from p2pnode.models.limits import MIN_ROWS
 
 actions = Actions()
 
 PUBLISH_SECONDS = 5
+
+TrustOption = Literal["trust", "trust_exact", "same_owner"]
+_FIELDS = {"trust": "trusted", "trust_exact": "exact", "same_owner": "same_owner"}  # of a `Trust`
+
+
+def _lists(trust: Trust) -> dict[str, tuple[str, ...]]:
+    return {option: getattr(trust, field) for option, field in _FIELDS.items()}
 
 
 @actions.add
@@ -31,8 +41,8 @@ async def share(
     trust_exact: tuple[str, ...] | None = None,
     budget: float | None = None,
 ) -> dict[str, Any]:
-    given = {"trusted": trust, "same_owner": same_owner, "exact": trust_exact}
-    lists = {field: names for field, names in given.items() if names is not None}
+    given = {"trust": trust, "same_owner": same_owner, "trust_exact": trust_exact}
+    lists = {_FIELDS[option]: names for option, names in given.items() if names is not None}
     summary, consent = await node.shares.share(name, path, options, lists, budget)
     node.jobs.renew_table(name)
     node.jobs.context.changes.notify()
@@ -47,9 +57,7 @@ async def share(
     return {
         **to_builtins(summary),
         "notes": notes,
-        "trust": consent.trusted,
-        "trust_exact": consent.exact,
-        "same_owner": consent.same_owner,
+        **_lists(consent),
         "budget": node.shares.budgets.view(name),
     }
 
@@ -64,6 +72,43 @@ async def budget(node: RunningNode, name: str | None = None) -> list[dict[str, A
     if names and budgets.has_others(names[0]):
         await shares.compare_rows("")
     return [budgets.view(each) for each in names if budgets.knows(each)]
+
+
+@actions.add
+async def tables(node: RunningNode) -> list[dict[str, Any]]:
+    """This node's own, each with its trust and its budget."""
+    budgets = {each["table"]: each for each in await budget(node)}
+    return [
+        {
+            "name": summary.name,
+            "rows": summary.rows,
+            "columns": list(summary.columns),
+            "path": summary.path,
+            **_lists(node.jobs.context.records.trust(summary.name) or Trust()),
+            "budget": budgets.get(summary.name),
+        }
+        for summary in map(node.shares.summary, node.shares.names())
+    ]
+
+
+@actions.add
+async def releases(node: RunningNode, last: int | None = None) -> list[dict[str, Any]]:
+    """The details of the jobs for which something left this node, the latest first. Its table may be gone."""
+    found: list[dict[str, Any]] = []
+    for record in reversed(node.jobs.context.records.jobs()):
+        if len(found) == last:
+            break
+        if not record.analyst and view.released_to(node.jobs, record.id):
+            found.append(view.details(node.jobs, record.id))
+            await asyncio.sleep(0)
+    return found
+
+
+@actions.add
+async def untrust(node: RunningNode, name: str, member: str, only: TrustOption | None = None) -> None:
+    node.shares.untrust(name, member, [_FIELDS[only]] if only else list(_FIELDS.values()))
+    node.jobs.renew_table(name)
+    node.jobs.context.changes.notify()
 
 
 @actions.add

@@ -9,6 +9,7 @@ import click
 
 from p2pnode.cli.approval import describe_request
 from p2pnode.cli.common import interactive, report, tell
+from p2pnode.cli.progress import ProgressBar
 from p2pnode.client import Client
 from p2pnode.common.names import counted, listed
 from p2pnode.files import check_replaceable, write_whole
@@ -49,8 +50,8 @@ csv_option = click.option(
 
 
 class _Progress:
-    def __init__(self, client: Client) -> None:
-        self._client = client
+    def __init__(self, client: Client, bar: ProgressBar) -> None:
+        self._client, self._bar = client, bar
         self._said: dict[str, str] = {}
         self._previous: dict[str, Any] = {}
         self._last_round_at = 0.0
@@ -59,6 +60,7 @@ class _Progress:
         news = bool(text) and self._said.get(topic) != text
         self._said[topic] = text
         if news:
+            self._bar.hide()
             tell(text)
         return news
 
@@ -76,11 +78,21 @@ class _Progress:
         elif job == self._previous:  # a wait is worth a line once it has lasted
             self._tell("state", f"Stalled: {job['reason']}" if job["state"] == "stalled" else job["reason"])
         self._previous = job
+        if self._bar.is_drawn:
+            return self._draw(job)
         due = job["round"] <= FIRST_ROUNDS or time.monotonic() - self._last_round_at >= ROUND_SECONDS
         self._tell("stage", job["stage"])
         if job["change"] is not None and due and not job["stage"]:
             self._tell("round", f"Round {job['round']}: joint change {job['change']:.2e}")
             self._last_round_at = time.monotonic()
+
+    def _draw(self, job: dict[str, Any]) -> None:
+        rounds = (
+            f"Round {job['round']}: joint change {job['change']:.2e}" if job["change"] is not None else ""
+        )
+        self._bar.update(
+            ": ".join(filter(None, [job["stage"], rounds])) or job["state"].capitalize(), job["progress"]
+        )
 
     def _ask(self, job: str) -> None:
         if not interactive():
@@ -98,7 +110,8 @@ def wait_for_result(
     client: Client, job: str, out: Path | None, as_json: bool, csv: Path | None = None, analysis: str = ""
 ) -> dict[str, Any]:
     try:
-        result: dict[str, Any] = client.follow(job, _Progress(client))
+        with ProgressBar() as bar:
+            result: dict[str, Any] = client.follow(job, _Progress(client, bar))
     except KeyboardInterrupt:
         tell(f"\nThe job goes on. To wait for it: p2pnode result {job}. To stop it: p2pnode cancel {job}")
         raise click.exceptions.Exit(130) from None

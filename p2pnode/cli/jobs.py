@@ -55,7 +55,7 @@ def reject(job: str, as_json: bool) -> None:
 @click.argument("job")
 @json_option
 def cancel(job: str, as_json: bool) -> None:
-    """Stop a job on every member."""
+    """Stop a job on every member. Before its start, a partner only withdraws its own site."""
     report(call("cancel", job=job), as_json, _ended)
 
 

@@ -24,7 +24,7 @@ _SECTIONS = {
         "export": "export",
     },
     "For those who answer for the data": {
-        "tables": "share unshare budget",
+        "tables": "share tables budget untrust unshare",
         "jobs": "approve reject",
         "node": "block",
     },

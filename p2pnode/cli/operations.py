@@ -11,6 +11,7 @@ import msgspec
 from click import shell_completion
 
 from p2pnode.cli.common import call, home, interactive, json_option, report, say, tell
+from p2pnode.cli.progress import ProgressBar
 from p2pnode.common.names import counted
 from p2pnode.config import read_config
 from p2pnode.errors import UserError
@@ -66,7 +67,8 @@ def doctor(invite: str | None, repair: bool, network: str | None, as_json: bool)
         raise click.UsageError("--network goes with --repair, and takes the 64 digits that `status` shows.")
     if repair and home().holds_node():
         _repair(bytes.fromhex(network) if network else None)
-    findings = list(diagnose(home(), invite))
+    with ProgressBar("Checking"):
+        findings = list(diagnose(home(), invite))
     problems = sum(finding.level == "problem" for finding in findings)
     rows = [(f.level.upper() if f.level == "problem" else f.level, f.check, f.text) for f in findings]
     report(
@@ -94,7 +96,8 @@ def backup(file: Path, as_json: bool) -> None:
     """Copy this node to FILE: its key, chain, tables and records. It may be running."""
     from p2pnode.backup import back_up
 
-    manifest = back_up(home(), file)
+    with ProgressBar("Copying"):
+        manifest = back_up(home(), file)
     text = (
         f"Backed up {manifest.name} at block {manifest.height:,} to {file}.\n"
         "It holds the node's secret key and the shared rows, unencrypted. Keep it as you keep the data."
@@ -109,7 +112,8 @@ def restore(file: Path, as_json: bool) -> None:
     """Make a node from a backup, in an empty folder."""
     import p2pnode.backup
 
-    manifest = p2pnode.backup.restore(home(), file)
+    with ProgressBar("Copying"):
+        manifest = p2pnode.backup.restore(home(), file)
     text = (
         f"Restored {manifest.name} to {home().folder}, as of {manifest.made} (block {manifest.height:,}).\n"
         "Make sure that the old copy never runs again, then run: p2pnode start\n"

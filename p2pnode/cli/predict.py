@@ -14,6 +14,7 @@ import click
 from msgspec.structs import replace
 
 from p2pnode.cli.common import json_option, list_option, tell
+from p2pnode.cli.progress import ProgressBar
 from p2pnode.cli.reading import predict_options
 from p2pnode.data.options import ReadOptions
 from p2pnode.text import spreadsheet_text
@@ -72,7 +73,11 @@ def predict(
     if carried:
         kinds[carried], verbatim = "category", (*verbatim, carried)
 
+    bar, sizes = ProgressBar(f"Reading {file}"), list[int]()
+
     def with_id(batch: Batch) -> Columns:
+        sizes.append(batch.size)
+        bar.update(f"Predicting row {sum(sizes):,}")
         columns = loaded.predict(novelty.add(batch))
         if not carried:
             return columns
@@ -85,7 +90,8 @@ def predict(
     outputs = map(with_id, read_batches(file, replace(reading, verbatim=verbatim), kinds, warnings.append))
     # Held back until every row is read, so that a bad line never leaves half an answer.
     with tempfile.TemporaryFile("w+", encoding="utf-8") as held:
-        (_write_json if as_json else _write_csv)(outputs, held)
+        with bar:
+            (_write_json if as_json else _write_csv)(outputs, held)
         for warning in warnings + novelty.warnings():
             tell(f"Warning: {warning}")
         held.seek(0)

@@ -1,12 +1,14 @@
-"""Commands on tables: share, unshare, budget, datasets, cohorts."""
+"""Commands on this node's tables, and on the network's offers."""
 
 import os
+from pathlib import Path
 from typing import Any
 
 import click
 import msgspec
 
 from p2pnode.cli.common import call, home, json_option, list_option, report, tell
+from p2pnode.cli.progress import ProgressBar
 from p2pnode.cli.reading import describe_share, reading_options
 from p2pnode.client import Client
 from p2pnode.common.names import listed
@@ -64,7 +66,9 @@ def share(
     """
     path = os.path.abspath(os.path.expanduser(file))
     consent = {"trust": trust, "trust_exact": trust_exact, "same_owner": same_owner}
-    shared = call("share", name=name, path=path, options=reading, budget=checked_budget(budget), **consent)
+    epsilon = checked_budget(budget)
+    with ProgressBar(f"Reading {file}"):
+        shared = call("share", name=name, path=path, options=reading, budget=epsilon, **consent)
     Client(home()).publish(shared["name"], tell)
     report(
         shared, as_json, lambda s: f"{describe_share(msgspec.convert(s, Summary))}\n\n{_describe_consent(s)}"
@@ -79,6 +83,36 @@ def unshare(name: str, as_json: bool) -> None:
     call("unshare", name=name)
     Client(home()).publish(name, tell)
     report({"name": name, "shared": False}, as_json, lambda _: f"{name} is no longer shared.")
+
+
+@click.command()
+@click.argument("name")
+@click.argument("member")
+@json_option
+def untrust(name: str, member: str, as_json: bool) -> None:
+    """Withdraw all standing trust in MEMBER, or in 'members', for the table NAME.
+
+    A job that is already computing goes on, unless you cancel it.
+    """
+    call("untrust", name=name, member=member)
+    table = next(each for each in call("tables") if each["name"] == name)
+    report(table, as_json, _describe_consent)
+
+
+@click.command()
+@click.option(
+    "--out", type=click.Path(dir_okay=False, path_type=Path), help="Save the whole record, as HTML."
+)
+@json_option
+def tables(out: Path | None, as_json: bool) -> None:
+    """Show this node's tables, whom it trusts, and what it has released to whom."""
+    from p2pnode.report import paper, record
+
+    if out:
+        paper.save(out, record.for_audit(Client(home())))
+        tell(f"Saved {out}")
+    found = {"tables": call("tables"), "releases": call("releases")}
+    report(found, as_json, lambda found: sections_text(record.sections(**found)))
 
 
 @click.command("budget")
@@ -117,4 +151,4 @@ def cohorts(columns: tuple[str, ...] | None, as_json: bool) -> None:
     report(call("cohorts", columns=columns or ()), as_json, _describe_cohorts)
 
 
-commands = [share, unshare, show_budget, datasets, cohorts]
+commands = [share, unshare, untrust, tables, show_budget, datasets, cohorts]

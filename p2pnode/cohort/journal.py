@@ -190,10 +190,11 @@ class Journal:
             last = self._db.row("results", "WHERE job = ? ORDER BY step DESC", job)
             return 1 + max([int(last[1]) if last else -1, *self._unflushed.get(job, _NOTHING).results])
 
-    def has_member(self, job: bytes, member: bytes) -> bool:
+    def members(self, job: bytes) -> set[bytes]:
+        """Empty until this node has contributed."""
         with self._lock:
-            stored = self._db.row("members", "WHERE job = ? AND member = ?", job, member) is not None
-            return stored or member in self._unflushed.get(job, _NOTHING).members
+            stored = {member for _, member in self._db.rows("members", "WHERE job = ?", job)}
+            return stored.union(self._unflushed.get(job, _NOTHING).members)
 
     def contribute(self, job: bytes, step: int, tag: bytes, operation: Operation[object]) -> None:
         """Call before a step begins. Two totals for one step would give away the change in an input."""

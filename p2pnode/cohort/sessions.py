@@ -198,7 +198,7 @@ class SessionManager:
             self._send_queue.answer(peer, job, message, partial(self._look_up, peer, job, message))
 
     def _look_up(self, peer: NodeId, job: bytes, question: Message) -> list[Message]:
-        if not self._journal.has_member(job, peer):
+        if peer not in self._journal.members(job):
             return []
         if question.kind is Kind.HELLO:
             return [Message(Kind.HERE, self._journal.position(job))]

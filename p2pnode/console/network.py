@@ -6,9 +6,7 @@ from p2pnode.client import Client
 from p2pnode.common.names import counted, listed
 from p2pnode.console import jobs
 from p2pnode.console.widgets import CALM_SECONDS, Page, badge, empty, link, moment
-from p2pnode.report.budget import budgets
 from p2pnode.report.markup import Content, Element, h
-from p2pnode.report.pages import draw_sections
 from p2pnode.report.parts import aside, bullets, facts, section, table, tiles, warnings
 
 RECENT_JOBS = 5
@@ -17,7 +15,12 @@ SHOWN_COLUMNS = 60  # of an offer
 
 
 def overview(client: Client) -> Page:
-    status, peers, own_jobs = client.call("status"), client.call("peers"), client.call("jobs")
+    status, peers, own_jobs = (
+        client.call("status"),
+        client.call("peers"),
+        client.call("jobs", last=RECENT_JOBS),
+    )
+    troubles = _troubles(status)
     figures = [
         ("Members", f"{len(peers):,}"),
         ("Connected to", f"{len(status['peers']):,} of {len(peers) - 1:,}"),
@@ -35,37 +38,57 @@ def overview(client: Client) -> Page:
         [
             peer["name"],
             "authority" if peer["authority"] else "member",
-            _reach(peer),
+            _reach(peer, status["offline"]),
             h("code", peer["fingerprint"]),
         ]
         for peer in peers
     ]
     return Page.of(
         "Overview",
-        warnings(status["warnings"]),
+        warnings(troubles),
         jobs.awaiting(own_jobs),
+        jobs.held_up(own_jobs),
         section("Network", tiles(figures), facts(about)),
         section("Members", table(["Name", "Role", "Link", "Fingerprint"], rows)),
         _votes(client.call("votes")),
-        section("Recent jobs", jobs.listed_jobs(own_jobs[-RECENT_JOBS:])),
-        beside=_health(status),
+        section("Open and recent jobs", jobs.listed_jobs(own_jobs)),
+        beside=_health(status, troubles),
     )
 
 
-def _health(status: dict[str, Any]) -> Element:
+def _troubles(status: dict[str, Any]) -> list[str]:
+    """Each with what to do. Jobs that are held up have their own panel."""
+    found = list(status["node_warnings"])
+    if len(status["members"]) > 1 and not status["peers"]:
+        found.append(
+            "No member is in reach. Check this machine's network, or have its operator run `p2pnode doctor`."
+        )
+    elif status["offline"]:
+        found.append(
+            f"Offline: {listed(status['offline'])}. A job that needs them waits, or must go on without them. "
+            "Ask their operators to start p2pnode."
+        )
+    return found
+
+
+def _health(status: dict[str, Any], troubles: list[str]) -> Element:
     if status["warnings"]:
         return badge("Needs attention", "bad")
-    if len(status["members"]) > 1 and not status["peers"]:
-        return badge("No member is in reach: try p2pnode doctor", "attention")
+    if troubles:
+        return badge("Members are out of reach", "attention")
     return badge("Catching up", "busy") if status["syncing"] else badge("Running", "good")
 
 
-def _reach(peer: dict[str, Any]) -> Content:
+def _reach(peer: dict[str, Any], offline: list[str]) -> Content:
     if peer["self"]:
         return badge("this node")
     how = f"through {peer['via']}" if peer["via"] else "direct"
     return [
-        badge(how, "good") if peer["connected"] else badge("not connected"),
+        badge(how, "good")
+        if peer["connected"]
+        else badge("offline", "attention")
+        if peer["name"] in offline
+        else badge("not connected"),
         badge("blocked", "bad") if peer["blocked"] else None,
     ]
 
@@ -81,8 +104,7 @@ def _votes(votes: dict[str, Any]) -> Element | None:
 
 
 def offers(client: Client) -> Page:
-    found = client.call("datasets")
-    own_budgets = client.call("budget")
+    found = sorted(client.call("datasets"), key=lambda offer: not offer["own"])
 
     def columns(offer: dict[str, Any]) -> Content:
         shown = list(offer["columns"].items())[:SHOWN_COLUMNS]
@@ -114,7 +136,6 @@ def offers(client: Client) -> Page:
         "Offers",
         aside("An offer publishes its columns' names and kinds, and a size class. It holds no values."),
         cards or h("section", empty("Nothing is on offer yet. ", h("code", "p2pnode share FILE --as NAME"))),
-        draw_sections(budgets(own_budgets)) if own_budgets else None,
     )
 
 

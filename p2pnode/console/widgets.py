@@ -5,6 +5,7 @@ from datetime import UTC, datetime
 from typing import Literal
 
 from p2pnode.report.markup import Content, Element, h
+from p2pnode.text import printable
 
 CALM_SECONDS = 1.5
 LIVE_SECONDS = 0.1
@@ -35,7 +36,13 @@ def badge(text: str, tone: Tone = "plain") -> Element:
 def button(action: str, text: str, *, style: str = "", confirm: str | None = None, **fields: str) -> Element:
     """A form of its own, which sends `fields` to the action."""
     hidden = [h("input", type="hidden", name=name, value=value) for name, value in fields.items()]
-    return h("form", hidden, h(f"button{style}", text), data_action=action, data_confirm=confirm)
+    return h(
+        "form",
+        hidden,
+        h(f"button{style}", text),
+        data_action=action,
+        data_confirm=confirm and printable(confirm),
+    )
 
 
 def moment(when: float | str | None) -> Element:

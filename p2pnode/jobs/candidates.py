@@ -137,5 +137,20 @@ def _explained(state: State, request: JobRequest, candidates: Sequence[Candidate
     return tuple(replace(each, left_out=reason(each)) for each in candidates)
 
 
+def is_relevant(state: State, request: JobRequest, job: JobState, candidate: Candidate) -> bool:
+    """Whether it has a table of that name, or with most of its columns. Nobody expects any other."""
+    if (
+        candidate.score
+        or candidate.member in (*request.partners, *dict(job.gone))
+        or _has_named(state, request, candidate)
+    ):
+        return True
+    wanted = {column.name for column in request.columns}
+    offers = (offer.columns for _, offer in OFFERS.items(state, candidate.member))
+    return any(
+        2 * len(wanted.intersection(each.name for each in columns)) > len(wanted) for columns in offers
+    )
+
+
 def _has_named(state: State, request: JobRequest, candidate: Candidate) -> bool:
     return OFFERS.get(state, offer_key(candidate.member, request.table)) is not None

@@ -1,6 +1,7 @@
 """The daemon's side of a job's process: it makes the declared sums, and carries news to the loop."""
 
 import asyncio
+import re
 import secrets
 from collections.abc import Callable, Coroutine
 from concurrent.futures import Future
@@ -29,6 +30,8 @@ from p2pnode.models.limits import MIN_ROWS
 from p2pnode.models.plan import Plan, RowQuery, within
 from p2pnode.models.releases import DeclaredCohort
 from p2pnode.models.seam import Cohort, Floats
+
+_COUNTED_STAGE = re.compile(r"(?:Analysis|Cross-validation, fold) ([1-9]\d{0,3}) of ([1-9]\d{0,3})")
 
 
 def few_rows(selection: Selection, table: str) -> str:
@@ -126,6 +129,7 @@ class Computation:
         self.history: list[tuple[int, float]] = []  # each round's joint change
         self.point: dict[str, float] = {}
         self.has_standardised, self.at_stage = False, ""
+        self.planned_rounds = 0
         self._context, self._record, self._ask = context, record, ask
         self._loop = asyncio.get_running_loop()
         self._stopped = False
@@ -159,6 +163,13 @@ class Computation:
             self._stopped = True
             if self._question is not None:
                 self._question.cancel()
+
+    @property
+    def share_done(self) -> float | None:
+        """By the analyses of a study, or folds, or rounds; None if their number is not known."""
+        if counted_stage := _COUNTED_STAGE.match(self.at_stage):
+            return (int(counted_stage[1]) - 1) / int(counted_stage[2])
+        return len(self.history) / self.planned_rounds if self.planned_rounds else None
 
     def standardised(self) -> None:
         self.has_standardised = True

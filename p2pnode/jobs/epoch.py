@@ -236,6 +236,7 @@ class EpochRun:
         if record.served_epoch != self.epoch:
             context.processes.room.check(checked.values)
         self.gate.learn(checked)
+        self.computation.planned_rounds = checked.rounds
         return plan
 
     async def _compute(self, plan: Plan, rows: Selections, stack: ExitStack) -> StoredOutcome:

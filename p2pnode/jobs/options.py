@@ -33,7 +33,7 @@ class PartnerOptions(TypedDict, total=False):
         Option(
             "seconds",
             "Deadline",
-            "How long to wait for a partner to come, answer or return. Then go on without it, or fail.",
+            "Seconds to wait for a partner to come, answer or return. Then go on without it, or fail.",
         ),
     ]
     wait: Annotated[bool, Option("flag", "Wait", "Keep the request open until enough partners have come.")]

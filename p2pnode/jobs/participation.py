@@ -223,7 +223,7 @@ class Participation:
 
         self.computation = Computation(context, record, nobody_to_ask)
         checked = await context.processes.check(record.id, read_plan(record.salted_plan))
-        record.releases = checked.releases
+        record.releases, self.computation.planned_rounds = checked.releases, checked.rounds
         rows = await select_rows(context, record, checked.plan)
         check_rows(rows, record.table)
         secret = derive(context.secret, "job", record.id)

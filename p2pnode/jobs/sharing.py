@@ -111,6 +111,20 @@ class Shares:
         self.decide(name, None)
         await asyncio.to_thread(self.catalog.unshare, name)
 
+    def untrust(self, name: str, member: str, fields: Sequence[str]) -> None:
+        """Take a name, or EVERYONE, off these trust lists. It can only narrow them."""
+        self.summary(name)
+        trust = self._records.trust(name) or Trust()
+        lists = {field: names for field, (names, _) in zip(fields, trust.lists(*fields), strict=True)}
+        if not any(member in names for names in lists.values()):
+            everyone = f" It trusts '{EVERYONE}', which you can withdraw as a whole."
+            raise UserError(
+                f"The trust for {name} does not name '{member}'."
+                + everyone * any(EVERYONE in names for names in lists.values())
+            )
+        kept = {field: tuple(each for each in names if each != member) for field, names in lists.items()}
+        self.decide(name, structs.replace(trust, **kept))
+
     def decide(self, name: str, trust: Trust | None) -> None:
         self._records.set_trust(name, trust)
         self._revise()

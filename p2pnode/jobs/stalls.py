@@ -72,6 +72,7 @@ class StallMonitor:
         self, context: Context, record: JobRecord, request: JobRequest, awaited: Callable[[], Sequence[bytes]]
     ) -> None:
         self.holds: dict[bytes, str] = {}  # what each member that holds the job up is doing
+        self.owners_asked: set[bytes] = set()  # partners whose consent is known to wait for a person
         self._context, self._record, self._request, self._awaited = context, record, request, awaited
         self.answers: Answers | None = None  # on a fleet's requester
         self._began = time.monotonic()
@@ -124,6 +125,8 @@ class StallMonitor:
             awaited = self._awaited() if job.phase == "running" else ()
             if self.answers and (job.phase == "consenting" or not awaited):
                 awaited = self._unanswered(job)
+            elif job.phase == "consenting":
+                await asyncio.gather(*map(self._ask_if_asked, set(self._unanswered(job)) - self.owners_asked))
             asked = [member for member in awaited if transport.connected(member)]
             statuses = await asyncio.gather(
                 *(ask_status(transport, member, self._record.id) for member in asked)
@@ -134,6 +137,13 @@ class StallMonitor:
                     self._statuses[member] = _HOLDS[status.doing] if status else _MUTE
                 if status and status.answer and self.answers:
                     self.answers.take(member, status.answer)
+
+    async def _ask_if_asked(self, member: bytes) -> None:
+        transport = self._context.transport
+        if transport.connected(member) and not isinstance(self._request, FleetRequest):
+            status = await ask_status(transport, member, self._record.id)
+            if status and status.doing == "awaiting-approval":
+                self.owners_asked.add(member)
 
     def _look(self, job: JobState) -> None:
         context, now = self._context, time.monotonic()

@@ -5,7 +5,8 @@ from typing import Any
 from msgspec import to_builtins
 from msgspec.structs import asdict, replace
 
-from p2pnode.chain.contracts.jobs import REQUESTS, JobState
+from p2pnode.chain.contracts.jobs import ABSENCES, JOBS, REQUESTS, JobState, goes_on_without
+from p2pnode.chain.contracts.matching import FleetRequest, JobRequest
 from p2pnode.chain.contracts.members import CHARTER, fingerprint
 from p2pnode.chain.contracts.offers import analysis_of
 from p2pnode.chain.signing import model_hash
@@ -13,17 +14,18 @@ from p2pnode.cohort.journal import Released
 from p2pnode.common.accounting import epsilon_of
 from p2pnode.common.names import listed, suggestion
 from p2pnode.errors import UserError
-from p2pnode.jobs.candidates import explained_job
+from p2pnode.jobs.candidates import explained_job, is_relevant
 from p2pnode.jobs.manager import Jobs
 from p2pnode.jobs.messages import session_id
 from p2pnode.jobs.participation import Participation
 from p2pnode.jobs.planning import read_plan
-from p2pnode.jobs.records import StoredOutcome
+from p2pnode.jobs.records import JobRecord, StoredOutcome
 from p2pnode.models.plan import Plan
 from p2pnode.models.seam import Release
 from p2pnode.text import printable
 
 _PHASES = {"consenting": "awaiting-approval"}
+_UNRECORDED = " The authorities have yet to record that, so the other sites may still be waiting."
 
 
 def _state(jobs: Jobs, job: JobState | None, part: Participation) -> tuple[str, str]:
@@ -44,10 +46,12 @@ def _state(jobs: Jobs, job: JobState | None, part: Participation) -> tuple[str, 
     holds = epoch_run.stalls.describe() if epoch_run is not None else ""
     if job.phase == "consenting":
         agreed = _agreed(job, part)
-        awaited = listed(context.name(member) for member in job.members if member not in agreed)
+        awaited = [member for member in job.members if member not in agreed]
+        asked = epoch_run is not None and (holds or epoch_run.stalls.owners_asked.intersection(awaited))
         # Only a node that has nothing left to ask its own owner says that it waits for others.
         state = "awaiting-approval" if epoch_run is not None and epoch_run.reviewed else "matching"
-        return state, f"Waiting for the consent of {awaited}" + (f" ({holds})." if holds else ".")
+        what = f"{'the consent of' if asked else 'an answer from'} {listed(map(context.name, awaited))}"
+        return state, f"Waiting for {what}" + (f" ({holds})." if holds else ".")
     if epoch_run is not None and holds:
         return "stalled", f"{holds}."
     if epoch_run is not None and epoch_run.queued:
@@ -69,8 +73,11 @@ def _agreed(job: JobState, part: Participation | None) -> list[bytes]:
 def summary(jobs: Jobs, key: bytes) -> dict[str, Any]:
     context, state = jobs.context, jobs.context.ledger.state
     record, part, job = jobs.record(key), jobs.active.get(key), explained_job(state, key)
+    # This node has left, and the chain will not say so for a while.
+    pending = bool(part and part.record.ending and job and job.is_open and context.ledger.standstill)
     if record is not None and record.ending is not None:
         phase, reason = str(record.ending.state), record.ending.reason
+        reason += _UNRECORDED * pending
     elif part is not None:
         phase, reason = _state(jobs, job, part)
     else:
@@ -78,6 +85,7 @@ def summary(jobs: Jobs, key: bytes) -> dict[str, Any]:
         phase, reason = _PHASES.get(job.phase, job.phase), job.reason
     history = part.computation.history if part is not None and part.computation is not None else []
     request, ended = REQUESTS.get(state, key), record is not None and record.ending is not None
+    run = part and part.epoch_run
     # Peers choose the names in a request and their reasons for leaving. None may start a line of its own.
     return {
         "job": key.hex(),
@@ -85,11 +93,13 @@ def summary(jobs: Jobs, key: bytes) -> dict[str, Any]:
         "round": history[-1][0] if history else record.rounds if record else 0,
         "change": history[-1][1] if history else None,
         "stage": printable(part.computation.at_stage) if part and part.computation and not ended else "",
+        "progress": part.computation.share_done if part and part.computation and not ended else None,
         "reason": printable(reason),
         "needs_approval": bool(part and part.questions),
         "model": printable(analysis_of(request.model))
         if request
         else record and read_plan(record.salted_plan).model,
+        "label": printable(_label(request, record)),
         "table": record and record.table,
         "created": record and record.created,
         "requester": context.name(job.requester if job else context.me),
@@ -101,16 +111,32 @@ def summary(jobs: Jobs, key: bytes) -> dict[str, Any]:
         "not_in_cohort": {
             context.name(c.member): printable(c.left_out)
             for c in (job.candidates if job else ())
-            if c.left_out
+            if c.left_out and request and job and is_relevant(state, request, job, c)
         },
+        "dropped_out": {
+            context.name(member): why
+            for member, why in (job.gone if job else ())
+            if why != ABSENCES["unwanted"]
+        },
+        "held_by": [context.name(member) for member in run.stalls.holds] if run and not ended else [],
+        "own_request": job is None or job.requester == context.me,
+        "pending": pending,
+        "goes_on_without_us": bool(job and request and goes_on_without(request, job, context.me)),
     }
+
+
+def _label(request: JobRequest | None, record: JobRecord | None) -> str:
+    if request:
+        return request.targets[0].name if request.targets else ""
+    label = record and read_plan(record.salted_plan).label
+    return label.name if label else ""
 
 
 def details(jobs: Jobs, key: bytes) -> dict[str, Any]:
     context, state = jobs.context, jobs.context.ledger.state
     record, part, job = jobs.record(key), jobs.active.get(key), explained_job(state, key)
     plan = read_plan(record.salted_plan) if record is not None and record.salted_plan else None
-    epochs = range(1, job.epoch + 1) if job else ()
+    epochs, request = range(1, job.epoch + 1) if job else (), REQUESTS.get(state, key)
     released = [item for epoch in epochs for item in context.journal.released(session_id(key, epoch))]
     releases = record.releases if job and record else ()
     declared = [
@@ -123,13 +149,17 @@ def details(jobs: Jobs, key: bytes) -> dict[str, Any]:
     unpaid = cost if job is not None and job.phase in ("matching", "consenting") else 0
     return summary(jobs, key) | {
         "epoch": job.epoch if job else 0,
-        "own_request": job is None or job.requester == context.me,
         "open_network": CHARTER.require(state).open,
         "fingerprints": {
             context.name(member): fingerprint(member) for member in (job.viewers if job else ())
         },
         "consents": [context.name(member) for member in (_agreed(job, part) if job else ())],
         "questions": part.questions if part is not None else (),
+        "named": [context.name(member) for member in request.partners]
+        if request and not request.others
+        else [],
+        "fewest": request.minimum if request else 1,
+        "released_to": released_to(jobs, key),
         "held_back": record.held_back if record else 0,
         "plan": _plan(plan) if plan else None,
         "budget": budgets.view(record.table, unpaid)
@@ -152,6 +182,21 @@ def details(jobs: Jobs, key: bytes) -> dict[str, Any]:
         if part is not None and part.computation is not None
         else [],
     }
+
+
+def released_to(jobs: Jobs, key: bytes) -> list[str]:
+    """All who have seen a total with this node's rows in it, in any of the job's cohorts."""
+    context, job = jobs.context, JOBS.get(jobs.context.ledger.state, key)
+    if job is None:
+        return []
+    seen = [context.journal.members(session_id(key, epoch)) for epoch in range(1, job.epoch + 1)]
+    record = jobs.record(key)
+    if not (any(seen) or (record and record.served_epoch)):
+        return []
+    # A fleet's journal names only its hub, and a journal may have been lost.
+    whole = isinstance(REQUESTS.get(context.ledger.state, key), FleetRequest) or not any(seen)
+    earlier = [*job.viewers, *(member for member, _ in job.gone)] * whole
+    return sorted({context.name(each) for each in {job.requester, *earlier}.union(*seen) - {context.me}})
 
 
 def _plan(plan: Plan) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 import os
 import time
 from collections.abc import Callable
@@ -12,7 +13,7 @@ from nacl.signing import SigningKey
 from p2pnode.chain.blocks import Block
 from p2pnode.chain.codec import decode, encode
 from p2pnode.chain.contracts import dispatch
-from p2pnode.chain.contracts.members import MEMBERS, name_of
+from p2pnode.chain.contracts.members import CHARTER, MEMBERS, name_of
 from p2pnode.chain.contracts.succession import RETIRED, current_key, is_vacant
 from p2pnode.chain.errors import Invalid, Rejected
 from p2pnode.chain.gossip import FETCH_SECONDS, MAX_MESSAGE_BYTES, Blocks, batch_of
@@ -20,13 +21,16 @@ from p2pnode.chain.outbox import Outcome
 from p2pnode.chain.replica import Output, Replica
 from p2pnode.chain.state import State
 from p2pnode.chain.store import Store
+from p2pnode.chain.votes import quorum
 from p2pnode.common.database import StorageError
+from p2pnode.common.names import listed
 from p2pnode.errors import UserError
 from p2pnode.net.transport import Misbehaviour, NodeId, Refused, Transport, Unreachable
 
 TOPIC = "chain"
 BLOCKS_TOPIC = "chain.blocks"
 ASK_GUESTS_SECONDS, ASK_AGAIN_SECONDS = 0.5, 5.0
+SLOW_SECONDS = 10.0  # for a transaction to become final
 
 log = logging.getLogger(__name__)
 
@@ -41,6 +45,7 @@ class Ledger:
         self.halted = self._replica.halted
         self._callbacks: list[Callable[[Block], None]] = []
         self._submitted: dict[bytes, asyncio.Future[Outcome]] = {}  # by nonce
+        self._submitted_at: dict[bytes, float] = {}
         self._work = asyncio.Event()
         self._level = asyncio.Event()
         self._committed = asyncio.Event()
@@ -74,6 +79,24 @@ class Ledger:
             "authorities have noted that."
         )
 
+    @property
+    def standstill(self) -> str | None:
+        """Why nothing can be recorded just now, if that is known."""
+        authorities = CHARTER.require(self.state).authorities
+        off = [each for each in authorities if each != self._transport.me and self._transport.is_off(each)]
+        names = listed(sorted(name_of(self.state, each) for each in off))
+        if len(authorities) - len(off) < quorum(len(authorities)):
+            return (
+                f"Too few authorities are in reach, so no job can start or end. Ask the operator of {names} "
+                "to start p2pnode, or check this machine's network. Nothing is lost meanwhile."
+            )
+        if time.monotonic() - min(self._submitted_at.values(), default=math.inf) > SLOW_SECONDS:
+            return (
+                "The authorities have yet to record this node's last step. If that lasts, ask their "
+                "operators to run `p2pnode doctor`."
+            )
+        return None
+
     def check_membership(self) -> None:
         if MEMBERS.get(self.state, self._transport.me) is None:
             raise UserError(self.halted or why_no_member(self.state, self._transport.me))
@@ -104,12 +127,13 @@ class Ledger:
         """The transaction's id, once it is final here. One that is cancelled may still become final."""
         nonce = os.urandom(16)
         self._submitted[nonce] = asyncio.get_running_loop().create_future()
+        self._submitted_at[nonce] = time.monotonic()
         self._replica.outbox.add(nonce, body)
         self._work.set()
         try:
             outcome = await self._submitted[nonce]
         finally:
-            del self._submitted[nonce]
+            del self._submitted[nonce], self._submitted_at[nonce]
             self._replica.outbox.discard(nonce)
         if isinstance(outcome, Rejected):
             raise outcome

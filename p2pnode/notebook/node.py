@@ -147,6 +147,18 @@ class Node:
         self._client.call("unshare", name=name)
         self._client.publish(name, _tell)
 
+    def tables(self) -> list[dict[str, Any]]:
+        """This node's own, each with whom it trusts and its budget."""
+        return list(self._client.call("tables"))
+
+    def releases(self) -> list[dict[str, Any]]:
+        """The jobs for which something left this node, the latest first, with what and to whom."""
+        return list(self._client.call("releases"))
+
+    def untrust(self, name: str, member: str) -> None:
+        """Withdraw all standing trust in a member, or in "members", for this table."""
+        self._client.call("untrust", name=name, member=member)
+
     def budget(self, name: str | None = None) -> list[dict[str, Any]]:
         """What private jobs have spent of each table's budget, in ε."""
         return list(self._client.call("budget", name=name))
@@ -187,11 +199,12 @@ class Node:
 
     def result(self, job: AnyJob) -> Result:
         """Wait for a job, saying what it waits for. If interrupted, the job goes on."""
-        said = {""}
+        said, before = {""}, list[Job]()
 
         def changed(seen: dict[str, Any]) -> None:
             now = _unblocked(seen)
-            if now.state != "running" and now.reason not in said:
+            has_lasted, before[:] = before == [now], [now]
+            if has_lasted and now.state != "running" and now.reason not in said:
                 said.add(now.reason)
                 _tell(f"Job {now.id}: {now.reason}")
 

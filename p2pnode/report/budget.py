@@ -9,15 +9,10 @@ from p2pnode.models.results.blocks import Bullets, Cell, Facts, Section
 
 Budget = Mapping[str, Any]  # as `budget --json` has it
 
-_ABOUT = (
+ABOUT_EPSILON = (
     "A private job adds noise, and ε measures how much it can still tell of any one person: less is safer. "
     "Two jobs of ε = 1 spend 1.45, and nothing is given back. Exact jobs lie outside the budget."
 )
-_EXACT = (
-    "This job is exact: it adds no noise, and lies outside the privacy budget. A member that makes up rows, "
-    "or asks for enough exact jobs, can work out yours. Approve it only for partners whom you trust not to."
-)
-_PRIVATE = "This site adds its own noise, so this holds even if all the other members lie and collude."
 
 
 def budget_line(budget: Budget) -> str:
@@ -31,13 +26,12 @@ def budgets(found: Sequence[Budget]) -> list[Section]:
     advice = (
         "To change a budget: p2pnode share FILE --as NAME --budget EPS. A budget of 0 stops private jobs."
     )
-    return [*map(_budget, found), Section("What ε is", [Bullets([_ABOUT, advice])])]
+    tables = [Section(f"Privacy budget of {each['table']}", [Facts(budget_facts(each))]) for each in found]
+    return [*tables, Section("What ε is", [Bullets([ABOUT_EPSILON, advice])])]
 
 
-def job_privacy(epsilon: float | None, budget: Budget | None) -> Section:
-    """For the approval."""
-    if epsilon is None:
-        return Section("Privacy", [Bullets([_EXACT])])
+def job_privacy(epsilon: float, budget: Budget | None) -> Section:
+    """For the approval of a private job."""
     facts: list[tuple[str, Cell]] = [("From this job alone", in_words(cost_of(epsilon)))]
     if budget is not None:
         facts.append((f"Budget of {budget['table']}", _spent(budget)))
@@ -45,23 +39,22 @@ def job_privacy(epsilon: float | None, budget: Budget | None) -> Section:
         facts.append(
             ("With this job", f"ε = {budget['after']:.3g} is spent, and {in_words(cost_of(budget['after']))}")
         )
-    return Section("Privacy", [Facts(facts), Bullets([_PRIVATE, _ABOUT])])
+    return Section("Privacy", [Facts(facts), Bullets([ABOUT_EPSILON])])
 
 
 def _spent(budget: Budget) -> str:
     return f"ε = {budget['spent']:.3g} of {budget['budget']:g} is spent"
 
 
-def _budget(budget: Budget) -> Section:
+def budget_facts(budget: Budget) -> list[tuple[str, Cell]]:
     left = f"one job of ε = {budget['largest_job']:g}" if budget["largest_job"] else "nothing"
     if budget["jobs_at_1"] > 1:
         left += f", or {counted(budget['jobs_at_1'], 'job')} of ε = 1"
     fellows = listed(budget["same_rows"])
-    facts = [
+    return [
         ("Spent", f"ε = {budget['spent']:.3g} of {budget['budget']:g}, with δ = {budget['delta']:g}"),
         ("Still fits", left),
         ("Shared with", fellows and f"{fellows}, which may have some of the same rows"),
         ("So far", in_words(cost_of(budget["spent"])) if budget["spent"] else "no private job has run"),
         ("Once all is spent", in_words(cost_of(budget["budget"])) if budget["budget"] else ""),
     ]
-    return Section(f"Privacy budget of {budget['table']}", [Facts(facts)])

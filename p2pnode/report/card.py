@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Mapping
-from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
@@ -10,21 +9,18 @@ from p2pnode.chain.audit import Provenance, Unsigned, audit
 from p2pnode.client import Client
 from p2pnode.common.names import counted
 from p2pnode.errors import UserError
-from p2pnode.files import write_whole
 from p2pnode.home import Home
 from p2pnode.ledger.reading import own_chain
 from p2pnode.models.options import is_a_model
 from p2pnode.models.results.blocks import Facts, ResultTable
 from p2pnode.models.results.presentation import present
-from p2pnode.report import request
-from p2pnode.report.markup import Content, Element, h, html
+from p2pnode.report import paper, request
+from p2pnode.report.markup import Content, Element, h
 from p2pnode.report.pages import draw, draw_body, draw_parts, draw_sections
-from p2pnode.report.parts import aside, bullets, facts, section, styles, warnings
+from p2pnode.report.parts import bullets, facts, section, warnings
 from p2pnode.report.provenance import acts, cautions, spending
 from p2pnode.report.request import JobView
-from p2pnode.version import VERSION
 
-_POLICY = "default-src 'none'; style-src 'unsafe-inline'"
 _JOINT = (
     "Each site computed on its own rows, and no row left a site. The sites added up their totals by a secure "
     "sum, in which each total is split into secret shards, so that they saw joint totals only."
@@ -48,7 +44,7 @@ def model_card(client: Client, job: str, *, private: bool = False) -> str:
     details = client.call("job", job=result["job"])
     document = client.call("model", job=result["job"]).encode()
     provenance = _audited(client.home, result["job"], document) if details["epoch"] else None
-    shown = present(result if private else result | {"private": None})
+    shown = paper.on_paper(present(result if private else result | {"private": None}))
     leading = [each for each in shown.sections if each.leads]
     title, (data, *findings) = shown.title, shown.sections[len(leading) :]
     is_model = is_a_model(result["model"])
@@ -56,44 +52,22 @@ def model_card(client: Client, job: str, *, private: bool = False) -> str:
     extent = "A study" if shown.parts else f"{result['rows']:,} rows"
     sites = counted(len(result["members"]), "site")
     method = _method(details, json.loads(document).get("settings", {}))
-    body = h(
-        "body.p2pnode",
-        h(
-            "header",
-            aside(kind),
-            h("h1", title),
-            aside(f"{extent} at {sites}. Job {result['job']}."),
-        ),
-        h(
-            "main",
-            warnings([_PRIVATE, *shown.warnings] if private else shown.warnings),
-            draw_sections(leading),
-            section(data.title, draw_body(data), _standardisation(result) if is_model else None),
-            [draw_sections(findings), draw_parts(shown), method]
-            if shown.parts
-            else [method, draw_sections(findings)],
-            section("Provenance", _provenance(result, provenance)),
-        ),
-        h("footer", aside(f"Made with p2pnode {VERSION} on {datetime.now(UTC):%Y-%m-%d}.")),
-    )
-    head = [
-        h("meta", charset="utf-8"),
-        h("meta", http_equiv="Content-Security-Policy", content=_POLICY),
-        h("meta", name="viewport", content="width=device-width, initial-scale=1"),
-        h("title", title),
-    ]
-    return (
-        f'<!doctype html>\n<html lang="en"><head>{"".join(map(html, head))}\n'
-        f"<style>{styles('results', 'card')}</style></head>\n{html(body)}</html>\n"
+    return paper.document(
+        kind,
+        title,
+        f"{extent} at {sites}. Job {result['job']}.",
+        warnings([_PRIVATE, *shown.warnings] if private else shown.warnings),
+        draw_sections(leading),
+        section(data.title, draw_body(data), _standardisation(result) if is_model else None),
+        [draw_sections(findings), draw_parts(shown), method]
+        if shown.parts
+        else [method, draw_sections(findings)],
+        section("Provenance", _provenance(result, provenance)),
     )
 
 
 def save_card(client: Client, job: str, path: Path, *, private: bool) -> None:
-    if not path.parent.is_dir():
-        raise UserError(f"There is no folder {path.parent}. Make it, or name another file.")
-    if path.exists() and path.suffix.lower() not in (".html", ".htm"):  # perhaps the model, or the data
-        raise UserError(f"{path} exists, and is not an HTML file. Name another, such as report.html.")
-    write_whole(path, model_card(client, job, private=private).encode())
+    paper.save(path, model_card(client, job, private=private))
 
 
 def _audited(home: Home, job: str, document: bytes) -> Provenance:

@@ -35,10 +35,15 @@ def draw_parts(shown: Presentation) -> list[Element]:
         parts.section(
             part.title,
             parts.warnings(part.warnings),
-            [[h("h3", each.title), draw_body(each)] for each in part.sections],
+            draw_within(part.sections),
         )
         for part in shown.parts.values()
     ]
+
+
+def draw_within(sections: Iterable[Section]) -> Content:
+    """As parts of one panel."""
+    return [[h("h3", each.title), draw_body(each)] for each in sections]
 
 
 def draw_sections(sections: Iterable[Section]) -> list[Element]:

@@ -7,6 +7,8 @@ from itertools import zip_longest
 from p2pnode.models.results.blocks import MAX_ROWS
 from p2pnode.report.markup import Content, Element, h
 
+LONG_WORD = 24  # characters. Only a longer word is ever broken
+
 
 def styles(*sheets: str) -> str:
     return "".join((files("p2pnode.report") / f"{sheet}.css").read_text("utf-8") for sheet in sheets)
@@ -22,7 +24,9 @@ def table(
             "tr",
             (
                 h(
-                    ("th" if heading or at == 0 else "td") + (".figure" if is_number else ""),
+                    ("th" if heading or at == 0 else "td")
+                    + ".figure" * bool(is_number)
+                    + ".long" * _is_long(cell),
                     cell,
                     scope="col" if heading else "row" if at == 0 else None,
                 )
@@ -36,6 +40,10 @@ def table(
         h("table", h("thead", line(header, heading=True)), h("tbody", map(line, shown))),
         aside(f"And {omitted:,} more, which --json lists.") if omitted else None,
     )
+
+
+def _is_long(cell: Content) -> bool:
+    return isinstance(cell, str) and any(len(word) > LONG_WORD for word in cell.split())
 
 
 def facts(rows: Iterable[tuple[str, Content]]) -> Element:

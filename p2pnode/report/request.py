@@ -7,6 +7,7 @@ from typing import Any
 from p2pnode.models.options import OPTIONS, Option, command_for, declared
 from p2pnode.models.results.blocks import Bullets, Cell, Facts, ResultTable, Section
 from p2pnode.models.results.overview import which_tables
+from p2pnode.report.brief import in_brief
 from p2pnode.report.budget import job_privacy
 from p2pnode.report.provenance import text_hash
 
@@ -22,11 +23,24 @@ _SCORE_PARTS = ("credibility", "activity", "compute", "storage")
 
 def approval(job: JobView) -> list[Section]:
     """All that an owner reads before deciding."""
-    epsilon = job["plan"] and job["plan"]["epsilon"]
-    privacy = [job_privacy(epsilon, job["budget"])] if job["plan"] else []
-    sections = [request(job), *analyses(job), *privacy, *disclosures(job, "The cohort will learn")]
-    questions = [*job["questions"], _STRANGERS] if job["open_network"] and not epsilon else job["questions"]
-    return [*sections, Section("Why you are asked", [Bullets(questions)])] if questions else sections
+    return [in_brief(job), *in_detail(job), *questions(job)]
+
+
+def in_detail(job: JobView) -> list[Section]:
+    privacy = (
+        [job_privacy(job["plan"]["epsilon"], job["budget"])] if job["plan"] and job["plan"]["epsilon"] else []
+    )
+    return [request(job), *analyses(job), *privacy, *disclosures(job, "The cohort will learn")]
+
+
+def questions(job: JobView) -> list[Section]:
+    is_exact = not (job["plan"] and job["plan"]["epsilon"])
+    lines = [*job["questions"], *[_STRANGERS] * (job["open_network"] and is_exact)]
+    return [Section("Why you are asked", [Bullets(lines)])] if lines else []
+
+
+def subject(job: JobView) -> str:
+    return f"{job['model']} of {job['label']}" if job["label"] else str(job["model"])
 
 
 def request(job: JobView) -> Section:

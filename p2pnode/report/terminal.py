@@ -30,7 +30,11 @@ def result_text(values: Mapping[str, Any]) -> str:
 
 
 def _whole(shown: Presentation, rule: str = "") -> str:
-    head = [shown.title, rule * len(shown.title), *(f"Warning: {warning}" for warning in shown.warnings)]
+    head = [
+        shown.title,
+        rule * text.width(shown.title),
+        *(f"Warning: {warning}" for warning in shown.warnings),
+    ]
     return "\n\n".join(
         filter(None, ["\n".join(map(text.printable, filter(None, head))), sections_text(shown.sections)])
     )
@@ -40,7 +44,7 @@ def sections_text(sections: Iterable[Section]) -> str:
     parts = []
     for section in sections:
         if lines := [line for block in section.blocks for line in _lines(block)]:
-            head = filter(None, [section.title, "-" * len(section.title), section.note])
+            head = filter(None, [section.title, "-" * text.width(section.title), section.note])
             parts.append("\n".join(map(text.printable, [*head, *lines])))
     return "\n\n".join(parts)
 

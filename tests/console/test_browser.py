@@ -12,35 +12,9 @@ from urllib.parse import urlsplit
 import pytest
 
 import p2pnode
+from tests.console.steps import expect, go, saved, shows_as_text, start
 from tests.console.study import COLUMN, LEVEL, TABLE, Parsed, rows
 from tests.daemons import eventually
-
-expect = pytest.importorskip("playwright.sync_api").expect
-
-
-def go(page, name):
-    page.get_by_role("navigation").get_by_role("link", name=name).click()
-    expect(page.get_by_role("heading", level=1)).to_have_text(name)
-
-
-def shows_as_text(page, *names):
-    for name in names:
-        expect(page.locator("main")).to_contain_text(name)
-    assert page.locator("main img, main script, #planted").count() == 0
-
-
-def saved(page, button):
-    with page.expect_download() as download:
-        page.get_by_role("button", name=button).click()
-    return download.value.path().read_text()
-
-
-def start(page, model, **choices):
-    go(page, "New job")
-    with page.expect_response(lambda response: model in (response.request.post_data or "")):
-        page.get_by_label("Model", exact=True).select_option(model)
-    for label, value in choices.items():
-        page.get_by_label(label, exact=True).select_option(value)
 
 
 @pytest.mark.timeout(600)
@@ -141,11 +115,11 @@ def test_from_a_request_to_a_model_card(sites, page, tmp_path):
     page.get_by_label("Bounds").fill("age=0:110")
     page.get_by_role("button", name="Start job").click()
     shows_as_text(page, "ε = 3.5", "age 0 to 110", "95% low")
-    go(page, "Offers")
-    shows_as_text(page, f"Privacy budget of {TABLE}", "ε = 3.5 of 4")
+    go(page, "Your data")
+    shows_as_text(page, TABLE, "ε = 3.5 of 4", "private, ε = 3.5")
 
     go(page, "History")
-    shows_as_text(page, f"third consented to job {job}")
+    shows_as_text(page, f"third consented to job {job}", f"job {job} is done")
     if page.get_by_role("link", name="Older").count():
         page.get_by_role("link", name="Older").click()
     shows_as_text(page, "ours founded a closed network")

@@ -1,7 +1,8 @@
 // What a form does when it is sent: its action, then whatever the answer says.
 
 import { call } from "./daemon.js";
-import { refresh } from "./page.js";
+import { setDraft } from "./draft.js";
+import { forgetPage, refresh } from "./page.js";
 
 const NOTICE_SECONDS = 5;
 
@@ -34,7 +35,13 @@ export async function submit(event) {
     const { value } = await call(action, Object.fromEntries(new FormData(form)));
     if (value.said) say(value.said);
     if (value.file) save(value.file, value.text);
-    if (value.go) location.hash = `#/${value.go}`;
+    if (value.draft) setDraft(value.draft);
+    if (value.go) {
+      // The form stays busy until it is gone, or the second click of a double one would send it again.
+      forgetPage();
+      location.hash = `#/${value.go}`;
+      return refresh();
+    }
   } catch (error) {
     say(error.message, true);
   }

@@ -1,6 +1,7 @@
 // Signing in, and the events that drive the console.
 
 import { call, signIn, signOut } from "./daemon.js";
+import { remember } from "./draft.js";
 import { say, submit } from "./forms.js";
 import { refresh, showSignedOut } from "./page.js";
 
@@ -21,6 +22,7 @@ async function arrive() {
 
 addEventListener("hashchange", arrive);
 addEventListener("submit", submit);
+addEventListener("input", remember);
 addEventListener("change", (event) => event.target.matches("[data-redraw]") && refresh());
 addEventListener("keydown", (event) => event.key === "Escape" && say(""));
 document.addEventListener("visibilitychange", () => document.hidden || refresh(false));

@@ -2,6 +2,7 @@
 
 import { call, SignedOut } from "./daemon.js";
 import { fill } from "./dom.js";
+import { draft, setDraft } from "./draft.js";
 
 const RETRY_SECONDS = 2;
 const HIDDEN_SECONDS = 10;
@@ -18,6 +19,7 @@ export function showSignedOut(why) {
   asked += 1;
   shown = { path: null };
   main.replaceChildren();
+  setDraft({});
   document.title = $("#name").textContent = "p2pnode";
   $("#why").textContent = why;
   $("nav").hidden = $("#trouble").hidden = true;
@@ -48,14 +50,18 @@ function showPage(path, { value, version }) {
   shown = { path, version, refresh: value.refresh };
 }
 
+/** The next refresh builds the page afresh, and keeps nothing that was typed in it. */
+export function forgetPage() {
+  shown = { path: null };
+}
+
 /** Draw the page now. Without `force`, one that says it will not change is left alone. */
 export async function refresh(force = true) {
   clearTimeout(timer);
   const turn = ++asked;
   const path = location.hash.replace(/^#\/?/, "");
   const same = path === shown.path;
-  const form = same && main.querySelector("form[data-action=start]");
-  const values = { ...(form && Object.fromEntries(new FormData(form))), path };
+  const values = { ...(path === "new" && draft()), path };
   try {
     const [status, page] = await Promise.all([
       call("status"),

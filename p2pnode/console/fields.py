@@ -1,0 +1,144 @@
+"""The texts in the form's fields: as the arguments of a job, and from the plan of an earlier one."""
+
+import re
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from p2pnode.common.names import fold_name
+from p2pnode.errors import UserError
+from p2pnode.jobs.options import NoOptions, PartnerOptions, split_options
+from p2pnode.models.options import STUDY, Option, command_for, declared
+from p2pnode.report.request import JobView
+from p2pnode.text import split_names
+
+Fields = Mapping[str, str]  # a field that was not sent is ""
+
+# Two flags that exclude each other are one choice here.
+AIMS = {
+    "holdout": "Prediction: test on held-out rows",
+    "all": "Prediction: train on every row",
+    "inference": "Inference: intervals and p-values",
+}
+
+
+def read(values: Fields) -> dict[str, Any]:
+    """The arguments of the API's `train`, which checks them."""
+    options = NoOptions if values["model"] == STUDY else command_for(values["model"]).options
+    known = declared(options) | declared(PartnerOptions)
+    given = {key: _value(key, option, values) or None for key, option in known.items()}
+    if values["aim"]:
+        given |= {key: values["aim"] == key for key in AIMS if key in known}
+    if values["kind"] == "private" and given.get("epsilon") is None:
+        raise UserError("A private job needs an ε above 0, such as 1.")
+    given["local"] = values["cohort"] == "local"
+    if values["cohort"] == "named" and not given["partners"]:
+        raise UserError("Tick the partners to ask, or let matching find them.")
+    own, partners = split_options(given, options)
+    return {"table": values["table"], "study": own | {"model": values["model"]}, "partners": partners}
+
+
+def _value(key: str, option: Option, values: Fields) -> object:
+    text = values[key]
+    under = {
+        name[len(key) + 1 :]: each for name, each in values.items() if name.startswith(f"{key}:") and each
+    }
+    match option.shape:
+        case "columns" | "members":
+            return list(under)
+        case "params":
+            return {name.partition(":")[2]: each for name, each in under.items()}
+        case "values":  # one to a line, since a text may hold a comma
+            lines = filter(None, map(str.strip, text.splitlines()))
+            return [each for line in lines for each in (split_names(line) if _is_list(line) else [line])]
+        case "times":
+            return split_names(text)
+        case "levels" | "bounds" | "grid":
+            named = (part.partition("=") for part in text.split(";") if part.strip())
+            read = split_names if option.shape == "levels" else str
+            return {column.strip(): read(each) for column, _, each in named}
+        case "number" if text:
+            try:
+                return float(text)
+            except ValueError:
+                raise UserError(f"{option.title} takes a number, such as 0.5.") from None
+        case "flag":
+            return bool(text)
+        case "count" | "seconds" if text:
+            if not (text.isdecimal() and len(text) < 10):
+                raise UserError(f"{option.title} takes a whole number, such as 3.")
+            return int(text)
+    return text
+
+
+def _is_list(line: str) -> bool:
+    return line.startswith('"') or re.fullmatch(r"[-\d.,\s]+", line) is not None
+
+
+def of_job(job: JobView) -> dict[str, str]:
+    """What `read` would make this job's request from."""
+    plan, is_local = job["plan"], not job["epoch"]
+    named = job["named"] if job["own_request"] else job["named"] and [job["requester"], *job["named"]]
+    found = {
+        "table": job["table"],
+        "model": plan["model"],
+        "cohort": "local" if is_local else "named" if named else "matched",
+        "min_parties": str(job["fewest"]) * plan["tolerant"],
+        **{f"partners:{name}": "on" for name in named},
+    }
+    if plan["model"] == STUDY:
+        return found | {"text": plan["study"]["text"]}
+    found["aim"] = "inference" if plan["inference"] else "holdout" if plan["holdout"] else "all"
+    found["kind"] = "private" if plan["epsilon"] else "exact"
+    # A formula names these itself, and by default the features are whatever else a table has.
+    implicit = (
+        {"label", "time", "features"}
+        if plan["formula"]
+        else set()
+        if plan["features_named"]
+        else {"features"}
+    )
+    for key, option in declared(command_for(plan["model"]).options).items():
+        if key not in {*AIMS, *implicit} and plan[key]:
+            found |= _texts(key, option, plan[key], plan["model"])
+    if plan["formula"] and plan["time"] and "Surv(" not in plan["formula"]:
+        found["time"] = plan["time"]
+    return found
+
+
+def _texts(key: str, option: Option, value: Any, model: str) -> dict[str, str]:
+    match option.shape:
+        case "columns":
+            return {f"{key}:{fold_name(column['name'])}": "on" for column in value}
+        case "params":
+            return {f"{key}:{model}:{name}": parameter_text(each) for name, each in value.items()}
+        case "column":
+            text = value["name"] if isinstance(value, Mapping) else value
+        case "values":
+            text = "\n".join(_list([each]) if _is_list(each) else each for each in value)
+        case "times":
+            text = ",".join(map(parameter_text, value))
+        case "levels":
+            text = "; ".join(f"{name}={_list(levels)}" for name, levels in value.items())
+        case "bounds":
+            text = "; ".join(f"{name}={':'.join(map(parameter_text, ends))}" for name, ends in value.items())
+        case "grid":
+            tried = {
+                name: (f"({parameter_text(e)})" if isinstance(e, list) else parameter_text(e) for e in each)
+                for name, each in value.items()
+            }
+            text = "; ".join(f"{name}={','.join(each)}" for name, each in tried.items())
+        case _:
+            text = "on" if value is True else parameter_text(value)
+    return {key: text}
+
+
+def parameter_text(value: object) -> str:
+    if isinstance(value, list | tuple):
+        return ",".join(map(parameter_text, value))
+    return value if isinstance(value, str) else str(value).lower().removesuffix(".0")
+
+
+def _list(items: Iterable[str]) -> str:
+    return ",".join(
+        '"{}"'.format(each.replace('"', '""')) if {",", '"'} & set(each) else each for each in items
+    )

@@ -1,0 +1,63 @@
+"""The steward's page: each of the node's tables, whom it trusts, its budget, and what has left it."""
+
+from p2pnode.client import Client
+from p2pnode.console.widgets import Page, button, empty, link, moment
+from p2pnode.report import record
+from p2pnode.report.budget import ABOUT_EPSILON
+from p2pnode.report.markup import Content, Element, h
+from p2pnode.report.pages import draw
+from p2pnode.report.parts import aside, section, table
+
+SHOWN_RELEASES = 50
+SECONDS = 5.0  # between looks, since each reads the journal
+
+_WIDENING = "To share a table, trust someone or raise a budget, this node's operator runs p2pnode share."
+
+
+def page(client: Client) -> Page:
+    tables, releases = client.call("tables"), client.call("releases", last=SHOWN_RELEASES + 1)
+    rows: list[list[Content]] = [
+        [
+            link(f"jobs/{job['job']}", h("code", job["job"][:8])),
+            moment(job["created"]),
+            *record.release_row(job),
+        ]
+        for job in releases[:SHOWN_RELEASES]
+    ]
+    return Page.of(
+        "Your data",
+        aside(f"Here you can only take back. {_WIDENING}"),
+        list(map(_table, tables)) or h("section", empty("This node shares no table.")),
+        section(
+            "Released",
+            aside(
+                "A job's page lists each total that this site added to. What was released cannot "
+                "be taken back."
+            ),
+            table(record.RELEASE_HEADER, rows) if rows else empty(record.NOTHING),
+            aside(f"These are the last {SHOWN_RELEASES}. The saved record has all.")
+            if releases[SHOWN_RELEASES:]
+            else None,
+        ),
+        h("details", h("summary", "What ε is"), h("p", ABOUT_EPSILON)),
+        beside=button("record", "Save the record"),
+        refresh=SECONDS,
+    )
+
+
+def _table(own: record.OwnTable) -> Element:
+    name = own["name"]
+
+    def withdrawing(option: str, member: str, who: str) -> Element:
+        question = f"Withdraw this trust in {who}, for {name}? Only the operator can give it back."
+        return button("untrust", "Withdraw trust", confirm=question, table=name, member=member, list=option)
+
+    rows = [[*words, withdrawing(option, member, words[0])] for option, member, words in record.trusts(own)]
+    question = f"Withdraw {name}? Its jobs end at once. Only the operator can share it again."
+    return h(
+        "section",
+        h("header", h("h2", name), button("unshare", "Withdraw table", confirm=question, table=name)),
+        draw(record.table_facts(own)),
+        table(["Trusted", "Without asking you", ""], rows) if rows else h("p", record.NOBODY),
+        id=f"table-{name}",
+    )

@@ -1,0 +1,98 @@
+"""What a node offers, whom it trusts and what it has released: for its steward, and for an audit."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from datetime import UTC, datetime
+from typing import Any
+
+from p2pnode.chain.contracts.names import EVERYONE
+from p2pnode.client import Client
+from p2pnode.common.names import counted, listed
+from p2pnode.models.results.blocks import Bullets, Cell, Code, Facts, ResultTable, Section
+from p2pnode.report import paper, request
+from p2pnode.report.budget import budget_facts
+from p2pnode.report.pages import draw, draw_body, draw_sections, draw_within
+from p2pnode.report.parts import section
+from p2pnode.report.request import JobView
+
+OwnTable = Mapping[str, Any]  # as `tables --json` has it
+
+NOBODY = "Nobody has standing trust, so each job of others waits for your approval."
+NOTHING = "Nothing has left this node."
+RELEASE_HEADER = "Job", "Asked", "Table", "Analysis", "Kind", "Asked by", "Seen by", "Outcome"
+_TRUSTED_WITH = {
+    "trust": "Private jobs, within the budget",
+    "trust_exact": "Exact jobs too, enough of which give any row away",
+    "same_owner": "Anything, as your own device",
+}
+
+
+def trusts(table: OwnTable) -> Iterator[tuple[str, str, list[str]]]:
+    """Each list and a name on it, and the two in words."""
+    for option, words in _TRUSTED_WITH.items():
+        for member in table[option]:
+            yield option, member, ["Every member" if member == EVERYONE else member, words]
+
+
+def table_facts(table: OwnTable) -> Facts:
+    facts: list[tuple[str, Cell]] = [
+        ("Rows", table["rows"]),
+        ("Columns on offer", listed(table["columns"], 60)),
+        ("Read from", table["path"]),
+    ]
+    budget = budget_facts(table["budget"]) if table["budget"] else []
+    return Facts([*facts, *((f"Budget: {name.lower()}", value) for name, value in budget)])
+
+
+def release_row(job: JobView) -> list[str]:
+    """As `RELEASE_HEADER`, after the job and its time."""
+    epsilon = job["plan"] and job["plan"]["epsilon"]
+    kind = f"private, ε = {epsilon:.3g}" if epsilon else "exact"
+    seen_by = listed(job["released_to"], 8)
+    return [
+        job["table"],
+        request.subject(job),
+        kind,
+        job["requester"],
+        seen_by,
+        job["state"].replace("-", " "),
+    ]
+
+
+def sections(tables: Sequence[OwnTable], releases: Sequence[JobView]) -> list[Section]:
+    rows: list[list[Cell]] = [[Code(job["job"][:8]), _time(job), *release_row(job)] for job in releases]
+    header = [f"{each} (UTC)" if each == "Asked" else each for each in RELEASE_HEADER]
+    released = ResultTable(header, rows, whole=True) if rows else Bullets([NOTHING])
+    own = list(map(_table, tables)) or [Section("Tables", [Bullets(["This node shares no table."])])]
+    return [*own, Section("Released", [released])]
+
+
+def for_audit(client: Client) -> str:
+    """One file with every release in full."""
+    status, tables, releases = client.call("status"), client.call("tables"), client.call("releases")
+    return paper.document(
+        "Record of releases",
+        status["name"],
+        f"{counted(len(tables), 'table')} on offer and {counted(len(releases), 'job')} served, at block "
+        f"{status['height']:,} of the network {status['network']}. This is the node's own record; the chain "
+        "shows who asked and who consented.",
+        draw_sections(sections(tables, releases)),
+        (
+            section(
+                f"Job {job['job']}",
+                draw(Facts([("Asked (UTC)", _time(job)), ("Seen by", ", ".join(job["released_to"]))])),
+                draw_body(request.request(job)),
+                draw_within([*request.analyses(job), *request.released(job)]),
+            )
+            for job in releases
+        ),
+    )
+
+
+def _table(table: OwnTable) -> Section:
+    rows = [words for *_, words in trusts(table)]
+    trusted = ResultTable(["Trusted", "Without asking you"], rows, whole=True) if rows else Bullets([NOBODY])
+    return Section(f"Table {table['name']}", [table_facts(table), trusted])
+
+
+def _time(job: JobView) -> str:
+    return f"{datetime.fromtimestamp(job['created'], UTC):%Y-%m-%d %H:%M}"
