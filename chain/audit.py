@@ -13,6 +13,7 @@ from p2pnode.chain.contracts.matching import JobRequest, cost_of_request, study_
 from p2pnode.chain.contracts.members import name_of, network_id
 from p2pnode.chain.contracts.offers import analysis_of
 from p2pnode.chain.contracts.pledges import Finish, Start
+from p2pnode.chain.contracts.succession import current_key
 from p2pnode.chain.export import Chain, Replay
 from p2pnode.chain.history import time_of
 from p2pnode.chain.signing import model_hash
@@ -153,7 +154,7 @@ def _privacy(state: State, job: jobs.JobState, cost: int) -> Privacy | None:
     sites = [
         Spend(name_of(state, seat.member), seat.table, epsilon_of(account.spent), epsilon_of(account.budget))
         for seat in job.cohort
-        if (account := account_of(state, seat.member, seat.table))
+        if (account := account_of(state, current_key(state, seat.member), seat.table))
     ]
     return Privacy(epsilon_of(cost), delta_of(cost), sites) if cost else None
 

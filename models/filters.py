@@ -5,9 +5,9 @@ from collections.abc import Container
 import numpy as np
 from numpy.typing import NDArray
 
-from p2pnode.models.language.values import Columns, Mask, evaluate, is_missing
+from p2pnode.models.language.values import Columns, evaluate, is_missing
 from p2pnode.models.plan import Condition, RowQuery
-from p2pnode.models.seam import Batch, Categories
+from p2pnode.models.seam import Batch, Categories, Mask
 
 
 def meets(query: RowQuery, condition: Condition, columns: Columns, verbatim: Container[str]) -> Mask:

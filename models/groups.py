@@ -7,15 +7,12 @@ or with FLOOR. Counts under the floor stay sealed, and only a yes or no is opene
 from collections.abc import Sequence
 
 import numpy as np
-from numpy.typing import NDArray
 
 from p2pnode.models.limits import COUNT_BITS, FLOOR
 from p2pnode.models.sealing import KEYS, SealingCohort, in_a_pair, opened, sealed, sealing
-from p2pnode.models.seam import Cohort, Floats, Release
+from p2pnode.models.seam import Cohort, Floats, Mask, Release
 from p2pnode.mpc.committee import MIN_MEMBERS
 from p2pnode.mpc.sealed import PRIMES_FOR_COUNTS
-
-Mask = NDArray[np.bool_]
 
 # Each site counts min(rows, FLOOR). A case is the total of those, a size, and how many sites reach that size.
 Case = tuple[int, int, int]

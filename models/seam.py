@@ -8,6 +8,8 @@ from msgspec import Struct
 from numpy.typing import NDArray
 
 Floats = NDArray[np.float64]
+Mask = NDArray[np.bool_]
+Places = NDArray[np.intp]
 Operation = Literal["sum", "agree", "union"]
 
 THIS_JOB = "In this job, "  # starts a risk whose acceptance holds for no other job

@@ -111,7 +111,11 @@ def _standing(store: Store, me: bytes, status: dict[str, Any] | None) -> Iterato
     else:
         yield Diagnosis("member", "problem", "This node was admitted, but has yet to fetch the chain.")
     try:
-        yield Diagnosis("version", "ok", f"This release knows rules version {charter_in_force(store).rules}.")
+        yield Diagnosis(
+            "version",
+            "ok",
+            f"The network is on rules version {charter_in_force(store).rules}, which this release knows.",
+        )
     except RulesTooNew as reason:
         yield Diagnosis("version", "problem", f"Old version. {reason}")
     if status and CLONED in status["warnings"]:

@@ -19,6 +19,7 @@ from p2pnode.models.local_cohort import LocalCohort
 from p2pnode.models.model import Fit, Model, Training
 from p2pnode.models.options import FIRST_TERM
 from p2pnode.models.plan import Plan
+from p2pnode.models.preprocessing.table import after_ones
 from p2pnode.models.results.estimates import Inference, Term
 from p2pnode.models.results.finding import values_of
 from p2pnode.models.results.sites import Heterogeneity, SiteEffects
@@ -155,9 +156,7 @@ def _aliased(training: Training, joint: Inference) -> set[str]:
     names = [each.name for each in training.preprocessing.columns()]
     fitted = {each.term for each in joint.terms if each.std_error}
     used = np.array([training.preprocessing.has_intercept, *(name in fitted for name in names)])
-    gram = training.rows.add_up(
-        lambda table: (x := np.column_stack([np.ones(len(table.x)), table.x])[:, used]).T @ x
-    )
+    gram = training.rows.add_up(lambda table: (x := after_ones(table.x)[:, used]).T @ x)
     values, vectors = np.linalg.eigh(gram)
     flat = np.abs(vectors[:, values < 1e-11 * values[-1]]).max(axis=1, initial=0.0) > 1e-6
     return set(compress(compress(["", *names], used), flat))

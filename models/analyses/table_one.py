@@ -15,7 +15,7 @@ from p2pnode.models.preprocessing.cells import ByLevel, own_cells, parting_of
 from p2pnode.models.preprocessing.joint_counts import JointCount
 from p2pnode.models.quantiles import QUARTILES, joint_quantiles
 from p2pnode.models.results.groups import Amounts, Group, Shares
-from p2pnode.models.seam import Batch, Cohort, Floats, Release, Rows
+from p2pnode.models.seam import Batch, Cohort, Floats, Mask, Release, Rows
 
 BY_GROUP = Release(
     "counts, means and variances in each group",
@@ -140,7 +140,7 @@ def _unfolded(column: Category) -> Category:
     return replace(column, levels=levels, counts=(1,) * len(levels), other=size, missing=size + 1)
 
 
-def _shown(own: Sequence[Floats], totals: Sequence[Sequence[int]], cohort: Cohort) -> list[groups.Mask]:
+def _shown(own: Sequence[Floats], totals: Sequence[Sequence[int]], cohort: Cohort) -> list[Mask]:
     """The levels whose counts by group may be opened. Those left out must together meet the floor too."""
     ends = np.cumsum(list(map(len, own)))[:-1]
     shown = np.split(groups.meet_floor(np.vstack(own), cohort, or_empty=True).all(axis=1), ends)

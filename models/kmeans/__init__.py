@@ -25,6 +25,7 @@ from p2pnode.models.model import Fit, Model, Parameters, Training
 from p2pnode.models.plan import LabelUse, Plan
 from p2pnode.models.predictor import Predictor
 from p2pnode.models.preprocessing import Preprocessing, Table
+from p2pnode.models.preprocessing.table import after_ones
 from p2pnode.models.reach import reach_of
 from p2pnode.models.seam import Cohort, Floats, Release, Rows
 from p2pnode.models.settings import Setting
@@ -233,7 +234,7 @@ def _totals(starts: list[Floats], secret: bytes, round_number: int, table: Table
     found = [np.zeros((len(centres), table.x.shape[1] + 3)) for centres in starts]
     step = max(_BLOCK_CELLS // max(map(len, starts)), 256)
     for x in (table.x[at : at + step] for at in range(0, table.size, step)):
-        rows, lengths = np.vstack([np.ones(len(x)), x.T]), np.einsum("ij,ij->i", x, x)
+        rows, lengths = after_ones(x).T, np.einsum("ij,ij->i", x, x)
         terms = np.ones((len(rows) + 2, len(x)))
         for centres, totals in zip(starts, found, strict=True):
             (places, squares), weights = nearest_less_lengths(centres, rows), random.random(out=terms[1])

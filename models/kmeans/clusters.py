@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from p2pnode.models.model import Fit, Task
 from p2pnode.models.preprocessing import Number
+from p2pnode.models.preprocessing.table import after_ones
 from p2pnode.models.results.finding import values_of
 from p2pnode.models.results.structure import Clusters
 from p2pnode.models.seam import Floats
@@ -26,7 +27,7 @@ class Found:
 
 def nearest(centres: Floats, x: Floats) -> tuple[NDArray[np.intp], Floats]:
     """Each row's cluster, and its squared distance from the centre."""
-    places, squares = nearest_less_lengths(centres, np.vstack([np.ones(len(x)), x.T]))
+    places, squares = nearest_less_lengths(centres, after_ones(x).T)
     return places.astype(np.intp), np.maximum(squares + np.einsum("ij,ij->i", x, x), 0.0)
 
 

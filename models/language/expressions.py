@@ -78,7 +78,7 @@ def parse_filter(text: str, columns: Mapping[str, Kind]) -> Node:
     tokens = Tokens("The filter", text)
     found = Expressions(tokens, columns).of_type("truth")
     if tokens.peek().word == "|":
-        tokens.fail("write or")
+        tokens.fail("write 'or' in place of |")
     tokens.finish("and or or")
     return found
 

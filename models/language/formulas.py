@@ -115,7 +115,7 @@ class _Parser:
                 terms = self._changed(terms, sign)
             sign = tokens.take("+", "-")
         if tokens.peek().word in ("^", "**", "/"):
-            tokens.fail("arithmetic goes within I(), as in I(age^2)")
+            tokens.fail("arithmetic goes within I(), as in I(age^2); for interactions, write arm * age")
         tokens.finish("+, * or :")
         if not terms:
             tokens.fail("no term is left. For an intercept alone, write ~ 1")

@@ -22,8 +22,8 @@ _TOKEN = re.compile(
 )
 _INSTEAD = {
     "=": "write == to compare",
-    "&": "write and",
-    "!": "write not, or !=",
+    "&": "write 'and' in place of &",
+    "!": "write 'not' in place of !, or != to compare",
     **dict.fromkeys("'\"`", "this quote is never closed"),
     **dict.fromkeys("‘’“”", "use straight quotes"),
 }

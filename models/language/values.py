@@ -6,13 +6,11 @@ from functools import reduce
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from p2pnode.common.names import level_key
 from p2pnode.models.language.expressions import FUNCTIONS, Node
-from p2pnode.models.seam import Categories, Floats
+from p2pnode.models.seam import Categories, Floats, Mask
 
-Mask = NDArray[np.bool_]
 Columns = Callable[[str], Floats | Categories]
 
 _OPERATIONS: dict[str, Callable[..., Any]] = {

@@ -11,7 +11,6 @@ from msgspec import structs
 from p2pnode.models import solvers
 from p2pnode.models.errors import ModelError
 from p2pnode.models.evaluation import Evaluation, Scored
-from p2pnode.models.language.values import Mask
 from p2pnode.models.limits import MAX_EXPONENT
 from p2pnode.models.linear import coefficients, inference, mixed, nesting
 from p2pnode.models.linear.extension import Extension
@@ -26,7 +25,7 @@ from p2pnode.models.predictor import LinearScores, Predictor
 from p2pnode.models.preprocessing import Preprocessing, Table
 from p2pnode.models.probabilities import class_probabilities
 from p2pnode.models.results.finding import values_of
-from p2pnode.models.seam import Cohort, Floats, Release, Rows
+from p2pnode.models.seam import Cohort, Floats, Mask, Release, Rows
 from p2pnode.models.solvers.profile import profile
 
 _SOLVER_SETTINGS = solvers.SETTINGS | solvers.DESCENT_SETTINGS

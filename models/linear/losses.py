@@ -7,6 +7,7 @@ from typing import ClassVar
 import numpy as np
 
 from p2pnode.models.preprocessing import Table
+from p2pnode.models.preprocessing.table import after_ones
 from p2pnode.models.seam import Floats
 
 BLOCK_CELLS = 2**17  # a block of rows that stays in the processor's cache
@@ -52,7 +53,7 @@ class Likelihood:
 
     def gradients(self, theta: Floats, table: Table) -> Floats:
         """Rows by parameters."""
-        x = np.column_stack([np.ones(table.size), table.x])
+        x = after_ones(table.x)
         return np.hstack([x * slope[:, None] for slope in self.terms(theta, table)[1]])
 
     def totals(self, theta: Floats, table: Table, with_hessian: bool) -> Floats:

@@ -21,6 +21,7 @@ from p2pnode.models.linear.quadrature import Groups
 from p2pnode.models.linear.sandwich import GROUPS, count_groups
 from p2pnode.models.model import Training
 from p2pnode.models.preprocessing import Table
+from p2pnode.models.preprocessing.table import after_ones
 from p2pnode.models.results.estimates import RandomIntercepts
 from p2pnode.models.results.finding import values_of
 from p2pnode.models.seam import Floats, Release
@@ -116,7 +117,7 @@ class LinearIntercepts(_RandomIntercepts):
 def _with_label(likelihood: Likelihood, table: Table) -> Floats:
     """Each row's 1, its columns, and its standardised label less any offset."""
     residuals = likelihood.terms(np.zeros(table.x.shape[1] + 1), table)[1][0]
-    return np.column_stack([np.ones(len(residuals)), table.x, -residuals])
+    return np.column_stack([after_ones(table.x), -residuals])
 
 
 class LogisticIntercepts(_RandomIntercepts):

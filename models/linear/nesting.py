@@ -7,12 +7,12 @@ import numpy as np
 
 from p2pnode.models.errors import ModelError
 from p2pnode.models.language.formulas import straightened
-from p2pnode.models.language.values import Mask
 from p2pnode.models.linear.inference import joint_tests
 from p2pnode.models.model import Training
 from p2pnode.models.preprocessing.design import crossed
 from p2pnode.models.results.estimates import Nested
 from p2pnode.models.results.finding import values_of
+from p2pnode.models.seam import Mask
 
 
 def kept_columns(training: Training) -> Mask:

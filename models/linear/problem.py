@@ -6,10 +6,9 @@ from typing import NamedTuple
 import numpy as np
 from msgspec import Struct
 
-from p2pnode.models.language.values import Mask
 from p2pnode.models.linear.losses import Likelihood, Loss
 from p2pnode.models.model import Training
-from p2pnode.models.seam import Floats
+from p2pnode.models.seam import Floats, Mask
 from p2pnode.models.solvers.objective import Objective
 
 

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from p2pnode.models.linear.losses import Likelihood
 from p2pnode.models.preprocessing import Table
+from p2pnode.models.preprocessing.table import after_ones
 from p2pnode.models.seam import Floats
 
 MAX_NODES = 31  # of the quadrature
@@ -56,7 +57,7 @@ class Groups:
 
     def totals(self, variance: float, theta: Floats, with_hessian: bool) -> Floats:
         """By Louis's identity, from the rows' own derivatives, averaged over each group's posterior."""
-        posterior, x = self._posterior(variance, theta), np.vstack([np.ones(self.table.size), self.table.x.T])
+        posterior, x = self._posterior(variance, theta), after_ones(self.table.x).T
         slopes, curvatures = np.zeros((2, self.table.size))
         squares = np.zeros((len(x), len(x)))
         for (slope, curvature), chances in zip(posterior.derivatives, posterior.chances, strict=True):

@@ -8,7 +8,6 @@ from typing import Protocol
 
 import numpy as np
 from msgspec import Struct
-from numpy.typing import NDArray
 
 from p2pnode.common.names import level_key
 from p2pnode.models.limits import FLOOR
@@ -16,9 +15,7 @@ from p2pnode.models.plan import Column
 from p2pnode.models.preprocessing import MISSING, Category, Number, numbers
 from p2pnode.models.preprocessing.joint_counts import JointCount
 from p2pnode.models.preprocessing.local_summary import ColumnSummary
-from p2pnode.models.seam import Batch, Floats, Rows
-
-Places = NDArray[np.intp]
+from p2pnode.models.seam import Batch, Floats, Places, Rows
 
 
 class Parting(Protocol):

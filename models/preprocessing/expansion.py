@@ -21,8 +21,9 @@ from p2pnode.models.preprocessing.design import Basis, Design
 from p2pnode.models.preprocessing.joint_counts import JointCount
 from p2pnode.models.preprocessing.local_summary import LocalSummary, summarise
 from p2pnode.models.preprocessing.scaling import joint_scales
+from p2pnode.models.preprocessing.table import after_ones
 from p2pnode.models.quantiles import joint_quantiles
-from p2pnode.models.seam import Batch, Cohort, Floats, Rows
+from p2pnode.models.seam import Batch, Cohort, Floats, Mask, Rows
 
 Knots = Mapping[Factor, tuple[float, ...]]
 
@@ -166,7 +167,7 @@ def _check_cells(
     names, own = _cells(design, partings, rows)
     doubtful = np.flatnonzero(~groups.meet_floor(own, cohort, or_empty=True))
 
-    def terms(cells: groups.Mask) -> list[str]:
+    def terms(cells: Mask) -> list[str]:
         return list(dict.fromkeys(names[doubtful[cells]]))
 
     if small := terms(groups.are_too_few(own[doubtful], cohort)):
@@ -206,7 +207,7 @@ def _lone_rows(plan: Plan, plain: Preprocessing, rows: Rows[Batch]) -> list[str]
 
 def _fitted_exactly(columns: Preprocessing, rows: Rows[Batch]) -> int:
     """The rows whose leverage here is 1, if there are enough rows for that to be remarkable."""
-    designs = rows.map(lambda batch: np.column_stack([np.ones(batch.size), columns.transform(batch).x]))
+    designs = rows.map(lambda batch: after_ones(columns.transform(batch).x))
     gram = designs.add_up(lambda x: x.T @ x)
     inverse = np.linalg.pinv(gram, 1e-13, hermitian=True) * (gram[0, 0] > 3 * len(gram))
     return int(designs.add_up(lambda x: ((x @ inverse * x).sum(axis=1) > 0.999).sum(keepdims=True))[0])

@@ -9,13 +9,13 @@ from msgspec import Struct
 
 from p2pnode.common.names import level_key, level_order
 from p2pnode.models import groups
-from p2pnode.models.groups import EXPOSED, TOO_FEW, Mask
+from p2pnode.models.groups import EXPOSED, TOO_FEW
 from p2pnode.models.limits import COUNT_BITS, FLOOR, MAX_LEVELS
 from p2pnode.models.plan import Column
 from p2pnode.models.preprocessing import MISSING, OTHER, numbers, own_risks
 from p2pnode.models.preprocessing.local_summary import ColumnSummary, LocalSummary
 from p2pnode.models.sealing import SealingCohort, sealing
-from p2pnode.models.seam import Batch, Cohort, Floats, Release, Rows, Site
+from p2pnode.models.seam import Batch, Cohort, Floats, Mask, Release, Rows, Site
 from p2pnode.mpc.committee import MIN_MEMBERS
 
 LEVELS = Release(

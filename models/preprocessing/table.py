@@ -11,6 +11,11 @@ from p2pnode.models.seam import Floats
 Chosen = NDArray[np.intp] | slice
 
 
+def after_ones(x: Floats) -> Floats:
+    """With a column for the intercept in front, and each column contiguous."""
+    return np.vstack([np.ones(len(x)), x.T]).T
+
+
 @dataclass(frozen=True)
 class Indicators:
     """Standardised columns, where a row has one place for each category and not a value for each level."""

@@ -10,9 +10,9 @@ from nacl.hashlib import blake2b
 from p2pnode.common.names import counted, level_key, listed
 from p2pnode.models.language.expressions import Node
 from p2pnode.models.language.formulas import SITE
-from p2pnode.models.language.values import Mask, as_categories, evaluate, is_missing
+from p2pnode.models.language.values import as_categories, evaluate, is_missing
 from p2pnode.models.limits import MAX_VALUE
-from p2pnode.models.seam import Batch, Categories, Floats
+from p2pnode.models.seam import Batch, Categories, Floats, Mask
 
 
 def with_variables(variables: Mapping[str, Node], verbatim: Container[str], site: str, batch: Batch) -> Batch:

@@ -21,6 +21,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from p2pnode.models.preprocessing.table import after_ones
 from p2pnode.models.privacy.noise import Integers
 from p2pnode.models.seam import Floats
 
@@ -116,7 +117,7 @@ def _finite(values: Floats) -> tuple[Floats, Floats]:
 
 def with_ones(x: Floats) -> Vectors:
     """Each row, led by a 1 for an intercept."""
-    return Vectors.of(np.vstack([np.ones(len(x)), x.T]).T)
+    return Vectors.of(after_ones(x))
 
 
 def one_cell(rows: int) -> Cells:

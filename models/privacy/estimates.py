@@ -3,7 +3,8 @@
 import math
 from dataclasses import dataclass
 
-Z95 = 1.959964
+from p2pnode.models.confidence import REACH
+
 CLEAR = 3.5  # standard deviations, which noise alone passes once in 4,000 times
 
 
@@ -26,7 +27,7 @@ class Estimate:
 
     def interval(self, low: float = -math.inf, high: float = math.inf) -> tuple[float, float]:
         """At 95%, within what is possible."""
-        ends = (self.value - Z95 * self.std, self.value + Z95 * self.std)
+        ends = (self.value - REACH * self.std, self.value + REACH * self.std)
         return min(max(ends[0], low), high), min(max(ends[1], low), high)
 
     def count_interval(self, shown: int | None = None) -> tuple[int, int]:
@@ -39,5 +40,5 @@ class Estimate:
         mean = self.value / size
         std = math.sqrt(self.std * self.std + (mean * rows.std) * (mean * rows.std))
         # Fieller's interval widens without end as the count nears its own noise.
-        doubt = 1 - (Z95 * rows.std / size) * (Z95 * rows.std / size)
+        doubt = 1 - (REACH * rows.std / size) * (REACH * rows.std / size)
         return Estimate(mean, std / size / max(doubt, 1e-6))

@@ -4,13 +4,12 @@ import math
 from functools import partial
 
 import numpy as np
-from numpy.typing import NDArray
 
 from p2pnode.models import draws, reproducible
 from p2pnode.models.errors import ModelError
 from p2pnode.models.limits import MEANS
 from p2pnode.models.sealing import SealingCohort, opened, rounded, sealed
-from p2pnode.models.seam import Floats, Release
+from p2pnode.models.seam import Floats, Mask, Release
 from p2pnode.models.solvers.covariance import Covariance, SealedCovariance
 from p2pnode.models.solvers.objective import OVERFLOW, Objective, is_below
 from p2pnode.models.solvers.quadratic import COLLINEAR, MAX_INFLATION, Quadratic, nearly_collinear, separation
@@ -18,8 +17,6 @@ from p2pnode.models.solvers.zeros import sparse_step
 from p2pnode.mpc.committee import MIN_MEMBERS
 from p2pnode.mpc.inversion import Channels, Inverse
 from p2pnode.mpc.sealed import Sealed, side_by_side, symmetric
-
-Mask = NDArray[np.bool_]
 
 MAX_PARAMETERS = 200
 

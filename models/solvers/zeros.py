@@ -7,12 +7,9 @@ the coefficients that are not zero, and mends every guess that proved wrong.
 from collections.abc import Callable
 
 import numpy as np
-from numpy.typing import NDArray
 
 from p2pnode.models import reproducible
-from p2pnode.models.seam import Floats
-
-Mask = NDArray[np.bool_]
+from p2pnode.models.seam import Floats, Mask
 
 MAX_GUESSES = 200
 _PATIENCE = 3  # guesses that may bring no fewer faults, before they are mended one at a time

@@ -12,7 +12,6 @@ from p2pnode.models import solvers
 from p2pnode.models.errors import ModelError
 from p2pnode.models.evaluation import Evaluation, Scored, ratio
 from p2pnode.models.language.formulas import SITE, name_of
-from p2pnode.models.language.values import Mask
 from p2pnode.models.limits import MAX_EXPONENT
 from p2pnode.models.linear import inference, nesting
 from p2pnode.models.linear.inference import WALD, Estimates, agreed
@@ -27,7 +26,7 @@ from p2pnode.models.results.estimates import Coefficients, Inference, Inferred
 from p2pnode.models.results.finding import values_of
 from p2pnode.models.results.overview import Strata
 from p2pnode.models.results.survival import Baseline
-from p2pnode.models.seam import Cohort, Floats, Release, Rows
+from p2pnode.models.seam import Cohort, Floats, Mask, Release, Rows
 from p2pnode.models.settings import Setting
 from p2pnode.models.solvers import Solution
 from p2pnode.models.solvers.objective import Objective

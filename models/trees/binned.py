@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 
 from p2pnode.models import draws
 from p2pnode.models.preprocessing import Table
-from p2pnode.models.seam import Floats
-from p2pnode.models.trees.bins import Bins, Codes, Places, Slots
+from p2pnode.models.seam import Floats, Places
+from p2pnode.models.trees.bins import Bins, Codes, Slots
 from p2pnode.models.trees.histograms import fresh_sample, lasting_sample
 from p2pnode.models.trees.loss import Loss
 

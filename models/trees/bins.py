@@ -11,11 +11,9 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from p2pnode.models.groups import Mask
 from p2pnode.models.preprocessing import Category, Preprocessing
-from p2pnode.models.seam import Floats
+from p2pnode.models.seam import Floats, Mask, Places
 
-Places = NDArray[np.intp]
 Codes = NDArray[np.unsignedinteger]
 
 

@@ -25,7 +25,7 @@ from p2pnode.models.trees.binned import Binned
 from p2pnode.models.trees.binning import BIN_COUNTS, joint_edges
 from p2pnode.models.trees.bins import Bins
 from p2pnode.models.trees.ensemble import TreeEnsemble
-from p2pnode.models.trees.growing import Tree, grow
+from p2pnode.models.trees.growing import MAX_HISTOGRAM, Tree, grow
 from p2pnode.models.trees.histograms import CELL_GRADIENTS, SAMPLED
 from p2pnode.models.trees.loss import Loss
 from p2pnode.models.trees.private import PrivateTrees
@@ -34,7 +34,6 @@ from p2pnode.models.trees.splits import SplitRules
 MAX_TREE_ROUNDS = 2_000
 MAX_LEAVES = 1_024
 MAX_NODES = 1_000_000  # in all trees
-MAX_HISTOGRAM = 2**23  # bins of all features, times the leaves of one round's trees
 EARLY_STOPPING_ROWS = 10_000  # above which it is on by default, as in scikit-learn
 LONGEST_STEP = 4.0  # in log odds; a sample's tiny Hessians would else throw a leaf far out
 LOSSES_AT_ONCE = 5  # rounds whose losses share a sum

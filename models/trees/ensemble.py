@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 from p2pnode.models.limits import MAX_LEVELS
 from p2pnode.models.model import Parameters
 from p2pnode.models.preprocessing import Category, Preprocessing
-from p2pnode.models.seam import Floats
-from p2pnode.models.trees.bins import Bins, Places
+from p2pnode.models.seam import Floats, Places
+from p2pnode.models.trees.bins import Bins
 from p2pnode.models.trees.growing import Tree
 
 LEAF = -1

@@ -14,13 +14,14 @@ import numpy as np
 
 from p2pnode.models import draws
 from p2pnode.models.model import Training
-from p2pnode.models.seam import Floats, Rows
+from p2pnode.models.seam import Floats, Places, Rows
 from p2pnode.models.trees.binned import Binned, Request, Routes, finished, histograms, routed
-from p2pnode.models.trees.bins import Bins, Places, Slots
+from p2pnode.models.trees.bins import Bins, Slots
 from p2pnode.models.trees.histograms import joint_cells
 from p2pnode.models.trees.loss import Loss
 from p2pnode.models.trees.splits import Split, SplitRules, best_splits
 
+MAX_HISTOGRAM = 2**23  # bins of all features, times the leaves of the trees that grow at once
 # Splitting only the best leaf would take a sum for each leaf. This share of them is split at once.
 SPLIT_AT_ONCE = 2 / 3
 # The learning rates of the rounds that grow at once add up to no more. Beyond it they overshoot together.
@@ -84,7 +85,8 @@ def grow(
     """Each round's trees, and the rows as scored with them."""
     settings, outputs = training.settings, range(training.preprocessing.outputs)
     limits = settings["max_leaf_nodes"], settings["max_depth"] or math.inf
-    at_once = max(int(OVERLAP / settings["learning_rate"]), 1)
+    room = MAX_HISTOGRAM // (limits[0] * len(outputs) * bins.width)
+    at_once = max(int(min(OVERLAP / settings["learning_rate"], room)), 1)
     lag = math.ceil(min(int(math.log(limits[0], 1 + SPLIT_AT_ONCE)), limits[1]) / at_once)
     rounds: dict[int, _Round] = {}
     last = 0

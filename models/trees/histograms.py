@@ -12,10 +12,9 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from p2pnode.models.groups import Mask
 from p2pnode.models.limits import FLOOR
-from p2pnode.models.seam import Cohort, Floats, Release
-from p2pnode.models.trees.bins import Places, Slots
+from p2pnode.models.seam import Cohort, Floats, Mask, Places, Release
+from p2pnode.models.trees.bins import Slots
 
 # The shares of rows that a histogram keeps. A half in all would cost 0.003 of AUC on the adult table.
 LASTING = 27 / 32  # drawn once for each feature and level

@@ -7,9 +7,8 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from p2pnode.models.groups import Mask
-from p2pnode.models.seam import Floats
-from p2pnode.models.trees.bins import Places, Slots
+from p2pnode.models.seam import Floats, Mask, Places
+from p2pnode.models.trees.bins import Slots
 from p2pnode.models.trees.histograms import Cells
 
 MIN_HESSIAN = 1e-3  # in a leaf, as in scikit-learn

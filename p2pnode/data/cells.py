@@ -11,10 +11,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from p2pnode.common.names import MISSING_CELLS
-from p2pnode.models.seam import Categories, Floats
+from p2pnode.models.seam import Categories, Floats, Mask
 
 Column = Floats | Categories
-Mask = NDArray[np.bool_]
 
 EXACT_INTEGERS = 2**53
 

@@ -11,10 +11,9 @@ from numpy.typing import NDArray
 from p2pnode.common.names import fold_name
 from p2pnode.data.cells import EXACT_INTEGERS, Column, number
 from p2pnode.data.limits import HELD_OUT_ONE_IN
-from p2pnode.models.seam import Categories
+from p2pnode.models.seam import Categories, Places
 
 Hashes = NDArray[np.uint64]
-Places = NDArray[np.intp]
 
 
 def derive(secret: bytes, purpose: str) -> bytes:

@@ -41,7 +41,8 @@ class Marks(Struct, frozen=True, kw_only=True):
 
     def holds(self, other: "Marks") -> bool:
         """Whether every row of the other is certainly one of these."""
-        return other.is_complete and bool(np.isin(_words(other.ids), _words(self.ids)).all())
+        common = np.intersect1d(_words(other.ids), _words(self.ids), assume_unique=True)
+        return other.is_complete and common.nbytes == len(other.ids)
 
     def may_share_rows(self, other: "Marks") -> bool:
         """Tables with much the same columns do, unless their identities show otherwise."""

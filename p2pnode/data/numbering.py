@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from p2pnode.data.identity import Hashes, Places, mix
+from p2pnode.data.identity import Hashes, mix
+from p2pnode.models.seam import Places
 
 _AT_ONCE = 2**20  # rows, and about as many different ones, in memory
 _ROW = np.dtype([("hash", "<u8"), ("block", "<u4"), ("place", "<u4")])

@@ -47,6 +47,10 @@ def in_brief(job: Mapping[str, Any]) -> Section:
         ("Who asks", f"{who}."),
         ("For what", f"{_what(plan)}."),
         ("On the rows of", sites + f". Yours are in the table {job['table']}." * has_rows),
+        (
+            "Only rows where",
+            listed(dict.fromkeys(each["where"] for each in plans), 4) * all(each["where"] for each in plans),
+        ),
         ("Columns used", listed(columns, 12)),
         ("Kind of job", kind),
         (

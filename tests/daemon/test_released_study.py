@@ -73,7 +73,8 @@ def test_the_folder_and_its_backup_keep_the_key_the_chain_and_the_rows(home, ans
     identity = read_identity(home.key)
     assert node_id(identity.key).hex() == answers["status"]["id"]
     (job,) = run("--home", home.folder, "verify", tmp_path / "private.json")["jobs"]
-    assert {(each["spent"], each["budget"]) for each in job["privacy"]["sites"]} == {(5, 9)}
+    # One of the sites has changed its key since.
+    assert [(each["spent"], each["budget"]) for each in job["privacy"]["sites"]] == [(5, 9)] * 3
 
     with closing(Catalog(home.tables, identity.rows)) as catalog:
         summary, folder = catalog.summary("t"), home.tables / "snapshots" / catalog.snapshot("t")

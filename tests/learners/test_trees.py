@@ -131,3 +131,20 @@ def test_overlapping_rounds_share_sums_and_fit_as_well_as_pooled(rate, rounds, s
     model, x = pooled_trees(HistGradientBoostingRegressor(**params), frames, tests, "y")
     assert r2_score(held["y"], run.predict(held)["prediction"]) > model.score(x, held["y"]) - 0.015
     assert rounds < sum("gradients in cells" in each.what for each in run.released) < sums
+
+
+def test_fewer_rounds_overlap_where_their_sum_would_be_too_long(monkeypatch):
+    frames = [mixed()[[*FEATURES, "amount"]][at::2] for at in range(2)]
+
+    def sums(rate):
+        run = train(
+            frames,
+            "boosted-trees",
+            "amount",
+            params={"max_iter": 8, "max_leaf_nodes": 8, "learning_rate": rate},
+        )
+        return sum("gradients in cells" in each.what for each in run.released)
+
+    overlapping = sums(1e-320)
+    monkeypatch.setattr("p2pnode.models.trees.growing.MAX_HISTOGRAM", 1000)
+    assert sums(0.1) >= 8 * 4 > 2 * overlapping

@@ -110,7 +110,7 @@ def test_any_formula_is_refused_with_a_caret_or_can_be_evaluated(text):
         ("arm == →'T", "never closed"),
         ("age > →'old'", "no quotes"),
         ("arm →< 'T'", "only be compared with a level"),
-        ("age > 18 →| bmi > 1", "write or"),
+        ("age > 18 →| bmi > 1", "write 'or'"),
         ("→odd name > 1", "backticks"),
         ("stage == '日本' and →age", "a comparison is needed"),
         ("→__import__('os') > 1", "no function"),

@@ -11,8 +11,8 @@ from typing import Generic, TypeVar
 
 import numpy as np
 
-from p2pnode.data.cells import Column, Mask, join, take
-from p2pnode.data.identity import Hashes, Places, held_out
+from p2pnode.data.cells import Column, join, take
+from p2pnode.data.identity import Hashes, held_out
 from p2pnode.data.numbering import repeats
 from p2pnode.data.reading import parquet
 from p2pnode.data.reading.source import first_bytes
@@ -20,6 +20,7 @@ from p2pnode.data.reading.table import Clean, TableProfile, TableReader
 from p2pnode.data.recipe import Recipe
 from p2pnode.data.snapshots.snapshot import RowBlock, Span, Stamp
 from p2pnode.errors import UserError
+from p2pnode.models.seam import Mask, Places
 
 B = TypeVar("B")
 T = TypeVar("T")

@@ -9,7 +9,7 @@ from msgspec import Struct
 from numpy.typing import NDArray
 
 from p2pnode.common.names import fold_name, suggestion
-from p2pnode.data.cells import Column, Mask, as_text, in_single_precision, take
+from p2pnode.data.cells import Column, as_text, in_single_precision, take
 from p2pnode.data.identity import Hashes, Repeated, cell_words, fold_of, held_out, mix
 from p2pnode.data.limits import HELD_OUT_ONE_IN
 from p2pnode.data.options import ReadOptions
@@ -19,7 +19,7 @@ from p2pnode.data.snapshots.snapshot import Part, RowBlock
 from p2pnode.errors import UserError
 from p2pnode.models.filters import meets
 from p2pnode.models.plan import RowQuery
-from p2pnode.models.seam import Batch, Categories, Floats
+from p2pnode.models.seam import Batch, Categories, Floats, Mask
 
 Side = Literal["all", "train", "test", "none", "excluded"]
 

@@ -24,7 +24,7 @@ from msgspec import Struct, structs
 from numpy.typing import NDArray
 
 from p2pnode.common.disk import flush
-from p2pnode.data.cells import Column, Mask
+from p2pnode.data.cells import Column
 from p2pnode.data.identity import Hashes
 from p2pnode.data.limits import batch_rows
 from p2pnode.data.options import Offered, ReadOptions, Summary
@@ -32,7 +32,7 @@ from p2pnode.data.served.sketch import SHAPE, Sketch
 from p2pnode.data.snapshots.checksums import CheckedFiles, Checksums, DamagedSnapshot, write_checksums
 from p2pnode.errors import UserError
 from p2pnode.models.rows import LocalRows
-from p2pnode.models.seam import Batch, Categories, Rows
+from p2pnode.models.seam import Batch, Categories, Mask, Rows
 
 T = TypeVar("T")
 
