@@ -107,7 +107,6 @@ async def releases(node: RunningNode, last: int | None = None) -> list[dict[str,
 @actions.add
 async def untrust(node: RunningNode, name: str, member: str, only: TrustOption | None = None) -> None:
     node.shares.untrust(name, member, [_FIELDS[only]] if only else list(_FIELDS.values()))
-    node.jobs.renew_table(name)
     node.jobs.context.changes.notify()
 
 

@@ -196,7 +196,7 @@ def released_to(jobs: Jobs, key: bytes) -> list[str]:
     # A fleet's journal names only its hub, and a journal may have been lost.
     whole = isinstance(REQUESTS.get(context.ledger.state, key), FleetRequest) or not any(seen)
     earlier = [*job.viewers, *(member for member, _ in job.gone)] * whole
-    return sorted({context.name(each) for each in {job.requester, *earlier}.union(*seen) - {context.me}})
+    return sorted(set(map(context.name, {job.requester, *earlier}.union(*seen))) - {context.name(context.me)})
 
 
 def _plan(plan: Plan) -> dict[str, Any]:
