@@ -138,9 +138,10 @@ async def reject(node: RunningNode, job: str) -> dict[str, Any]:
 @actions.add
 async def cancel(node: RunningNode, job: str) -> dict[str, Any]:
     part = await _taking_part(node, job)
-    withdraws = view.summary(node.jobs, part.record.id)["goes_on_without_us"]
-    reason = "You withdrew this site. The others may go on without it." if withdraws else "You cancelled it."
-    return await _leave(node, part, Ending("cancelled", reason, "cancelled"))
+    ending = Ending("cancelled", "You cancelled it.", "cancelled")
+    if view.summary(node.jobs, part.record.id)["goes_on_without_us"]:
+        ending = Ending("cancelled", "You withdrew this site. The others may go on without it.", "declined")
+    return await _leave(node, part, ending)
 
 
 @actions.add

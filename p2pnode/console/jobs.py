@@ -70,10 +70,9 @@ def held_up(jobs: Sequence[JobView]) -> Element | None:
 
 def _advice(job: JobView) -> str:
     if job["held_by"]:
-        who = "you can" if job["own_request"] else f"{job['requester']} can"
-        return "It carries on by itself once that ends." + f" Or {who} go on without them." * bool(
-            _skippable(job)
-        )
+        who = "you" if job["own_request"] else job["requester"]
+        other_way = f" Or {who} can go on without them." if _skippable(job) else ""
+        return f"It carries on by itself once that ends.{other_way}"
     if job["state"] == "failed" and job["dropped_out"] and job["own_request"]:
         return f"Talk to {listed(job['dropped_out'])}, or choose other partners and run it again."
     return ""
@@ -196,10 +195,10 @@ def _reworded(shown: Presentation) -> Presentation:
 
 def _pause(job: JobView) -> float | None:
     """A young job is looked at often, since it may be a short one. Each look costs the daemon a little."""
-    if job["state"] in _ENDED and not job["pending"]:
-        return (
-            None if job["state"] == "done" else CALM_SECONDS
-        )  # a site that was left out can be seated again
+    if job["state"] == "done":
+        return None
+    if job["state"] in _ENDED:  # a site that was left out can be seated again
+        return CALM_SECONDS
     return min(max((time.time() - (job["created"] or 0)) / 10, LIVE_SECONDS), CALM_SECONDS)
 
 

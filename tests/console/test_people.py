@@ -242,6 +242,7 @@ def test_the_pages_tell_the_truth_when_partners_decline_or_fail(sites, page):
     open_job(partner, job)
     assert "may go on" in confirm(partner, partner.get_by_role("button", name="Withdraw this site"))
     shows_as_text(partner, "You withdrew this site")
+    assert eventually(lambda: ours.job(job)["dropped_out"]) == {"va": "declined"}
     ours.call("cancel", job=job)
 
     # A member dies in a job that five newer ones follow.
