@@ -116,7 +116,7 @@ class LinearIntercepts(_RandomIntercepts):
 
 def _with_label(likelihood: Likelihood, table: Table) -> Floats:
     """Each row's 1, its columns, and its standardised label less any offset."""
-    residuals = likelihood.terms(np.zeros(table.x.shape[1] + 1), table)[1][0]
+    residuals = likelihood.terms(np.zeros(table.columns.shape[1] + 1), table)[1][0]
     return np.column_stack([after_ones(table.x), -residuals])
 
 

@@ -20,9 +20,8 @@ NOISE = 1.0  # standard deviations of a feature, with which one round shows a ro
 STEADY_ROUNDS = 100
 _LOSS_NOISE = 1 / 16  # less, since the loss is one number a round and decides when to stop
 _SQUARINGS = 3
-_POWER = 2 ** (
-    1 + _SQUARINGS
-)  # lengths to this power add up, and the root of their sum is a little over the longest
+# Lengths to this power add up, and the root of their sum is a little over the longest.
+_POWER = 2 ** (1 + _SQUARINGS)
 _LONGEST = 1e15
 
 

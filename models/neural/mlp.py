@@ -139,11 +139,9 @@ def _prepared(centre: float, scale: float, table: Table) -> Table:
 
 @np.errstate(over="ignore", invalid="ignore")  # a fit that diverges shows in its loss
 def _sampled(blur: Blur, theta: Floats, secret: bytes, number: int, table: Table) -> Floats:
-    random = draws.secret(secret, "sample", number, table.index)
+    random, single = draws.secret(secret, "sample", number, table.index), _single(theta)
     blocks = (slice(at, at + BLOCK_ROWS) for at in range(0, table.size or 1, BLOCK_ROWS))
-    return reduce(
-        np.add, (blur.totals(_single(theta), table.x[rows], table.y[rows], random) for rows in blocks)
-    )
+    return reduce(np.add, (blur.totals(single, table.x[rows], table.y[rows], random) for rows in blocks))
 
 
 @dataclass(frozen=True, kw_only=True)

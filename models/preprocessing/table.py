@@ -22,9 +22,8 @@ class Indicators:
 
     numbers: Floats  # numeric columns by rows
     numeric: NDArray[np.intp]  # their places
-    ones: NDArray[
-        np.int32
-    ]  # categories by rows: the place of the level's column; past the end if it has none
+    # Categories by rows: the place of the level's column, or past the end if it has none.
+    ones: NDArray[np.int32]
     means: Floats  # and scales: of each level's column
     scales: Floats
 

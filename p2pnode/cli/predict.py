@@ -73,11 +73,12 @@ def predict(
     if carried:
         kinds[carried], verbatim = "category", (*verbatim, carried)
 
-    bar, sizes = ProgressBar(f"Reading {file}"), list[int]()
+    bar, rows = ProgressBar(f"Reading {file}"), 0
 
     def with_id(batch: Batch) -> Columns:
-        sizes.append(batch.size)
-        bar.update(f"Predicting row {sum(sizes):,}")
+        nonlocal rows
+        rows += batch.size
+        bar.update(f"Predicting row {rows:,}")
         columns = loaded.predict(novelty.add(batch))
         if not carried:
             return columns

@@ -108,10 +108,10 @@ def tables(out: Path | None, as_json: bool) -> None:
     """Show this node's tables, whom it trusts, and what it has released to whom."""
     from p2pnode.report import paper, record
 
+    found = record.fetch(Client(home()))
     if out:
-        paper.save(out, record.for_audit(Client(home())))
+        paper.save(out, record.for_audit(call("status"), **found))
         tell(f"Saved {out}")
-    found = {"tables": call("tables"), "releases": call("releases")}
     report(found, as_json, lambda found: sections_text(record.sections(**found)))
 
 

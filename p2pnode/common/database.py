@@ -309,8 +309,7 @@ def open_database(
 def _prepare_to_write(db: Database, durable: bool) -> None:
     db.execute("PRAGMA fullfsync = ON")  # on macOS, a plain fsync stops at the drive's cache
     db.execute("PRAGMA journal_mode = WAL")
-    db.execute(
-        "PRAGMA cache_size = -128"
-    )  # KiB. The system caches the file too, and an idle daemon must stay small
+    # In KiB. The system caches the file too, and an idle daemon must stay small.
+    db.execute("PRAGMA cache_size = -128")
     db.execute(f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}")
     db.executescript("BEGIN IMMEDIATE; ROLLBACK")  # a damaged header can forbid writing

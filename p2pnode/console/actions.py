@@ -58,7 +58,8 @@ def _perform(client: Client, action: str, values: defaultdict[str, str]) -> Any:
             client.call("untrust", name=values["table"], member=values["member"], only=values["list"])
             return {"said": "That trust is withdrawn."}
         case "record":
-            return {"file": f"record-{date.today()}.html", "text": record.for_audit(client)}
+            text = record.for_audit(client.call("status"), **record.fetch(client))
+            return {"file": f"record-{date.today()}.html", "text": text}
         case "model":
             return {"file": f"model-{job}.json", "text": client.call("model", job=job)}
         case "card":

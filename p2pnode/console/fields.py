@@ -90,18 +90,14 @@ def of_job(job: JobView) -> dict[str, str]:
     found["aim"] = "inference" if plan["inference"] else "holdout" if plan["holdout"] else "all"
     found["kind"] = "private" if plan["epsilon"] else "exact"
     # A formula names these itself, and by default the features are whatever else a table has.
-    implicit = (
-        {"label", "time", "features"}
-        if plan["formula"]
-        else set()
-        if plan["features_named"]
-        else {"features"}
-    )
+    implicit = {
+        "label": plan["formula"],
+        "time": "Surv(" in plan["formula"],
+        "features": plan["formula"] or not plan["features_named"],
+    }
     for key, option in declared(command_for(plan["model"]).options).items():
-        if key not in {*AIMS, *implicit} and plan[key]:
+        if key not in AIMS and not implicit.get(key) and plan[key]:
             found |= _texts(key, option, plan[key], plan["model"])
-    if plan["formula"] and plan["time"] and "Surv(" not in plan["formula"]:
-        found["time"] = plan["time"]
     return found
 
 

@@ -115,7 +115,7 @@ class Shares:
         """Take a name, or EVERYONE, off these trust lists. It can only narrow them."""
         self.summary(name)
         trust = self._records.trust(name) or Trust()
-        lists = {field: names for field, (names, _) in zip(fields, trust.lists(*fields), strict=True)}
+        lists = {field: getattr(trust, field) for field in fields}
         if not any(member in names for names in lists.values()):
             everyone = f" It trusts '{EVERYONE}', which you can withdraw as a whole."
             raise UserError(

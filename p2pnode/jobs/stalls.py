@@ -125,7 +125,7 @@ class StallMonitor:
             awaited = self._awaited() if job.phase == "running" else ()
             if self.answers and (job.phase == "consenting" or not awaited):
                 awaited = self._unanswered(job)
-            elif job.phase == "consenting":
+            elif job.phase == "consenting" and not isinstance(self._request, FleetRequest):
                 await asyncio.gather(*map(self._ask_if_asked, set(self._unanswered(job)) - self.owners_asked))
             asked = [member for member in awaited if transport.connected(member)]
             statuses = await asyncio.gather(
@@ -140,7 +140,7 @@ class StallMonitor:
 
     async def _ask_if_asked(self, member: bytes) -> None:
         transport = self._context.transport
-        if transport.connected(member) and not isinstance(self._request, FleetRequest):
+        if transport.connected(member):
             status = await ask_status(transport, member, self._record.id)
             if status and status.doing == "awaiting-approval":
                 self.owners_asked.add(member)

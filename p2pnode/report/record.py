@@ -71,9 +71,12 @@ def sections(tables: Sequence[OwnTable], releases: Sequence[JobView]) -> list[Se
     return [*own, Section("Released", [released])]
 
 
-def for_audit(client: Client) -> str:
+def fetch(client: Client) -> dict[str, Any]:
+    return {"tables": client.call("tables"), "releases": client.call("releases")}
+
+
+def for_audit(status: Mapping[str, Any], tables: Sequence[OwnTable], releases: Sequence[JobView]) -> str:
     """One file with every release in full."""
-    status, tables, releases = client.call("status"), client.call("tables"), client.call("releases")
     return paper.document(
         "Record of releases",
         status["name"],
