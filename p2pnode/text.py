@@ -6,6 +6,8 @@ import unicodedata
 from collections.abc import Iterable, Sequence
 from itertools import starmap, zip_longest
 
+AT_A_TERMINAL = "At a terminal: "  # starts a last sentence, which the console leaves out
+
 _DIRECTION_OVERRIDES = frozenset("\u202a\u202b\u202c\u202d\u202e\u2066\u2067\u2068\u2069")
 
 

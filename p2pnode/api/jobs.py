@@ -6,11 +6,11 @@ from p2pnode.api.action import Actions
 from p2pnode.api.node import RunningNode
 from p2pnode.chain.contracts.jobs import JOBS
 from p2pnode.errors import UserError
-from p2pnode.jobs import computation, view
+from p2pnode.jobs import asking, own_rows, results, view
 from p2pnode.jobs.options import Partners
 from p2pnode.jobs.participation import Participation
-from p2pnode.jobs.planning import find_member
 from p2pnode.jobs.records import Ending
+from p2pnode.jobs.requests import find_member
 from p2pnode.models.analyses.analysis import Declaration
 from p2pnode.models.limits import MAX_FOLDS
 
@@ -24,13 +24,13 @@ CHAIN_SECONDS = 5
 @actions.add
 async def train(node: RunningNode, table: str, study: dict[str, Any], partners: Partners) -> dict[str, Any]:
     """Ask for any analysis. `study` holds its options, and its name as `model`."""
-    return view.summary(node.jobs, await node.jobs.start(table, study, partners))
+    return view.summary(node.jobs, await asking.start(node.jobs, table, study, partners))
 
 
 @actions.add
 async def study(node: RunningNode, text: str, models: dict[str, str], partners: Partners) -> dict[str, Any]:
     """`text` is the study's file, and `models` the model files that it names, by analysis."""
-    return view.summary(node.jobs, await node.jobs.start_study(text, models, partners))
+    return view.summary(node.jobs, await asking.start_study(node.jobs, text, models, partners))
 
 
 @actions.add
@@ -38,7 +38,7 @@ async def folds(node: RunningNode, table: str, cv: int, holdout: bool = True) ->
     node.shares.summary(table)
     if not 2 <= cv <= MAX_FOLDS:
         raise UserError(f"--cv takes 2 to {MAX_FOLDS} folds.")
-    return await computation.folds(node.jobs.context, table, cv, holdout)
+    return await own_rows.folds(node.jobs.context, table, cv, holdout)
 
 
 @actions.add
@@ -71,13 +71,13 @@ async def progress(node: RunningNode, job: str, seen: dict[str, Any] | None = No
 
 @actions.add
 async def result(node: RunningNode, job: str, analysis: str = "") -> dict[str, Any]:
-    return view.result(node.jobs, await node.jobs.find(job), analysis)
+    return results.result(node.jobs, await node.jobs.find(job), analysis)
 
 
 @actions.add
 async def model(node: RunningNode, job: str, analysis: str = "") -> str:
     """The text of the file that the cohort signed: a model, or figures."""
-    return view.signed_file(node.jobs, await node.jobs.find(job), analysis).decode()
+    return results.signed_file(node.jobs, await node.jobs.find(job), analysis).decode()
 
 
 async def _taking_part(node: RunningNode, job: str) -> Participation:
@@ -152,11 +152,11 @@ async def skip(node: RunningNode, job: str, names: tuple[str, ...]) -> dict[str,
         raise UserError("The job has no cohort yet.")
     seated = {node.jobs.context.name(member): member for member in on_chain.members}
     members = [seated.get(name) or find_member(node.ledger.state, name) for name in dict.fromkeys(names)]
-    if lack := part.epoch_run.stalls.shortfall_without(on_chain, members):
+    if lack := part.epoch_run.steering.shortfall_without(on_chain, members):
         raise UserError(
             f"It cannot go on so: {lack}. Cancel it, and train again with --min-parties or --with."
         )
-    await node.ledger.submit(part.epoch_run.stalls.skipping(on_chain, members, "unwanted"))
+    await node.ledger.submit(part.epoch_run.steering.skipping(on_chain, members, "unwanted"))
     return view.summary(node.jobs, part.record.id)
 
 

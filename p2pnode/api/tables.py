@@ -84,7 +84,7 @@ async def tables(node: RunningNode) -> list[dict[str, Any]]:
             "rows": summary.rows,
             "columns": list(summary.columns),
             "path": summary.path,
-            **_lists(node.jobs.context.records.trust(summary.name) or Trust()),
+            **_lists(node.shares.trust(summary.name)),
             "budget": budgets.get(summary.name),
         }
         for summary in map(node.shares.summary, node.shares.names())

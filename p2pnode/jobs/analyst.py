@@ -13,25 +13,24 @@ from p2pnode.chain.contracts.matching import misfits
 from p2pnode.chain.contracts.offers import OFFERS, Offer
 from p2pnode.chain.contracts.succession import current_key
 from p2pnode.chain.signing import model_hash
-from p2pnode.common.names import fold_name, suggestion
+from p2pnode.common.names import fold_name
 from p2pnode.data.options import Offered, Summary
 from p2pnode.errors import UserError
 from p2pnode.jobs import signed
 from p2pnode.jobs.candidates import surprises
 from p2pnode.jobs.computation import Computation
 from p2pnode.jobs.context import Context
-from p2pnode.jobs.messages import ANSWER_SECONDS, COLUMNS_TOPIC, RESULT_TOPIC, ask_status
-from p2pnode.jobs.planning import KnownTable, find_member, read_plan
+from p2pnode.jobs.messages import ANSWER_SECONDS, COLUMNS_TOPIC, NO_ANSWER, RESULT_TOPIC, ask_status
+from p2pnode.jobs.planning import KnownTable
 from p2pnode.jobs.records import JobRecord, StoredOutcome
+from p2pnode.jobs.requests import find_member, read_plan
+from p2pnode.jobs.sharing import table_hint
 from p2pnode.net import wire
-from p2pnode.net.transport import Misbehaviour, Refused, Unreachable
 
 MAX_RESULT_BYTES = 256 * 2**20
 MAX_NAMES_BYTES = 2**22
 FETCH_SECONDS = 300
 PROGRESS_SECONDS = 0.3
-
-_FAULTS = (Unreachable, Refused, Misbehaviour, TimeoutError)
 
 
 class SignedFiles(Struct, frozen=True):
@@ -47,8 +46,7 @@ async def find_table(context: Context, name: str, partners: Sequence[str]) -> Kn
     offers = [(member, offer) for member, offer in every if offer.table == name and member != context.me]
     offers = [each for each in offers if each[0] in named] or offers
     if not offers:
-        known = sorted({offer.table for _, offer in every})
-        hint = suggestion(name, known) if known else f"Share one: p2pnode share FILE --as {name}"
+        hint = table_hint(name, sorted({offer.table for _, offer in every}))
         raise UserError(f"This node shares no table called '{name}', and no other site does. {hint}")
     counts = Counter(column for _, offer in offers for column in offer.columns)
     holders = Counter(column.name for _, offer in offers for column in offer.columns)
@@ -64,7 +62,7 @@ async def _spellings(context: Context, offers: Sequence[tuple[bytes, Offer]]) ->
     """The chain has the columns' names in lower case. A model file should have them as the sites do."""
 
     async def ask(member: bytes, offer: Offer) -> list[str]:
-        with suppress(*_FAULTS):
+        with suppress(*NO_ANSWER):
             answer = await context.transport.request(
                 member, COLUMNS_TOPIC, offer.table.encode(), limit=MAX_NAMES_BYTES, timeout=ANSWER_SECONDS
             )
@@ -95,7 +93,7 @@ async def fetch(context: Context, record: JobRecord, job: JobState) -> None:
     """From any site whose copy has the hashes on the chain. It waits for one to be up."""
     state, pause = context.ledger.state, 0.02
     for site in cycle(sorted(job.members, key=lambda member: not context.transport.connected(member))):
-        with suppress(*_FAULTS):
+        with suppress(*NO_ANSWER):
             answer = await context.transport.request(
                 current_key(state, site),
                 RESULT_TOPIC,

@@ -129,9 +129,8 @@ def _explained(state: State, request: JobRequest, candidates: Sequence[Candidate
             return (tables and stand_in_fault(state, request, each.member, tables[0])) or each.left_out
         named = OFFERS.get(state, offer_key(each.member, request.table))
         if each.left_out and each.table not in ("", request.table) and named and misfits(named, request, 1):
-            return stand_in_fault(
-                state, request, each.member, each.table
-            )  # and not the nearest table's faults
+            # And not the nearest table's faults.
+            return stand_in_fault(state, request, each.member, each.table)
         return protocol.explain(state, each.member, each.left_out)
 
     return tuple(replace(each, left_out=reason(each)) for each in candidates)

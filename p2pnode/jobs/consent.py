@@ -11,14 +11,15 @@ from p2pnode.chain.contracts.members import CHARTER
 from p2pnode.chain.contracts.names import EVERYONE
 from p2pnode.chain.contracts.succession import rekeyed_since, successors
 from p2pnode.common.names import listed
-from p2pnode.jobs.computation import few_rows
 from p2pnode.jobs.context import Context
 from p2pnode.jobs.isolation import newly_isolated
 from p2pnode.jobs.own import Selections
-from p2pnode.jobs.records import EXACT, OWN, PRIVATE, Ending, JobRecord, Trust
+from p2pnode.jobs.own_rows import few_rows
+from p2pnode.jobs.records import EXACT, OWN, PRIVATE, Ending, JobRecord
 from p2pnode.models.analyses.analysis import CheckedPlan
 from p2pnode.models.plan import within
 from p2pnode.models.seam import THIS_JOB
+from p2pnode.text import AT_A_TERMINAL
 
 log = logging.getLogger(__name__)
 
@@ -29,6 +30,7 @@ _NOT_ONE_OWNER = (
     "The requester takes all these sites for one owner's devices, and your --same-owner does not cover them. "
     "Nothing would be sealed, and the job may start with only some of them."
 )
+_SUBTRACTING = "By subtraction from earlier jobs,"
 _MAYBE = "The joint counts may show this: "
 
 
@@ -165,9 +167,6 @@ class ConsentGate:
     def _decisions(self) -> int:
         return self._approvals + self._context.shares.revision
 
-    def _trust(self) -> Trust:
-        return self._context.records.trust(self._record.table) or Trust()
-
     def _own_devices(self, among: tuple[bytes, ...] = ()) -> frozenset[bytes]:
         return self._context.shares.covered(self._record.table, OWN, self._job.viewers + among)
 
@@ -185,7 +184,8 @@ class ConsentGate:
         questions = self._strangers() + await self._isolation(started) + self._untrusted_models()
         if not self._one_owner():
             catalog, job = self._context.shares.catalog, self._record.id.hex()
-            questions += [_NOT_ONE_OWNER] * isinstance(self._request, FleetRequest)
+            if isinstance(self._request, FleetRequest):
+                questions.append(_NOT_ONE_OWNER)
             questions += await asyncio.to_thread(catalog.differencing_risks, rows, job)
             questions += self._unaccepted("\n".join([*self._risks, *self._few_rows(rows)]))
         return self._unanswered(questions)
@@ -216,18 +216,19 @@ class ConsentGate:
         strangers = [member for member in job.viewers if member not in trusted]
         if not strangers or self._record.approved_epoch == job.epoch:
             return []
-        names = listed(map(context.name, strangers))
-        if context.shares.covered(table, PRIVATE, strangers).isdisjoint(strangers):
-            rekeyed = sorted(
-                map(context.name, rekeyed_since(context.ledger.state, 0).intersection(strangers))
-            )
-            why = f" The authorities gave {listed(rekeyed)} a new key, which no earlier trust covers."
-            return [f"Your standing trust for {table} does not cover {names}." + why * bool(rekeyed)]
-        return [
-            f"Your standing trust for {table} does not cover {names} in an exact job: --trust is for private "
-            f"jobs only. Either approve this one (p2pnode approve {self._record.id.hex()}), or share {table} "
-            "again with --trust-exact, if you would trust them with your rows. Or they can add --epsilon."
-        ]
+        uncovered = f"Your standing trust for {table} does not cover {listed(map(context.name, strangers))}"
+        if not context.shares.covered(table, PRIVATE, strangers).isdisjoint(strangers):
+            return [
+                f"{uncovered} in an exact job, only in private ones. Approve this one, or ask for "
+                "it to be run "
+                f"with --epsilon. {AT_A_TERMINAL}p2pnode approve {self._record.id.hex()}; or, if you "
+                "would trust "
+                f"them with your rows, share {table} again with --trust-exact."
+            ]
+        if rekeyed := rekeyed_since(context.ledger.state, 0).intersection(strangers):
+            names = listed(sorted(map(context.name, rekeyed)))
+            return [f"{uncovered}. The authorities gave {names} a new key, which no earlier trust covers."]
+        return [f"{uncovered}."]
 
     def _known(self) -> set[bytes]:
         """Those whom the owner has named, and the members of this table's last exact job."""
@@ -242,7 +243,8 @@ class ConsentGate:
 
     async def _isolation(self, started: int | None) -> list[str]:
         context, job, request, me = self._context, self._job, self._request, self._context.me
-        if EVERYONE in self._trust().same_owner and self._one_owner():  # so a fleet's history costs nothing
+        # So a fleet's history costs nothing.
+        if EVERYONE in context.shares.trust(self._record.table).same_owner and self._one_owner():
             return []
         earlier = [
             cohort
@@ -271,13 +273,11 @@ class ConsentGate:
             if (site == me or site not in job.members) and not {curious, site} <= own:
                 onlookers.setdefault(site, []).append(context.name(curious))
         small = {1: "With no other site in the job,", 2: "In a cohort of two,"}.get(len(job.members))
-        return [
-            (small if small and site == me else "By subtraction from earlier jobs,")
-            + f" {listed(names)} could work out "
-            + (
-                "this site's own totals."
-                if site == me
-                else f"the totals of {context.name(site)}, which is not asked."
-            )
-            for site, names in onlookers.items()
-        ]
+
+        def question(site: bytes, names: list[str]) -> str:
+            if site == me:
+                return f"{small or _SUBTRACTING} {listed(names)} could work out this site's own totals."
+            totals = f"the totals of {context.name(site)}, which is not asked"
+            return f"{_SUBTRACTING} {listed(names)} could work out {totals}."
+
+        return [question(site, names) for site, names in onlookers.items()]

@@ -3,7 +3,8 @@
 import asyncio
 from dataclasses import dataclass, field
 
-from p2pnode.chain.contracts.members import name_of
+from p2pnode.chain.contracts.budgets import RULES
+from p2pnode.chain.contracts.members import CHARTER, name_of
 from p2pnode.chain.contracts.succession import current_key
 from p2pnode.cohort.journal import Journal
 from p2pnode.cohort.sessions import SessionManager
@@ -42,6 +43,10 @@ class Context:
     @property
     def own_name(self) -> str:
         return self.name(self.me)
+
+    @property
+    def has_current_rules(self) -> bool:
+        return CHARTER.require(self.ledger.state).rules >= RULES
 
     def name(self, member: bytes) -> str:
         return name_of(self.ledger.state, member)

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from contextlib import ExitStack, closing, suppress
 from functools import partial
 
-from p2pnode.chain.contracts.budgets import RULES
 from p2pnode.chain.contracts.jobs import (
     JOBS,
     Consent,
@@ -18,7 +17,6 @@ from p2pnode.chain.contracts.jobs import (
     Step,
 )
 from p2pnode.chain.contracts.matching import FleetRequest, JobRequest, StudyRequest
-from p2pnode.chain.contracts.members import CHARTER
 from p2pnode.chain.errors import Rejected
 from p2pnode.chain.signing import digest, model_hash
 from p2pnode.cohort.errors import CannotResume
@@ -28,16 +26,18 @@ from p2pnode.errors import UserError
 from p2pnode.identity import derive
 from p2pnode.jobs import analyst, fleet, signed
 from p2pnode.jobs.candidates import surprises
-from p2pnode.jobs.computation import Computation, check_rows, foresee, select_rows, vet
+from p2pnode.jobs.computation import Computation
 from p2pnode.jobs.consent import ConsentGate
 from p2pnode.jobs.context import Context
 from p2pnode.jobs.messages import ANSWER_SECONDS, ANSWER_TOPIC, PLAN_TOPIC, Answer, session_id
 from p2pnode.jobs.noise import RESTORED, prepare_noise
 from p2pnode.jobs.own import Selections
-from p2pnode.jobs.planning import MAX_PLAN_BYTES, requested_plan
+from p2pnode.jobs.own_rows import check_rows, foresee, select_rows, vet
 from p2pnode.jobs.records import JobRecord, StoredOutcome
+from p2pnode.jobs.requests import MAX_PLAN_BYTES, requested_plan
 from p2pnode.jobs.slots import Claim
 from p2pnode.jobs.stalls import StallMonitor
+from p2pnode.jobs.steering import Steering
 from p2pnode.jobs.studies import from_its_file
 from p2pnode.models.errors import ModelError
 from p2pnode.models.plan import Plan
@@ -66,15 +66,16 @@ class EpochRun:
         self.answer: Answer | None = None  # this site's latest, in a fleet
         self.gate = ConsentGate(context, record, request, job)
         self.computation = Computation(context, record, self.gate.confirm)
-        self.stalls = StallMonitor(context, record, request, self._awaited)
+        self._is_fleet, self._point = isinstance(request, FleetRequest), point
+        is_hub = self._is_fleet and context.me == job.requester
+        self.answers = fleet.Answers(context, record.id, request, job.epoch) if is_hub else None
+        self.stalls = StallMonitor(context, record.id, request, self._awaited, self.answers)
+        self.steering = Steering(context, record, request, self.stalls)
         self.reviewed = False  # the plan is known, and so is what to ask the owner about it
         self.queued = self.computed = False
         self._context, self._record, self._request, self._members = context, record, request, job.members
         self._session: Session | None = None
         self._hub: HubSession | None = None
-        self._is_fleet, self._point = isinstance(request, FleetRequest), point
-        if self._is_fleet and context.me == job.requester:
-            self.stalls.answers = fleet.Answers(context, record.id, request, job.epoch)
 
     def _job(self) -> JobState:
         return JOBS.require(self._context.ledger.state, self._record.id)
@@ -89,11 +90,11 @@ class EpochRun:
     async def run(self) -> None:
         """Until cancelled, which the end of the epoch brings about."""
         context, job = self._context, self._job()
-        peers = {job.requester} if self._is_fleet and not self.stalls.answers else set(self._members)
+        peers = {job.requester} if self._is_fleet and not self.answers else set(self._members)
         with context.transport.hold(peers - {context.me}), ExitStack() as session:
             async with asyncio.TaskGroup() as tasks:
-                tasks.create_task(self.stalls.run())
-                if self.stalls.answers:
+                tasks.create_task(self.stalls.run(self.steering.act))
+                if self.answers:
                     tasks.create_task(self._add_up())
                 if self._record.analyst:
                     self.reviewed = True
@@ -111,8 +112,8 @@ class EpochRun:
     def _tell_requester(self, answer: Answer) -> None:
         """If this is lost, the requester asks."""
         self.answer, context = answer, self._context
-        if self.stalls.answers:
-            self.stalls.answers.take(context.me, answer)
+        if self.answers:
+            self.answers.take(context.me, answer)
         else:
             context.transport.post(self._job().requester, ANSWER_TOPIC, wire.encode(answer))
 
@@ -122,7 +123,7 @@ class EpochRun:
         recording = tasks.create_task(self._record_standardised())
         if outcome is None or outcome.epoch != self.epoch:
             # Nobody is asked about a cohort that the requester is about to change.
-            await context.changes.until(lambda: not self.stalls.wrong_tables(self._job()))
+            await context.changes.until(lambda: not self.steering.wrong_tables(self._job()))
             context.processes.warm_up(record.id)
             plan = await self._plan()
             rows = await select_rows(context, record, plan)
@@ -131,9 +132,8 @@ class EpochRun:
                 await self._hold_to_rows()
             consented = await (self._agree_to_private if plan.cost else self._agree_to_exact)(plan, rows)
             self.reviewed = True
-            if (
-                not consented and context.transport.is_cloned
-            ):  # each copy would keep its own record of rows served
+            # Each copy would keep its own record of rows served.
+            if not consented and context.transport.is_cloned:
                 raise UserError(CLONED)
             if not consented and self._is_fleet:
                 self._tell_requester(fleet.pledge(context, record, self._request, self.epoch, self._point))
@@ -163,7 +163,7 @@ class EpochRun:
     async def _start_over(self) -> None:
         """As a new epoch. Returns only if that cannot be done."""
         context, record = self._context, self._record
-        if record.renewals < MAX_RENEWALS and CHARTER.require(context.ledger.state).rules >= RULES:
+        if record.renewals < MAX_RENEWALS and context.has_current_rules:
             record.renewals += 1
             context.records.save(record)
             await self._renew()

@@ -75,10 +75,8 @@ class Answers:
 
     def start(self, job: JobState, offline: Collection[bytes]) -> Start | None:
         """With those that have pledged, if they are enough."""
-        state, seats = (
-            self._context.ledger.state,
-            (seat for seat in job.cohort if seat.member in self.pledges),
-        )
+        state = self._context.ledger.state
+        seats = (seat for seat in job.cohort if seat.member in self.pledges)
         able = tuple(self.pledges[seat.member] for seat in seats if can_start(state, self._request, seat))
         has_own = job.requester not in job.members or any(each.member == job.requester for each in able[:1])
         enough = has_own and len(able) >= self._request.minimum

@@ -39,7 +39,8 @@ def _units(cohort: CohortRecord, curious: bytes, by_table: bool) -> Group:
     """The curious member knows its own totals, of whichever table. An analyst has none."""
     others = (seat for seat in cohort.seats if seat.table and seat.member != curious)
     seen = any(seat.member == curious for seat in cohort.seats)
-    return frozenset([*(seat.member + seat.table.encode() * by_table for seat in others), *[curious] * seen])
+    units = frozenset(seat.member + (seat.table.encode() if by_table else b"") for seat in others)
+    return units | {curious} if seen else units
 
 
 def newly_isolated(

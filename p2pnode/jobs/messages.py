@@ -18,6 +18,9 @@ COLUMNS_TOPIC = "table-columns"
 MAX_REASON = 2000
 JOB_ID_BYTES = 8
 ANSWER_SECONDS = 5
+LAG_SECONDS = 2.0  # how long a block that another node has seen is given to arrive here
+
+NO_ANSWER = (Unreachable, Refused, Misbehaviour, TimeoutError)
 
 
 class Answer(Struct, frozen=True):
@@ -44,7 +47,7 @@ async def ask_status(transport: Transport, member: bytes, job: bytes) -> MemberS
             member, STATUS_TOPIC, job, limit=10 * MAX_REASON + MAX_ANSWER_BYTES, timeout=ANSWER_SECONDS
         )
         return wire.decode(answer, MemberStatus)
-    except (Unreachable, Refused, Misbehaviour, TimeoutError):
+    except NO_ANSWER:
         return None
 
 

@@ -133,7 +133,7 @@ def _read(name: str, option: Option, value: Any) -> Any:
         case "grid":
             return {str(key): _candidates(name, each) for key, each in pairs(name, value)}
         case "term" if isinstance(value, bool):
-            return FIRST_TERM * value
+            return FIRST_TERM if value else ""
         case "text" if isinstance(value, str) and not value.strip():
             raise UserError(f"{option.typed(name)} is empty. Write it out, or leave the option out.")
         case "params":

@@ -22,15 +22,16 @@ from p2pnode.errors import UserError, first_cause
 from p2pnode.identity import derive
 from p2pnode.jobs import analyst
 from p2pnode.jobs.candidates import explained_job
-from p2pnode.jobs.computation import Computation, check_rows, compare, select_rows
+from p2pnode.jobs.computation import Computation
 from p2pnode.jobs.context import Context
 from p2pnode.jobs.epoch import BadPlan, EpochRun
 from p2pnode.jobs.messages import MAX_REASON, MemberStatus, ask_status, session_id
 from p2pnode.jobs.noise import RESTORED, prepare_noise
-from p2pnode.jobs.planning import read_plan, read_request
+from p2pnode.jobs.own_rows import check_rows, compare, select_rows
 from p2pnode.jobs.records import Ending, JobRecord, StoredOutcome
+from p2pnode.jobs.requests import read_plan, read_request
 from p2pnode.jobs.slots import Claim
-from p2pnode.jobs.stalls import DeadlinePassed, submit_in_time
+from p2pnode.jobs.steering import DeadlinePassed, submit_in_time
 from p2pnode.models.errors import ModelError, SiteError
 from p2pnode.mpc.errors import PeerStopped
 from p2pnode.mpc.star import OutOfStep
@@ -101,7 +102,7 @@ class Participation:
             return MemberStatus("awaiting-approval")
         if self.epoch_run is not None and self.epoch_run.queued:
             return MemberStatus("queued")
-        if self.epoch_run is not None and self.epoch_run.stalls.answers and self.epoch_run.stalls.holds:
+        if self.epoch_run is not None and self.epoch_run.answers and self.epoch_run.stalls.holds:
             return MemberStatus("stalled")  # a fleet's sites see only their hub
         if (work := self.computation) is None:
             return MemberStatus("working")
@@ -198,7 +199,7 @@ class Participation:
             record.table, record.snapshot = table, ""
             context.records.save(record)
         if context.records.trust(record.table) is None and not (record.ending or record.analyst):
-            self.leave(Ending("cancelled", f"{record.table} is no longer shared.", "withdrew"))
+            self.leave(Ending.unshared(record.table))
         if job.requester != context.me and context.blocked().intersection(job.viewers):
             self.leave(Ending("cancelled", "The cohort includes a member that you have blocked.", "declined"))
         if record.ending is not None:

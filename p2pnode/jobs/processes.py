@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 import signal
 import threading
 from collections.abc import Callable
@@ -22,7 +23,7 @@ log = logging.getLogger(__name__)
 IDLE_SECONDS = 2.0  # long enough for a cohort that needs no person to consent
 DEVICE_IDLE_SECONDS = 60.0  # and for a large fleet
 MAX_IDLE = 4
-STANDBY_BYTES = 96 * 2**20  # a process that a job has left any larger is replaced
+STANDBY_BYTES = 96 * 2**20  # a device's spare that a job has left any larger is replaced
 MAX_PREPARING = 4  # jobs that nobody has agreed to yet, so that requests alone cannot fill the memory
 ATTEMPTS = 3
 INSPECT_SECONDS = 120  # for a model to load and answer. There is no job yet that an owner could cancel
@@ -37,24 +38,23 @@ class JobProcesses:
     def __init__(self, room: Room) -> None:
         self.room = room
         self._idle: dict[bytes, tuple[Child, asyncio.TimerHandle]] = {}
-        self._standby: Child | None = None
         self._stands_by = False
         self._preparing = asyncio.Semaphore(MAX_PREPARING)
         self._declarations: dict[tuple[str, bool], Declaration] = {}
 
     def stand_by(self, wanted: bool) -> None:
-        """Keep a process ready, since starting one is most of what a small job costs a device."""
-        self._stands_by = wanted
-        if wanted and self._standby is None:
-            self._standby = Child(_TASKS)
+        """Always have a spare, since starting a process is most of what a small job costs a device."""
+        if wanted != self._stands_by:
+            self._stands_by = wanted
+            self.end(_SPARE)
+        if wanted and _SPARE not in self._idle:
+            self._rest(_SPARE, child := Child(_TASKS))
             with suppress(ChildEnded):
-                self._standby.notify("load_models")
-        elif not wanted and self._standby is not None:
-            self._standby.end()
-            self._standby = None
+                child.notify("load_models")
 
     def close(self) -> None:
-        self.stand_by(False)
+        for job in list(self._idle):
+            self.end(job)
 
     def warm_up(self, job: bytes) -> None:
         """Let Python start while the job is on its way through the chain."""
@@ -70,10 +70,9 @@ class JobProcesses:
         if child := self._wake(job):
             with suppress(ChildEnded):
                 child.notify("close_table")
-            if self._stands_by and self._standby is None and child.resident_bytes() < STANDBY_BYTES:
-                self._standby = child
-            else:
-                self._rest(_SPARE, child)
+            self._rest(_SPARE, child)
+            if self._stands_by and child.resident_bytes() >= STANDBY_BYTES:
+                self.end(_SPARE)
 
     def hand_over(self, draft: bytes, job: bytes) -> None:
         """A request gets its id only once its plan has been checked."""
@@ -130,8 +129,7 @@ class JobProcesses:
     def _take(self, job: bytes) -> Child:
         if child := self._wake(job):
             return child
-        if (child := self._wake(_SPARE)) is None:
-            child, self._standby = self._standby or Child(_TASKS), None
+        child = self._wake(_SPARE) or Child(_TASKS)
         with suppress(ChildEnded):
             child.notify("limit", self.room.memory, self.room.config.job_cpu_seconds)
         return child
@@ -147,7 +145,8 @@ class JobProcesses:
         self.end(job)
         if len(self._idle) == MAX_IDLE:
             self.end(next(iter(self._idle)))
-        seconds = DEVICE_IDLE_SECONDS if self._stands_by and job not in (_SPARE, _FORM) else IDLE_SECONDS
+        on_a_device = {_SPARE: math.inf, _FORM: IDLE_SECONDS}.get(job, DEVICE_IDLE_SECONDS)
+        seconds = on_a_device if self._stands_by else IDLE_SECONDS
         self._idle[job] = child, asyncio.get_running_loop().call_later(seconds, self.end, job)
 
 

@@ -19,7 +19,7 @@ def on_chain(analysis: str) -> str:
     return f"{analysis}@{PROTOCOL}"
 
 
-def protocol_of(state: State, member: bytes) -> int:
+def _protocol_of(state: State, member: bytes) -> int:
     """Going by its offers, if it has any."""
     numbers = (
         word.partition("@")[2] for _, offer in OFFERS.items(state, member) for word in offer.models[:1]
@@ -31,7 +31,7 @@ def explain(state: State, member: bytes, left_out: str) -> str:
     """Matching's reason for leaving a member out, with the cause behind a model that it seems to lack."""
     if (lacks := _LACKS.search(left_out)) is None:
         return left_out
-    theirs = protocol_of(state, member)
+    theirs = _protocol_of(state, member)
     if theirs > PROTOCOL:
         return "runs a newer p2pnode, so this node must be upgraded to work with it"
     if theirs < PROTOCOL or is_built_in(lacks[1]):

@@ -50,15 +50,17 @@ class Ending(Struct, frozen=True):
     cause: str = ""  # if this node left: the word for it on the chain
     public: str = ""  # and what the cohort may be told beyond that
 
+    @classmethod
+    def unshared(cls, table: str) -> "Ending":
+        return cls("cancelled", f"{table} is no longer shared.", "withdrew")
+
 
 class JobRecord(Struct, kw_only=True):
     id: bytes
     table: str
     created: float
     salted_plan: bytes = msgspec.field(name="sealed_plan", default=b"")
-    releases: tuple[
-        Release, ...
-    ] = ()  # that the plan declares: what the owner is shown, and all that can leave
+    releases: tuple[Release, ...] = ()  # what the owner is shown, and all that can leave
     request: bytes = b""  # on the requester alone, and not for a local job
     local: bool = False
     analyst: bool = False  # this node asked, and brings no rows

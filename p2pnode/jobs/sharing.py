@@ -13,23 +13,27 @@ from msgspec import structs
 from p2pnode.chain.contracts.budgets import SetBudget
 from p2pnode.chain.contracts.members import CHARTER, member_named
 from p2pnode.chain.contracts.names import EVERYONE
-from p2pnode.chain.contracts.offers import MAX_CLASS, OFFERS, Offer, OfferedColumn, Withdraw
+from p2pnode.chain.contracts.offers import MAX_CLASS, OFFERS, Offer, Withdraw
 from p2pnode.chain.contracts.succession import rekeyed_since, successors
 from p2pnode.chain.errors import Rejected
-from p2pnode.common.names import fold_name, suggestion
+from p2pnode.common.names import suggestion
 from p2pnode.data.catalog import Catalog
 from p2pnode.data.options import ReadOptions, Summary
 from p2pnode.errors import UserError
 from p2pnode.jobs.budgets import Budgets
 from p2pnode.jobs.changes import Changes
 from p2pnode.jobs.options import checked_budget
-from p2pnode.jobs.planning import find_member
 from p2pnode.jobs.protocol import on_chain
 from p2pnode.jobs.records import JobRecord, Records, Trust
+from p2pnode.jobs.requests import find_member, offered
 from p2pnode.ledger.ledger import Ledger
 from p2pnode.models.registry import analyses
 
 log = logging.getLogger(__name__)
+
+
+def table_hint(name: str, known: Sequence[str]) -> str:
+    return suggestion(name, known) if known else f"Share one: p2pnode share FILE --as {name}"
 
 
 class Shares:
@@ -51,10 +55,12 @@ class Shares:
     def summary(self, name: str) -> Summary:
         summary = self.catalog.summary(name)
         if summary is None or self._records.trust(name) is None:
-            names = self.names()
-            hint = suggestion(name, names) if names else f"Share one: p2pnode share FILE --as {name}"
-            raise UserError(f"This node shares no table called '{name}'. {hint}")
+            raise UserError(f"This node shares no table called '{name}'. {table_hint(name, self.names())}")
         return summary
+
+    def trust(self, name: str) -> Trust:
+        """In nobody, if the table is not shared."""
+        return self._records.trust(name) or Trust()
 
     async def share(
         self,
@@ -90,7 +96,7 @@ class Shares:
 
     def _change(self, name: str, lists: Mapping[str, tuple[str, ...]], budget: float | None) -> Trust:
         self.budgets.open(name, budget)
-        before = self._records.trust(name) or Trust()
+        before = self.trust(name)
         given = {field: self._ledger.height for field, names in lists.items() if names}
         trust = structs.replace(before, given=before.given | given, **lists)
         self.decide(name, trust)
@@ -114,14 +120,13 @@ class Shares:
     def untrust(self, name: str, member: str, fields: Sequence[str]) -> None:
         """Take a name, or EVERYONE, off these trust lists. It can only narrow them."""
         self.summary(name)
-        trust = self._records.trust(name) or Trust()
+        trust = self.trust(name)
         lists = {field: getattr(trust, field) for field in fields}
         if not any(member in names for names in lists.values()):
-            everyone = f" It trusts '{EVERYONE}', which you can withdraw as a whole."
-            raise UserError(
-                f"The trust for {name} does not name '{member}'."
-                + everyone * any(EVERYONE in names for names in lists.values())
-            )
+            fault = f"The trust for {name} does not name '{member}'."
+            if any(EVERYONE in names for names in lists.values()):
+                fault += f" It trusts '{EVERYONE}', which you can withdraw as a whole."
+            raise UserError(fault)
         kept = {field: tuple(each for each in names if each != member) for field, names in lists.items()}
         self.decide(name, structs.replace(trust, **kept))
 
@@ -138,7 +143,7 @@ class Shares:
         state, found = self._ledger.state, {self._me}
         moved = successors(state)
         current = {member: moved.get(member, member) for member in members}
-        for names, given in (self._records.trust(table) or Trust()).lists(*fields):
+        for names, given in self.trust(table).lists(*fields):
             named = current.values() if EVERYONE in names else (member_named(state, name) for name in names)
             found |= set(filter(None, named)) - rekeyed_since(state, given)
         return frozenset(member for member, key in current.items() if key in found) | {self._me}
@@ -198,7 +203,7 @@ class Shares:
     def _offer(self, summary: Summary) -> Offer:
         return Offer(
             table=summary.name,
-            columns=tuple(OfferedColumn(fold_name(name), kind) for name, kind in summary.columns.items()),
+            columns=offered(summary.columns),
             size=min(len(str(summary.rows)), MAX_CLASS),
             models=tuple(map(on_chain, analyses())),
             compute=min((os.cpu_count() or 1).bit_length(), MAX_CLASS),

@@ -9,17 +9,15 @@ from p2pnode.chain.contracts.jobs import ABSENCES, JOBS, REQUESTS, JobState, goe
 from p2pnode.chain.contracts.matching import FleetRequest, JobRequest
 from p2pnode.chain.contracts.members import CHARTER, fingerprint
 from p2pnode.chain.contracts.offers import analysis_of
-from p2pnode.chain.signing import model_hash
 from p2pnode.cohort.journal import Released
 from p2pnode.common.accounting import epsilon_of
-from p2pnode.common.names import listed, suggestion
-from p2pnode.errors import UserError
+from p2pnode.common.names import listed
 from p2pnode.jobs.candidates import explained_job, is_relevant
 from p2pnode.jobs.manager import Jobs
 from p2pnode.jobs.messages import session_id
 from p2pnode.jobs.participation import Participation
-from p2pnode.jobs.planning import read_plan
-from p2pnode.jobs.records import JobRecord, StoredOutcome
+from p2pnode.jobs.records import JobRecord
+from p2pnode.jobs.requests import read_plan
 from p2pnode.models.plan import Plan
 from p2pnode.models.seam import Release
 from p2pnode.text import printable
@@ -65,8 +63,8 @@ def _state(jobs: Jobs, job: JobState | None, part: Participation) -> tuple[str, 
 def _agreed(job: JobState, part: Participation | None) -> list[bytes]:
     """As far as this node knows, since a fleet's consents reach the chain all at once."""
     run = part.epoch_run if part and job.phase == "consenting" else None
-    if run and run.stalls.answers:
-        return [member for member in job.members if member in run.stalls.answers.pledges]
+    if run and run.answers:
+        return [member for member in job.members if member in run.answers.pledges]
     return list(job.consents)
 
 
@@ -77,7 +75,7 @@ def summary(jobs: Jobs, key: bytes) -> dict[str, Any]:
     pending = bool(part and part.record.ending and job and job.is_open and context.ledger.standstill)
     if record is not None and record.ending is not None:
         phase, reason = str(record.ending.state), record.ending.reason
-        reason += _UNRECORDED * pending
+        reason += _UNRECORDED if pending else ""
     elif part is not None:
         phase, reason = _state(jobs, job, part)
     else:
@@ -195,7 +193,7 @@ def released_to(jobs: Jobs, key: bytes) -> list[str]:
         return []
     # A fleet's journal names only its hub, and a journal may have been lost.
     whole = isinstance(REQUESTS.get(context.ledger.state, key), FleetRequest) or not any(seen)
-    earlier = [*job.viewers, *(member for member, _ in job.gone)] * whole
+    earlier = [*job.viewers, *(member for member, _ in job.gone)] if whole else []
     return sorted(set(map(context.name, {job.requester, *earlier}.union(*seen))) - {context.name(context.me)})
 
 
@@ -213,49 +211,3 @@ def _plan(plan: Plan) -> dict[str, Any]:
 def _released(item: Released, release: Release) -> dict[str, Any]:
     length = item.length // release.words
     return {"what": item.what, "operation": item.operation, "length": length, "sealed": release.sealed}
-
-
-def outcome_of(jobs: Jobs, key: bytes) -> StoredOutcome:
-    """The outcome of a job that is done. Until every member has signed it, there is none."""
-    view, outcome = summary(jobs, key), jobs.context.records.outcome(key)
-    if view["state"] != "done":
-        verb = {"failed": "failed", "cancelled": "was cancelled"}.get(view["state"], "is not done")
-        raise UserError(f"Job {key.hex()} {verb}: {view['reason'] or view['state']}")
-    if outcome is None:
-        raise UserError(f"This node was not in job {key.hex()}. Its members are {listed(view['members'])}.")
-    return outcome
-
-
-def result(jobs: Jobs, key: bytes, analysis: str = "") -> dict[str, Any]:
-    """Of the job, or of one analysis of a study."""
-    outcome, view = outcome_of(jobs, key), summary(jobs, key)
-    cohort = {name: view[name] for name in ("job", "members", "tables", "not_in_cohort")}
-    found = {**cohort, **outcome.report, "model_hash": model_hash(outcome.document).hex()}
-    if "analyses" not in outcome.report:
-        _file(outcome, analysis)
-        return found | {"private": outcome.private}
-    own = outcome.private.get("analyses", {})
-    found["analyses"] = {
-        name: cohort | each | {"private": own.get(name, {"notes": []})}
-        for name, each in found["analyses"].items()
-    }
-    _file(outcome, analysis)
-    return (
-        found["analyses"][analysis] if analysis else found | {"private": {"notes": outcome.private["notes"]}}
-    )
-
-
-def signed_file(jobs: Jobs, key: bytes, analysis: str = "") -> bytes:
-    return _file(outcome_of(jobs, key), analysis)
-
-
-def _file(outcome: StoredOutcome, analysis: str) -> bytes:
-    if not analysis:
-        return outcome.document
-    if (analyses := outcome.report.get("analyses")) is None:
-        raise UserError("That job is no study. Leave out --analysis.")
-    if analysis not in analyses:
-        raise UserError(f"The study has no analysis {analysis!r}. {suggestion(analysis, analyses)}")
-    if analysis not in outcome.files:
-        raise UserError(f"The analysis {analysis!r} failed. {analyses[analysis]['error']}")
-    return outcome.files[analysis]

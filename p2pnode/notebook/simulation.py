@@ -12,7 +12,7 @@ import msgspec
 from nacl.hashlib import blake2b
 
 from p2pnode.chain.contracts.matching import MAX_COHORT, misfits
-from p2pnode.chain.contracts.offers import Offer, OfferedColumn
+from p2pnode.chain.contracts.offers import Offer
 from p2pnode.chain.signing import model_hash
 from p2pnode.cohort.errors import CohortError, Unencodable
 from p2pnode.cohort.inprocess import run_together
@@ -22,8 +22,9 @@ from p2pnode.data.catalog import Catalog
 from p2pnode.data.ingest import take as ingest
 from p2pnode.data.options import Summary
 from p2pnode.errors import UserError
-from p2pnode.jobs.computation import check_rows, few_rows
-from p2pnode.jobs.planning import KnownTable, make_plan, request_for
+from p2pnode.jobs.own_rows import check_rows, few_rows
+from p2pnode.jobs.planning import KnownTable, make_plan
+from p2pnode.jobs.requests import offered, request_for
 from p2pnode.models.analyses import dispatch
 from p2pnode.models.analyses.analysis import Outcome
 from p2pnode.models.errors import ModelError, SiteError
@@ -162,9 +163,7 @@ def _at(site: str) -> Iterator[None]:
 
 def _check_fit(plan: Plan, offer: Summary) -> None:
     """By the matching contract's own rule, which reads only the columns and the model."""
-    offered = tuple(OfferedColumn(fold_name(name), kind) for name, kind in offer.columns.items())
-    request = request_for(plan, _TABLE, b"")
-    if faults := misfits(
-        Offer(table=_TABLE, columns=offered, size=0, models=(request.model,), compute=0, storage=0), request
-    ):
+    request, columns = request_for(plan, _TABLE, b""), offered(offer.columns)
+    own = Offer(table=_TABLE, columns=columns, size=0, models=(request.model,), compute=0, storage=0)
+    if faults := misfits(own, request):
         raise UserError(f"Matching would leave this site out, since it {', '.join(faults)}.")

@@ -4,8 +4,8 @@ import pytest
 from msgspec.structs import replace
 
 from p2pnode.jobs.candidates import foreseen
-from p2pnode.jobs.planning import request_for, requested_plan, salt_plan
 from p2pnode.jobs.protocol import PROTOCOL, on_chain
+from p2pnode.jobs.requests import request_for, requested_plan, salt_plan
 from p2pnode.models.errors import ModelError
 from p2pnode.models.plan import Column, Plan
 from tests.chain.market import Market

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 from p2pnode.common.accounting import cost_of
 from p2pnode.data.options import Summary
 from p2pnode.errors import UserError
-from p2pnode.jobs import planning, study_file
+from p2pnode.jobs import planning, requests, study_file
 from p2pnode.jobs.studies import from_its_file, make_study
 from p2pnode.models.analyses import study
 from p2pnode.models.errors import ModelError
@@ -82,7 +82,7 @@ def test_mistakes_are_named(body, message):
 def test_a_site_makes_the_same_plan_and_learns_no_order_that_is_not_used():
     plan = checked(TRAIN + 'features = "arm,age"')
     assert study.check(from_its_file(plan, "t")).plan == plan
-    assert b"II" not in planning.salt_plan(plan)[32:]
+    assert b"II" not in requests.salt_plan(plan)[32:]
 
 
 def test_a_requester_cannot_run_other_analyses_than_its_file_has():
@@ -90,11 +90,11 @@ def test_a_requester_cannot_run_other_analyses_than_its_file_has():
     other = replace(plan, study=replace(plan.study, analyses=checked(TRAIN + 'where = "age > 9"').by_name))
     assert study.check(from_its_file(other, "t")).plan != other
 
-    salted = planning.salt_plan(plan)
-    request = planning.request_for(plan, "t", salted)
-    assert planning.requested_plan(salted, request) == plan
+    salted = requests.salt_plan(plan)
+    request = requests.request_for(plan, "t", salted)
+    assert requests.requested_plan(salted, request) == plan
     for lie in ({"study": bytes(32)}, {"analyst": True}, {"cost": 1}):
         with pytest.raises(ModelError, match="not the one that its request describes"):
-            planning.requested_plan(salted, replace(request, **lie))
+            requests.requested_plan(salted, replace(request, **lie))
     with pytest.raises(ModelError, match="one site alone"):
-        planning.requested_plan(salted, replace(request, minimum=1))
+        requests.requested_plan(salted, replace(request, minimum=1))
