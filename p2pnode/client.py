@@ -3,8 +3,9 @@
 import http.client
 import json
 import selectors
+import time
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import closing, suppress
 from typing import Any
 
@@ -14,6 +15,8 @@ from p2pnode.errors import UserError
 from p2pnode.home import Home
 
 PULSE_SECONDS, PATIENCE = 3, 15
+RESTART_SECONDS = 60
+ENDED = ("done", "failed", "cancelled")  # a job's last states
 
 
 class NotRunning(UserError):
@@ -78,16 +81,16 @@ class Client:
         try:
             api = json.loads(self.home.api.read_bytes())
             port, token = api["port"], api["token"]
-            unchecked = api.keys() == {"port", "token"}  # from a daemon of the first release
-            if unchecked or api == json.loads(describe_api(port, token)):
+            if api == json.loads(describe_api(port, token)):
                 return int(port), token.encode("ascii").decode()
         except FileNotFoundError:
             raise self._not_running() from None
         except (ValueError, KeyError, TypeError, AttributeError):
             pass
         raise NotRunning(
-            f"{self.home.api} is damaged. A running daemon writes it again within seconds, so try once more. "
-            "If none is running: p2pnode start"
+            f"{self.home.api} is damaged, or is that of a daemon that ran before an upgrade. Try "
+            "once more in a "
+            "few seconds. Then stop any daemon of this node, and run: p2pnode start"
         )
 
     def publish(self, table: str, waiting: Callable[[str], None]) -> None:
@@ -97,11 +100,28 @@ class Client:
             while not self.call("published", name=table):
                 pass
 
+    def approve(self, shown: Mapping[str, Any]) -> Any:
+        """Consent to the cohort and the questions that `review` gave, and to no later change."""
+        return self.call("approve", job=shown["job"], epoch=shown["epoch"], questions=shown["questions"])
+
+    def rotate_key(self) -> tuple[str, str]:
+        """The node's former id and its new one, once the daemon is back under that."""
+        old = self.call("status")["id"]
+        with suppress(NotRunning):  # it has restarted before it could answer
+            self.call("rotate_key")
+        give_up = time.monotonic() + RESTART_SECONDS
+        while time.monotonic() < give_up:
+            with suppress(UserError):
+                if (new := self.call("status")["id"]) != old:
+                    return old, new
+            time.sleep(0.1)
+        raise UserError("The daemon has not come back. Start it: it finishes the change by itself.")
+
     def follow(self, job: str, changed: Callable[[dict[str, Any]], None]) -> Any:
         """Report each change in a job until it ends, then give its result."""
         seen = self.call("progress", job=job)
         try:
-            while seen["state"] not in ("done", "failed", "cancelled"):
+            while seen["state"] not in ENDED:
                 changed(seen)
                 seen = self.call("progress", job=seen["job"], seen=seen)
         except NotRunning:

@@ -1,12 +1,11 @@
 """Words for people: tables, and text that cannot command a terminal."""
 
 import csv
+import io
 import re
 import unicodedata
 from collections.abc import Iterable, Sequence
 from itertools import starmap, zip_longest
-
-AT_A_TERMINAL = "At a terminal: "  # starts a last sentence, which the console leaves out
 
 _DIRECTION_OVERRIDES = frozenset("\u202a\u202b\u202c\u202d\u202e\u2066\u2067\u2068\u2069")
 
@@ -25,6 +24,14 @@ def split_names(text: str) -> tuple[str, ...]:
     """A list with commas between its items. An item that holds a comma goes in double quotes."""
     items = next(csv.reader([" ".join(text.splitlines())], skipinitialspace=True))
     return tuple(filter(None, map(str.strip, items)))
+
+
+def joined_names(items: Iterable[str]) -> str:
+    """What `split_names` reads."""
+    line = io.StringIO()
+    # The writer quotes an item that holds its terminator, and a semicolon parts the lists of a form's field.
+    csv.writer(line, lineterminator=";").writerow(items)
+    return line.getvalue().removesuffix(";")
 
 
 def spreadsheet_text(text: str) -> str:

@@ -116,8 +116,7 @@ class Site(Daemon):
         return eventually(lambda: (view := self.job(job))["needs_approval"] and view)["reason"]
 
     def approve(self, job):
-        shown = self.call("review", job=job)
-        self.call("approve", job=job, epoch=shown["epoch"], questions=shown["questions"])
+        self.client.approve(self.call("review", job=job))
 
     def result(self, job):
         self.reaches(job, "done", "failed", "cancelled")

@@ -10,7 +10,7 @@ from p2pnode.jobs import asking, own_rows, results, view
 from p2pnode.jobs.options import Partners
 from p2pnode.jobs.participation import Participation
 from p2pnode.jobs.records import Ending
-from p2pnode.jobs.requests import find_member
+from p2pnode.jobs.requests import find_member, read_plan
 from p2pnode.models.analyses.analysis import Declaration
 from p2pnode.models.limits import MAX_FOLDS
 
@@ -78,6 +78,14 @@ async def result(node: RunningNode, job: str, analysis: str = "") -> dict[str, A
 async def model(node: RunningNode, job: str, analysis: str = "") -> str:
     """The text of the file that the cohort signed: a model, or figures."""
     return results.signed_file(node.jobs, await node.jobs.find(job), analysis).decode()
+
+
+@actions.add
+async def model_to_score(node: RunningNode, job: str) -> str:
+    """The text of the model file that a job made or, if it is an `evaluate`, was given."""
+    record = node.jobs.record(await node.jobs.find(job))
+    given = read_plan(record.salted_plan).evaluated if record and record.salted_plan else None
+    return given.file if given else await model(node, job)
 
 
 async def _taking_part(node: RunningNode, job: str) -> Participation:

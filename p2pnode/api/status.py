@@ -17,7 +17,7 @@ async def status(node: RunningNode) -> dict[str, Any]:
     ledger, state, me = node.ledger, node.ledger.state, node.network.me
     ledger.check_membership()
     charter = CHARTER.require(state)
-    cloned = CLONED * node.network.is_cloned
+    cloned = CLONED if node.network.is_cloned else ""
     runs = ((key, part.epoch_run) for key, part in node.jobs.active.items())
     stalled = [
         f"Job {key.hex()} is held up: {run.stalls.describe()}."

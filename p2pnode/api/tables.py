@@ -93,13 +93,17 @@ async def tables(node: RunningNode) -> list[dict[str, Any]]:
 
 @actions.add
 async def releases(node: RunningNode, last: int | None = None) -> list[dict[str, Any]]:
-    """The details of the jobs for which something left this node, the latest first. Its table may be gone."""
+    """The jobs for which something left this node, the latest first, even if their table is gone.
+
+    With `last`, that many summaries. Otherwise all, with their details.
+    """
     found: list[dict[str, Any]] = []
     for record in reversed(node.jobs.context.records.jobs()):
         if len(found) == last:
             break
-        if not record.analyst and view.released_to(node.jobs, record.id):
-            found.append(view.details(node.jobs, record.id))
+        if not record.analyst and (viewers := view.released_to(node.jobs, record.id)):
+            shown = view.details if last is None else view.summary
+            found.append(shown(node.jobs, record.id) | {"released_to": viewers})
             await asyncio.sleep(0)
     return found
 

@@ -67,7 +67,7 @@ class _Progress:
     def __call__(self, job: dict[str, Any]) -> None:
         if len(job["members"]) + job["analyst"] > 1:
             self._tell("cohort", f"Job {job['job']}: {job['model']} with {listed(job['members'], 64)}")
-            self._tell("tables", f"  on {which_tables(job['tables'])}" if job.get("tables") else "")
+            self._tell("tables", f"  on {which_tables(job['tables'])}")
             self._tell(
                 "others",
                 "\n".join(f"  {name} {why}" for name, why in list(job["not_in_cohort"].items())[:12]),
@@ -78,21 +78,15 @@ class _Progress:
         elif job == self._previous:  # a wait is worth a line once it has lasted
             self._tell("state", f"Stalled: {job['reason']}" if job["state"] == "stalled" else job["reason"])
         self._previous = job
+        rounds = "" if job["change"] is None else f"Round {job['round']}: joint change {job['change']:.2e}"
         if self._bar.is_drawn:
-            return self._draw(job)
+            doing = ": ".join(filter(None, [job["stage"], rounds])) or job["state"].capitalize()
+            return self._bar.update(doing, job["progress"])
         due = job["round"] <= FIRST_ROUNDS or time.monotonic() - self._last_round_at >= ROUND_SECONDS
         self._tell("stage", job["stage"])
-        if job["change"] is not None and due and not job["stage"]:
-            self._tell("round", f"Round {job['round']}: joint change {job['change']:.2e}")
+        if rounds and due and not job["stage"]:
+            self._tell("round", rounds)
             self._last_round_at = time.monotonic()
-
-    def _draw(self, job: dict[str, Any]) -> None:
-        rounds = (
-            f"Round {job['round']}: joint change {job['change']:.2e}" if job["change"] is not None else ""
-        )
-        self._bar.update(
-            ": ".join(filter(None, [job["stage"], rounds])) or job["state"].capitalize(), job["progress"]
-        )
 
     def _ask(self, job: str) -> None:
         if not interactive():
@@ -101,7 +95,7 @@ class _Progress:
         details = self._client.call("review", job=job)
         tell(describe_request(details))
         if click.confirm("Approve?", err=True):
-            self._client.call("approve", job=job, epoch=details["epoch"], questions=details["questions"])
+            self._client.approve(details)
         else:
             self._client.call("cancel", job=job)
 

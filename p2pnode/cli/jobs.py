@@ -5,7 +5,8 @@ from typing import Any
 import click
 
 from p2pnode.cli.approval import describe_job, describe_jobs, describe_request
-from p2pnode.cli.common import call, interactive, json_option, report, tell
+from p2pnode.cli.common import call, home, interactive, json_option, report, tell
+from p2pnode.client import Client
 
 LISTED = 20
 
@@ -39,7 +40,7 @@ def approve(job: str, yes: bool, as_json: bool) -> None:
     tell(describe_request(details) + "\n")
     if details["needs_approval"] and interactive() and not yes:
         click.confirm("Approve?", abort=True, err=True)
-    approved = call("approve", job=details["job"], epoch=details["epoch"], questions=details["questions"])
+    approved = Client(home()).approve(details)
     report(approved, as_json, lambda job: f"Approved. For the result: p2pnode result {job['job']}")
 
 

@@ -27,7 +27,7 @@ _SINGLE: dict[str, tuple[str, Any]] = {
     "count": ("N", int),
     "folds": ("K|site", str),
     "number": ("NUMBER", float),
-    "seconds": ("SECONDS", click.FloatRange(min=0, max=1e9, min_open=True)),
+    "seconds": ("SECONDS", float),
 }
 
 model_option = click.option("--model", metavar="M", help=f"{', '.join(BUILT_IN)}, or a plug-in's name.")

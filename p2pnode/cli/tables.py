@@ -7,6 +7,7 @@ from typing import Any
 import click
 import msgspec
 
+from p2pnode.chain.contracts.names import EVERYONE
 from p2pnode.cli.common import call, home, json_option, list_option, report, tell
 from p2pnode.cli.progress import ProgressBar
 from p2pnode.cli.reading import describe_share, reading_options
@@ -23,7 +24,7 @@ _columns_option = list_option("--columns", help="Only those with these columns."
 
 def _describe_consent(shared: dict[str, Any]) -> str:
     def who(names: list[str]) -> str:
-        return "every member" if "members" in names else listed(names)
+        return "every member" if EVERYONE in names else listed(names)
 
     lines = [f"Your own devices: {who(shared['same_owner'])}."] if shared["same_owner"] else []
     if shared["trust"]:

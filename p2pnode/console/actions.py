@@ -9,7 +9,7 @@ import msgspec
 
 from p2pnode.client import Client
 from p2pnode.common.names import listed
-from p2pnode.console import fields, form, jobs, network, own_data
+from p2pnode.console import fields, form, job_page, jobs, network, own_data
 from p2pnode.console.widgets import Page, link
 from p2pnode.console.wording import in_form_words
 from p2pnode.errors import UserError
@@ -77,7 +77,7 @@ def _start(client: Client, values: fields.Fields) -> Any:
             )
         return client.call("study", text=text, models={}, partners=asked["partners"])
     if values["model"] == EVALUATE:
-        asked["study"]["evaluated"] = {"file": client.call("model", job=values["scored"])}
+        asked["study"]["evaluated"] = {"file": client.call("model_to_score", job=values["scored"])}
     return client.call("train", **asked)
 
 
@@ -96,7 +96,7 @@ def _page(client: Client, values: defaultdict[str, str]) -> Page:
         case ["jobs"]:
             return jobs.listing(client)
         case ["jobs", job]:
-            return jobs.one(client, job)
+            return job_page.page(client, job)
         case ["new"]:
             return form.page(client, values)
     return Page.of("No such page", h("p", link("", "Go to the overview")), refresh=None)

@@ -1,15 +1,15 @@
 """The texts in the form's fields: as the arguments of a job, and from the plan of an earlier one."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from p2pnode.common.names import fold_name
 from p2pnode.errors import UserError
-from p2pnode.jobs.options import NoOptions, PartnerOptions, split_options
-from p2pnode.models.options import STUDY, Option, command_for, declared
+from p2pnode.jobs.options import NoOptions, PartnerOptions, assignments, split_options
+from p2pnode.models.options import EVALUATE, STUDY, Option, command_for, declared
 from p2pnode.report.request import JobView
-from p2pnode.text import split_names
+from p2pnode.text import joined_names, split_names
 
 Fields = Mapping[str, str]  # a field that was not sent is ""
 
@@ -19,19 +19,21 @@ AIMS = {
     "all": "Prediction: train on every row",
     "inference": "Inference: intervals and p-values",
 }
+_ASSIGNMENT = re.compile(r'(?:"[^"]*"|[^;])+')  # up to a semicolon that is not in quotes
 
 
 def read(values: Fields) -> dict[str, Any]:
     """The arguments of the API's `train`, which checks them."""
     options = NoOptions if values["model"] == STUDY else command_for(values["model"]).options
     known = declared(options) | declared(PartnerOptions)
-    given = {key: _value(key, option, values) or None for key, option in known.items()}
+    found = {key: _value(key, option, values) for key, option in known.items()}
+    given = {key: value for key, value in found.items() if value not in ("", (), [], {})}  # but 0 is a value
     if values["aim"]:
         given |= {key: values["aim"] == key for key in AIMS if key in known}
-    if values["kind"] == "private" and given.get("epsilon") is None:
+    if values["kind"] == "private" and not given.get("epsilon"):
         raise UserError("A private job needs an ε above 0, such as 1.")
     given["local"] = values["cohort"] == "local"
-    if values["cohort"] == "named" and not given["partners"]:
+    if values["cohort"] == "named" and "partners" not in given:
         raise UserError("Tick the partners to ask, or let matching find them.")
     own, partners = split_options(given, options)
     return {"table": values["table"], "study": own | {"model": values["model"]}, "partners": partners}
@@ -53,17 +55,18 @@ def _value(key: str, option: Option, values: Fields) -> object:
         case "times":
             return split_names(text)
         case "levels" | "bounds" | "grid":
-            named = (part.partition("=") for part in text.split(";") if part.strip())
-            read = split_names if option.shape == "levels" else str
-            return {column.strip(): read(each) for column, _, each in named}
-        case "number" if text:
+            named = assignments(filter(str.strip, _ASSIGNMENT.findall(text)))
+            return (
+                {key: split_names(each) for key, each in named.items()} if option.shape == "levels" else named
+            )
+        case "number" | "seconds" if text:
             try:
                 return float(text)
             except ValueError:
                 raise UserError(f"{option.title} takes a number, such as 0.5.") from None
-        case "flag":
-            return bool(text)
-        case "count" | "seconds" if text:
+        case "flag" if text:
+            return True
+        case "count" if text:
             if not (text.isdecimal() and len(text) < 10):
                 raise UserError(f"{option.title} takes a whole number, such as 3.")
             return int(text)
@@ -82,11 +85,17 @@ def of_job(job: JobView) -> dict[str, str]:
         "table": job["table"],
         "model": plan["model"],
         "cohort": "local" if is_local else "named" if named else "matched",
-        "min_parties": str(job["fewest"]) * plan["tolerant"],
+        "min_parties": str(job["fewest"]) if plan["tolerant"] else "",
+        "wait": "on"
+        if job["own_request"] and job["wait"] and not job["deadline"]
+        else "",  # a deadline implies it
+        **{key: parameter_text(job[key]) for key in ("parties", "deadline") if job[key]},
         **{f"partners:{name}": "on" for name in named},
     }
     if plan["model"] == STUDY:
         return found | {"text": plan["study"]["text"]}
+    if plan["model"] == EVALUATE:
+        found["scored"] = job["job"]
     found["aim"] = "inference" if plan["inference"] else "holdout" if plan["holdout"] else "all"
     found["kind"] = "private" if plan["epsilon"] else "exact"
     # A formula names these itself, and by default the features are whatever else a table has.
@@ -110,11 +119,11 @@ def _texts(key: str, option: Option, value: Any, model: str) -> dict[str, str]:
         case "column":
             text = value["name"] if isinstance(value, Mapping) else value
         case "values":
-            text = "\n".join(_list([each]) if _is_list(each) else each for each in value)
+            text = "\n".join(joined_names([each]) if _is_list(each) else each for each in value)
         case "times":
             text = ",".join(map(parameter_text, value))
         case "levels":
-            text = "; ".join(f"{name}={_list(levels)}" for name, levels in value.items())
+            text = "; ".join(f"{name}={joined_names(levels)}" for name, levels in value.items())
         case "bounds":
             text = "; ".join(f"{name}={':'.join(map(parameter_text, ends))}" for name, ends in value.items())
         case "grid":
@@ -132,9 +141,3 @@ def parameter_text(value: object) -> str:
     if isinstance(value, list | tuple):
         return ",".join(map(parameter_text, value))
     return value if isinstance(value, str) else str(value).lower().removesuffix(".0")
-
-
-def _list(items: Iterable[str]) -> str:
-    return ",".join(
-        '"{}"'.format(each.replace('"', '""')) if {",", '"'} & set(each) else each for each in items
-    )

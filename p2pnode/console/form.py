@@ -1,6 +1,6 @@
 """The form that starts a job. It is drawn again at each choice, from what the analysis declares."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -22,12 +22,17 @@ from p2pnode.models.options import (
 )
 from p2pnode.report.markup import Content, Element, h
 from p2pnode.report.parts import aside, section
-from p2pnode.report.request import subject
+from p2pnode.report.request import JobView, subject
 
 _PARTNERS = {
     "matched": "All that fit",
     "named": "Those that I choose",
     "local": "None: this site alone",
+}
+_NUMBERS = {
+    "matched": ("parties", "min_parties", "deadline"),
+    "named": ("min_parties", "deadline"),
+    "local": (),
 }
 _EXAMPLES = {
     "times": "180,365",
@@ -58,15 +63,8 @@ def page(client: Client, values: Fields) -> Page:
         draw.choice("model", "Model", offer["models"], name),
     ]
     if name == EVALUATE:
-        done = (
-            each
-            for each in reversed(client.call("jobs"))
-            if each["state"] == "done" and is_a_model(each["model"])
-        )
-        models = {each["job"]: f"{subject(each)}, job {each['job'][:8]}" for each in done}
-        chosen.append(
-            draw.choice("scored", "Model to score", {"": "Choose a finished job"} | models, needed=True)
-        )
+        models = {"": "Choose a finished job"} | _models(client.call("jobs"), values["scored"])
+        chosen.append(draw.choice("scored", "Model to score", models, needed=True))
     if name == STUDY:
         text = _field(
             "Study", h("textarea.code", values["text"], name="text", rows=16, required=True), _STUDY
@@ -78,6 +76,17 @@ def page(client: Client, values: Fields) -> Page:
     partners = section("Partners", _partners(others, draw, offer["own"]))
     form = h("form", own, partners, h("button.primary", "Start job"), data_action="start")
     return Page.of("New job", form, beside=button("clear", "Clear the form"), refresh=None)
+
+
+def _models(jobs: Sequence[JobView], chosen: str) -> dict[str, str]:
+    """By job. An earlier `evaluate` is among them only while it is edited."""
+    found = {}
+    for job in reversed(jobs):
+        if job["state"] == "done" and is_a_model(job["model"]):
+            found[job["job"]] = f"{subject(job)}, job {job['job'][:8]}"
+        elif job["job"] == chosen:
+            found[chosen] = f"the model that job {chosen[:8]} scores"
+    return found
 
 
 def _analysis(
@@ -168,7 +177,8 @@ class _Controls:
                 by_formula = key in ("label", "time") and "formula" in declaration["options"]
                 needed, kinds = key in declaration["required"], choices.get(key, ROLES[key].kinds)
                 fitting = [column for column, kind in columns.items() if kind in kinds]
-                fitting += [SITE] * (key in ("by", "cluster"))
+                if key in ("by", "cluster"):
+                    fitting.append(SITE)
                 texts = {"": "Choose a column" if needed else "None"} | {each: each for each in fitting}
                 # An offer has its names in lower case.
                 chosen = fold_name(self.values[key])
@@ -187,26 +197,20 @@ class _Controls:
             case "flag":
                 return self.tick(key, option.help)
             case "params":
-                defaults = {
-                    f"{key}:{analysis}:{name}": (name, each) for name, each in declaration["params"].items()
-                }
-                fields = [
-                    self.line(field, name, example=parameter_text(each))
-                    for field, (name, each) in defaults.items()
-                ]
-                is_used = any(self.values[field] for field in defaults)
-                return (
-                    h(
-                        "details",
-                        h("summary", option.title),
-                        h("div.fields", fields),
-                        id=f"{key}-{analysis}",
-                        open=is_used,
-                    )
-                    if fields
-                    else None
-                )
+                return self._parameters(key, analysis, option.title, declaration["params"])
         return self.line(key, option.title, option.help, _EXAMPLES.get(option.shape))
+
+    def _parameters(self, key: str, analysis: str, title: str, defaults: Mapping[str, object]) -> Content:
+        if not defaults:
+            return None
+        names = {f"{key}:{analysis}:{name}": name for name in defaults}
+        fields = [
+            self.line(field, name, example=parameter_text(defaults[name])) for field, name in names.items()
+        ]
+        is_used = any(self.values[field] for field in names)
+        return h(
+            "details", h("summary", title), h("div.fields", fields), id=f"{key}-{analysis}", open=is_used
+        )
 
     def _columns(self, key: str, option: Option, columns: Mapping[str, str]) -> Element:
         ticks = [
@@ -222,13 +226,8 @@ class _Controls:
 
 def _partners(others: list[str], draw: _Controls, has_rows: bool) -> Content:
     ways = {key: text for key, text in _PARTNERS.items() if has_rows or key != "local"}
-    how, options = (
-        draw.values["cohort"] if draw.values["cohort"] in ways else "matched",
-        declared(PartnerOptions),
-    )
-    numbers = {"matched": ("parties", "min_parties", "deadline"), "named": ("min_parties", "deadline")}.get(
-        how, ()
-    )
+    how = draw.values["cohort"] if draw.values["cohort"] in ways else "matched"
+    options, numbers = declared(PartnerOptions), _NUMBERS[how]
     ticks = (draw.tick(f"partners:{name}", name) for name in others)
     return [
         h(

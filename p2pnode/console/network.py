@@ -15,11 +15,8 @@ SHOWN_COLUMNS = 60  # of an offer
 
 
 def overview(client: Client) -> Page:
-    status, peers, own_jobs = (
-        client.call("status"),
-        client.call("peers"),
-        client.call("jobs", last=RECENT_JOBS),
-    )
+    status, peers = client.call("status"), client.call("peers")
+    own_jobs = client.call("jobs", last=RECENT_JOBS)
     troubles = _troubles(status)
     figures = [
         ("Members", f"{len(peers):,}"),
@@ -82,15 +79,11 @@ def _health(status: dict[str, Any], troubles: list[str]) -> Element:
 def _reach(peer: dict[str, Any], offline: list[str]) -> Content:
     if peer["self"]:
         return badge("this node")
-    how = f"through {peer['via']}" if peer["via"] else "direct"
-    return [
-        badge(how, "good")
-        if peer["connected"]
-        else badge("offline", "attention")
-        if peer["name"] in offline
-        else badge("not connected"),
-        badge("blocked", "bad") if peer["blocked"] else None,
-    ]
+    if peer["connected"]:
+        reach = badge(f"through {peer['via']}" if peer["via"] else "direct", "good")
+    else:
+        reach = badge("offline", "attention") if peer["name"] in offline else badge("not connected")
+    return [reach, badge("blocked", "bad") if peer["blocked"] else None]
 
 
 def _votes(votes: dict[str, Any]) -> Element | None:

@@ -9,7 +9,7 @@ from p2pnode.report.pages import draw
 from p2pnode.report.parts import aside, section, table
 
 SHOWN_RELEASES = 50
-SECONDS = 5.0  # between looks, since each reads the journal
+SECONDS = 5.0  # between looks, since each goes through every job
 
 _WIDENING = "To share a table, trust someone or raise a budget, this node's operator runs p2pnode share."
 

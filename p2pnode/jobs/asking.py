@@ -91,6 +91,7 @@ async def _start(jobs: Jobs, table: str, plan: Plan, partners: Partners, faults:
         local=partners.local,
         analyst=plan.analyst,
         deadline=partners.deadline,
+        parties=partners.parties,
         tolerant=plan.tolerant,
     )
     if not partners.local:

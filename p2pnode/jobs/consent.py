@@ -19,7 +19,6 @@ from p2pnode.jobs.records import EXACT, OWN, PRIVATE, Ending, JobRecord
 from p2pnode.models.analyses.analysis import CheckedPlan
 from p2pnode.models.plan import within
 from p2pnode.models.seam import THIS_JOB
-from p2pnode.text import AT_A_TERMINAL
 
 log = logging.getLogger(__name__)
 
@@ -27,7 +26,7 @@ _ACCEPTED = "accepted risks"  # its name among the settings
 _THRESHOLDS = "thresholds"
 MAX_THRESHOLDS = 256  # of the latest
 _NOT_ONE_OWNER = (
-    "The requester takes all these sites for one owner's devices, and your --same-owner does not cover them. "
+    "The requester takes all these sites for one owner's devices, and you have not named them as yours. "
     "Nothing would be sealed, and the job may start with only some of them."
 )
 _SUBTRACTING = "By subtraction from earlier jobs,"
@@ -39,6 +38,7 @@ class ConsentGate:
 
     def __init__(self, context: Context, record: JobRecord, request: JobRequest, job: JobState) -> None:
         self.questions: tuple[str, ...] = ()
+        self.commands = ""  # that answer them, for an owner who is at a terminal
         self._context, self._record, self._request, self._job = context, record, request, job
         self._cohort = cohort_of(job.seats, request)
         self._private = bool(cost_of_request(request))  # then nothing is asked that rests on the rows
@@ -213,18 +213,17 @@ class ConsentGate:
             # Asking is consent to whomever matching finds, unless anyone can be found for an exact job.
             is_open = CHARTER.require(context.ledger.state).open
             trusted = trusted.union(self._known() if is_open and not self._private else job.members)
-        strangers = [member for member in job.viewers if member not in trusted]
+        strangers, self.commands = [member for member in job.viewers if member not in trusted], ""
         if not strangers or self._record.approved_epoch == job.epoch:
             return []
         uncovered = f"Your standing trust for {table} does not cover {listed(map(context.name, strangers))}"
         if not context.shares.covered(table, PRIVATE, strangers).isdisjoint(strangers):
-            return [
-                f"{uncovered} in an exact job, only in private ones. Approve this one, or ask for "
-                "it to be run "
-                f"with --epsilon. {AT_A_TERMINAL}p2pnode approve {self._record.id.hex()}; or, if you "
-                "would trust "
-                f"them with your rows, share {table} again with --trust-exact."
-            ]
+            self.commands = (
+                f"To allow this one: p2pnode approve {self._record.id.hex()}. If you would trust "
+                "them with your "
+                f"rows, share {table} again with --trust-exact. Or they can add --epsilon."
+            )
+            return [f"{uncovered} in an exact job, only in private ones."]
         if rekeyed := rekeyed_since(context.ledger.state, 0).intersection(strangers):
             names = listed(sorted(map(context.name, rekeyed)))
             return [f"{uncovered}. The authorities gave {names} a new key, which no earlier trust covers."]

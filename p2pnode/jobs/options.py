@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Annotated, Any, TypedDict
 
 import msgspec
@@ -13,6 +13,8 @@ from p2pnode.common.names import suggestion
 from p2pnode.errors import UserError
 from p2pnode.models.options import FIRST_TERM, Option, Values, declared
 from p2pnode.models.plan import Parameter
+
+MAX_SECONDS = 1e9
 
 
 class PartnerOptions(TypedDict, total=False):
@@ -54,7 +56,7 @@ class Partners(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     named: tuple[str, ...] = ()
     parties: int | None = None
     min_parties: int | None = None
-    deadline: Annotated[float, Meta(gt=0, le=1e9)] | None = None
+    deadline: Annotated[float, Meta(gt=0, le=MAX_SECONDS)] | None = None
     wait: bool = False
     same_owner: bool = False
     local: bool = False
@@ -92,10 +94,15 @@ def converted(value: object, kind: Any, name: str = "") -> Any:
         raise UserError(f"{subject} has a value that it cannot take: {error}.") from None
 
 
+def check_names(given: Iterable[str], known: Collection[str]) -> None:
+    for name in given:
+        if name not in known:
+            raise UserError(f"There is no option '{name}' here. {suggestion(name, known)}")
+
+
 def read_options(given: Mapping[str, Any], known: Mapping[str, Option]) -> dict[str, Any]:
     """The options that have a value, each in its plain form. Reading them again changes nothing."""
-    for name in given.keys() - known.keys():
-        raise UserError(f"There is no option '{name}' here. {suggestion(name, known)}")
+    check_names(given, known)
     return {name: _read(name, known[name], value) for name, value in given.items() if value is not None}
 
 
@@ -121,6 +128,10 @@ def _read(name: str, option: Option, value: Any) -> Any:
             if not math.isfinite(number := converted(value, float, name)):
                 raise UserError(f"{option.typed(name)} takes a finite number, not {value!r}.")
             return number
+        case "seconds":
+            if not 0 < (seconds := converted(value, float, name)) <= MAX_SECONDS:
+                raise UserError(f"{option.typed(name)} takes a number of seconds above 0, such as 60.")
+            return seconds
         case "times":
             try:
                 return [_finite(each) for each in texts(value)]
@@ -142,7 +153,7 @@ def _read(name: str, option: Option, value: Any) -> Any:
             raise UserError(
                 f"The option '{name}' takes {' or '.join(map(str, option.words))}, not {value!r}."
             )
-    return converted(value, {"flag": bool, "count": int, "seconds": float}.get(option.shape, str), name)
+    return converted(value, {"flag": bool, "count": int}.get(option.shape, str), name)
 
 
 def _parameter(name: str, value: object) -> Parameter:

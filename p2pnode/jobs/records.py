@@ -65,6 +65,7 @@ class JobRecord(Struct, kw_only=True):
     local: bool = False
     analyst: bool = False  # this node asked, and brings no rows
     deadline: float | None = None
+    parties: int | None = None  # as the requester gave it
     tolerant: bool = False  # on the requester, as in the plan
     snapshot: str = ""
     shown: tuple[int, bytes] = (0, b"")  # for a study: the cohort that was asked, and this site's rows then

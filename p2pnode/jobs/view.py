@@ -6,7 +6,7 @@ from msgspec import to_builtins
 from msgspec.structs import asdict, replace
 
 from p2pnode.chain.contracts.jobs import ABSENCES, JOBS, REQUESTS, JobState, goes_on_without
-from p2pnode.chain.contracts.matching import FleetRequest, JobRequest
+from p2pnode.chain.contracts.matching import FleetRequest, JobRequest, cost_of_request
 from p2pnode.chain.contracts.members import CHARTER, fingerprint
 from p2pnode.chain.contracts.offers import analysis_of
 from p2pnode.cohort.journal import Released
@@ -40,7 +40,7 @@ def _state(jobs: Jobs, job: JobState | None, part: Participation) -> tuple[str, 
     if job.phase == "done" and part.record.analyst:
         return "running", "Fetching the signed result from a site."
     if part.questions:
-        return "awaiting-approval", " ".join(part.questions)
+        return "awaiting-approval", " ".join([*part.questions, _commands(part)]).strip()
     holds = epoch_run.stalls.describe() if epoch_run is not None else ""
     if job.phase == "consenting":
         agreed = _agreed(job, part)
@@ -58,6 +58,10 @@ def _state(jobs: Jobs, job: JobState | None, part: Participation) -> tuple[str, 
         "running",
         "Recording the result on the chain." if epoch_run is not None and epoch_run.computed else "",
     )
+
+
+def _commands(part: Participation | None) -> str:
+    return part.epoch_run.gate.commands if part and part.epoch_run and part.questions else ""
 
 
 def _agreed(job: JobState, part: Participation | None) -> list[bytes]:
@@ -83,21 +87,21 @@ def summary(jobs: Jobs, key: bytes) -> dict[str, Any]:
         phase, reason = _PHASES.get(job.phase, job.phase), job.reason
     history = part.computation.history if part is not None and part.computation is not None else []
     request, ended = REQUESTS.get(state, key), record is not None and record.ending is not None
-    run = part and part.epoch_run
+    run, work = part and part.epoch_run, None if ended or part is None else part.computation
+    model, label, cost = _subject(request, record)
     # Peers choose the names in a request and their reasons for leaving. None may start a line of its own.
     return {
         "job": key.hex(),
         "state": phase,
         "round": history[-1][0] if history else record.rounds if record else 0,
         "change": history[-1][1] if history else None,
-        "stage": printable(part.computation.at_stage) if part and part.computation and not ended else "",
-        "progress": part.computation.share_done if part and part.computation and not ended else None,
+        "stage": printable(work.at_stage) if work else "",
+        "progress": work.share_done if work else None,
         "reason": printable(reason),
         "needs_approval": bool(part and part.questions),
-        "model": printable(analysis_of(request.model))
-        if request
-        else record and read_plan(record.salted_plan).model,
-        "label": printable(_label(request, record)),
+        "model": printable(model),
+        "label": printable(label),
+        "epsilon": epsilon_of(cost) if cost else None,
         "table": record and record.table,
         "created": record and record.created,
         "requester": context.name(job.requester if job else context.me),
@@ -123,11 +127,14 @@ def summary(jobs: Jobs, key: bytes) -> dict[str, Any]:
     }
 
 
-def _label(request: JobRequest | None, record: JobRecord | None) -> str:
+def _subject(request: JobRequest | None, record: JobRecord | None) -> tuple[str, str, int]:
+    """The analysis, its label and its cost. A local job has no request, and a stranger's no record."""
     if request:
-        return request.targets[0].name if request.targets else ""
-    label = record and read_plan(record.salted_plan).label
-    return label.name if label else ""
+        label = request.targets[0].name if request.targets else ""
+        return analysis_of(request.model), label, cost_of_request(request)
+    assert record is not None
+    plan = read_plan(record.salted_plan)
+    return plan.model, plan.label.name if plan.label else "", plan.cost
 
 
 def details(jobs: Jobs, key: bytes) -> dict[str, Any]:
@@ -153,10 +160,14 @@ def details(jobs: Jobs, key: bytes) -> dict[str, Any]:
         },
         "consents": [context.name(member) for member in (_agreed(job, part) if job else ())],
         "questions": part.questions if part is not None else (),
+        "commands": _commands(part),
         "named": [context.name(member) for member in request.partners]
         if request and not request.others
         else [],
         "fewest": request.minimum if request else 1,
+        "parties": record and record.parties,
+        "deadline": record and record.deadline,
+        "wait": bool(request and request.wait),
         "released_to": released_to(jobs, key),
         "held_back": record.held_back if record else 0,
         "plan": _plan(plan) if plan else None,

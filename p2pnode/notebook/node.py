@@ -11,7 +11,7 @@ from typing import Any, Literal, Unpack
 import msgspec
 from msgspec import Struct, structs
 
-from p2pnode.client import Client
+from p2pnode.client import ENDED, Client
 from p2pnode.data.options import Summary
 from p2pnode.errors import UserError
 from p2pnode.home import Home
@@ -129,7 +129,10 @@ class Node:
         consent = {key: texts(names) for key, names in lists.items() if names is not None}
         epsilon = checked_budget(budget)
         # In the node's folder, since a daemon that runs as a service may have a /tmp of its own.
-        with as_files(data, test, given.read_options(options), self._client.home.folder) as (path, reading):
+        with as_files(data, test, given.reading_options(options), self._client.home.folder) as (
+            path,
+            reading,
+        ):
             shared = self._client.call(
                 "share", name=name, path=path, options=reading, budget=epsilon, **consent
             )
@@ -220,7 +223,7 @@ class Node:
     async def wait(self, job: AnyJob) -> Result:
         """As `result`, but the event loop runs meanwhile. If cancelled, the job goes on."""
         seen = None
-        while seen is None or _unblocked(seen).state not in ("done", "failed", "cancelled"):
+        while seen is None or _unblocked(seen).state not in ENDED:
             seen = await asyncio.to_thread(self._client.call, "progress", job=_id(job), seen=seen)
         return await asyncio.to_thread(self.result, job)
 
@@ -240,16 +243,26 @@ class Node:
         if not isinstance(job, Request):
             job = self.review(job)
             _tell(repr(job))
-        return self._job(
-            "approve", job=job.id, epoch=job.details["epoch"], questions=job.details["questions"]
-        )
+        return msgspec.convert(self._client.approve(job.details), Job)
 
     def reject(self, job: AnyJob) -> Job:
         return self._job("reject", job=_id(job))
 
     def cancel(self, job: AnyJob) -> Job:
-        """Stop a job on every member."""
+        """Stop a job on every member. Before its start, a partner only withdraws its own site."""
         return self._job("cancel", job=_id(job))
+
+    def skip(self, job: AnyJob, members: Values) -> Job:
+        """Go on with a job of yours without these members. The new cohort must consent afresh."""
+        return self._job("skip", job=_id(job), names=texts(members))
+
+    def rotate_key(self) -> str:
+        """Take a new key, and keep the name, history, budgets and partners' trust. Gives the new id."""
+        return self._client.rotate_key()[1]
+
+    def rekey(self, member: str, *, retract: bool = False) -> dict[str, Any]:
+        """As an authority, vote to void a member's lost or leaked key, and keep its name for a new one."""
+        return dict(self._client.call("vote", action="rekey-member", name=member, retract=retract))
 
     def report(self, job: AnyJob, out: str | os.PathLike[str], *, private: bool = False) -> None:
         """Write a finished job's model card, as `p2pnode report` does."""

@@ -1,12 +1,10 @@
 """The keyword arguments of the Python API: the commands' options, as Python values."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any, Literal, TypedDict
 
-from p2pnode.common.names import suggestion
 from p2pnode.data.options import ReadOptions
-from p2pnode.errors import UserError
-from p2pnode.jobs.options import PartnerOptions, converted, pairs, texts
+from p2pnode.jobs.options import PartnerOptions, check_names, converted, pairs, texts
 from p2pnode.models.options import EvaluateOptions, StatsOptions, SurvivalOptions, TrainOptions, Values
 
 
@@ -51,18 +49,16 @@ class TrainRequest(TrainOptions, PartnerOptions, total=False):
     pass
 
 
-def _given(options: Mapping[str, Any], known: type, lists: Sequence[str]) -> dict[str, Any]:
-    for name in options.keys() - known.__annotations__.keys():
-        raise UserError(f"There is no option '{name}' here. {suggestion(name, known.__annotations__)}")
-    return {
-        name: texts(value) if name in lists else value for name, value in options.items() if value is not None
+_LISTS = ("exclude", "keep", "categorical", "verbatim", "numeric", "columns")
+
+
+def reading_options(options: Mapping[str, Any]) -> ReadOptions:
+    check_names(options, ShareOptions.__annotations__)
+    given = {
+        name: texts(value) if name in _LISTS else value
+        for name, value in options.items()
+        if value is not None
     }
-
-
-def read_options(options: Mapping[str, Any]) -> ReadOptions:
-    given = _given(
-        options, ShareOptions, ("exclude", "keep", "categorical", "verbatim", "numeric", "columns")
-    )
     if "rename" in given:
         given["rename"] = [f"{old}={new}" for old, new in pairs("rename", given["rename"])]
     if "na" in given:

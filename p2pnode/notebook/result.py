@@ -21,9 +21,8 @@ if TYPE_CHECKING:
 
 
 def _estimator(document: bytes, allow_unknown: Values) -> "JointEstimator":
-    from p2pnode.models.export.estimator import (
-        load_estimator,  # and with it scikit-learn, which takes a second
-    )
+    # With it comes scikit-learn, which takes a second.
+    from p2pnode.models.export.estimator import load_estimator
 
     return load_estimator(document, tuple(texts(allow_unknown)))
 

@@ -32,7 +32,7 @@ from p2pnode.models.options import TrainOptions
 from p2pnode.models.plan import Plan
 from p2pnode.models.seam import Cohort, Site
 from p2pnode.notebook.frames import Data, as_files
-from p2pnode.notebook.options import ShareOptions, read_options
+from p2pnode.notebook.options import ShareOptions, reading_options
 from p2pnode.notebook.result import Result
 
 _TABLE = "the table"
@@ -75,7 +75,7 @@ def simulate(
     for the nodes' secrets, which choose the held-out fifth and drive a model's own randomness and the noise
     of `epsilon`. So a simulation spends no budget, and protects nobody.
     """
-    reading, tables = read_options(share or {}), _named(sites)
+    reading, tables = reading_options(share or {}), _named(sites)
     if test is not None and (not isinstance(test, Sequence) or len(test) != len(tables)):
         raise UserError(f"The option 'test' takes a list of {len(tables)} frames, one for each site.")
     names = list(tables)

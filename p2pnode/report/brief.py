@@ -33,24 +33,22 @@ _EXTRAS = {
 
 def in_brief(job: Mapping[str, Any]) -> Section:
     plan, sites = job["plan"], listed(job["members"], 8)
-    who = (
-        "You" if job["own_request"] else job["requester"] + ", an analyst who brings no rows" * job["analyst"]
-    )
+    who = "You" if job["own_request"] else job["requester"]
+    if job["analyst"] and not job["own_request"]:
+        who += ", an analyst who brings no rows"
     if not plan:
         return Section("In brief", [Facts([("Who asks", f"{who}."), ("Sites", sites)])])
     plans = list(plan["study"]["analyses"].values()) if plan["study"] else [plan]
     columns = dict.fromkeys(name for each in plans for name in _columns(each))
-    has_rows = not (job["own_request"] and job["analyst"])
+    yours = "" if job["own_request"] and job["analyst"] else f". Yours are in the table {job['table']}."
+    filters = dict.fromkeys(each["where"] for each in plans)
     kind, risk = _kind_and_risk(plan["epsilon"], job["budget"])
     shown = dict.fromkeys(words for each in plans for words in _shown(each))
     facts = [
         ("Who asks", f"{who}."),
         ("For what", f"{_what(plan)}."),
-        ("On the rows of", sites + f". Yours are in the table {job['table']}." * has_rows),
-        (
-            "Only rows where",
-            listed(dict.fromkeys(each["where"] for each in plans), 4) * all(each["where"] for each in plans),
-        ),
+        ("On the rows of", sites + yours),
+        ("Only rows where", listed(filters, 4) if all(filters) else ""),
         ("Columns used", listed(columns, 12)),
         ("Kind of job", kind),
         (
@@ -83,7 +81,9 @@ def _shown(plan: Plan) -> list[str]:
     groups = f" for each group of {plan['by']['name']}" if plan["by"] else ""
     own = _SHOWS.get(plan["model"], "a fitted model and how well it fits") + groups
     extras = [words for option, words in _EXTRAS.items() if plan[option]]
-    return [own, *extras, *["and each site's own scores"] * (plan["cv"] == "site")]
+    if plan["cv"] == "site":
+        extras.append("and each site's own scores")
+    return [own, *extras]
 
 
 def _kind_and_risk(epsilon: float | None, budget: Mapping[str, Any] | None) -> tuple[str, str]:

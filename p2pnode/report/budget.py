@@ -52,9 +52,9 @@ def budget_facts(budget: Budget) -> list[tuple[str, Cell]]:
         left += f", or {counted(budget['jobs_at_1'], 'job')} of ε = 1"
     fellows = listed(budget["same_rows"])
     return [
-        ("Spent", f"ε = {budget['spent']:.3g} of {budget['budget']:g}, with δ = {budget['delta']:g}"),
-        ("Still fits", left),
-        ("Shared with", fellows and f"{fellows}, which may have some of the same rows"),
+        ("Budget spent", f"ε = {budget['spent']:.3g} of {budget['budget']:g}, with δ = {budget['delta']:g}"),
+        ("Budget left", left),
+        ("Budget shared with", fellows and f"{fellows}, which may have some of the same rows"),
         ("So far", in_words(cost_of(budget["spent"])) if budget["spent"] else "no private job has run"),
         ("Once all is spent", in_words(cost_of(budget["budget"])) if budget["budget"] else ""),
     ]

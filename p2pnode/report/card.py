@@ -102,10 +102,8 @@ def _method(job: JobView, settings: dict[str, object]) -> Element:
 
 def _provenance(result: Mapping[str, Any], provenance: Provenance | None) -> Content:
     is_study = "analyses" in result
-    file, model = (
-        "study.json" if is_study else "model.json",
-        ("Signed file's hash" if is_study else "Model hash", h("code", result["model_hash"])),
-    )
+    file = "study.json" if is_study else "model.json"
+    model = "Signed file's hash" if is_study else "Model hash", h("code", result["model_hash"])
     if provenance is None:
         return [h("p", "A local job is not on the chain, so nobody has signed this result."), facts([model])]
     job = next(job for job in provenance.jobs if job.job == result["job"])

@@ -1,6 +1,10 @@
-"""How a cell is written, in every view."""
+"""How cells are written and columns chosen, in every view."""
 
-from p2pnode.models.results.blocks import Code, Figure, ResultTable
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from p2pnode.models.results.blocks import Code, Figure, Plot, ResultTable
 
 
 def figure(cell: object, digits: int = 4) -> str:
@@ -35,3 +39,14 @@ def numeric_columns(table: ResultTable) -> list[bool]:
         or all(row[at] is None for row in table.rows)
         for at in range(len(table.header))
     ]
+
+
+def without_plots(table: ResultTable) -> ResultTable:
+    """For a view with no graphics. A plot repeats the figures beside it."""
+    plots = {at for row in table.rows for at, cell in enumerate(row) if isinstance(cell, Plot)}
+    return only_columns(table, [at for at in range(len(table.header)) if at not in plots])
+
+
+def only_columns(table: ResultTable, kept: Sequence[int]) -> ResultTable:
+    header, rows = [table.header[at] for at in kept], [[row[at] for at in kept] for row in table.rows]
+    return replace(table, header=header, rows=rows)

@@ -10,7 +10,7 @@ from p2pnode.errors import UserError
 from p2pnode.files import write_whole
 from p2pnode.models.results.blocks import Cell, Plot, ResultTable, Section, SectionBlock
 from p2pnode.models.results.presentation import Presentation
-from p2pnode.report.figures import figure
+from p2pnode.report.figures import figure, only_columns
 from p2pnode.report.markup import Content, h, html
 from p2pnode.report.parts import LONG_WORD, aside, styles
 from p2pnode.version import VERSION
@@ -73,14 +73,7 @@ def _fitted(block: SectionBlock) -> list[SectionBlock]:
             used = first
         groups[-1].append(at)
         used += width
-    return [
-        structs.replace(
-            block,
-            header=[block.header[at] for at in group],
-            rows=[[row[at] for at in group] for row in block.rows],
-        )
-        for group in groups
-    ]
+    return [only_columns(block, group) for group in groups]
 
 
 def _least_width(cell: Cell) -> int:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from importlib.resources import files
-from itertools import zip_longest
+from itertools import starmap, zip_longest
 
 from p2pnode.models.results.blocks import MAX_ROWS
 from p2pnode.report.markup import Content, Element, h
@@ -19,20 +19,13 @@ def table(
 ) -> Element:
     """The first cell names its row. `numeric` says which columns are aligned to the right."""
 
+    def cell(content: Content, is_number: bool | None, scope: str | None) -> Element:
+        classes = (".figure" if is_number else "") + (".long" if _is_long(content) else "")
+        return h(("th" if scope else "td") + classes, content, scope=scope)
+
     def line(cells: Sequence[Content], heading: bool = False) -> Element:
-        return h(
-            "tr",
-            (
-                h(
-                    ("th" if heading or at == 0 else "td")
-                    + ".figure" * bool(is_number)
-                    + ".long" * _is_long(cell),
-                    cell,
-                    scope="col" if heading else "row" if at == 0 else None,
-                )
-                for at, (cell, is_number) in enumerate(zip_longest(cells, numeric))
-            ),
-        )
+        scopes = ["col"] * len(cells) if heading else ["row"]
+        return h("tr", starmap(cell, zip_longest(cells, numeric, scopes)))
 
     shown, omitted = rows[:MAX_ROWS], omitted + len(rows[MAX_ROWS:])
     return h(

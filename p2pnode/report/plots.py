@@ -52,10 +52,7 @@ def _scale(axis: Axis, values: Sequence[float]) -> tuple[_Scale, Sequence[float]
 
 
 def chart(curve: Curve) -> Element:
-    caption, (across, up) = (
-        curve.caption,
-        zip(*(p for each in curve.series for p in each.points), strict=True),
-    )
+    across, up = zip(*(point for each in curve.series for point in each.points), strict=True)
     (x, xs), (y, ys) = _scale(curve.x, across), _scale(curve.y, up)
     scaled, lines, legend = zip(xs, ys, strict=True), list[Content](), list[Content]()
 
@@ -65,10 +62,8 @@ def chart(curve: Curve) -> Element:
         return [(x.place(a, _LEFT, _RIGHT), y.place(b, _BOTTOM, _TOP)) for a, b in kept]
 
     for number, series in enumerate(curve.series):
-        points, style = (
-            placed(islice(scaled, len(series.points))),
-            f".series-{number % _STYLES}" * (number > 0),
-        )
+        points = placed(islice(scaled, len(series.points)))
+        style = f".series-{number % _STYLES}" if number else ""
         if series.band:
             lows, highs = (
                 placed(zip((a for a, _ in series.points), ends, strict=True))
@@ -108,9 +103,9 @@ def chart(curve: Curve) -> Element:
         font_size=12,
         text_anchor="middle",
         role="img",
-        aria_label=caption,
+        aria_label=curve.caption,
     )
-    return h("figure", drawing, h("figcaption", h("div", legend) if legend else None, caption))
+    return h("figure", drawing, h("figcaption", h("div", legend) if legend else None, curve.caption))
 
 
 def _joined(points: Iterable[tuple[float, float]]) -> str:

@@ -11,7 +11,7 @@ from p2pnode.models.results.blocks import Cell, Code, ResultTable
 
 def acts(job: SignedJob) -> ResultTable:
     done = {
-        "asked" + " as an analyst" * job.analyst: [job.asked],
+        "asked as an analyst" if job.analyst else "asked": [job.asked],
         "consented": job.consented,
         "signed the result": job.signed,
     }

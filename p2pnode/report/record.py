@@ -19,11 +19,6 @@ OwnTable = Mapping[str, Any]  # as `tables --json` has it
 NOBODY = "Nobody has standing trust, so each job of others waits for your approval."
 NOTHING = "Nothing has left this node."
 RELEASE_HEADER = "Job", "Asked", "Table", "Analysis", "Kind", "Asked by", "Seen by", "Outcome"
-_OF_BUDGET = {
-    "Spent": "Privacy budget spent",
-    "Still fits": "Budget left",
-    "Shared with": "Budget shared with",
-}
 _TRUSTED_WITH = {
     "trust": "Private jobs, within the budget",
     "trust_exact": "Exact jobs too, enough of which give any row away",
@@ -45,13 +40,12 @@ def table_facts(table: OwnTable) -> Facts:
         ("Read from", table["path"]),
     ]
     budget = budget_facts(table["budget"]) if table["budget"] else []
-    return Facts([*facts, *((_OF_BUDGET.get(name, name), value) for name, value in budget)])
+    return Facts([*facts, *budget])
 
 
 def release_row(job: JobView) -> list[str]:
     """As `RELEASE_HEADER`, after the job and its time."""
-    epsilon = job["plan"] and job["plan"]["epsilon"]
-    kind = f"private, ε = {epsilon:.3g}" if epsilon else "exact"
+    kind = f"private, ε = {job['epsilon']:.3g}" if job["epsilon"] else "exact"
     seen_by = listed(job["released_to"], 8)
     return [
         job["table"],

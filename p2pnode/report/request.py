@@ -23,7 +23,7 @@ _SCORE_PARTS = ("credibility", "activity", "compute", "storage")
 
 def approval(job: JobView) -> list[Section]:
     """All that an owner reads before deciding."""
-    return [in_brief(job), *in_detail(job), *questions(job)]
+    return [in_brief(job), *in_detail(job), *questions(job, job["commands"])]
 
 
 def in_detail(job: JobView) -> list[Section]:
@@ -33,9 +33,9 @@ def in_detail(job: JobView) -> list[Section]:
     return [request(job), *analyses(job), *privacy, *disclosures(job, "The cohort will learn")]
 
 
-def questions(job: JobView) -> list[Section]:
-    is_exact = not (job["plan"] and job["plan"]["epsilon"])
-    lines = [*job["questions"], *[_STRANGERS] * (job["open_network"] and is_exact)]
+def questions(job: JobView, advice: str = "") -> list[Section]:
+    strangers = _STRANGERS if job["open_network"] and not job["epsilon"] else ""
+    lines = list(filter(None, [*job["questions"], advice, strangers]))
     return [Section("Why you are asked", [Bullets(lines)])] if lines else []
 
 
@@ -49,9 +49,9 @@ def request(job: JobView) -> Section:
         return f"{name} ({fingerprint})" if fingerprint else name
 
     parties = [
-        ("Asked by", member(job["requester"]) + _ANALYST * job["analyst"]),
+        ("Asked by", member(job["requester"]) + (_ANALYST if job["analyst"] else "")),
         ("Cohort", ", ".join(map(member, job["members"]))),
-        ("Tables", which_tables(job["tables"]) if len(job.get("tables", ())) > 1 else ""),
+        ("Tables", which_tables(job["tables"]) if len(job["tables"]) > 1 else ""),
         ("Your table", "" if job["own_request"] and job["analyst"] else job["table"]),
     ]
     return Section(f"Job {job['job']}", [Facts([*parties, *plan_facts(job)])])
@@ -110,7 +110,7 @@ def _said(option: Option, value: Any) -> str:
         case "grid":
             return "; ".join(f"{name}: {', '.join(map(str, each))}" for name, each in value.items())
         case "folds":
-            return "Each site in turn" if value == "site" else f"{value} folds" * bool(value)
+            return "Each site in turn" if value == "site" else f"{value} folds" if value else ""
         case "choice" if value == "auto":
             return ""
         case "params":

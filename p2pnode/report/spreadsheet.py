@@ -9,8 +9,9 @@ from typing import Any
 
 from p2pnode.errors import UserError
 from p2pnode.files import write_whole
-from p2pnode.models.results.blocks import Code, Figure, Plot, ResultTable, Scores
+from p2pnode.models.results.blocks import Code, Figure, ResultTable, Scores
 from p2pnode.models.results.presentation import Presentation, present
+from p2pnode.report.figures import without_plots
 from p2pnode.text import spreadsheet_text
 
 
@@ -34,9 +35,8 @@ def save_tables(values: Mapping[str, Any], folder: Path) -> list[Path]:
         saved.append(folder / f"{number}-{name}.csv")
         text = io.StringIO()
         csv.writer(text).writerows(map(_cell, row) for row in rows)
-        write_whole(
-            saved[-1], text.getvalue().encode("utf-8-sig")
-        )  # without the mark, Excel misreads accents
+        # Without the mark, Excel misreads accents.
+        write_whole(saved[-1], text.getvalue().encode("utf-8-sig"))
     return saved
 
 
@@ -48,12 +48,8 @@ def _tables(shown: Presentation) -> Iterator[tuple[str, Iterable[Sequence[object
             if isinstance(block, Scores) and block.items:
                 yield section.title, [("Score", "Value"), *block.items]
             elif isinstance(block, ResultTable):
-                kept = [
-                    at
-                    for at in range(len(block.header))
-                    if not any(isinstance(r[at], Plot) for r in block.rows)
-                ]
-                yield section.title, ([row[at] for at in kept] for row in (block.header, *block.rows))
+                table = without_plots(block)
+                yield section.title, (table.header, *table.rows)
     for name, part in shown.parts.items():
         yield from ((f"{name} {title}", rows) for title, rows in _tables(part))
 

@@ -9,14 +9,13 @@ from p2pnode.models.results.blocks import (
     Bullets,
     Curves,
     Facts,
-    Plot,
     ResultTable,
     Scores,
     Section,
     SectionBlock,
 )
 from p2pnode.models.results.presentation import Presentation, present
-from p2pnode.report.figures import figure, numeric_columns
+from p2pnode.report.figures import figure, numeric_columns, without_plots
 
 MAX_LINES = 60  # of one table
 
@@ -55,16 +54,13 @@ def table_text(table: ResultTable) -> str:
 
 def _lines(block: SectionBlock) -> Iterator[str]:
     match block:
-        case ResultTable(header, rows):
-            shown, numeric = rows if block.whole else rows[:MAX_LINES], numeric_columns(block)
-            kept = [at for at in range(len(header)) if not any(isinstance(row[at], Plot) for row in rows)]
-            yield from text.table(
-                [header[at] for at in kept],
-                ([figure(row[at]) for at in kept] for row in shown),
-                right=[numeric[at] for at in kept],
-            ).split("\n")
-            if len(shown) < len(rows):
-                yield f"... and {len(rows) - len(shown):,} more; --json has them all."
+        case ResultTable():
+            table = without_plots(block)
+            shown = table.rows if table.whole else table.rows[:MAX_LINES]
+            cells = (list(map(figure, row)) for row in shown)
+            yield from text.table(table.header, cells, right=numeric_columns(table)).split("\n")
+            if more := len(table.rows) - len(shown):
+                yield f"... and {more:,} more; --json has them all."
         case Facts(items):
             yield from (f"{name}: {figure(value)}" for name, value in items if value not in (None, ""))
         case Scores(items):

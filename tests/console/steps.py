@@ -1,8 +1,15 @@
 """What a person does in the console."""
 
+import re
+
+import pypdfium2
 import pytest
 
+from p2pnode.report.parts import LONG_WORD
+
 expect = pytest.importorskip("playwright.sync_api").expect
+
+SHEETS = {"A4": 210, "Letter": 215.9}  # in mm
 
 
 def go(page, name):
@@ -49,3 +56,18 @@ def confirm(page, button):
     page.once("dialog", lambda dialog: (asked.append(dialog.message), dialog.accept()))
     button.click()
     return asked[0]
+
+
+def printed_whole(page, file, sheet):
+    """The text of each sheet, in a wide font. No word may be broken, off the sheet or shrunk."""
+    page.goto(file.as_uri())
+    page.add_style_tag(content=".p2pnode { font-family: 'DejaVu Sans' !important }")
+    page.emulate_media(media="print")
+    page.set_viewport_size({"width": int((SHEETS[sheet] - 32) / 25.4 * 96), "height": 900})
+    # Else the browser would shrink the whole sheet to fit.
+    assert page.locator("html").evaluate("root => root.scrollWidth <= root.clientWidth")
+    words = re.findall(r"\w{4,}", page.locator("body").inner_text())
+    pdf = pypdfium2.PdfDocument(page.pdf(format=sheet, path=file.with_suffix(f".{sheet}.pdf")))
+    sheets = [each.get_textpage().get_text_range() for each in pdf]
+    assert {word for word in words if len(word) <= LONG_WORD} <= set(re.findall(r"\w+", " ".join(sheets)))
+    return sheets

@@ -6,7 +6,18 @@ import numpy as np
 import pytest
 
 import p2pnode
-from tests.console.steps import confirm, expect, go, open_job, saved, shows_as_text, sign_in, start
+from tests.console.steps import (
+    SHEETS,
+    confirm,
+    expect,
+    go,
+    open_job,
+    printed_whole,
+    saved,
+    shows_as_text,
+    sign_in,
+    start,
+)
 from tests.console.study import TABLE, Parsed, rows
 from tests.daemons import eventually
 
@@ -115,7 +126,10 @@ def test_a_steward_sees_all_in_one_place_and_can_only_take_back(sites, page, tmp
     for item in ours.job(exact)["released"] + ours.job(private)["released"]:
         assert item["what"] in record.text
     ours.run("tables", "--out", tmp_path / "record.html")
-    assert exact in (tmp_path / "record.html").read_text()
+    p2pnode.connect(ours.home.folder).report(private, tmp_path / "card.html")
+    for sheet in SHEETS:
+        assert exact in "".join(printed_whole(page, tmp_path / "record.html", sheet))
+        assert "p2pnode verify" in "".join(printed_whole(page, tmp_path / "card.html", sheet))
 
 
 def test_an_analysts_form_keeps_what_was_typed_and_starts_from_any_job(sites, page):
@@ -187,9 +201,10 @@ def test_an_analysts_form_keeps_what_was_typed_and_starts_from_any_job(sites, pa
         {"model": "ridge", "label": "age", "features": ["days"], "cv": 3, "grid": {"alpha": [1, 10]}},
         {"model": "stats", "features": ["age"], "epsilon": 0.5, "bounds": {"age": [0, 110.5]}},
     ):
-        analyst.result(job := analyst.begin(**asked, partners={"named": ["a", "b", "c"]}))
+        analyst.result(job := analyst.begin(**asked, partners={"named": ["a", "b", "c"], "deadline": 90.5}))
         repeated = again(job)
         assert (repeated["plan"], repeated["named"]) == (analyst.job(job)["plan"], ["a", "b", "c"])
+        assert repeated["deadline"] == 90.5
 
     start(page, "study")
     field("Study").fill(STUDY)
@@ -200,6 +215,8 @@ def test_an_analysts_form_keeps_what_was_typed_and_starts_from_any_job(sites, pa
     start(page, "evaluate", **{"Model to score": first})
     begin.click()
     expect(page.get_by_role("img", name="ROC")).to_be_visible()
+    scored = page.url.rpartition("/")[2]
+    assert again(scored)["plan"] == analyst.job(scored)["plan"]
     go(page, "Jobs")
     expect(page.get_by_role("row", name=first[:8])).to_contain_text(re.compile("logistic of fate.*analyst"))
 
@@ -236,10 +253,13 @@ def test_the_pages_tell_the_truth_when_partners_decline_or_fail(sites, page):
 
     # Before the start, a partner can only withdraw.
     third.run("untrust", "t", "members")
+    share(va, 3, trust="members")
     job = ours.begin(**SLOW)
     third.is_asked(job), va.is_asked(job)
-    va.approve(job)
     open_job(partner, job)
+    shows_as_text(partner, "in an exact job, only in private ones")
+    assert "--" not in partner.locator("main").inner_text() and "--trust-exact" in va.run("jobs", job)
+    va.approve(job)
     assert "may go on" in confirm(partner, partner.get_by_role("button", name="Withdraw this site"))
     shows_as_text(partner, "You withdrew this site")
     assert eventually(lambda: ours.job(job)["dropped_out"]) == {"va": "declined"}

@@ -12,6 +12,7 @@ def test_a_peers_words_stay_on_one_line(monkeypatch):
     request = SimpleNamespace(
         model=forged, own_seats=1, targets=[SimpleNamespace(name=forged)], partners=(b"b",)
     )
+    monkeypatch.setattr(view, "cost_of_request", lambda _: 0)
     monkeypatch.setattr(view, "REQUESTS", SimpleNamespace(get=lambda *_: request))
     context = SimpleNamespace(ledger=SimpleNamespace(state=None), name=bytes.decode, me=b"c")
     shown = view.summary(SimpleNamespace(context=context, active={}, record=lambda _: None), b"job")
