@@ -26,8 +26,10 @@ _JOINT = (
     "sum, in which each total is split into secret shards, so that they saw joint totals only."
 )
 _PRIVATE = "This copy holds one site's private figures. Do not pass it to other sites."
-_SIGNED_MODEL = "The signatures cover the file that `result --out` saves, not this page."
-_SIGNED_STUDY = "The signatures cover the study's file and every figure above, which `verify` prints again."
+_SIGNED_MODEL = "The signatures cover the file that the first command below saves, not this page."
+_SIGNED_STUDY = (
+    "The signatures cover the study's file and every figure above, which the last command prints again."
+)
 _ASSUMED = (
     "The sites are trusted to follow the protocol. A joint total is exact, and some can rest on one row. "
     "If all the other sites collude, or there are only two, a site's own totals can be worked out."
@@ -101,9 +103,9 @@ def _method(job: JobView, settings: dict[str, object]) -> Element:
 
 
 def _provenance(result: Mapping[str, Any], provenance: Provenance | None) -> Content:
-    is_study = "analyses" in result
-    file = "study.json" if is_study else "model.json"
-    model = "Signed file's hash" if is_study else "Model hash", h("code", result["model_hash"])
+    is_study, is_model = "analyses" in result, is_a_model(result["model"])
+    file = "model.json" if is_model else "study.json" if is_study else "figures.json"
+    model = "Model hash" if is_model else "Signed file's hash", h("code", result["model_hash"])
     if provenance is None:
         return [h("p", "A local job is not on the chain, so nobody has signed this result."), facts([model])]
     job = next(job for job in provenance.jobs if job.job == result["job"])
