@@ -18,7 +18,7 @@ from p2pnode.errors import UserError
 from p2pnode.jobs.options import Partners, split_options
 from p2pnode.models.options import TrainOptions
 from p2pnode.notebook.frames import as_files
-from p2pnode.notebook.options import read_options
+from p2pnode.notebook.options import reading_options
 
 
 def read(frame, folder, **kinds):
@@ -77,7 +77,7 @@ def test_text_missing_values_codes_and_a_named_index_survive(tmp_path):
 def shared(frame, folder, **options):
     with (
         closing(Catalog(folder / "catalog", bytes(32), take)) as catalog,
-        as_files(frame, None, read_options(options), folder) as (path, reading),
+        as_files(frame, None, reading_options(options), folder) as (path, reading),
     ):
         return catalog.share("t", path, reading)
 
@@ -151,7 +151,7 @@ def test_options_take_the_values_that_a_notebook_has():
         {"features": ["a", "b"], "positive": ["1"], "params": {"C": 2, "hidden_layer_sizes": (4, 2)}},
         Partners(named=("south",)),
     )
-    reading = read_options({"na": {"a": [0, -9]}, "recode": {"b": {1: "m"}}, "rename": {"c": "d"}})
+    reading = reading_options({"na": {"a": [0, -9]}, "recode": {"b": {1: "m"}}, "rename": {"c": "d"}})
     assert reading == ReadOptions(na=("a=0", "a=-9"), recode=("b:1=m",), rename=("c=d",))
     with pytest.raises(UserError, match="Did you mean 'label'"):
         split_options({"lable": "y"}, TrainOptions)
