@@ -14,6 +14,10 @@ class SiteError(ModelError):
     """A fault in this site's own rows. Only its owner may read the message."""
 
 
+class Separated(ModelError):
+    """The columns part the outcome's classes, so no finite coefficients fit best."""
+
+
 class RowsError(ModelError, ValueError):
     """Rows that a model cannot take. A ValueError too, which is what scikit-learn's tools expect."""
 

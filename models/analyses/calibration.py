@@ -7,6 +7,7 @@ import msgspec
 import numpy as np
 
 from p2pnode.models import groups, registry
+from p2pnode.models.errors import Separated
 from p2pnode.models.evaluation import Scored, log_odds
 from p2pnode.models.limits import MIN_ROWS, RAW_SQUARES
 from p2pnode.models.model import Model, Training
@@ -81,7 +82,7 @@ def _terms(
     rows: Rows[Table],
     roles: dict[str, Number],
 ) -> dict[str, Term]:
-    """None if the fit does not converge, as when the scores part the classes."""
+    """No term, if the scores part the classes or the fit does not converge."""
     model, plan = registry.find(name), _plan(name)
     training = Training(
         plan=plan,
@@ -95,7 +96,10 @@ def _terms(
         cohort=cohort,
         secret=b"",
     )
-    fit = model.fit(training)
+    try:
+        fit = model.fit(training)
+    except Separated:
+        return {}
     terms = msgspec.convert(fit.report["inference"], Inference).terms if fit.converged else []
     return {each.term: each for each in terms}
 

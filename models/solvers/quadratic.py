@@ -8,7 +8,7 @@ import numpy as np
 
 from p2pnode.common.names import quoted
 from p2pnode.models import reproducible
-from p2pnode.models.errors import ModelError, constant_warning
+from p2pnode.models.errors import ModelError, Separated, constant_warning
 from p2pnode.models.limits import MEANS
 from p2pnode.models.reproducible import Cholesky
 from p2pnode.models.seam import Floats, Release
@@ -77,8 +77,8 @@ def nearly_collinear(columns: Sequence[str]) -> ModelError:
     )
 
 
-def separation(objective: Objective, step: Floats) -> ModelError:
-    return ModelError(
+def separation(objective: Objective, step: Floats) -> Separated:
+    return Separated(
         f"The outcome is perfectly separated by {quoted(objective.columns(step, 0.1))}, in all rows or in "
         "some, so with no penalty the coefficients grow without bound. Leave such a column out of the "
         "model, merge its levels with `share --recode`, or use a penalty (not with --inference)."

@@ -55,6 +55,14 @@ def test_a_formula_with_a_transformed_outcome_and_a_filter():
     assert report["metrics"]["calibration_intercept"] == pytest.approx(np.mean(y - predicted))
 
 
+@pytest.mark.parametrize("size", [1, 3])
+def test_scores_that_part_the_classes_stand_without_a_slope(size):
+    model = train(CLINICS[:1], "logistic", "ill", features=["age"])
+    report = evaluate(model, [each.assign(ill=1 * (each.age > 55)) for each in OTHERS[:size]]).report
+    assert report["metrics"]["auc"] == pytest.approx(1, abs=1e-3) and "calibration" not in report
+    assert "no calibration slope" in report["warnings"][-1]
+
+
 def test_a_mixed_model_needs_no_groups():
     model = train(CLINICS, "linear", formula="score ~ age + (1|ward)")
     report = evaluate(model, [each.drop(columns="ward") for each in OTHERS]).report
