@@ -54,7 +54,7 @@ class Scoring(Analysis):
         file = modelfile.load(plan.evaluated.file.encode())
         found = file.preprocessing
         plain = [Column(each.name, _kind(each)) for each in (*found.features, found.label) if each]
-        plan = replace(plan, threshold=plan.threshold or found.threshold or None)
+        plan = thresholds.inherited(plan, found.threshold or None)
         formula = found.design.parsed if found.design else None
         inputs = found.design.inputs if found.design else plain
         return reading(

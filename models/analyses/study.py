@@ -64,17 +64,17 @@ def check(plan: Plan) -> CheckedPlan:
 
 
 def _scoring(plan: Plan, fitting: Plan) -> Plan:
-    from p2pnode.models.analyses.scoring import reading  # and with it the models, which `stats` needs none of
+    # With these come the models, which `stats` needs none of.
+    from p2pnode.models.analyses.scoring import reading
+    from p2pnode.models.analyses.thresholds import inherited
 
     if fitting.model in COMMANDS:
         raise ModelError(f"`{fitting.model}` gives no model to score.")
-    plan = replace(plan, threshold=plan.threshold or fitting.threshold)
-    inputs = (
-        fitting.inputs if fitting.formula else [each for each in (*fitting.features, fitting.label) if each]
-    )
-    return reading(
-        plan, fitting.model, fitting.parsed, inputs, fitting.label.name if fitting.label else None, fitting
-    )
+
+    plain = [each for each in (*fitting.features, fitting.label) if each]
+    inputs, label = fitting.inputs if fitting.formula else plain, fitting.label
+    plan = inherited(plan, fitting.threshold)
+    return reading(plan, fitting.model, fitting.parsed, inputs, label.name if label else None, fitting)
 
 
 def rehearse(plan: Plan, site_for: SiteFor) -> None:

@@ -29,6 +29,11 @@ def check(plan: Plan) -> None:
         raise ModelError("--threshold takes a probability between 0 and 1, such as 0.1.")
 
 
+def inherited(plan: Plan, of_the_model: float | None) -> Plan:
+    """A job that scores a model takes its threshold, unless it gives one."""
+    return replace(plan, threshold=of_the_model) if plan.threshold is None else plan
+
+
 def releases(plan: Plan) -> list[Release]:
     return [EARLIER, *groups.RELEASES, *groups.CELL_RELEASES] * bool(plan.threshold)
 

@@ -63,6 +63,11 @@ def test_scores_that_part_the_classes_stand_without_a_slope(size):
     assert "no calibration slope" in report["warnings"][-1]
 
 
+def test_a_threshold_of_zero_is_refused_as_in_training(model):
+    with pytest.raises(ModelError, match="between 0 and 1"):
+        evaluate(model, threshold=0.0)
+
+
 def test_a_mixed_model_needs_no_groups():
     model = train(CLINICS, "linear", formula="score ~ age + (1|ward)")
     report = evaluate(model, [each.drop(columns="ward") for each in OTHERS]).report
