@@ -37,8 +37,17 @@ def check_plan(plan: Plan) -> Plan:
     try:
         return analysis.check(check_declared(analysis.completed(plan), analysis.declaration()))
     except NotTaken as refusal:
-        others = [name for name in registry.BUILT_IN if refusal.option in declaration(name).options]
-        raise ModelError(f"{refusal} Leave it out, or use --model {' or '.join(others[:6])}.") from None
+        raise ModelError(f"{refusal} Leave it out{_instead(plan, refusal.option)}.") from None
+
+
+def _instead(plan: Plan, option: str) -> str:
+    """Another way to have the option, if there is one."""
+    private = plan.epsilon is not None
+    if private and option in declaration(plan.model).options:
+        return ", or --epsilon"
+    needed = {option, "epsilon"} if private else {option}
+    others = [name for name in registry.BUILT_IN if needed <= {*declaration(name, private).options}]
+    return f", or use --model {' or '.join(others[:6])}" if others else ""
 
 
 def releases(plan: Plan) -> list[Release]:
