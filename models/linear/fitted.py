@@ -105,7 +105,7 @@ class Fitted:
             deviance=goodness.deviance if known else UNSET,
             log_likelihood=goodness.log_likelihood if known else UNSET,
             aic=2 * (parameters - goodness.log_likelihood) if known else UNSET,
-            df_residual=degrees,
+            df_residual=degrees if known else UNSET,
             dispersion=UNSET if goodness.dispersion is None else goodness.dispersion,
         )
         matrix = estimates.matrix() if training.plan.covariance else UNSET

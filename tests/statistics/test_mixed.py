@@ -27,6 +27,7 @@ def test_linear_by_reml(name, groups, frames):
         {name: expected.cov_re.iloc[0, 0], "residual": expected.scale}, rel=1e-5
     )
     assert run.report["groups"] == {name: rows[groups].nunique()}
+    assert "df_residual" not in run.report["inference"]  # its tests are normal
     assert not any(owner.confirmed for owner in run.owners) and "w11" not in repr(run.released)
     if name == "site":
         effects = [each.iloc[0] for each in expected.random_effects.values()]
