@@ -27,7 +27,7 @@ BUILT_IN = {
     "cox": "p2pnode.models.survival.cox:Cox",
     "mlp": "p2pnode.models.neural.mlp:MLP",
     "boosted-trees": "p2pnode.models.trees.boosting:BoostedTrees",
-    "kmeans": "p2pnode.models.kmeans:KMeans",
+    "kmeans": "p2pnode.models.kmeans.model:KMeans",
 }
 
 GROUP = "p2pnode.models"  # of entry points

@@ -12,7 +12,7 @@ from onnx import TensorProto, helper, numpy_helper
 from p2pnode.common.names import MISSING_CELLS, level_order
 from p2pnode.models.export import Unexportable
 from p2pnode.models.export.program import program_of
-from p2pnode.models.kmeans import Centroids
+from p2pnode.models.kmeans.clusters import Centroids
 from p2pnode.models.limits import MAX_EXPONENT
 from p2pnode.models.links import IDENTITY, LOG, LOGIT
 from p2pnode.models.modelfile import ModelFile

@@ -23,7 +23,7 @@ from p2pnode.common.names import MISSING_CELLS
 from p2pnode.models.errors import ModelError
 from p2pnode.models.export import Unexportable
 from p2pnode.models.export.program import program_of
-from p2pnode.models.kmeans import Centroids
+from p2pnode.models.kmeans.clusters import Centroids
 from p2pnode.models.links import IDENTITY, LOG, LOGIT
 from p2pnode.models.modelfile import ModelFile
 from p2pnode.models.neural.perceptron import Layers

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from p2pnode.models import draws
 from p2pnode.models.model import Fit, Task
 from p2pnode.models.preprocessing import Number
 from p2pnode.models.preprocessing.table import after_ones
@@ -14,6 +15,11 @@ from p2pnode.models.results.structure import Clusters
 from p2pnode.models.seam import Floats
 
 MAX_CLUSTERS = 100
+
+
+@dataclass(frozen=True)
+class Centroids:
+    centres: Floats  # clusters by standardised columns
 
 
 @dataclass(frozen=True)
@@ -85,3 +91,12 @@ def _own_units(columns: list[Number], centre: Floats) -> dict[str, float]:
     return {
         each.name: values[each.name] * (abs(values[each.name]) > 1e-9 * each.scale) + 0.0 for each in columns
     }
+
+
+def planes(centres: Floats, chosen: NDArray[np.intp], *purpose: int | None) -> Floats:
+    """For each chosen centre, the normal of a plane that halves its cluster, drawn in public; else zeros."""
+    normals = np.zeros_like(centres)
+    normals[chosen] = (
+        draws.public(normals[chosen].size, "kmeans", *purpose).reshape(-1, centres.shape[1]) - 0.5
+    )
+    return normals

@@ -12,7 +12,7 @@ import numpy as np
 
 from p2pnode.models import draws
 from p2pnode.models.evaluation import Scored
-from p2pnode.models.kmeans.clusters import MAX_CLUSTERS, Found, described, merged, nearest
+from p2pnode.models.kmeans.clusters import MAX_CLUSTERS, Found, described, merged, nearest, planes
 from p2pnode.models.model import Fit, Model, Parameters, PrivateForm, PrivateTraining
 from p2pnode.models.preprocessing import Number, Preprocessing, Table
 from p2pnode.models.privacy import scores
@@ -139,12 +139,9 @@ def _round(
 
 
 def _split(found: Found, most: int, *purpose: int | None) -> Found:
-    """Halve the clusters with the most inertia, by a plane through the centre that is drawn in public."""
+    """Halve the clusters with the most inertia."""
     chosen = np.argsort(-found.inertias, kind="stable")[:most]
-    nudges, halves = np.zeros_like(found.centres), np.ones(len(found.centres))
-    nudges[chosen] = (draws.public(nudges[chosen].size, "kmeans", *purpose) - 0.5).reshape(
-        len(chosen), -1
-    ) / 64
+    nudges, halves = planes(found.centres, chosen, *purpose) / 64, np.ones(len(found.centres))
     halves[chosen] = 0.5
     return Found(
         np.concatenate([found.centres - nudges, (found.centres + nudges)[chosen]]),

@@ -5,7 +5,8 @@ import pandas as pd
 import pytest
 from scipy.spatial import KDTree
 
-from p2pnode.models import kmeans, ranking
+from p2pnode.models import ranking
+from p2pnode.models.kmeans import search
 from p2pnode.models.neural import blurring
 from p2pnode.models.preprocessing import joint_counts, naming
 from p2pnode.models.solvers import sealed
@@ -154,7 +155,7 @@ def test_clusters_show_no_small_count_and_no_cell_of_one_row(table, monkeypatch)
     assert weights_matched(job) == 0
     assert all((each <= len(table[0]) - 1).all() for each in job.less_own("rows nearest each centre"))
     if table[1] == "adult":  # the others have no rare levels
-        monkeypatch.setattr(kmeans, "NOISE", 0)
+        monkeypatch.setattr(search, "NOISE", 0)
         assert weights_matched(default_job(*table, "kmeans")) > 10
 
 
