@@ -6,14 +6,9 @@ from p2pnode.common.names import quoted
 from p2pnode.models.errors import constant_warning
 from p2pnode.models.limits import FLOOR
 from p2pnode.models.plan import Column, Plan
-from p2pnode.models.preprocessing import (
-    MISSING,
-    OTHER,
-    Category,
-    Number,
-    Preprocessing,
-    vocabulary,
-)
+from p2pnode.models.preprocessing import vocabulary
+from p2pnode.models.preprocessing.columns import MISSING, OTHER, Category, Number
+from p2pnode.models.preprocessing.fitted import Preprocessing
 from p2pnode.models.preprocessing.joint_counts import JointCount
 
 TOO_FEW = f"apart from one site's, fewer than {FLOOR} rows"

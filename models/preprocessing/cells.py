@@ -12,7 +12,8 @@ from msgspec import Struct
 from p2pnode.common.names import level_key
 from p2pnode.models.limits import FLOOR
 from p2pnode.models.plan import Column
-from p2pnode.models.preprocessing import MISSING, Category, Number, numbers
+from p2pnode.models.preprocessing.batches import numbers
+from p2pnode.models.preprocessing.columns import MISSING, Category, Number
 from p2pnode.models.preprocessing.joint_counts import JointCount
 from p2pnode.models.preprocessing.local_summary import ColumnSummary
 from p2pnode.models.seam import Batch, Floats, Places, Rows

@@ -11,7 +11,7 @@ from msgspec import Struct
 
 from p2pnode.common.names import quoted
 from p2pnode.models.limits import FLOOR
-from p2pnode.models.preprocessing import Number
+from p2pnode.models.preprocessing.columns import Number
 from p2pnode.models.preprocessing.joint_counts import JointCount
 from p2pnode.models.preprocessing.local_summary import ColumnSummary
 

@@ -14,7 +14,8 @@ from p2pnode.models.filters import first_failed
 from p2pnode.models.language.values import is_missing
 from p2pnode.models.limits import FLOOR
 from p2pnode.models.plan import Column, RowQuery
-from p2pnode.models.preprocessing import Category, take
+from p2pnode.models.preprocessing.batches import take
+from p2pnode.models.preprocessing.columns import Category
 from p2pnode.models.preprocessing.joint_counts import JointCount
 from p2pnode.models.preprocessing.local_summary import summarise
 from p2pnode.models.seam import Batch, Floats, SiteRows

@@ -15,9 +15,12 @@ from p2pnode.models.errors import ModelError
 from p2pnode.models.language.formulas import Factor, Term, name_of
 from p2pnode.models.limits import FLOOR, MAX_NEWTON_PARAMETERS, MAX_WIDTH
 from p2pnode.models.plan import Column, Plan
-from p2pnode.models.preprocessing import Category, Number, Preprocessing, numbers, own_risks
+from p2pnode.models.preprocessing import own_risks
+from p2pnode.models.preprocessing.batches import numbers
 from p2pnode.models.preprocessing.cells import Between, Parting, own_cells, own_parting, parting_of
+from p2pnode.models.preprocessing.columns import Category, Number
 from p2pnode.models.preprocessing.design import Basis, Design
+from p2pnode.models.preprocessing.fitted import Preprocessing
 from p2pnode.models.preprocessing.joint_counts import JointCount
 from p2pnode.models.preprocessing.local_summary import LocalSummary, summarise
 from p2pnode.models.preprocessing.scaling import joint_scales

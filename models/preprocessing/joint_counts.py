@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from p2pnode.common.names import level_key
 from p2pnode.models.limits import COUNT_BITS, FLOOR
 from p2pnode.models.plan import Column
-from p2pnode.models.preprocessing import MISSING, OTHER
+from p2pnode.models.preprocessing.columns import MISSING, OTHER
 from p2pnode.models.preprocessing.local_summary import ColumnSummary, LocalSummary
 from p2pnode.models.preprocessing.naming import Named
 from p2pnode.models.sealing import sealing

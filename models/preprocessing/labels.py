@@ -10,7 +10,8 @@ from p2pnode.common.names import counted, quoted, suggestion
 from p2pnode.models.errors import ModelError, SiteError
 from p2pnode.models.limits import FLOOR, MAX_CLASSES
 from p2pnode.models.plan import LabelUse, Plan
-from p2pnode.models.preprocessing import Category, numbers
+from p2pnode.models.preprocessing.batches import numbers
+from p2pnode.models.preprocessing.columns import Category
 from p2pnode.models.preprocessing.consistency import label_coding
 from p2pnode.models.preprocessing.joint_counts import JointCount
 from p2pnode.models.preprocessing.local_summary import FEW_VALUES

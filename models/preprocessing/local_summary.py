@@ -13,7 +13,7 @@ from p2pnode.models.language.values import as_categories
 from p2pnode.models.limits import MAX_VALUE
 from p2pnode.models.options import Sign
 from p2pnode.models.plan import Column
-from p2pnode.models.preprocessing import numbers
+from p2pnode.models.preprocessing.batches import numbers
 from p2pnode.models.seam import Batch, Categories, Floats, Rows
 
 FEW_VALUES = 10  # a numeric column with no more distinct values at a site is also counted like a category

@@ -12,7 +12,9 @@ from p2pnode.models import groups
 from p2pnode.models.groups import EXPOSED, TOO_FEW
 from p2pnode.models.limits import COUNT_BITS, FLOOR, MAX_LEVELS
 from p2pnode.models.plan import Column
-from p2pnode.models.preprocessing import MISSING, OTHER, numbers, own_risks
+from p2pnode.models.preprocessing import own_risks
+from p2pnode.models.preprocessing.batches import numbers
+from p2pnode.models.preprocessing.columns import MISSING, OTHER
 from p2pnode.models.preprocessing.local_summary import ColumnSummary, LocalSummary
 from p2pnode.models.sealing import SealingCohort, sealing
 from p2pnode.models.seam import Batch, Cohort, Floats, Mask, Release, Rows, Site

@@ -9,7 +9,8 @@ from msgspec import Struct
 from p2pnode.common.names import quoted
 from p2pnode.models.limits import COUNT_BITS, FLOOR
 from p2pnode.models.plan import Column
-from p2pnode.models.preprocessing import Category, Number, exclusions
+from p2pnode.models.preprocessing import exclusions
+from p2pnode.models.preprocessing.columns import Category, Number
 from p2pnode.models.preprocessing.consistency import feature_coding, own_scale
 from p2pnode.models.preprocessing.exclusions import Exclusions
 from p2pnode.models.preprocessing.held_out import is_unlike

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from p2pnode.models.limits import RAW_SQUARES, RAW_SUMS
-from p2pnode.models.preprocessing import Number
+from p2pnode.models.preprocessing.columns import Number
 from p2pnode.models.preprocessing.local_summary import LocalSummary
 from p2pnode.models.seam import Cohort, Release
 

@@ -11,20 +11,12 @@ from p2pnode.models.errors import ModelError, SiteError
 from p2pnode.models.limits import FLOOR, MAX_CLASSES, MAX_LEVELS, MAX_WIDTH
 from p2pnode.models.options import Sign
 from p2pnode.models.plan import INVERSE_PROPENSITY, Column, LabelUse, Plan
-from p2pnode.models.preprocessing import (
-    Category,
-    Encoding,
-    Number,
-    Preprocessing,
-    expansion,
-    filtering,
-    labels,
-    own_risks,
-    vocabulary,
-)
+from p2pnode.models.preprocessing import expansion, filtering, labels, own_risks, vocabulary
 from p2pnode.models.preprocessing.caveats import TOO_FEW, joint_warnings, own_notes
+from p2pnode.models.preprocessing.columns import Category, Number
 from p2pnode.models.preprocessing.consistency import feature_coding
 from p2pnode.models.preprocessing.exclusions import Exclusions
+from p2pnode.models.preprocessing.fitted import Encoding, Preprocessing
 from p2pnode.models.preprocessing.identifying import IDENTIFYING, identifying_columns
 from p2pnode.models.preprocessing.joint_counts import COUNTS, FEW_ROWS, JointCount, count_levels
 from p2pnode.models.preprocessing.labels import LABEL_CODING

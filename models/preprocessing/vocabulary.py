@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 
 from p2pnode.models.limits import FLOOR, MAX_LEVELS
-from p2pnode.models.preprocessing import MISSING, OTHER, Category
+from p2pnode.models.preprocessing.columns import MISSING, OTHER, Category
 from p2pnode.models.preprocessing.joint_counts import JointCount
 
 
