@@ -14,7 +14,8 @@ from p2pnode.models.model import Model
 from p2pnode.models.modelfile import ModelFile
 from p2pnode.models.plan import Plan
 from p2pnode.models.preprocessing import Category, Preprocessing, take
-from p2pnode.models.preprocessing.standardise import Needs, Scaled, prepare
+from p2pnode.models.preprocessing.prepared import Needs, Scaled
+from p2pnode.models.preprocessing.standardise import prepare
 from p2pnode.models.rows import count_rows
 from p2pnode.models.seam import Site
 

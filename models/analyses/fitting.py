@@ -18,8 +18,9 @@ from p2pnode.models.limits import FLOOR, MAX_CLASSES
 from p2pnode.models.model import Model, private_form_of
 from p2pnode.models.options import ROLES, Sign
 from p2pnode.models.plan import LabelUse, Plan
-from p2pnode.models.preprocessing import Category, Preprocessing, labels, standardise
+from p2pnode.models.preprocessing import Category, Preprocessing, labels, rehearsal, standardise
 from p2pnode.models.preprocessing.local_summary import LocalSummary, summarise
+from p2pnode.models.preprocessing.prepared import Needs
 from p2pnode.models.releases import ANYTHING
 from p2pnode.models.results.finding import values_of
 from p2pnode.models.results.performance import Performance
@@ -123,8 +124,8 @@ class ModelFitting(Analysis):
         return max(map(self.model.values, trials))
 
     def rehearse(self, plan: Plan, rows: SiteRows) -> None:
-        labels.rehearse(plan, rows, self.label_use(plan))
-        standardise.check_size(plan, rows, self.label_use(plan), self.model.encoding)
+        rehearsal.check_label(plan, rows.train, self.label_use(plan))
+        rehearsal.check_width(plan, rows.train, self.model.encoding)
 
     def vet(self, plan: Plan, rows: SiteRows) -> None:
         for each in (rows.train, rows.test):  # the weights of --propensity do not exist yet
@@ -140,7 +141,7 @@ class ModelFitting(Analysis):
         site, balance, doubts = propensity.weighted(plan, site, cohort) if plan.propensity else (site, {}, [])
         most_values = {column.name: MAX_CLASSES for column in plan.targets}
         held_out = summarise(site.rows.test, plan.columns, most_values, signs)
-        needs = standardise.Needs(label=self.label_use(plan), encoding=model.encoding, signs=signs)
+        needs = Needs(label=self.label_use(plan), encoding=model.encoding, signs=signs)
         prepared = standardise.prepare(plan, site, cohort, needs, held_out)
         site.owner.standardised()
         preprocessing, tests = thresholds.applied(plan, prepared.preprocessing), prepared.test_rows

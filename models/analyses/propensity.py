@@ -19,6 +19,7 @@ from p2pnode.models.model import Parameters
 from p2pnode.models.plan import INVERSE_PROPENSITY, Plan, column_of
 from p2pnode.models.preprocessing import Category, Preprocessing, standardise
 from p2pnode.models.preprocessing.cells import ByLevel, own_cells, parting_of
+from p2pnode.models.preprocessing.prepared import Needs, Prepared
 from p2pnode.models.results.finding import values_of
 from p2pnode.models.results.groups import Balance, ColumnBalance
 from p2pnode.models.seam import Batch, Cohort, Floats, Release, Site, SiteRows
@@ -65,7 +66,7 @@ def weighted(plan: Plan, site: Site, cohort: Cohort) -> Weighted:
     rows = structs.replace(site, rows=structs.replace(site.rows, excluded=(), unused=0))
     try:
         prepared = standardise.prepare(
-            own_plan, rows, cohort, standardise.Needs(label="classes", encoding="standardised")
+            own_plan, rows, cohort, Needs(label="classes", encoding="standardised")
         )
         if len(classes := prepared.preprocessing.classes) != 2 or prepared.changes()["folded"].keys() & {
             own_plan.roles["label"].name
@@ -118,7 +119,7 @@ def _with_weights(plan: Plan, preprocessing: Preprocessing, parameters: Paramete
     )
 
 
-def _balance(plan: Plan, prepared: standardise.Prepared, site: Site, cohort: Cohort) -> Balance:
+def _balance(plan: Plan, prepared: Prepared, site: Site, cohort: Cohort) -> Balance:
     preprocessing, label = prepared.preprocessing, prepared.preprocessing.label
     assert isinstance(label, Category) and preprocessing.design
     partings = {each.name: parting_of(each, prepared.counts[each.name]) for each in preprocessing.features}

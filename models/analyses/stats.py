@@ -19,6 +19,7 @@ from p2pnode.models.plan import Plan
 from p2pnode.models.preprocessing import Category, Number, numbers, standardise
 from p2pnode.models.preprocessing.joint_counts import JointCount
 from p2pnode.models.preprocessing.local_summary import summarise
+from p2pnode.models.preprocessing.prepared import Needs, Prepared
 from p2pnode.models.quantiles import QUANTILES, QUARTILES, joint_quantiles
 from p2pnode.models.results.description import CategoryColumn, Description, NumericColumn
 from p2pnode.models.results.finding import values_of
@@ -50,7 +51,7 @@ class JointStatistics(Analysis):
         return standardise.foresee(plan, rows, "none")
 
     def run(self, plan: Plan, site: Site, cohort: Cohort) -> Outcome:
-        needs = standardise.Needs(label="none", encoding="raw", contrasts=False)
+        needs = Needs(label="none", encoding="raw", contrasts=False)
         prepared = standardise.prepare(plan, site, cohort, needs)
         site.owner.standardised()
         counts, features = prepared.counts, prepared.preprocessing.features
@@ -105,7 +106,7 @@ class JointStatistics(Analysis):
         return Outcome(modelfile.figures(report), report, {"notes": prepared.notes})
 
 
-def _by_group(plan: Plan, prepared: standardise.Prepared, site: Site, cohort: Cohort) -> dict[str, Any]:
+def _by_group(plan: Plan, prepared: Prepared, site: Site, cohort: Cohort) -> dict[str, Any]:
     by = groups_of(plan, prepared.counts)
     found = described_groups(site.rows.train, by, prepared.preprocessing.features, prepared.counts, cohort)
     return table_one(plan, by, found, cohort)

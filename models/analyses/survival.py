@@ -14,8 +14,9 @@ from p2pnode.models.analyses.analysis import Analysis, Declaration, Outcome, ask
 from p2pnode.models.analyses.grouping import groups_of
 from p2pnode.models.linear.inference import WALD
 from p2pnode.models.plan import Plan
-from p2pnode.models.preprocessing import Category, labels, numbers, standardise
+from p2pnode.models.preprocessing import Category, labels, numbers, rehearsal, standardise
 from p2pnode.models.preprocessing.local_summary import summarise
+from p2pnode.models.preprocessing.prepared import Needs
 from p2pnode.models.results.finding import values_of
 from p2pnode.models.results.survival import GroupSurvival, LogRank, Survival, SurvivalCurves
 from p2pnode.models.seam import Batch, Cohort, Floats, Release, Site, SiteRows
@@ -44,7 +45,7 @@ class KaplanMeier(Analysis):
         return list(dict.fromkeys([*standardise.releases(plan), *own]))
 
     def rehearse(self, plan: Plan, rows: SiteRows) -> None:
-        labels.rehearse(plan, rows, "event")
+        rehearsal.check_label(plan, rows.train, "event")
 
     def vet(self, plan: Plan, rows: SiteRows) -> None:
         summarise(rows.train, plan.columns, {}, {str(plan.time): "non-negative"})
@@ -53,7 +54,7 @@ class KaplanMeier(Analysis):
         return standardise.foresee(plan, rows, "event")
 
     def run(self, plan: Plan, site: Site, cohort: Cohort) -> Outcome:
-        needs = standardise.Needs(label="event", encoding="raw", signs={str(plan.time): "non-negative"})
+        needs = Needs(label="event", encoding="raw", signs={str(plan.time): "non-negative"})
         prepared = standardise.prepare(plan, site, cohort, needs)
         site.owner.standardised()
         label, by = prepared.preprocessing.label, groups_of(plan, prepared.counts) if plan.by else None

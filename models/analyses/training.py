@@ -6,7 +6,7 @@ from p2pnode.models.evaluation import Scored
 from p2pnode.models.model import Model, Parameters, Training
 from p2pnode.models.plan import Plan
 from p2pnode.models.preprocessing import Preprocessing
-from p2pnode.models.preprocessing.standardise import Scaled
+from p2pnode.models.preprocessing.prepared import Scaled
 from p2pnode.models.seam import Batch, Cohort, Rows, Site
 
 

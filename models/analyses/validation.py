@@ -21,6 +21,7 @@ from p2pnode.models.model import Model
 from p2pnode.models.options import INFERENCE_OPTIONS, OPTIONS
 from p2pnode.models.plan import Parameter, Plan
 from p2pnode.models.preprocessing import Preprocessing, standardise, take
+from p2pnode.models.preprocessing.prepared import Needs
 from p2pnode.models.results.validation import Candidate, Metrics, Search
 from p2pnode.models.rows import count_rows
 from p2pnode.models.seam import THIS_JOB, Batch, Cohort, Release, Site, SiteRows
@@ -104,7 +105,7 @@ def fold_rows(plan: Plan, rows: SiteRows) -> Iterator[SiteRows]:
 
 
 def search(
-    plan: Plan, model: Model, needs: standardise.Needs, whole: Preprocessing, site: Site, cohort: Cohort
+    plan: Plan, model: Model, needs: Needs, whole: Preprocessing, site: Site, cohort: Cohort
 ) -> tuple[Search, list[str]]:
     """What it found, and warnings. `whole` was fitted on all the training rows."""
     by_site, kept = plan.cv == "site", {each.name for each in whole.features}

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from p2pnode.common.names import quoted
 from p2pnode.models.errors import constant_warning
-from p2pnode.models.limits import FLOOR
+from p2pnode.models.limits import FLOOR, MAX_WIDTH
 from p2pnode.models.plan import Column, Plan
 from p2pnode.models.preprocessing import vocabulary
 from p2pnode.models.preprocessing.columns import MISSING, OTHER, Category, Number
@@ -12,6 +12,17 @@ from p2pnode.models.preprocessing.fitted import Preprocessing
 from p2pnode.models.preprocessing.joint_counts import JointCount
 
 TOO_FEW = f"apart from one site's, fewer than {FLOOR} rows"
+
+
+def too_wide(width: object) -> str:
+    return (
+        f"The categories expand to {width} columns, and the limit is {MAX_WIDTH}. "
+        "Name fewer columns with --features."
+    )
+
+
+def dropped_warnings(dropped: Mapping[str, str]) -> list[str]:
+    return [f"The column {name!r} was left out: {reason}." for name, reason in dropped.items()]
 
 
 def joint_warnings(

@@ -7,16 +7,15 @@ from difflib import get_close_matches
 import numpy as np
 
 from p2pnode.common.names import counted, quoted, suggestion
-from p2pnode.models.errors import ModelError, SiteError
+from p2pnode.models.errors import ModelError
 from p2pnode.models.limits import FLOOR, MAX_CLASSES
 from p2pnode.models.plan import LabelUse, Plan
-from p2pnode.models.preprocessing.batches import numbers
 from p2pnode.models.preprocessing.columns import Category
 from p2pnode.models.preprocessing.consistency import label_coding
 from p2pnode.models.preprocessing.joint_counts import JointCount
 from p2pnode.models.preprocessing.local_summary import FEW_VALUES
 from p2pnode.models.preprocessing.vocabulary import category, common_levels, folded_rows
-from p2pnode.models.seam import Batch, Cohort, Floats, Release, SiteRows
+from p2pnode.models.seam import Cohort, Release
 
 LABEL_CODING = Release(
     "whether the label is coded alike",
@@ -39,11 +38,8 @@ def is_plain(keys: Sequence[str], event: bool) -> bool:
 
 def check_plan(plan: Plan, use: LabelUse) -> None:
     """What the plan alone shows to be wrong with the label."""
-    if (
-        plan.label
-        and plan.label.kind == "numeric"
-        and (words := [e for e in plan.positive if re.search(r"[^-+.\deE\s]", e)])
-    ):
+    words = [each for each in plan.positive if re.search(r"[^-+.\deE\s]", each)]
+    if words and plan.label and plan.label.kind == "numeric":
         raise ModelError(
             f"The label {plan.label.name!r} holds numbers, so {quoted(words)} cannot be among its values. "
             "Give --positive as a number, such as 1."
@@ -56,26 +52,18 @@ def check_plan(plan: Plan, use: LabelUse) -> None:
         )
 
 
-def rehearse(plan: Plan, rows: SiteRows, use: LabelUse) -> None:
-    """A number with too many values at one site has too many jointly."""
-    if not plan.label or plan.label.kind != "numeric" or plan.positive or use not in ("classes", "event"):
-        return
-    name, most = plan.label.name, 2 if use == "event" else MAX_CLASSES
-
-    def add(seen: Floats, batch: Batch) -> Floats:
-        values = numbers(batch, name)
-        return np.union1d(seen, values[~np.isnan(values)])[: most + 1] if len(seen) <= most else seen
-
-    if len(rows.train.fold(add, np.empty(0))) <= most:
-        return
-    if use == "event":
-        raise SiteError(
-            f"The label {name!r} must say whether the event happened, and has more than two values here. "
-            f"Check that it is not swapped with the time, {plan.time!r}. Or name the events with --positive."
-        )
-    raise SiteError(
+def too_many_classes(name: str) -> str:
+    return (
         f"The label {name!r} has too many different values to be classes: at most {MAX_CLASSES} are "
-        "allowed. Use a regression model, or name the positive values with --positive."
+        f"allowed, and most rows must be in classes that have {FLOOR} rows at one site. "
+        "Use a regression model, or name the positive values with --positive."
+    )
+
+
+def taken_as_classes(label: Category) -> str:
+    return (
+        f"The {len(label.levels)} values of {label.name!r} were taken as classes. "
+        "If they are amounts, pass --param task=regression."
     )
 
 
@@ -114,11 +102,7 @@ def classes(plan: Plan, name: str, count: JointCount, use: LabelUse) -> Category
     if plan.positive:
         return _two_classes(name, count, plan.positive, event)
     if not count.mostly_named or len(common) > MAX_CLASSES:
-        raise ModelError(
-            f"The label {name!r} has too many different values to be classes: at most {MAX_CLASSES} are "
-            f"allowed, and most rows must be in classes that have {FLOOR} rows at one site. "
-            "Use a regression model, or name the positive values with --positive."
-        )
+        raise ModelError(too_many_classes(name))
     if _is_directed(plan, use) and (rare := folded_rows(count)):
         raise ModelError(
             f"The label {name!r} has {counted(rare, 'row')} with a value too rare to be a class, beside "
@@ -151,10 +135,7 @@ def classes(plan: Plan, name: str, count: JointCount, use: LabelUse) -> Category
 
 def warnings(plan: Plan, label: Category, count: JointCount, use: LabelUse) -> Iterator[str]:
     if use == "either" and len(label.levels) > 2:
-        yield (
-            f"The {len(label.levels)} values of {label.name!r} were taken as classes. "
-            "If they are amounts, pass --param task=regression."
-        )
+        yield taken_as_classes(label)
     if absent := [level for level in plan.positive if not count.levels.get(count.key(level))]:
         yield f"No training row has {label.name!r} = {quoted(absent)}, which --positive names."
     if plan.positive:

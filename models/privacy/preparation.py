@@ -13,8 +13,10 @@ from p2pnode.models.errors import ModelError
 from p2pnode.models.limits import MAX_LEVELS, MAX_PRIVATE_WIDTH
 from p2pnode.models.plan import LabelUse, Plan
 from p2pnode.models.preprocessing import OTHER, Category, Encoding, Number, Preprocessing
+from p2pnode.models.preprocessing.caveats import dropped_warnings
 from p2pnode.models.preprocessing.design import Basis, Design, crossed
 from p2pnode.models.preprocessing.expansion import KNOT_SHARES, design_of, splines_of
+from p2pnode.models.preprocessing.labels import taken_as_classes
 from p2pnode.models.privacy.survey import Survey
 
 
@@ -34,7 +36,7 @@ def prepare(plan: Plan, found: Survey, use: LabelUse, encoding: Encoding) -> Pre
         for each in plan.features
     ]
     dropped = {each.name: why for each in columns if (why := _fault(each, found))}
-    warnings += [f"The column {name!r} was left out: {why}." for name, why in dropped.items()]
+    warnings += dropped_warnings(dropped)
     # With no feature left, one of a single level gives the model of a constant.
     features = tuple(each for each in columns if each.name not in dropped)
     if not features and not plan.formula:
@@ -103,10 +105,7 @@ def _label(plan: Plan, found: Survey, use: LabelUse) -> tuple[Number | Category 
         return _number(name, found), [hidden] * (not found.spreads[name].found)
     label, warnings = found.levels[name].classes(plan.positive)
     if use == "either" and len(label.levels) > 2:
-        warnings.append(
-            f"The {len(label.levels)} values of {name!r} were taken as classes. "
-            "If they are amounts, pass --param task=regression."
-        )
+        warnings.append(taken_as_classes(label))
     return label, warnings
 
 
