@@ -7,6 +7,7 @@ from statistics import NormalDist
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from p2pnode.models import ranking
 from p2pnode.models.bands import Bands
@@ -56,6 +57,18 @@ class Evaluation:
 
 def ratio(part: float, whole: float) -> float | None:
     return float(part / whole) if whole else None
+
+
+def of_two_classes(confusion: NDArray[np.int64], metrics: Mapping[str, Any]) -> dict[str, Any]:
+    """The four counts, then these metrics, then the ratios of the counts."""
+    (tn, fp), (fn, tp) = confusion.tolist()
+    counts = {"tp": tp, "fp": fp, "tn": tn, "fn": fn}
+    ratios = {
+        "precision": ratio(tp, tp + fp),
+        "recall": ratio(tp, tp + fn),
+        "specificity": ratio(tn, tn + fp),
+    }
+    return {**counts, **metrics, **ratios}
 
 
 def regression(
@@ -112,17 +125,13 @@ def classification(rows: Rows[Scored], preprocessing: Preprocessing, cohort: Coh
         for name, whole in (("precision", called), ("recall", actual)):
             metrics[name] = math.fsum(hits[seen] / np.maximum(whole[seen], 1)) / int(seen.sum())
         return Evaluation(metrics | {"confusion": confusion.tolist()})
-    (tn, fp), (fn, tp) = confusion.tolist()
-    metrics = {"tp": tp, "fp": fp, "tn": tn, "fn": fn} | metrics
-    metrics |= {
-        "precision": ratio(tp, tp + fp),
-        "recall": ratio(tp, tp + fn),
-        "specificity": ratio(tn, tn + fp),
+    metrics = of_two_classes(confusion, metrics) | {
         "brier": squares / count,
         "auc": None,
         "auc_interval": None,
     }
-    if (count < 2 * FLOOR and cohort.size > 1) or not 0 < tp + fn < count:
+    negatives, positives = confusion.sum(axis=1).tolist()
+    if (count < 2 * FLOOR and cohort.size > 1) or not (negatives and positives):
         return Evaluation(metrics)
     mean = first / count
     std = math.sqrt(max(second / count - mean * mean, 0)) or 1.0
@@ -130,7 +139,7 @@ def classification(rows: Rows[Scored], preprocessing: Preprocessing, cohort: Coh
         metrics["auc"], found = _ranking(rows, count, mean, std, cohort)
     else:
         standardised = rows.map(lambda batch: ((log_odds(batch) - mean) / std, batch.y))
-        metrics["auc"] = ranking.auc(standardised, (tp + fn) * (tn + fp), sealed)
+        metrics["auc"] = ranking.auc(standardised, positives * negatives, sealed)
         if small_sites:  # their rows would show, in the bands or by their absence
             return Evaluation(metrics)
         found = _own_bands(rows, count, mean, std, cohort)

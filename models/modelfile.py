@@ -149,8 +149,7 @@ def _check_design(preprocessing: Preprocessing) -> None:
     blank = Batch({each.name: np.empty(0) for each in preprocessing.features}, 0, 0)
     fits = width == len(design.means) == len(design.stds) and blank.columns.keys() <= variables.keys()
     categories = {each.name for each in preprocessing.features if not isinstance(each, Number)}
-    bases = (each for term in design.terms.values() for each in term)
-    fits &= all((each.first is not None) == (each.feature in categories) for each in bases)
+    fits &= all((each.first is not None) == (each.feature in categories) for each in design.bases())
     if not fits or len(list(preprocessing.unscaled(blank))) != width:
         raise ValueError("its formula does not fit its columns")
 

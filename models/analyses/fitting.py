@@ -9,8 +9,8 @@ from msgspec.structs import replace
 
 from p2pnode.common.names import fold_level, quoted
 from p2pnode.models import modelfile, registry
-from p2pnode.models.analyses import comparison, heterogeneity, propensity, thresholds, validation
-from p2pnode.models.analyses.analysis import Analysis, Declaration, Outcome, asked
+from p2pnode.models.analyses import comparison, heterogeneity, propensity, reporting, thresholds, validation
+from p2pnode.models.analyses.analysis import Analysis, Declaration, Outcome
 from p2pnode.models.analyses.training import score, training_of
 from p2pnode.models.errors import ModelError
 from p2pnode.models.evaluation import Evaluation
@@ -23,7 +23,6 @@ from p2pnode.models.preprocessing.local_summary import LocalSummary, summarise
 from p2pnode.models.preprocessing.prepared import Needs
 from p2pnode.models.releases import ANYTHING
 from p2pnode.models.results.finding import values_of
-from p2pnode.models.results.performance import Performance
 from p2pnode.models.results.validation import CrossValidation
 from p2pnode.models.seam import Cohort, Release, Site, SiteRows
 from p2pnode.models.settings import Setting, read_settings
@@ -174,24 +173,12 @@ class ModelFitting(Analysis):
         else:
             thresholds.guard(plan, scored, site, cohort)
             evaluation = model.evaluate(preprocessing, scored, cohort)
-        performance = Performance(
-            metrics=in_class_order(evaluation.metrics, preprocessing),
-            metrics_on="test" if plan.holdout else "training",
-            curves=evaluation.curves,
-            history=list(fit.history),
-        )
         report = {
-            "model": plan.model,
-            "rows": prepared.rows,
-            "test_rows": tests,
-            "rounds": fit.rounds,
-            "converged": fit.converged,
-            **describe(plan, preprocessing),
-            **fit.report,
+            **reporting.of_fit(plan, preprocessing, fit, prepared.rows, tests),
             **balance,
             **by_site.report,
             **validated,
-            **values_of(performance),
+            **reporting.of_scores(plan, preprocessing, fit, evaluation.metrics, evaluation.curves),
             **prepared.report(),
             **prepared.changes(),
             "warnings": warnings,
@@ -233,42 +220,3 @@ def _unknown_labels(plan: Plan, preprocessing: Preprocessing, held_out: LocalSum
     return [
         f"Held-out rows here with {label.name!r} = {quoted(unknown)} count as {label.levels[label.other]!r}."
     ]
-
-
-def in_class_order(metrics: dict[str, Any], preprocessing: Preprocessing) -> dict[str, Any]:
-    if "confusion" not in metrics or not preprocessing.classes:
-        return metrics
-    order = preprocessing.class_order()
-    return metrics | {
-        "confusion": [[metrics["confusion"][actual][called] for called in order] for actual in order]
-    }
-
-
-def describe(plan: Plan, preprocessing: Preprocessing) -> dict[str, Any]:
-    columns = preprocessing.columns()
-    categories = [feature for feature in preprocessing.features if isinstance(feature, Category)]
-    described: dict[str, Any] = {
-        **asked(plan),
-        "mean": {column.name: column.mean for column in columns},
-        "std": {column.name: column.std for column in columns},
-        "baselines": {each.name: each.levels[0] for each in categories if preprocessing.first_level},
-    }
-    if preprocessing.design:
-        bases = [each for term in preprocessing.design.terms.values() for each in term]
-        knots = {each.names[0]: list(each.knots) for each in bases if each.knots}
-        described |= {"knots": knots} if knots else {}
-        contrasted = {each.feature for each in bases if each.first}
-        described["baselines"] = {
-            name: each for name, each in described["baselines"].items() if name in contrasted
-        }
-    if preprocessing.label is not None:
-        described["label"] = preprocessing.label.name
-    if preprocessing.classes:
-        described["classes"] = [preprocessing.classes[at] for at in preprocessing.class_order()]
-    if preprocessing.threshold:
-        described["threshold"] = preprocessing.threshold
-    if len(preprocessing.classes) == 2:
-        described["positive"] = preprocessing.classes[1]
-    elif preprocessing.classes and plan.inference:
-        described["baselines"][described["label"]] = preprocessing.classes[0]
-    return described

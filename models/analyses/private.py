@@ -29,15 +29,15 @@ def closing_report(
     """The keys on rows that were left out and on privacy; and warnings."""
     assert plan.epsilon is not None
     losses, lost = count_left_out(plan.query, curator, kept)
-    causes = losses.by_cause()
+
     noise = Noise(
         epsilon=plan.epsilon,
         delta=delta_of(plan.cost),
         unit="id" if curator.by_id else "row",
         bounds=dict(bounds),
-        intervals=intervals | ({"left_out": lost.count_interval()} if causes else {}),
+        intervals=intervals | ({"left_out": lost.count_interval()} if losses.by_cause() else {}),
     )
-    report = {"left_out": sum(causes.values()), "left_out_by": causes, "privacy": to_builtins(noise)}
+    report = losses.report() | {"privacy": to_builtins(noise)}
     return report, [f"About {each}" for each in losses.warnings()]
 
 

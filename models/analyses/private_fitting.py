@@ -9,9 +9,9 @@ from typing import Any
 from msgspec.structs import replace
 
 from p2pnode.models import modelfile, registry
-from p2pnode.models.analyses import comparison, thresholds
+from p2pnode.models.analyses import comparison, reporting, thresholds
 from p2pnode.models.analyses.analysis import Declaration, Outcome
-from p2pnode.models.analyses.fitting import ModelFitting, describe, in_class_order
+from p2pnode.models.analyses.fitting import ModelFitting
 from p2pnode.models.analyses.private import REMEDY, SWAMPED, closing_report, own_figures
 from p2pnode.models.errors import ModelError
 from p2pnode.models.evaluation import Scored
@@ -27,8 +27,7 @@ from p2pnode.models.privacy.left_out import LEFT_OUT
 from p2pnode.models.privacy.numbers import Bounds, bounded
 from p2pnode.models.privacy.preparation import check_sign, prepare
 from p2pnode.models.privacy.scores import SCORES, NoisyScores
-from p2pnode.models.results.finding import title_of, values_of
-from p2pnode.models.results.performance import Performance
+from p2pnode.models.results.finding import title_of
 from p2pnode.models.seam import Batch, Cohort, Release, Site
 from p2pnode.models.settings import Setting
 
@@ -106,21 +105,9 @@ class PrivateFitting(ModelFitting):
         intervals = {"rows": found.rows.count_interval(), "metrics": scores.intervals}
         intervals |= {"test_rows": scores.rows.count_interval()} if plan.holdout else {}
         closing, losses = closing_report(plan, curator, found.count + tests, intervals, plan.bounds)
-        performance = Performance(
-            metrics=in_class_order(scores.metrics, preprocessing),
-            metrics_on="test" if plan.holdout else "training",
-            curves=scores.curves,
-            history=list(fit.history),
-        )
         report = {
-            "model": plan.model,
-            "rows": found.rows.count,
-            "test_rows": tests,
-            "rounds": fit.rounds,
-            "converged": fit.converged,
-            **describe(plan, preprocessing),
-            **fit.report,
-            **values_of(performance),
+            **reporting.of_fit(plan, preprocessing, fit, found.rows.count, tests),
+            **reporting.of_scores(plan, preprocessing, fit, scores.metrics, scores.curves),
             **prepared.report,
             **closing,
             "warnings": [*_swamped(training, found.rows, scores), *prepared.warnings, *losses, *fit.warnings],

@@ -14,7 +14,7 @@ from p2pnode.common.names import counted, fold_name, quoted
 from p2pnode.models import groups, modelfile, registry
 from p2pnode.models.analyses import calibration, thresholds
 from p2pnode.models.analyses.analysis import Analysis, Declaration, Outcome, asked
-from p2pnode.models.analyses.fitting import in_class_order
+from p2pnode.models.analyses.reporting import in_class_order
 from p2pnode.models.errors import ModelError, RowsError, SiteError
 from p2pnode.models.evaluation import Scored
 from p2pnode.models.language.expressions import Node
@@ -123,9 +123,9 @@ class Scoring(Analysis):
                 "There is no calibration slope: an outcome has too few rows, or the scores are constant, or "
                 "they part the classes."
             )
-        causes = losses.by_cause()
+
         report = described(plan, file, count, metrics, evaluation.curves) | calibrated
-        report |= {"left_out": sum(causes.values()), "left_out_by": causes, "warnings": warnings}
+        report |= losses.report() | {"warnings": warnings}
         return Outcome(modelfile.figures(report), report, {"rows": own.kept, "notes": notes})
 
 
@@ -246,7 +246,7 @@ def described(
         metrics_on="all",
         curves=curves,
         history=[],
-        classes=[classes[at] for at in preprocessing.class_order()],
+        classes=preprocessing.sorted_classes(),
         positive=classes[1] if len(classes) == 2 else "",
         threshold=plan.threshold,
     )

@@ -65,7 +65,7 @@ class _Graph:
 def convert(file: ModelFile, predictor: Predictor) -> bytes:
     graph, classes = _Graph(list(file.kinds)), file.preprocessing.classes
     x = _formula(graph, file) if file.preprocessing.design else _design(graph, file.preprocessing)
-    order = file.preprocessing.class_order()
+
     if isinstance(predictor.scores, Centroids):
         centres = predictor.scores.centres
         far = graph.op("Add", graph.op("MatMul", x, -2 * centres.T), np.square(centres).sum(axis=1))
@@ -87,7 +87,7 @@ def convert(file: ModelFile, predictor: Predictor) -> bytes:
         else:
             best = graph.op("ArgMax", scores, axis=1, keepdims=0)
         graph.output("prediction", graph.op("Gather", np.array(classes, object), best), TensorProto.STRING)
-        sorted_scores = graph.op("Gather", scores, order, axis=1)
+        sorted_scores = graph.op("Gather", scores, file.preprocessing.class_order(), axis=1)
         graph.output(
             "probabilities", graph.op("Softmax", sorted_scores, axis=1), TensorProto.DOUBLE, len(classes)
         )
@@ -107,7 +107,7 @@ def convert(file: ModelFile, predictor: Predictor) -> bytes:
         producer_name="p2pnode",
     )
     if len(graph.outputs) > 1 and classes:
-        helper.set_model_props(model, {"classes": json.dumps([classes[at] for at in order])})
+        helper.set_model_props(model, {"classes": json.dumps(file.preprocessing.sorted_classes())})
     onnx.checker.check_model(model)
     return bytes(model.SerializeToString())
 

@@ -63,6 +63,9 @@ class Design(Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
         formula = self.parsed
         return {each.name: each.node for each in (*formula.features, formula.offset) if each}
 
+    def bases(self) -> list[Basis]:
+        return [each for term in self.terms.values() for each in term]
+
     def sizes(self) -> dict[str, int]:
         """The columns of each term."""
         return {name: math.prod(len(each.names) for each in term) for name, term in self.terms.items()}

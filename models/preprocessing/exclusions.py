@@ -62,6 +62,10 @@ class Exclusions(Struct, frozen=True):
         causes = [_CAUSES[each.test].format(each.subject) for each in self.query.filter] + [UNUSED]
         return {cause: rows for cause, rows in zip(causes, self.counts, strict=True) if rows}
 
+    def report(self) -> dict[str, object]:
+        causes = self.by_cause()
+        return {"left_out": sum(causes.values()), "left_out_by": causes}
+
     def describe(self) -> str:
         largest = sorted(self.by_cause().items(), key=lambda item: -item[1])
         lost, causes = sum(self.counts), listed((f"{rows:,} {cause}" for cause, rows in largest), 5)

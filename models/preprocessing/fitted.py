@@ -61,6 +61,9 @@ class Preprocessing(Struct, frozen=True, forbid_unknown_fields=True):
         """Every output has its classes sorted, as scikit-learn's scorers assume. These are their places."""
         return list(map(int, np.argsort(self.class_values())))
 
+    def sorted_classes(self) -> list[str]:
+        return [self.classes[at] for at in self.class_order()]
+
     @property
     def outputs(self) -> int:
         """The scores that a model gives each row: one, unless there are more than two classes."""

@@ -48,8 +48,7 @@ class Prepared(Scaled, frozen=True, kw_only=True):
 
     def report(self) -> dict[str, object]:
         """The rows and columns that were left out."""
-        causes = self.losses.by_cause()
-        return {"left_out": sum(causes.values()), "left_out_by": causes, "dropped": self.dropped}
+        return self.losses.report() | {"dropped": self.dropped}
 
     def changes(self) -> dict[str, dict[str, int]]:
         """The cells that a model sees otherwise than they are."""

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from p2pnode.models.evaluation import Scored, ratio
+from p2pnode.models.evaluation import Scored, of_two_classes
 from p2pnode.models.groups import merge_bins
 from p2pnode.models.preprocessing import Number, Preprocessing
 from p2pnode.models.privacy.clipping import Term, one_cell
@@ -132,16 +132,10 @@ def classification(rows: Guarded[Scored], preprocessing: Preprocessing, curator:
                 math.fsum(confusion.diagonal() / np.maximum(confusion.sum(axis=axis), 1)) / classes
             )
         return NoisyScores(count, metrics | {"confusion": confusion.tolist()}, intervals)
-    (tn, fp), (fn, tp) = confusion.tolist()
+
     sizes = [Estimate(math.fsum(row), math.sqrt(2) * noisy.std) for row in cells]
     auc, curves = _ranking(rows, sizes, curator)
-    metrics = {"tp": tp, "fp": fp, "tn": tn, "fn": fn} | metrics
-    metrics |= {
-        "precision": ratio(tp, tp + fp),
-        "recall": ratio(tp, tp + fn),
-        "specificity": ratio(tn, tn + fp),
-        "auc": _within_one(auc.value),
-    }
+    metrics = of_two_classes(confusion, metrics) | {"auc": _within_one(auc.value)}
     return NoisyScores(count, metrics, intervals | {"auc": auc.interval(0, 1)}, curves)
 
 
