@@ -59,10 +59,7 @@ class ModelFile(Struct, frozen=True):
     @property
     def kinds(self) -> dict[str, Kind]:
         """The raw columns that `predict` needs."""
-        kinds: dict[str, Kind] = {
-            feature.name: "numeric" if isinstance(feature, Number) else "category"
-            for feature in self.preprocessing.features
-        }
+        kinds = {each.name: each.column.kind for each in self.preprocessing.features}
         if design := self.preprocessing.design:
             nodes = (
                 each for node in design.variables.values() for each in node.walk() if each.op == "column"

@@ -7,12 +7,14 @@ from msgspec.structs import replace
 
 from p2pnode.models import modelfile
 from p2pnode.models.analyses.analysis import Outcome
+from p2pnode.models.analyses.examination import examine
 from p2pnode.models.analyses.private import closing_report, own_figures
 from p2pnode.models.analyses.private_fitting import PrivateFitting, vague_scores
-from p2pnode.models.analyses.scoring import Scoring, described, examine, loaded, prepared, table_of
+from p2pnode.models.analyses.scored_model import loaded, prepared, table_of
+from p2pnode.models.analyses.scoring import Scoring, described
 from p2pnode.models.errors import SiteError
 from p2pnode.models.model import PrivateTraining
-from p2pnode.models.plan import Column, Plan
+from p2pnode.models.plan import Plan
 from p2pnode.models.preprocessing import Number
 from p2pnode.models.privacy import calibration, survey
 from p2pnode.models.privacy.curator import SETTLED, Curator
@@ -42,7 +44,7 @@ class PrivateScoring(Scoring):
         curator = Curator(derived, cohort, plan.cost)
         # The errors of a number are clipped by its range at these sites, not by what the file says.
         measured = [preprocessing.label] if preprocessing.label else preprocessing.features
-        columns = tuple(Column(each.name, "numeric") for each in measured if isinstance(each, Number))
+        columns = tuple(each.column for each in measured if isinstance(each, Number))
         ranges = Plan(model=plan.model, features=columns)
         spreads = survey.survey(ranges, curator, "none", form.effort).spreads if columns else {}
         site.owner.standardised()

@@ -65,7 +65,7 @@ def check(plan: Plan) -> CheckedPlan:
 
 def _scoring(plan: Plan, fitting: Plan) -> Plan:
     # With these come the models, which `stats` needs none of.
-    from p2pnode.models.analyses.scoring import reading
+    from p2pnode.models.analyses.scored_model import reading
     from p2pnode.models.analyses.thresholds import inherited
 
     if fitting.model in COMMANDS:

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from p2pnode.models import groups
 from p2pnode.models.limits import COUNT_BITS, FLOOR
-from p2pnode.models.preprocessing import MISSING, OTHER, Category, Number, numbers
+from p2pnode.models.preprocessing import Category, Number, numbers
 from p2pnode.models.preprocessing.cells import ByLevel, own_cells, parting_of
 from p2pnode.models.preprocessing.joint_counts import JointCount
 from p2pnode.models.quantiles import QUARTILES, joint_quantiles
@@ -110,7 +110,7 @@ def _shares(
 ) -> dict[str, list[Shares]]:
     if not columns:
         return {}
-    exact = [_unfolded(each) for each in columns]
+    exact = list(map(_unfolded, columns))
     cells, _ = own_cells([[ByLevel(each), ByLevel(by)] for each in exact], rows)
     ends = np.cumsum([len(each.levels) for each in exact])[:-1]
     own = np.split(cells.reshape(-1, len(sizes)), ends)
@@ -135,9 +135,8 @@ def _shares(
 
 def _unfolded(column: Category) -> Category:
     """With places of their own for rare and for missing values."""
-    size = len(column.codes)
-    levels = (*column.levels[:size], OTHER, MISSING)
-    return replace(column, levels=levels, counts=(1,) * len(levels), other=size, missing=size + 1)
+    spellings = {key: column.levels[at] for key, at in column.codes.items()}
+    return Category.for_counting(column.name, spellings, column.verbatim)
 
 
 def _shown(own: Sequence[Floats], totals: Sequence[Sequence[int]], cohort: Cohort) -> list[Mask]:

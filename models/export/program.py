@@ -135,16 +135,7 @@ class _Builder:
     def _among_levels(self, node: Node) -> Any:
         subject, *named = sorted(node.parts, key=lambda part: part.op != "column")
         levels = {level_key(each.value, False): each.value for each in named}
-        size = len(levels)
-        column = Category(
-            name=subject.value,
-            levels=(*levels.values(), "", ""),
-            counts=(1,) * (size + 2),
-            codes={key: at for at, key in enumerate(levels)},
-            other=size,
-            missing=size + 1,
-        )
-        places = self._source(column)
+        size, places = len(levels), self._source(Category.for_counting(subject.value, levels))
         gap = self._step("gap", places, values=(float(size),))
         return self._step("sum", self._compare("<" if node.op in ("==", "in") else ">=", places, size), gap)
 

@@ -1,6 +1,7 @@
 """A column as the cohort knows it: a number with its scale, or a category with its levels."""
 
 import math
+from collections.abc import Mapping
 from typing import Annotated
 
 import numpy as np
@@ -9,6 +10,7 @@ from numpy.typing import NDArray
 
 from p2pnode.common.names import LOGICAL, level_key
 from p2pnode.models.language.values import as_categories
+from p2pnode.models.plan import Column
 from p2pnode.models.seam import Batch, Categories, Floats
 
 OTHER = "(other)"
@@ -19,6 +21,10 @@ class Number(Struct, frozen=True, forbid_unknown_fields=True, tag="numeric", tag
     name: str
     mean: float  # also fills missing values
     std: Annotated[float, Meta(ge=0)]  # over all rows, once missing values are filled
+
+    @property
+    def column(self) -> Column:
+        return Column(self.name, "numeric")
 
     @property
     def scale(self) -> float:
@@ -55,6 +61,24 @@ class Category(
             raise ValueError("the levels of a category do not fit together")
         if min(self.counts) < 0 or sum(self.counts) == 0:
             raise ValueError("a category has no rows")
+
+    @classmethod
+    def for_counting(cls, name: str, spellings: Mapping[str, str], verbatim: bool = False) -> "Category":
+        """With a place for each level, by its key; then one for other values, and one for missing ones."""
+        size = len(spellings)
+        return cls(
+            name=name,
+            levels=(*spellings.values(), OTHER, MISSING),
+            counts=(1,) * (size + 2),
+            codes={key: at for at, key in enumerate(spellings)},
+            other=size,
+            missing=size + 1,
+            verbatim=verbatim,
+        )
+
+    @property
+    def column(self) -> Column:
+        return Column(self.name, "category")
 
     def spellings(self) -> dict[str, int]:
         """The codes, and for a column of TRUE and FALSE also 1 and 0, as which a file may now be read."""

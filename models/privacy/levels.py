@@ -133,19 +133,9 @@ class Candidates:
         return found
 
     def counter(self) -> Category:
-        """With a place for each candidate, then for other values, then for missing ones."""
-        spellings = self.keys(
-            [*self.given, *(each for each in self.named if each not in (OTHER, MISSING)), *self.guessed]
-        )
-        size = len(spellings)
-        return Category(
-            name=self.name,
-            levels=(*spellings.values(), OTHER, MISSING),
-            counts=(1,) * (size + 2),
-            codes={key: at for at, key in enumerate(spellings)},
-            other=size,
-            missing=size + 1,
-            verbatim=self.verbatim,
+        named = (each for each in self.named if each not in (OTHER, MISSING))
+        return Category.for_counting(
+            self.name, self.keys([*self.given, *named, *self.guessed]), self.verbatim
         )
 
     def levels(self, counts: Sequence[float], noise: float, pairs: bool) -> Levels:
