@@ -17,3 +17,9 @@ def softmax(scores: Floats) -> Floats:
 def class_probabilities(scores: Floats) -> Floats:
     """The same, where a single column is the log odds of the second of two classes."""
     return softmax(scores if scores.shape[1] > 1 else np.vstack([np.zeros_like(scores.T), scores.T]).T)
+
+
+def class_residuals(probabilities: Floats, y: Floats, outputs: int) -> Floats:
+    """The slopes of each row's log loss in its scores."""
+    residuals: Floats = probabilities - (y[:, None] == np.arange(probabilities.shape[1]))
+    return residuals[:, -outputs:]

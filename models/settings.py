@@ -62,6 +62,10 @@ class Setting(Struct, frozen=True):
         return " or ".join(options)
 
 
+def defaults(settings: Mapping[str, Setting]) -> dict[str, Parameter]:
+    return {name: setting.default for name, setting in settings.items()}
+
+
 def read_settings(
     model: str, settings: Mapping[str, Setting], given: Mapping[str, Parameter]
 ) -> dict[str, Parameter]:

@@ -13,6 +13,10 @@ Reason = Literal["threshold", "flat", "limit"]
 NOISE = 100  # a trend that goes flat within this many thresholds has met rounding error, and has converged
 
 
+def unheard(round_number: int, change: float) -> None:
+    """The progress of a fit that only serves another."""
+
+
 class Stop(Struct):
     """Fed with joint figures alone, so every member stops in the same round."""
 

@@ -16,6 +16,8 @@ from p2pnode.models.preprocessing import Category, Number, Preprocessing, Table
 from p2pnode.models.results.calibration import Line
 from p2pnode.models.results.estimates import Inference, Term
 from p2pnode.models.seam import Cohort, Floats, Release, Rows
+from p2pnode.models.settings import defaults
+from p2pnode.models.stopping import unheard
 
 MOMENTS = Release(
     "mean and variance of the scores and the outcome",
@@ -86,10 +88,10 @@ def _terms(
     model, plan = registry.find(name), _plan(name)
     training = Training(
         plan=plan,
-        settings={key: setting.default for key, setting in model.settings.items()} | plan.params,
+        settings=defaults(model.settings) | plan.params,
         preprocessing=Preprocessing("standardised", features, label, time="time" if name == "cox" else None),
         count=count,
-        progress=lambda *_: None,
+        progress=unheard,
         roles=roles,
         rows=rows,
         own_count=int(rows.add_up(lambda table: np.array([len(table.y)], np.float64))[0]),

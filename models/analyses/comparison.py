@@ -18,6 +18,7 @@ from p2pnode.models.preprocessing.prepared import Needs, Scaled
 from p2pnode.models.preprocessing.standardise import prepare
 from p2pnode.models.rows import count_rows
 from p2pnode.models.seam import Site
+from p2pnode.models.stopping import unheard
 
 MAX_LOCAL_ROWS = 50_000  # a larger site fits its own model on an even sample
 
@@ -60,5 +61,5 @@ def _score_alone(plan: Plan, model: Model, joint: Preprocessing, site: Site) -> 
     else:
         found = prepare(plan, site, cohort, Needs(label="number", encoding=model.encoding))
     training, own = training_of(plan, model, found, site, cohort), found.preprocessing
-    fit = model.fit(replace(training, progress=lambda *_: None, private=True))
+    fit = model.fit(replace(training, progress=unheard, private=True))
     return model.evaluate(own, score(plan, model, own, fit.parameters, site.rows.test), cohort).metrics

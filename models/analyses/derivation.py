@@ -42,10 +42,12 @@ def fault(plan: Plan, rows: SiteRows) -> str:
     return why_undefined(variables, found) if found else ""
 
 
-def check(plan: Plan, rows: SiteRows) -> None:
-    """A private job may not stop for its rows. There such a value is missing, and the owner is told."""
-    if plan.epsilon is None and (why := fault(plan, rows)):
+def checked(plan: Plan, site: Site) -> Site:
+    """As `derived`, if every variable has its values. A private job may not stop for its rows."""
+    site = derived(plan, site)
+    if plan.epsilon is None and (why := fault(plan, site.rows)):
         raise SiteError(
             f"At this site, {why} No row is dropped for that. Correct them, leave them out with --where, or "
             "change the formula, as to log(x + 1)."
         )
+    return site

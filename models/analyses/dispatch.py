@@ -68,18 +68,16 @@ def risks(plan: Plan) -> list[str]:
 
 def rehearse(plan: Plan, site: Site) -> None:
     """Refuse what this site's own rows already show to be a mistake."""
-    rows = derivation.derived(plan, site).rows
-    derivation.check(plan, rows)
-    _named_by(plan).rehearse(plan, rows)
+    _named_by(plan).rehearse(plan, derivation.checked(plan, site).rows)
 
 
 def vet(plan: Plan, site: Site) -> None:
-    rows = derivation.derived(plan, site).rows
-    derivation.check(plan, rows)
-    _named_by(plan).vet(plan, rows)
+    _named_by(plan).vet(plan, derivation.checked(plan, site).rows)
 
 
 def foresee(plan: Plan, site: Site) -> list[str]:
+    if plan.epsilon is not None:  # it asks no question that rests on rows
+        return []
     try:
         return _named_by(plan).foresee(plan, derivation.derived(plan, site).rows)
     except SiteError:  # only a cohort that the owner agrees to may learn of a refusal
@@ -88,8 +86,7 @@ def foresee(plan: Plan, site: Site) -> list[str]:
 
 def run(plan: Plan, site: Site, cohort: Cohort) -> Outcome:
     """`plan` has been checked."""
-    site = derivation.derived(plan, site)
-    derivation.check(plan, site.rows)
+    site = derivation.checked(plan, site)
     if (shown := risks(plan)) and cohort.size > 1:
         site.owner.confirm("\n".join(shown))
     return _named_by(plan).run(

@@ -25,7 +25,7 @@ from p2pnode.models.releases import ANYTHING
 from p2pnode.models.results.finding import values_of
 from p2pnode.models.results.validation import CrossValidation
 from p2pnode.models.seam import Cohort, Release, Site, SiteRows
-from p2pnode.models.settings import Setting, read_settings
+from p2pnode.models.settings import Setting, defaults, read_settings
 
 THE_MODEL = Release("the model", "The model itself.", "agree")
 
@@ -55,7 +55,7 @@ class ModelFitting(Analysis):
             options=(*_ALWAYS, *formula, *required, *classes, *model.takes, *scored, *private),
             required=required,
             choices={"solver": model.solvers, "label": ROLES["label"].kinds if classes else ("numeric",)},
-            params={name: setting.default for name, setting in self.settings.items()},
+            params=defaults(self.settings),
         )
 
     def check(self, plan: Plan) -> Plan:

@@ -24,6 +24,7 @@ from p2pnode.models.results.estimates import Inference, Term
 from p2pnode.models.results.finding import values_of
 from p2pnode.models.results.sites import Heterogeneity, SiteEffects
 from p2pnode.models.seam import Floats, Release, Site
+from p2pnode.models.stopping import unheard
 from p2pnode.mpc.committee import MIN_MEMBERS
 
 SUMS = Release(
@@ -133,9 +134,7 @@ def _own_terms(
 ) -> tuple[dict[str, tuple[float, float]], list[str]]:
     """This site's estimates and their errors, in the joint columns; or a note on why it has none."""
     plan = structs.replace(training.plan, against="", covariance=False, at=(), solver="auto")
-    alone = replace(
-        training, plan=plan, cohort=LocalCohort(), count=training.own_count, progress=lambda *_: None
-    )
+    alone = replace(training, plan=plan, cohort=LocalCohort(), count=training.own_count, progress=unheard)
     try:
         fit = model.fit(alone)
     except ModelError as error:

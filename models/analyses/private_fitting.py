@@ -29,7 +29,7 @@ from p2pnode.models.privacy.preparation import check_sign, prepare
 from p2pnode.models.privacy.scores import SCORES, NoisyScores
 from p2pnode.models.results.finding import title_of
 from p2pnode.models.seam import Batch, Cohort, Release, Site
-from p2pnode.models.settings import Setting
+from p2pnode.models.settings import Setting, defaults
 
 _SCORING = 0.1  # the share for scores, if they are taken on the training rows
 _CLEAR = 6  # rows for each column and unit of noise, under which a fit is mostly noise
@@ -82,7 +82,7 @@ class PrivateFitting(ModelFitting):
         owner.standardised()
         training = PrivateTraining(
             plan=plan,
-            settings={name: setting.default for name, setting in form.settings.items()} | plan.params,
+            settings=defaults(form.settings) | plan.params,
             preprocessing=preprocessing,
             count=found.count,
             progress=owner.progress,

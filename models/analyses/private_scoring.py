@@ -20,7 +20,7 @@ from p2pnode.models.privacy import calibration, survey
 from p2pnode.models.privacy.curator import SETTLED, Curator
 from p2pnode.models.privacy.left_out import LEFT_OUT
 from p2pnode.models.privacy.scores import SCORES
-from p2pnode.models.seam import Cohort, Release, Site, SiteRows
+from p2pnode.models.seam import Cohort, Release, Site
 
 _CALIBRATION = 0.3  # its share of the cost
 
@@ -33,9 +33,6 @@ class PrivateScoring(Scoring):
 
     def releases(self, plan: Plan) -> list[Release]:
         return [*survey.RELEASES, SCORES, LEFT_OUT, SETTLED]
-
-    def foresee(self, plan: Plan, rows: SiteRows) -> list[str]:
-        return []
 
     def run(self, plan: Plan, site: Site, cohort: Cohort) -> Outcome:
         file = loaded(plan)

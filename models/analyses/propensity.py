@@ -23,6 +23,7 @@ from p2pnode.models.preprocessing.prepared import Needs, Prepared
 from p2pnode.models.results.finding import values_of
 from p2pnode.models.results.groups import Balance, ColumnBalance
 from p2pnode.models.seam import Batch, Cohort, Floats, Release, Site, SiteRows
+from p2pnode.models.stopping import unheard
 
 BALANCE = Release(
     "means in each arm, before and after weighting",
@@ -75,7 +76,7 @@ def weighted(plan: Plan, site: Site, cohort: Cohort) -> Weighted:
                 f"It takes two arms and no other value, and there are {quoted(classes)}. Use --where."
             )
         training = training_of(own_plan, model, prepared, rows, cohort)
-        if not (fit := model.fit(replace(training, progress=lambda *_: None))).converged:
+        if not (fit := model.fit(replace(training, progress=unheard))).converged:
             raise ModelError("It does not converge.")
     except ModelError as error:
         raise type(error)(f"The propensity model fails. {error}", error.private) from None

@@ -8,12 +8,13 @@ from p2pnode.models.plan import Plan
 from p2pnode.models.preprocessing import Preprocessing
 from p2pnode.models.preprocessing.prepared import Scaled
 from p2pnode.models.seam import Batch, Cohort, Rows, Site
+from p2pnode.models.settings import defaults
 
 
 def training_of(plan: Plan, model: Model, prepared: Scaled, site: Site, cohort: Cohort) -> Training:
     return Training(
         plan=plan,
-        settings={name: setting.default for name, setting in model.settings.items()} | plan.params,
+        settings=defaults(model.settings) | plan.params,
         preprocessing=prepared.preprocessing,
         rows=site.rows.train.map(
             partial(prepared.preprocessing.transform, roles=plan.roles, compact=model.compact)

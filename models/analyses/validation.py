@@ -26,6 +26,7 @@ from p2pnode.models.results.validation import Candidate, Metrics, Search
 from p2pnode.models.rows import count_rows
 from p2pnode.models.seam import THIS_JOB, Batch, Cohort, Release, Site, SiteRows
 from p2pnode.models.settings import Setting, read_settings
+from p2pnode.models.stopping import unheard
 
 MAX_CANDIDATES = 100
 DEFAULT_FOLDS = 5
@@ -132,7 +133,7 @@ def search(
                     plan=with_params(plan, params),
                     settings={**training.settings, **params},
                     secret=draws.key(inner.secret, at),
-                    progress=lambda *_: None,
+                    progress=unheard,
                 )
                 if not (fit := model.fit(trial)).converged:
                     stuck.add(fold.name)

@@ -78,9 +78,8 @@ class BinomialFamily(Family):
         label = training.preprocessing.label
         assert isinstance(label, Category)
         sizes = np.array(label.counts, dtype=np.float64)
-        weights = np.ones(len(sizes))
-        if training.settings.get("class_weight") == "balanced":
-            weights = training.count / (np.count_nonzero(sizes) * np.maximum(sizes, 1))
+        balanced = training.settings.get("class_weight") == "balanced"
+        weights = label.balancing_weights() if balanced else np.ones(len(sizes))
         masses = np.maximum(sizes * weights, 1e-3).tolist()  # a site on its own may lack a class
         odds = tuple(reproducible.log(mass / masses[0]) for mass in masses)
         if len(sizes) == 2:

@@ -27,6 +27,7 @@ from p2pnode.models.probabilities import class_probabilities
 from p2pnode.models.results.finding import values_of
 from p2pnode.models.seam import Cohort, Floats, Mask, Release, Rows
 from p2pnode.models.solvers.profile import profile
+from p2pnode.models.stopping import unheard
 
 _SOLVER_SETTINGS = solvers.SETTINGS | solvers.DESCENT_SETTINGS
 
@@ -106,7 +107,7 @@ class GLM(Model):
                 goodness.dispersion or 1.0,
             )
             if plan.against:
-                quiet = replace(training, progress=lambda *_: None)
+                quiet = replace(training, progress=unheard)
                 smaller = self._fitted(quiet, problem, extension, nesting.kept_columns(training))
                 statistic = self.family.likelihood_ratio(goodness, smaller.goodness(predict))
                 df = fitted.rank - smaller.rank

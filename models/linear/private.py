@@ -24,7 +24,7 @@ from p2pnode.models.preprocessing import Category, Number, Preprocessing, Table
 from p2pnode.models.privacy import scores
 from p2pnode.models.privacy.clipping import Term, Vectors, one_cell, slack, with_ones
 from p2pnode.models.privacy.curator import Guarded
-from p2pnode.models.probabilities import class_probabilities
+from p2pnode.models.probabilities import class_probabilities, class_residuals
 from p2pnode.models.results.finding import values_of
 from p2pnode.models.seam import Floats, Release
 from p2pnode.models.settings import Setting
@@ -151,7 +151,7 @@ class _Label:
         linear = linear + np.reshape(rows.offset, (-1, 1)) / self.scale
         if self.class_weights is not None:
             chances, truth = class_probabilities(linear), rows.y.astype(np.intp)
-            residuals = (chances - (truth[:, None] == np.arange(chances.shape[1])))[:, -linear.shape[1] :]
+            residuals = class_residuals(chances, rows.y, linear.shape[1])
             curvature = (chances * (1 - chances)).max(axis=1) * min(linear.shape[1], 2)
             return residuals * self.class_weights[truth, None], curvature * self.class_weights[truth]
         mean = self.link.mean(np.minimum(linear[:, 0], MAX_EXPONENT) if self.link is LOG else linear[:, 0])

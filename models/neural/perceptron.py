@@ -9,6 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from p2pnode.models import draws
+from p2pnode.models.model import Task
+from p2pnode.models.preprocessing import Number
 from p2pnode.models.probabilities import class_probabilities
 from p2pnode.models.seam import Floats
 
@@ -52,6 +54,16 @@ class Perceptron:
     sizes: tuple[int, ...]  # of the input, each hidden layer and the output
     activation: str
     classifies: bool
+    centre: float = 0.0  # and scale: of a numeric label, which is standardised for training
+    scale: float = 1.0
+
+    @classmethod
+    def of(cls, task: Task) -> "Perceptron":
+        preprocessing, activation = task.preprocessing, task.settings["activation"]
+        sizes = (preprocessing.width, *task.settings["hidden_layer_sizes"], preprocessing.outputs)
+        if isinstance(label := preprocessing.label, Number):
+            return cls(sizes, activation, False, label.mean, label.scale)
+        return cls(sizes, activation, True)
 
     @property
     def size(self) -> int:
@@ -66,11 +78,21 @@ class Perceptron:
             start += block.size
         return found
 
-    def parameters(self, theta: Floats, centre: float, scale: float) -> dict[str, Floats]:
+    def on_weights(self, value: float) -> Floats:
+        """A vector with this value for each weight, and zero for each bias."""
+        vector = np.zeros(self.size)
+        for weights, _ in self.layers(vector):
+            weights[:] = value
+        return vector
+
+    def targets(self, y: Floats) -> Floats:
+        return (y - self.centre) / self.scale
+
+    def parameters(self, theta: Floats) -> dict[str, Floats]:
         """For the model file, with the output in the label's own units."""
         *hidden, (weights, biases) = self.layers(theta)
         parameters = {"activation": np.array([float(list(ACTIVATIONS).index(self.activation))])}
-        for at, layer in enumerate([*hidden, (weights * scale, biases * scale + centre)]):
+        for at, layer in enumerate([*hidden, (weights * self.scale, biases * self.scale + self.centre)]):
             parameters[f"weights_{at}"], parameters[f"biases_{at}"] = layer
         return parameters
 

@@ -12,9 +12,9 @@ from p2pnode.models.evaluation import Scored
 from p2pnode.models.model import TASK, Fit, Model, Parameters, PrivateForm, PrivateTraining
 from p2pnode.models.neural.perceptron import ACTIVATIONS, Layer, Perceptron, stored_layers
 from p2pnode.models.plan import Plan
-from p2pnode.models.preprocessing import Category, Number, Preprocessing, Table
+from p2pnode.models.preprocessing import Category, Preprocessing, Table
 from p2pnode.models.privacy.clipping import Term, Vectors, with_ones
-from p2pnode.models.probabilities import class_probabilities
+from p2pnode.models.probabilities import class_probabilities, class_residuals
 from p2pnode.models.seam import Floats, Release
 from p2pnode.models.settings import Setting
 
@@ -47,13 +47,10 @@ class PrivateMLP(PrivateForm):
             )
 
     def fit(self, model: Model, training: PrivateTraining) -> Fit:
-        preprocessing, label = training.preprocessing, training.preprocessing.label
-        sizes = (preprocessing.width, *training.settings["hidden_layer_sizes"], preprocessing.outputs)
-        network = Perceptron(sizes, training.settings["activation"], not isinstance(label, Number))
-        centre, scale = (label.mean, label.scale) if isinstance(label, Number) else (0.0, 1.0)
-        theta, history = _train(training, network, centre, scale)
+        network = Perceptron.of(training)
+        theta, history = _train(training, network)
         theta, changes = np.split(training.curator.settle(np.append(theta, history)), [len(theta)])
-        parameters = network.parameters(theta, centre, scale)
+        parameters = network.parameters(theta)
         return Fit(parameters, len(history), True, changes.tolist(), {"params": dict(training.plan.params)})
 
     def score(
@@ -69,8 +66,8 @@ class _Rows:
     y: Floats
 
 
-def _rows(centre: float, scale: float, table: Table) -> _Rows:
-    return _Rows(with_ones(table.x), (table.y - centre) / scale)
+def _rows(network: Perceptron, table: Table) -> _Rows:
+    return _Rows(with_ones(table.x), network.targets(table.y))
 
 
 def _forward(layers: list[Layer], activation: str, x: Vectors) -> tuple[list[Vectors], list[Floats], Floats]:
@@ -90,8 +87,7 @@ def _gradient(network: Perceptron, theta: Floats, reach: float, rows: _Rows) -> 
     layers = network.layers(theta)
     inputs, hidden, scores = _forward(layers, network.activation, rows.x)
     if network.classifies:
-        chances = class_probabilities(scores)
-        residuals = (chances - (rows.y[:, None] == np.arange(chances.shape[1])))[:, -scores.shape[1] :]
+        residuals = class_residuals(class_probabilities(scores), rows.y, scores.shape[1])
     else:
         residuals = scores - rows.y[:, None]
     slopes = [residuals]
@@ -103,9 +99,7 @@ def _gradient(network: Perceptron, theta: Floats, reach: float, rows: _Rows) -> 
     return [Term(each, slope * factors) for each, slope in zip(inputs, slopes, strict=True)]
 
 
-def _train(
-    training: PrivateTraining, network: Perceptron, centre: float, scale: float
-) -> tuple[Floats, list[float]]:
+def _train(training: PrivateTraining, network: Perceptron) -> tuple[Floats, list[float]]:
     curator, count, settings = training.curator, training.count, training.settings
     clarity = count / curator.noise(training.share) / math.sqrt(network.sizes[0] + 1)
     # Noise adds up along the way, so the less there is, the further the descent may go.
@@ -117,14 +111,12 @@ def _train(
     else:
         reach, rate = _REACH, min(distance / rounds / 2, 0.5)
     theta = network.start(settings["random_state"]) / 4
-    decay = np.zeros_like(theta)
-    for weights, _ in network.layers(decay):
-        weights[:] = settings["alpha"] / count
+    decay = network.on_weights(settings["alpha"] / count)
     if isinstance(label := training.preprocessing.label, Category):
         counts = np.array(label.counts)
         network.layers(theta)[-1][1][:] = np.log(counts / counts[0])[-network.sizes[-1] :]
     shapes = [(len(weights) + 1, len(biases)) for weights, biases in network.layers(theta)]
-    rows = training.rows.map(partial(_rows, centre, scale))
+    rows = training.rows.map(partial(_rows, network))
     velocity, mean, history = np.zeros_like(theta), np.zeros_like(theta), []
     averaged = math.ceil(rounds * _AVERAGED)
     for number in range(1, rounds + 1):
@@ -133,7 +125,8 @@ def _train(
         gradient = np.concatenate([np.roll(total, -1, axis=0).ravel() for total in noisy.totals])
         velocity = _MOMENTUM * velocity + rate * (gradient * reach / count + decay * theta)
         theta = theta - velocity
-        mean += theta * (number > rounds - averaged) / averaged
+        if number > rounds - averaged:
+            mean += theta / averaged
         history.append(float(np.abs(velocity).max()))
         training.progress(number, history[-1])
     return mean, history

@@ -100,6 +100,11 @@ class Category(
         """The rows of each level."""
         return np.bincount(self.encode(batch.columns[self.name]), None, len(self.levels)).astype(np.float64)
 
+    def balancing_weights(self) -> Floats:
+        """By level, so that each one that has rows weighs alike."""
+        sizes = np.array(self.counts, np.float64)
+        return sum(self.counts) / (np.count_nonzero(sizes) * np.maximum(sizes, 1))
+
     def indicators(self) -> list[Number]:
         """The 0/1 column of each level."""
         rows = sum(self.counts)

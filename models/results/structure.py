@@ -1,7 +1,7 @@
 """What trees and clusterings find."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from p2pnode.models.results.blocks import MAX_MATRIX, Bar, Cell, Figure, ResultTable, Section
@@ -10,6 +10,11 @@ from p2pnode.models.results.finding import Finding
 
 class Importances(Finding, frozen=True, kw_only=True):
     importances: dict[str, float]
+
+    @classmethod
+    def of(cls, names: Sequence[str], gains: Sequence[float]) -> "Importances":
+        whole = math.fsum(gains) or 1.0
+        return cls(importances={name: gain / whole for name, gain in zip(names, gains, strict=True)})
 
     def summary(self) -> list[dict[str, Any]]:
         ranked = sorted(self.importances.items(), key=lambda item: -item[1])

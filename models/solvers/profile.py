@@ -15,7 +15,7 @@ from p2pnode.models.errors import ModelError
 from p2pnode.models.seam import Floats
 from p2pnode.models.solvers.newton import newton
 from p2pnode.models.solvers.quadratic import Quadratic
-from p2pnode.models.stopping import Stop
+from p2pnode.models.stopping import Stop, unheard
 
 MAX_TRIALS = 60
 _CLOSE = 1e-8  # of the value
@@ -50,7 +50,7 @@ def profile(model: Quadratic, theta: Floats, nuisance: Nuisance) -> Profile:
         nonlocal theta
         model.objective = replace(model.objective, totals=nuisance.totals(value))
         model.move(theta, True)
-        theta = newton(model, stop := Stop(1e-8, 8, 100, lambda *_: None))
+        theta = newton(model, stop := Stop(1e-8, 8, 100, unheard))
         if not stop.converged:
             raise ModelError("The coefficients do not settle as the variance is estimated. Use fewer terms.")
         return nuisance.slope(value, theta, model), theta

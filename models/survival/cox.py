@@ -30,6 +30,7 @@ from p2pnode.models.seam import Cohort, Floats, Mask, Release, Rows
 from p2pnode.models.settings import Setting
 from p2pnode.models.solvers import Solution
 from p2pnode.models.solvers.objective import Objective
+from p2pnode.models.stopping import unheard
 from p2pnode.models.survival import concordance, hazards
 from p2pnode.models.survival.stratum import Stratum
 
@@ -193,9 +194,7 @@ def _inference(
     if "weights" not in training.roles:
         report |= hazards.proportionality(training, stratum, solution)
     if plan.against:
-        smaller = _solved(
-            replace(training, progress=lambda *_: None), stratum, nesting.kept_columns(training)
-        )
+        smaller = _solved(replace(training, progress=unheard), stratum, nesting.kept_columns(training))
         statistic = 2 * (log_likelihood - _log_likelihood(training, smaller))
         report |= nesting.likelihood_ratio(
             training, statistic, rank - int(smaller.objective.free.sum()), smaller.converged

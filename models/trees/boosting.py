@@ -89,18 +89,18 @@ class BoostedTrees(Model):
         rounds, losses, stopped = _boost(training, bins, loss)
         baseline = loss.centre + loss.scale * loss.start
         trees = TreeEnsemble.of(rounds, bins, baseline, settings["learning_rate"] * loss.scale)
-        importances = _importances(training.preprocessing, rounds)
+        found = _importances(training.preprocessing, rounds)
         report = {
             "params": dict(training.plan.params),
             "stopped_by": "flat" if stopped else "limit",
             "loss_curve": losses,
-            **values_of(Importances(importances=importances)),
+            **values_of(found),
         }
         bare = (
             "No tree found a split, so every row gets the same prediction. "
             "Bring more rows, or lower --param min_samples_leaf."
         )
-        warnings = [] if any(importances.values()) else [bare]
+        warnings = [] if any(found.importances.values()) else [bare]
         # The number of trees is a choice, not a cap, so reaching it is no failure.
         return Fit(trees.parameters(), len(rounds), True, np.abs(np.diff(losses)).tolist(), report, warnings)
 
@@ -156,10 +156,8 @@ def _boost(training: Training, bins: Bins, loss: Loss) -> tuple[list[list[Tree]]
     return rounds, losses, False
 
 
-def _importances(preprocessing: Preprocessing, rounds: Sequence[Sequence[Tree]]) -> dict[str, float]:
-    """Each feature's share of all that the splits gained."""
+def _importances(preprocessing: Preprocessing, rounds: Sequence[Sequence[Tree]]) -> Importances:
     gains = [0.0] * len(preprocessing.features)
     for split in (split for trees in rounds for tree in trees for split in tree.splits.values()):
         gains[split.feature] += split.gain
-    whole = math.fsum(gains) or 1.0
-    return {feature.name: gain / whole for feature, gain in zip(preprocessing.features, gains, strict=True)}
+    return Importances.of([each.name for each in preprocessing.features], gains)

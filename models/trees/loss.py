@@ -31,12 +31,9 @@ class Loss:
             return cls(False, np.zeros(1), label.mean, label.scale)
         assert isinstance(label, Category)
         if balanced:
-            sizes = np.array(label.counts, np.float64)
-            weights = sum(label.counts) / (np.count_nonzero(sizes) * np.maximum(sizes, 1))
-            return cls(True, np.zeros(preprocessing.outputs), class_weights=weights)
-        logs = np.array(
-            [reproducible.log(max(rows, 1e-3)) for rows in label.counts]
-        )  # a lone site may lack a class
+            return cls(True, np.zeros(preprocessing.outputs), class_weights=label.balancing_weights())
+        # A lone site may lack a class.
+        logs = np.array([reproducible.log(max(rows, 1e-3)) for rows in label.counts])
         return cls(True, (logs - logs[0])[-preprocessing.outputs :])
 
     def total(self, scores: Floats, y: Floats) -> float:

@@ -18,7 +18,7 @@ from p2pnode.models.preprocessing import Category, Number, Table
 from p2pnode.models.privacy.clipping import Term, slack
 from p2pnode.models.privacy.spread import Spread
 from p2pnode.models.privacy.survey import Effort
-from p2pnode.models.probabilities import class_probabilities
+from p2pnode.models.probabilities import class_probabilities, class_residuals
 from p2pnode.models.results.finding import values_of
 from p2pnode.models.results.structure import Importances
 from p2pnode.models.seam import Floats, Release
@@ -77,11 +77,8 @@ class PrivateTrees(PrivateForm):
             for at, each in enumerate(leaves)
         ]
         baseline = curator.settle(loss.centre + loss.scale * loss.start)
-        whole = math.fsum(shares) or 1.0
-        importances = {
-            each.name: share / whole for each, share in zip(features, shares.tolist(), strict=True)
-        }
-        report = {"params": dict(training.plan.params)} | values_of(Importances(importances=importances))
+        importances = Importances.of([each.name for each in features], shares.tolist())
+        report = {"params": dict(training.plan.params)} | values_of(importances)
         parameters = TreeEnsemble.of(rounds, bins, baseline, loss.scale).parameters()
         return Fit(parameters, len(history), True, changes.tolist(), report)
 
@@ -145,7 +142,7 @@ class _Loss:
         """Sensitivity: a row adds to one bin, and at most `bound`."""
         if self.classifies:
             chances = class_probabilities(rows.scores)
-            gradients = (chances - (rows.y[:, None] == np.arange(chances.shape[1])))[:, -len(self.start) :]
+            gradients = class_residuals(chances, rows.y, len(self.start))
             hessians = (chances * (1 - chances))[:, -len(self.start) :]
         else:
             gradients = np.clip((rows.scores - rows.y[:, None]) / reach, -1, 1)
