@@ -29,8 +29,7 @@ ERRORS = Release(
 CONFUSION = Release(
     "confusion counts, log loss and variance of scores",
     "To score classes: the joint confusion counts, log loss and Brier score, the mean and variance of "
-    "the scores, "
-    f"and how many sites score under {FLOOR} rows.",
+    f"the scores, and how many sites score under {FLOOR} rows.",
 )
 BANDS = in_a_pair(
     "rows in each band of scores", f"For an AUC they see counts of rows in up to {MAX_BANDS} bands of scores."

@@ -113,9 +113,7 @@ class Incremental(Model):
 def _learn(preprocessing: Preprocessing, secret: bytes, number: int, estimator: Any, table: Table) -> Any:
     if len(table.y) < FLOOR:
         return estimator
-    order, label = (
-        draws.secret(secret, "order", number, table.index).permutation(len(table.y)),
-        preprocessing.label,
-    )
+    order = draws.secret(secret, "order", number, table.index).permutation(len(table.y))
+    label = preprocessing.label
     y = (table.y - label.mean) / label.scale if isinstance(label, Number) else table.y.astype(np.intp)
     return copy.deepcopy(estimator).partial_fit(table.x[order], y[order])

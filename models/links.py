@@ -1,4 +1,4 @@
-"""LinkFunction functions: how a model's scores become its predictions."""
+"""Link functions: how a model's scores become its predictions."""
 
 from collections.abc import Callable
 from dataclasses import dataclass

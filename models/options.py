@@ -28,9 +28,8 @@ class Option:
     help: str
     flag: str = ""  # on the command line, if not the option's name
     words: Mapping[str | bool, str] = field(default_factory=dict)  # for each choice, the default first
-    implies: Mapping[str, str | bool] = field(
-        default_factory=dict
-    )  # the only values that other options may have
+    # The only values that other options may then have.
+    implies: Mapping[str, str | bool] = field(default_factory=dict)
 
     def typed(self, name: str) -> str:
         return self.flag or "--" + name.replace("_", "-")

@@ -186,13 +186,9 @@ class Plan(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
 
     @property
     def kind_of_errors(self) -> str:
-        return (
-            f"clustered by {self.cluster.name}"
-            if self.cluster
-            else "robust"
-            if self.is_robust
-            else "model-based"
-        )
+        if self.cluster:
+            return f"clustered by {self.cluster.name}"
+        return "robust" if self.is_robust else "model-based"
 
     @property
     def named_roles(self) -> dict[str, Column]:
@@ -231,23 +227,30 @@ class Plan(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
 
     @property
     def query(self) -> RowQuery:
-        variables, roles = self.variables, self.roles
-        read = {each.name: each for each in self.inputs}
-        plain = (*self.features, *self.named_roles.values())
-        named = {name for formula in filter(None, [self.parsed]) for name in formula.columns}
-        named |= {SITE} if self.names_sites else set()
-        read = {e.name: e for e in plain if variables[e.name].op == "column" and e.name not in named} | read
+        variables = self.variables
+        read = self._columns_read(variables)
         clauses = filter_of(self.where, self.inputs).clauses if self.where else ()
         conditions = [Condition(str(clause), "holds") for clause in clauses]
-        needed = [(role, column.name) for role, column in roles.items() if column.name in variables]
-        needed += [("", name) for name in variables if self.missing == "drop"]
+        needed = [(role, column.name) for role, column in self.roles.items() if column.name in variables]
+        if self.missing == "drop":
+            needed += [("", name) for name in variables]
         for role, name in needed:
             conditions += [Condition(each) for each in variables[name].columns if each in read]
-            conditions += [Condition(name, "nonzero")] * (role in ROLES and ROLES[role].skips_zero)
+            if role in ROLES and ROLES[role].skips_zero:
+                conditions.append(Condition(name, "nonzero"))
         conditions += map(Condition, self.evaluated.required if self.evaluated else ())
         unique = tuple(dict.fromkeys(conditions))
         folds = 0 if self.cv == "site" else self.cv
         return RowQuery(tuple(read.values()), unique, self.holdout, self.epsilon is not None, folds)
+
+    def _columns_read(self, variables: dict[str, Node]) -> dict[str, Column]:
+        """A formula's own are among the inputs, but for the site's name, which is in no table."""
+        apart = set(self.parsed.columns if self.parsed else ())
+        if self.names_sites:
+            apart.add(SITE)
+        plain = (each for each in (*self.features, *self.named_roles.values()) if each.name not in apart)
+        read = (each for each in plain if variables[each.name].op == "column")
+        return {each.name: each for each in (*read, *self.inputs)}
 
     def _derived_roles(self) -> dict[str, Variable]:
         found, formula = {}, self.parsed

@@ -44,9 +44,8 @@ def check_declared(plan: Plan, declaration: Declaration) -> Plan:
             if value and value != getattr(_DEFAULTS, name):
                 raise NotTaken(subject, name)
         elif name in ROLES and value is not None:
-            if (column := plan.named_roles[name]).kind not in declaration.choices.get(
-                name, ROLES[name].kinds
-            ):
+            column = plan.named_roles[name]
+            if column.kind not in declaration.choices.get(name, ROLES[name].kinds):
                 raise ModelError(
                     f"{subject} needs a numeric {name}, and {column.name!r} is a category. "
                     "Choose another column, or a model for classes such as logistic."

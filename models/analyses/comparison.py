@@ -42,10 +42,8 @@ def compare(plan: Plan, site: Site, joint: ModelFile) -> dict[str, Any]:
 def _score_alone(plan: Plan, model: Model, joint: Preprocessing, site: Site) -> dict[str, Any]:
     plan = structs.replace(plan, solver="auto" if "auto" in model.solvers else plan.solver)
     # A column of no use at this site is dropped, and rows that were left out need no second count.
-    plan, site = (
-        structs.replace(plan, features_named=bool(plan.formula)),
-        structs.replace(site, rows=structs.replace(site.rows, excluded=())),
-    )
+    plan = structs.replace(plan, features_named=bool(plan.formula))
+    site = structs.replace(site, rows=structs.replace(site.rows, excluded=()))
     cohort, label = LocalCohort(), joint.label
     if isinstance(label, Category):
         # The classes stay the joint ones, so that both models answer the same question.

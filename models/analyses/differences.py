@@ -69,9 +69,9 @@ def _of_means(groups: Sequence[tuple[int, float, float]]) -> tuple[float | None,
     if not (within := math.fsum((count - 1) * std * std for count, _, std in groups)):
         return smd, None
     ratio = between / df / (within / rest)
-    return smd, _Test("ANOVA", ratio, df, rest) if df > 1 else _Test(
-        "t", math.copysign(math.sqrt(ratio), pairs[0][0]), 1, rest
-    )
+    if df > 1:
+        return smd, _Test("ANOVA", ratio, df, rest)
+    return smd, _Test("t", math.copysign(math.sqrt(ratio), pairs[0][0]), 1, rest)
 
 
 def _of_counts(table: Floats) -> tuple[float | None, _Test | None]:
@@ -88,16 +88,12 @@ def _of_counts(table: Floats) -> tuple[float | None, _Test | None]:
         )
     expected = np.multiply.outer(table.sum(axis=1), table.sum(axis=0)) / table.sum()
     df = (len(table) - 1) * (table.shape[1] - 1)
-    gaps = np.maximum(np.abs(table - expected) - 0.5 * (df == 1), 0.0)
+    gaps = np.maximum(np.abs(table - expected) - (0.5 if df == 1 else 0.0), 0.0)
     return _over_pairs(sizes), _Test("chi-squared", math.fsum((gaps * gaps / expected).ravel()), df)
 
 
 def _over_pairs(values: Sequence[float | None]) -> float | None:
+    if len(values) == 1:
+        return values[0]
     known = [abs(each) for each in values if each is not None]
-    return (
-        values[0]
-        if len(values) == 1
-        else math.fsum(known) / len(known)
-        if len(known) == len(values)
-        else None
-    )
+    return math.fsum(known) / len(known) if len(known) == len(values) else None

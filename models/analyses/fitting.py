@@ -49,10 +49,10 @@ class ModelFitting(Analysis):
         classes = () if model.label in ("none", "number") else ("positive",)
         private = ("epsilon", "bounds") if private_form_of(model) else ()
         formula = ("formula",) if model.encoding == "standardised" and model.label != "none" else ()
-        scored: tuple[str, ...] = () if model.label == "none" else ("cv", "grid", "scoring")
-        scored += ("threshold",) * (model.label in ("classes", "either"))
+        scored = () if model.label == "none" else ("cv", "grid", "scoring")
+        threshold = ("threshold",) if model.label in ("classes", "either") else ()
         return Declaration(
-            options=(*_ALWAYS, *formula, *required, *classes, *model.takes, *scored, *private),
+            options=(*_ALWAYS, *formula, *required, *classes, *model.takes, *scored, *threshold, *private),
             required=required,
             choices={"solver": model.solvers, "label": ROLES["label"].kinds if classes else ("numeric",)},
             params=defaults(self.settings),
@@ -80,10 +80,9 @@ class ModelFitting(Analysis):
                 "a random intercept": formula.group,
                 "no intercept": not formula.intercept,
             }
-            for part in (
-                part for part, used in parts.items() if used and part not in self.model.formula_parts
-            ):
-                raise ModelError(f"The model {self.name} takes no formula with {part}.")
+            for part, used in parts.items():
+                if used and part not in self.model.formula_parts:
+                    raise ModelError(f"The model {self.name} takes no formula with {part}.")
         propensity.check(plan)
         thresholds.check(plan)
         plan = validation.checked(plan, self.settings)
@@ -93,7 +92,8 @@ class ModelFitting(Analysis):
 
     def releases(self, plan: Plan) -> list[Release]:
         plans = [validation.with_params(plan, params) for params in validation.candidates(plan)]
-        plans += [replace(plan, inference=False)] * bool(plan.cv)
+        if plan.cv:
+            plans.append(replace(plan, inference=False))
         declared = [each for trial in plans for each in self.model.disclosures(trial)]
         own = [Release(ANYTHING, each) if isinstance(each, str) else each for each in declared]
         if any(release.name == ANYTHING for release in own):
@@ -102,10 +102,17 @@ class ModelFitting(Analysis):
                 "totals, so this node cannot hold it to this list."
             )
             own.append(Release(ANYTHING, unchecked))
-        scores = self.model.evaluation_releases(self.label_use(plan))
-        own += [propensity.BALANCE] * bool(plan.propensity) + heterogeneity.releases(plan)
-        scores = [*scores, *thresholds.releases(plan), *validation.releases(plan)]
-        return list(dict.fromkeys([*standardise.releases(plan), *own, *scores, THE_MODEL]))
+        found = [
+            *standardise.releases(plan),
+            *own,
+            *propensity.releases(plan),
+            *heterogeneity.releases(plan),
+            *self.model.evaluation_releases(self.label_use(plan)),
+            *thresholds.releases(plan),
+            *validation.releases(plan),
+            THE_MODEL,
+        ]
+        return list(dict.fromkeys(found))
 
     def foresee(self, plan: Plan, rows: SiteRows) -> list[str]:
         unweighted = replace(plan, propensity="")  # its weights do not exist yet

@@ -45,11 +45,14 @@ class Found(NamedTuple):
 
 
 def releases(plan: Plan) -> list[Release]:
-    return [SUMS] * bool(plan.by_site) + [ESTIMATES] * plan.forest
+    if plan.forest:
+        return [SUMS, ESTIMATES]
+    return [SUMS] if plan.by_site else []
 
 
 def risks(plan: Plan) -> list[str]:
-    return [f"The forest plot shows every member this site's own estimate of {plan.by_site!r}."] * plan.forest
+    shown = f"The forest plot shows every member this site's own estimate of {plan.by_site!r}."
+    return [shown] if plan.forest else []
 
 
 def checked(plan: Plan) -> Plan:
@@ -72,11 +75,8 @@ def between_sites(model: Model, training: Training, fit: Fit, site: Site) -> Fou
     plan, cohort, preprocessing = training.plan, training.cohort, training.preprocessing
     joint = msgspec.convert(fit.report["inference"], Inference)
     if preprocessing.outputs > 1 or plan.by_site not in preprocessing.terms():
-        return Found(
-            {},
-            [f"There is no --by-site result: it takes two classes, and {plan.by_site!r} in the model."],
-            [],
-        )
+        lacks = f"There is no --by-site result: it takes two classes, and {plan.by_site!r} in the model."
+        return Found({}, [lacks], [])
     columns = [preprocessing.columns()[at] for at in preprocessing.terms()[plan.by_site]]
     own, notes = _own_terms(model, training, joint)
     # In standardised units and about the joint estimate, so that the sums keep their digits.
@@ -117,8 +117,10 @@ def between_sites(model: Model, training: Training, fit: Fit, site: Site) -> Fou
         if enough[at]
     }
     warnings = []
-    if partial := [name for name, each in found.items() if each.sites < cohort.size]:
-        warnings.append(f"Some sites cannot estimate {quoted(partial)} alone, and are left out of --by-site.")
+    if incomplete := [name for name, each in found.items() if each.sites < cohort.size]:
+        warnings.append(
+            f"Some sites cannot estimate {quoted(incomplete)} alone, and are left out of --by-site."
+        )
     if lacking := [name for name in names if name not in found]:
         warnings.append(f"Too few sites can estimate {quoted(lacking)} alone for --by-site.")
     notes += [

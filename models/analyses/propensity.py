@@ -27,9 +27,8 @@ from p2pnode.models.stopping import unheard
 
 BALANCE = Release(
     "means in each arm, before and after weighting",
-    "The propensity model is fitted as the model is. Then each of its columns' mean and variance "
-    "in each arm, "
-    "and its weighted mean, unless a cell has too few rows; and each arm's total weight.",
+    "The propensity model is fitted as the model is. Then each of its columns' mean and variance in each "
+    "arm, and its weighted mean, unless a cell has too few rows; and each arm's total weight.",
 )
 
 _BALANCED = 0.1  # a standardised difference
@@ -54,12 +53,14 @@ def check(plan: Plan) -> None:
         raise ModelError("The outcome comes after the treatment, so it cannot be in --propensity.")
 
 
+def releases(plan: Plan) -> list[Release]:
+    return [BALANCE] if plan.propensity else []
+
+
 def foresee(plan: Plan, rows: SiteRows) -> list[str]:
-    return (
-        standardise.foresee(_plan(plan), structs.replace(rows, excluded=()), "classes")
-        if plan.propensity
-        else []
-    )
+    if not plan.propensity:
+        return []
+    return standardise.foresee(_plan(plan), structs.replace(rows, excluded=()), "classes")
 
 
 def weighted(plan: Plan, site: Site, cohort: Cohort) -> Weighted:
@@ -69,9 +70,8 @@ def weighted(plan: Plan, site: Site, cohort: Cohort) -> Weighted:
         prepared = standardise.prepare(
             own_plan, rows, cohort, Needs(label="classes", encoding="standardised")
         )
-        if len(classes := prepared.preprocessing.classes) != 2 or prepared.changes()["folded"].keys() & {
-            own_plan.roles["label"].name
-        }:
+        classes = prepared.preprocessing.classes
+        if len(classes) != 2 or own_plan.roles["label"].name in prepared.changes()["folded"]:
             raise ModelError(
                 f"It takes two arms and no other value, and there are {quoted(classes)}. Use --where."
             )
@@ -112,12 +112,9 @@ def _plan(plan: Plan) -> Plan:
 
 def _with_weights(plan: Plan, preprocessing: Preprocessing, parameters: Parameters, batch: Batch) -> Batch:
     table = preprocessing.transform(batch, plan.roles)
-    chances = Logistic().predict(preprocessing, parameters, table)[
-        np.arange(batch.size), table.y.astype(np.intp)
-    ]
-    return structs.replace(
-        batch, columns={**batch.columns, INVERSE_PROPENSITY.name: 1 / np.maximum(chances, 1e-15)}
-    )
+    chances = Logistic().predict(preprocessing, parameters, table)
+    weights = 1 / np.maximum(chances[np.arange(batch.size), table.y.astype(np.intp)], 1e-15)
+    return structs.replace(batch, columns={**batch.columns, INVERSE_PROPENSITY.name: weights})
 
 
 def _balance(plan: Plan, prepared: Prepared, site: Site, cohort: Cohort) -> Balance:
@@ -137,9 +134,8 @@ def _balance(plan: Plan, prepared: Prepared, site: Site, cohort: Cohort) -> Bala
         """By arm: the total weight and its squares; then each column's sum, squares and weighted sum."""
         table = preprocessing.transform(batch, roles)
         x, weights = table.x * shown, table.weights[:, None]
-        totals: Floats = np.array([1 - table.y, table.y]) @ np.hstack(
-            [weights, weights * weights, x, x * x, x * weights]
-        )
+        terms = np.hstack([weights, weights * weights, x, x * x, x * weights])
+        totals: Floats = np.array([1 - table.y, table.y]) @ terms
         return totals
 
     joint, sizes = cohort.sum(BALANCE, site.rows.train.add_up(totals), **RAW_SQUARES), np.array(label.counts)

@@ -66,7 +66,7 @@ class Scoring(Analysis):
         assert plan.evaluated
         model = registry.find(plan.evaluated.model)
         uses = {"either": ["classes", "number"], "none": []}.get(model.label, [model.label])
-        found = [ROWS, *groups.RELEASES, *groups.CELL_RELEASES, *[filtering.SPELT] * bool(plan.where)]
+        found = [ROWS, *groups.RELEASES, *groups.CELL_RELEASES, *filtering.releases(plan)]
         found += [*model.evaluation_releases(model.label), *thresholds.releases(plan)]
         return list(dict.fromkeys(found + calibration.releases(uses)))
 

@@ -33,10 +33,10 @@ def check(plan: Plan) -> CheckedPlan:
     """Of a study or of one analysis. It names all that is wrong with a study at once."""
     if plan.study is None:
         plan = dispatch.check_plan(plan)
-        releases = dispatch.releases(plan) + [FIGURES] * plan.analyst + [EARLIER] * plan.one_owner
+
         return CheckedPlan(
             plan,
-            tuple(releases),
+            (*dispatch.releases(plan), *_own_releases(plan)),
             tuple(dispatch.risks(plan)),
             dispatch.values(plan),
             dispatch.planned_rounds(plan),
@@ -57,10 +57,20 @@ def check(plan: Plan) -> CheckedPlan:
     risks = [each for one in checked.values() for each in dispatch.risks(one)]
     return CheckedPlan(
         replace(plan, study=replace(plan.study, analyses=checked)),
-        tuple(dict.fromkeys([*releases, READY, FAILURES, FIGURES, *[EARLIER] * plan.one_owner])),
+        tuple(dict.fromkeys([*releases, *_own_releases(plan)])),
         tuple(dict.fromkeys(risks)),
         max(map(dispatch.values, checked.values()), default=0),
     )
+
+
+def _own_releases(plan: Plan) -> Iterator[Release]:
+    """Those of the job, beside those of its analyses."""
+    if plan.study:
+        yield from (READY, FAILURES)
+    if plan.signs_figures:
+        yield FIGURES
+    if plan.one_owner:
+        yield EARLIER
 
 
 def _scoring(plan: Plan, fitting: Plan) -> Plan:
@@ -107,7 +117,7 @@ def foresee(plan: Plan, site_for: SiteFor) -> list[str]:
 
 def _telling_failures(plan: Plan, site_for: SiteFor) -> list[str]:
     """Many formulas such as log(x + 1), log(x + 2) and so on would place this site's least value."""
-    return [_FAILURES_TELL] * (plan.study is not None and len(_faults(plan, site_for)) > 1)
+    return [_FAILURES_TELL] if plan.study and len(_faults(plan, site_for)) > 1 else []
 
 
 def run(plan: Plan, site_for: SiteFor, cohort: Cohort) -> dict[str, Outcome]:
@@ -166,9 +176,8 @@ def _attempt(plan: Plan, site: Site, cohort: "_Together") -> Outcome:
 
 
 def _failed(plan: Plan, reason: str, note: str) -> Outcome:
-    return Outcome(
-        b"", {"model": plan.model, "error": reason, "warnings": []}, {"notes": [note] * bool(note)}
-    )
+    report = {"model": plan.model, "error": reason, "warnings": []}
+    return Outcome(b"", report, {"notes": [note] if note else []})
 
 
 @dataclass
@@ -188,11 +197,11 @@ class _Together:
         if not self.has_begun:
             self.has_begun = True
             self._unable = int(self.inner.sum(READY, np.array([1.0 - able]), magnitude=1, precision=0)[0])
+        if not self._unable:
+            return ""
         sites = "One site" if self._unable == 1 else f"{self._unable} sites"
         cause = "such as no usable rows or a value that the model cannot take"
-        return f"{sites} could not run it, for a cause {cause}. Each such owner can see why." * bool(
-            self._unable
-        )
+        return f"{sites} could not run it, for a cause {cause}. Each such owner can see why."
 
     def sum(self, what: Release | str, values: Floats, *, magnitude: int, precision: int) -> Floats:
         return self._ready().sum(what, values, magnitude=magnitude, precision=precision)

@@ -35,13 +35,8 @@ class KaplanMeier(Analysis):
         return replace(plan, holdout=False)
 
     def releases(self, plan: Plan) -> list[Release]:
-        own = [
-            *groups.CELL_RELEASES,
-            curves.SIZES,
-            curves.INTERVALS,
-            *[curves.LOG_RANK] * bool(plan.by),
-            WALD,
-        ]
+        test = [curves.LOG_RANK] if plan.by else []
+        own = [*groups.CELL_RELEASES, curves.SIZES, curves.INTERVALS, *test, WALD]
         return list(dict.fromkeys([*standardise.releases(plan), *own]))
 
     def rehearse(self, plan: Plan, rows: SiteRows) -> None:

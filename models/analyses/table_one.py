@@ -19,9 +19,8 @@ from p2pnode.models.seam import Batch, Cohort, Floats, Mask, Release, Rows
 
 BY_GROUP = Release(
     "counts, means and variances in each group",
-    "In each group: its rows, and each column's missing values, levels, mean and variance. A "
-    "figure that would "
-    f"rest on under {FLOOR} rows is left out in every group.",
+    "In each group: its rows, and each column's missing values, levels, mean and variance. A figure that "
+    f"would rest on under {FLOOR} rows is left out in every group.",
 )
 
 

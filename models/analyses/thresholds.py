@@ -35,11 +35,11 @@ def inherited(plan: Plan, of_the_model: float | None) -> Plan:
 
 
 def releases(plan: Plan) -> list[Release]:
-    return [EARLIER, *groups.RELEASES, *groups.CELL_RELEASES] * bool(plan.threshold)
+    return [EARLIER, *groups.RELEASES, *groups.CELL_RELEASES] if plan.threshold else []
 
 
 def risks(plan: Plan) -> list[str]:
-    return [_NEAR] * (plan.threshold not in (None, _DEFAULT))
+    return [] if plan.threshold in (None, _DEFAULT) else [_NEAR]
 
 
 def applied(plan: Plan, preprocessing: Preprocessing) -> Preprocessing:

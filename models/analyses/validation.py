@@ -63,8 +63,11 @@ def checked(plan: Plan, settings: Mapping[str, Setting]) -> Plan:
         return plan
     if plan.cv != "site" and not 2 <= (plan.cv or DEFAULT_FOLDS) <= MAX_FOLDS:
         raise ModelError(f"--cv takes 2 to {MAX_FOLDS} folds, or the word site.")
-    for name in (name for name in INFERENCE_OPTIONS[1:] if getattr(plan, name)):
-        raise ModelError(f"Cross-validation takes no {OPTIONS[name].typed(name)}. Ask for each by itself.")
+    for name in INFERENCE_OPTIONS:
+        if name != "inference" and getattr(plan, name):
+            raise ModelError(
+                f"Cross-validation takes no {OPTIONS[name].typed(name)}. Ask for each by itself."
+            )
     if "group" in plan.roles:
         raise ModelError("Cross-validation takes no random intercept. Ask for each by itself.")
     if plan.cv == "site" and plan.parsed and SITE in plan.parsed.columns:
@@ -95,7 +98,7 @@ def releases(plan: Plan) -> list[Release]:
 
 
 def risks(plan: Plan) -> list[str]:
-    return [_SHOWN] * (plan.cv == "site")
+    return [_SHOWN] if plan.cv == "site" else []
 
 
 def fold_rows(plan: Plan, rows: SiteRows) -> Iterator[SiteRows]:
@@ -113,7 +116,8 @@ def search(
     scores = _scores(plan, model, whole)
     needs = replace(needs, sites_shown=by_site)
     plan = replace(plan, features=tuple(e for e in plan.features if e.name in kept), inference=False, at=())
-    sizes = _sizes(plan, site, cohort, names := _names(plan, site, cohort))
+    names = _names(plan, site, cohort)
+    sizes = _sizes(plan, site, cohort, names)
     grid = candidates(plan)
     found: list[list[Metrics]] = [[] for _ in grid]
     lost, stuck = set[str](), set[str]()

@@ -143,11 +143,10 @@ def _formula(graph: _Graph, file: ModelFile) -> str:
             found: Any = constants[-1]
             for each in constants[-2::-1]:
                 found = graph.op("Add", graph.op("Mul", x, found), each)
-        elif op in ("fill", "sign"):  # ONNX leaves the sign of NaN open
-            missing = graph.op("IsNaN", x)
-            found = graph.op(
-                "Where", missing, *((constants[0], x) if constants else (x, graph.op("Sign", x)))
-            )
+        elif op == "fill":
+            found = graph.op("Where", graph.op("IsNaN", x), constants[0], x)
+        elif op == "sign":  # ONNX leaves the sign of NaN open
+            found = graph.op("Where", graph.op("IsNaN", x), x, graph.op("Sign", x))
         elif op == "gap":
             found = graph.op("Where", graph.op("Greater", x, constants[0]), np.nan, 0.0)
         elif others:

@@ -54,10 +54,8 @@ def convert(file: ModelFile, predictor: Predictor) -> bytes:
             raise Unexportable(file, "its scores under its link")
     if preprocessing.threshold:
         positive = preprocessing.class_values().tolist()[1]
-        fitted, model = (
-            model,
-            FixedThresholdClassifier(model, threshold=preprocessing.threshold, pos_label=positive),
-        )
+        fitted = model
+        model = FixedThresholdClassifier(fitted, threshold=preprocessing.threshold, pos_label=positive)
         model.estimator_ = fitted
     first = _formula(file) if preprocessing.design else [("columns", _columns(file))]
     return bytes(skops.io.dumps(Pipeline([*first, ("model", model)])))
@@ -102,11 +100,12 @@ def _picked(file: ModelFile, features: Sequence[Number | Category], preprocessin
 
 def _formula(file: ModelFile) -> list[tuple[str, Any]]:
     """Each step of the program adds a column to those before it. Any exposure follows the sources."""
-    program, more = program_of(file), file.preprocessing.exposure is not None
+    program = program_of(file)
+    exposure = [] if file.preprocessing.exposure is None else [len(program.sources)]
     sources = [Number(each, 0.0, 1.0) if isinstance(each, str) else each for each in program.sources]
 
     def taking(places: Sequence[int], *also: int) -> Any:
-        indices = [at + more * (at >= len(sources)) for at in places]
+        indices = [at if at < len(sources) else at + len(exposure) for at in places]
         return FunctionTransformer(np.take, kw_args={"indices": [*indices, *also], "axis": 1})
 
     steps = []
@@ -122,7 +121,7 @@ def _formula(file: ModelFile) -> list[tuple[str, Any]]:
         steps.append(make_union(FunctionTransformer(), added))
     return [
         ("columns", _picked(file, sources, replace(file.preprocessing, encoding="raw"))),
-        ("formula", make_pipeline(*steps, taking(program.outputs, *[len(sources)] * more))),
+        ("formula", make_pipeline(*steps, taking(program.outputs, *exposure))),
     ]
 
 

@@ -80,16 +80,16 @@ def described(
     )
     report = {"params": dict(task.plan.params)} | values_of(clusters)
     few = f"Only {len(centres)} of the {wanted} clusters were found: others would have too few rows."
-    return Fit(
-        {"centres": centres[order]}, len(history), converged, history, report, [few] * (len(centres) < wanted)
-    )
+    warnings = [few] if len(centres) < wanted else []
+    return Fit({"centres": centres[order]}, len(history), converged, history, report, warnings)
 
 
 def _own_units(columns: list[Number], centre: Floats) -> dict[str, float]:
     values = {each.name: each.mean + each.scale * z for each, z in zip(columns, centre.tolist(), strict=True)}
     # A level that no row of the cluster has would else show as rounding error.
     return {
-        each.name: values[each.name] * (abs(values[each.name]) > 1e-9 * each.scale) + 0.0 for each in columns
+        each.name: values[each.name] if abs(values[each.name]) > 1e-9 * each.scale else 0.0
+        for each in columns
     }
 
 

@@ -121,11 +121,8 @@ def _round(
     terms = partial(_totals, found.centres, radius)
     noisy = curator.total(TOTALS, rows, terms, [(clusters, 2 + width)], bound=bound, share=share)
     totals, blur = noisy.totals[0], noisy.std / _SIZE
-    sizes, lengths, offsets = (
-        totals[:, 0] / _SIZE,
-        totals[:, 1] * 2 * radius / _LENGTH,
-        totals[:, 2:] * radius,
-    )
+    sizes, lengths = totals[:, 0] / _SIZE, totals[:, 1] * 2 * radius / _LENGTH
+    offsets = totals[:, 2:] * radius
     # A size that is lost in the noise is averaged with the earlier ones.
     doubt = blur * blur / (blur * blur + np.square(0.3 * np.maximum(found.weights, sizes)) + 1e-9)
     sizes = np.maximum(sizes + 0.7 * doubt * (found.weights - sizes), 1e-3)

@@ -127,7 +127,7 @@ class Expressions:
     def _typed(self, wanted: Type, parse: Callable[[], Node], start: Token | None = None) -> Node:
         start, found = start or self._tokens.peek(), parse()
         if found.type != wanted:
-            flag = f", as in {found} == 1" * (wanted == "truth" and found.type == "numeric")
+            flag = f", as in {found} == 1" if wanted == "truth" and found.type == "numeric" else ""
             self._refuse(f"this is {_TYPES[found.type]}, where {_TYPES[wanted]} is needed{flag}", start)
         return found
 
@@ -167,13 +167,11 @@ class Expressions:
         if op := tokens.take("not", "in"):
             return self._membership(self._value(left, start), op == "not")
         links = []  # as in 18 <= age < 65
-        while op := (sign := tokens.peek()).word * (sign.word in COMPARISONS):
-            tokens.pop()
+        while (sign := tokens.peek()).word in COMPARISONS:
+            op = tokens.pop().word
             following, right = tokens.peek(), self._sum(bare=left.type == "category")
-            one, other = (
-                self._like(right, self._value(left, start), start),
-                self._like(left, right, following),
-            )
+            one = self._like(right, self._value(left, start), start)
+            other = self._like(left, right, following)
             if one.type != other.type:
                 tokens.fail(f"{_TYPES[one.type]} cannot be compared with {_TYPES[other.type]}", following)
             if one.type == "category" and (op not in ("==", "!=") or "text" not in (one.op, other.op)):

@@ -223,7 +223,9 @@ class _Parser:
         tokens.pop()
         tokens.expect("(")
         node = self._expressions.any()
-        tokens.expect(")", "')' is missing here. A baseline is chosen with --levels" * (start.word != "i"))
+        tokens.expect(
+            ")", "')' is missing here. A baseline is chosen with --levels" if start.word != "i" else ""
+        )
         return self._named(Variable.of(node) if start.word == "i" else Variable.as_levels(node), start)
 
     def _named(self, variable: Variable, start: Token) -> Variable:

@@ -49,7 +49,7 @@ class GaussianFamily(Family):
     student = True
 
     def releases(self, plan: Plan) -> list[Release]:
-        return [SATURATED] * (plan.inference and "weights" in plan.roles)
+        return [SATURATED] if plan.inference and "weights" in plan.roles else []
 
     def problem(self, training: Training, link: LinkFunction) -> Problem:
         label = numeric_label(training)

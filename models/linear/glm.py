@@ -82,7 +82,7 @@ class GLM(Model):
         return structs.replace(plan, params=dict(sorted({**plan.params, **self.unpenalised}.items())))
 
     def disclosures(self, plan: Plan) -> list[Release]:
-        groups = mixed.RELEASES * ("group" in plan.roles)
+        groups = mixed.RELEASES if "group" in plan.roles else []
         return [*solvers.releases(plan), *self.family.releases(plan), *groups, *inference.releases(plan)]
 
     def extension(self, training: Training, problem: Problem) -> Extension | None:
@@ -94,18 +94,14 @@ class GLM(Model):
         problem = self.family.problem(training, self.link)
         extension = self.extension(training, problem)
         fitted, predict = self._fitted(training, problem, extension), partial(self.predict, preprocessing)
-        report = {"params": penalties(training)} | values_of(
-            coefficients.estimates(preprocessing, fitted.weights)
-        )
+        report: dict[str, Any] = {"params": penalties(training)}
+        report |= values_of(coefficients.estimates(preprocessing, fitted.weights))
         warnings, dispersion, private = self.advice(plan), 1.0, {}
         if plan.inference and fitted.solution.converged:
             goodness = fitted.goodness(predict)
             inferred, more = fitted.inferred(goodness, self.ratio)
-            report, warnings, dispersion = (
-                report | values_of(inferred),
-                warnings + more,
-                goodness.dispersion or 1.0,
-            )
+            report |= values_of(inferred)
+            warnings, dispersion = warnings + more, goodness.dispersion or 1.0
             if plan.against:
                 quiet = replace(training, progress=unheard)
                 smaller = self._fitted(quiet, problem, extension, nesting.kept_columns(training))

@@ -17,8 +17,10 @@ WALD = Release("intervals and p-values", "The standard errors, intervals and p-v
 
 
 def releases(plan: Plan) -> list[Release]:
-    found = [VARIANCES, TESTS, *[COVARIANCES] * plan.covariance, *[GROUPS] * bool(plan.cluster), WALD]
-    return found * plan.inference
+    if not plan.inference:
+        return []
+    matrix, groups = [COVARIANCES] if plan.covariance else [], [GROUPS] if plan.cluster else []
+    return [VARIANCES, TESTS, *matrix, *groups, WALD]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -70,18 +72,11 @@ def joint_tests(
 
     squares, df = np.maximum(np.nan_to_num(list(statistics.values())), 0.0), np.array(sizes, np.float64)
     p_values = agreed(chdtrc(df, squares) if degrees is None else fdtrc(df, degrees, squares / df), cohort)
+    test, values = ("chi-squared", squares) if degrees is None else ("F", squares / df)
     return [
-        JointTest(
-            term=term, test="chi-squared" if degrees is None else "F", df=size, statistic=value, p_value=p
-        )
-        for (term, raw), size, value, p in zip(
-            statistics.items(),
-            sizes,
-            (squares / (df if degrees else 1)).tolist(),
-            p_values.tolist(),
-            strict=True,
-        )
-        if not math.isnan(raw)
+        JointTest(term=term, test=test, df=size, statistic=value, p_value=p)
+        for term, size, value, p in zip(statistics, sizes, values.tolist(), p_values.tolist(), strict=True)
+        if not math.isnan(statistics[term])
     ]
 
 

@@ -59,7 +59,7 @@ class _RandomIntercepts(Extension):
             f"The variance between the groups of {self._name!r} is estimated as 0: they differ no more "
             "than by chance."
         )
-        return values_of(finding), [alike] * (not found.value)
+        return values_of(finding), [] if found.value else [alike]
 
     def own_figures(self, found: Profile) -> dict[str, object]:
         effects = self._effects(found)

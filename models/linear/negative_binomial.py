@@ -86,11 +86,8 @@ class _Overdispersion(Extension):
         return totals_of(self.varied(value)[1].likelihood(self.training), self.training)
 
     def slopes(self, value: float, theta: Floats) -> Callable[[Table], Floats]:
-        family, likelihood, offset = (
-            self.varied(value)[0],
-            self.poisson.likelihood(self.training),
-            self.poisson.offset,
-        )
+        family, offset = NegativeBinomialFamily(value), self.poisson.offset
+        likelihood = self.poisson.likelihood(self.training)
 
         def slopes(table: Table) -> Floats:
             mean = np.exp(offset + likelihood.scores(theta, table)[0]) * table.roles.get("exposure", 1.0)
@@ -106,9 +103,8 @@ class _Overdispersion(Extension):
     def findings(self, found: Profile, dispersion: float) -> tuple[dict[str, object], list[str]]:
         plain = "The counts vary no more than Poisson's, so alpha is 0, and this is the Poisson regression."
         error = math.sqrt(found.variance) if found.variance else None
-        return values_of(Overdispersion(alpha=found.value, alpha_std_error=error)), [plain] * (
-            not found.value
-        )
+        finding = Overdispersion(alpha=found.value, alpha_std_error=error)
+        return values_of(finding), [] if found.value else [plain]
 
     def parameters(self, value: float) -> Parameters:
         return {"alpha": np.array([value])}

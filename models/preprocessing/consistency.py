@@ -1,7 +1,7 @@
 """Whether this site writes a column as the others do: with the same codes, and in the same units.
 
-Each site judges for itself, from the joint figures less its own. The cohort learns only how many
-are out of line.
+Each site judges for itself, from the joint figures less its own. The cohort learns only how many are out
+of line.
 """
 
 import math
@@ -96,10 +96,8 @@ def other_scale(one: Moments, other: Moments) -> int:
     """1 if `one` is on a far larger scale, -1 if on a far smaller, else 0. Neither may be constant."""
     stretch = math.log(one.std / other.std)
     if one.mean * other.mean > 0 and min(abs(one.mean) / one.std, abs(other.mean) / other.std) > 0.3:
-        ratio, distance = (
-            math.log(one.mean / other.mean),
-            abs(one.mean - other.mean) / max(one.std, other.std),
-        )
+        ratio = math.log(one.mean / other.mean)
+        distance = abs(one.mean - other.mean) / max(one.std, other.std)
         # A change of units multiplies the mean and the standard deviation alike.
         follows = stretch * ratio > 0 and abs(stretch) > abs(ratio) / 3
         far = abs(ratio) > math.log(1.8 if distance > 2 else 7) or min(abs(ratio), abs(stretch)) > math.log(4)

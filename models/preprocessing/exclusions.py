@@ -46,17 +46,14 @@ class Exclusions(Struct, frozen=True):
 
     def unintended(self) -> "Exclusions":
         """Without the rows that the job's filter leaves out on purpose."""
-        return replace(
-            self, counts=[rows * (at >= _clauses(self.query)) for at, rows in enumerate(self.counts)]
-        )
+        clauses = _clauses(self.query)
+        return replace(self, counts=[0] * clauses + list(self.counts[clauses:]))
 
     def unintended_rows(self, rows: SiteRows) -> SiteRows:
+        if not _clauses(self.query):
+            return rows
         within = partial(_within_filter, self.query, rows.verbatim)
-        return (
-            replace(rows, excluded=[each.map(within) for each in rows.excluded])
-            if _clauses(self.query)
-            else rows
-        )
+        return replace(rows, excluded=[each.map(within) for each in rows.excluded])
 
     def by_cause(self) -> dict[str, int]:
         causes = [_CAUSES[each.test].format(each.subject) for each in self.query.filter] + [UNUSED]

@@ -51,7 +51,9 @@ def design_of(
     """Yet without scales. A term is left out if one of its variables is not among the features."""
     formula, by_name = plan.parsed, {each.name: each for each in features}
     assert formula is not None
-    present = {frozenset(term) for term in (*formula.terms, *[()] * formula.intercept)}
+    present = set(map(frozenset, formula.terms))
+    if formula.intercept:
+        present.add(frozenset())
 
     def basis(factor: Factor, term: Term) -> Basis:
         column, places = by_name[factor.variable.name], knots.get(factor, ())
@@ -140,7 +142,7 @@ def _knots(
         present, shares = counts[name].present, KNOT_SHARES[int(factor.knots[0])]
         moments = (present, column.mean, column.std * math.sqrt(sum(counts[name].joint) / present))
         enough = present >= FLOOR * (len(shares) + 1)
-        found = joint_quantiles(rows, partial(_only, name), [moments] * enough, shares, cohort)
+        found = joint_quantiles(rows, partial(_only, name), [moments] if enough else [], shares, cohort)
         if not found or not all(low < high for low, high in pairwise(found[0])):
             raise ModelError(
                 f"{name!r} has too few different values for {factor.name}. Ask for fewer knots, say where "
@@ -203,14 +205,15 @@ def _lone_rows(plan: Plan, plain: Preprocessing, rows: Rows[Batch]) -> list[str]
     if len(amounts) == len(read):
         return []
     lone = [_fitted_exactly(Preprocessing("standardised", tuple(each)), rows) for each in (amounts, read)]
-    return ["The formula sets one of this site's rows apart, so the fit would show its outcome."] * (
-        lone[0] > lone[1]
-    )
+    risk = "The formula sets one of this site's rows apart, so the fit would show its outcome."
+    return [risk] if lone[0] > lone[1] else []
 
 
 def _fitted_exactly(columns: Preprocessing, rows: Rows[Batch]) -> int:
     """The rows whose leverage here is 1, if there are enough rows for that to be remarkable."""
     designs = rows.map(lambda batch: after_ones(columns.transform(batch).x))
     gram = designs.add_up(lambda x: x.T @ x)
-    inverse = np.linalg.pinv(gram, 1e-13, hermitian=True) * (gram[0, 0] > 3 * len(gram))
+    if gram[0, 0] <= 3 * len(gram):
+        return 0
+    inverse = np.linalg.pinv(gram, 1e-13, hermitian=True)
     return int(designs.add_up(lambda x: ((x @ inverse * x).sum(axis=1) > 0.999).sum(keepdims=True))[0])

@@ -9,7 +9,7 @@ from p2pnode.models import groups
 from p2pnode.models.language.expressions import Node, applied
 from p2pnode.models.language.values import evaluate
 from p2pnode.models.limits import COUNT_BITS, FLOOR
-from p2pnode.models.plan import Condition
+from p2pnode.models.plan import Condition, Plan
 from p2pnode.models.preprocessing.exclusions import Exclusions
 from p2pnode.models.seam import Batch, Cohort, Floats, Release, SiteRows
 
@@ -17,6 +17,10 @@ SPELT = Release(
     "sites with each level of the filter",
     f"How many sites have {FLOOR} rows of each level that the filter names.",
 )
+
+
+def releases(plan: Plan) -> list[Release]:
+    return [SPELT] if plan.where else []
 
 
 def check_filter(

@@ -138,10 +138,11 @@ def count_levels(
     for column, given_here, total in zip(columns, mine, joint, strict=True):
         name, size = column.name, len(named[column.name].own) + 2
         *holders, sites = total[size : 2 * size + 1].tolist()
+        strays, varying_sites, verbatim_sites = total[-3:].tolist()
         *partners, all_partners = (total - given_here)[2 * size + 1 : -3].tolist()
         counts[name] = count = JointCount(
             spellings=named[name].spellings,
-            strays=int(total[-3]),
+            strays=strays,
             own_strays=int(given_here[-3]),
             joint=tuple(total[:size].tolist()),
             own=tuple(given_here[:size].tolist()),
@@ -149,11 +150,12 @@ def count_levels(
             partners=tuple(partners),
             sites=sites,
             all_partners=all_partners,
-            verbatim_sites=max(int(total[-1]), named[name].verbatim),
+            verbatim_sites=max(verbatim_sites, named[name].verbatim),
             withheld=named[name].withheld,
         )
-        sets = (OTHER, MISSING) if column.kind == "category" else (PRESENT, DIFFERING) * int(total[-2] < 2)
-        doubtful += [(name, rows) for rows in sets if count.sizes(rows)[0] >= FLOOR]
+        if column.kind == "category" or varying_sites < 2:
+            sets = (OTHER, MISSING) if column.kind == "category" else (PRESENT, DIFFERING)
+            doubtful += [(name, rows) for rows in sets if count.sizes(rows)[0] >= FLOOR]
     if doubtful and sealing(cohort):
         counts |= _exposed(counts, doubtful, own, cohort)
     return counts, rest.tolist()
@@ -196,4 +198,4 @@ def _strays(summary: ColumnSummary) -> tuple[int, bool]:
         return FLOOR, True
     commonest = max(summary.tally.values(), default=0)
     differing = min(summary.present - commonest, FLOOR)
-    return differing * (commonest < FLOOR), differing == FLOOR
+    return differing if commonest < FLOOR else 0, differing == FLOOR

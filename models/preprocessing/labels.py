@@ -153,12 +153,8 @@ def _doubtful_negatives(label: Category, count: JointCount, named: set[str]) -> 
     """They may be one site's way to write a positive value."""
     holders = dict(zip(count.spellings, count.holders, strict=False))
     negative = [key for key, at in label.codes.items() if not at]
-    local = (
-        [count.spellings[key] for key in negative if holders[key] < count.sites and key not in named]
-        if negative[1:]
-        else []
-    )
-    if local:
+    local = [count.spellings[key] for key in negative if holders[key] < count.sites and key not in named]
+    if local and len(negative) > 1:
         yield f"Only some sites have {label.name!r} = {quoted(local)}, which counts as negative."
     if rare := folded_rows(count, label.codes):
         yield f"Rare values of {label.name!r}, in {counted(rare, 'row')}, count as negative."

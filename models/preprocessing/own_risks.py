@@ -54,13 +54,14 @@ def foreseen(plan: Plan, own: LocalSummary, has_classes: bool) -> list[str]:
     for column in plan.columns:
         name, summary = column.name, own.columns[column.name]
         sizes = sorted((summary.tally or {}).values())
-        if has_classes and column == plan.label:
+        if is_classes := has_classes and column == plan.label:
             small = [value for value, rows in (summary.tally or {}).items() if rows < FLOOR]
             risks += [small_class(name, value) for value in small if len(sizes) <= FEW_VALUES]
         elif column.kind == "numeric" and name != plan.time:
             risks += dominant_value(name, summary, summary.present)
         if summary.tally is not None and (plan.features_named or column in plan.targets):
-            risks += [identifies(name)] * (len(sizes) < 2)
-            unusual = column.kind == "numeric" and not (has_classes and column == plan.label)
-            risks += [few_unusual(name)] * (unusual and 0 < sum(sizes[:-1]) < FLOOR)
+            if len(sizes) < 2:
+                risks.append(identifies(name))
+            if column.kind == "numeric" and not is_classes and 0 < sum(sizes[:-1]) < FLOOR:
+                risks.append(few_unusual(name))
     return risks

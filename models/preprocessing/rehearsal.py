@@ -42,8 +42,11 @@ def check_width(plan: Plan, rows: Rows[Batch], encoding: Encoding) -> None:
 
 def _common_levels(rows: Rows[Batch], columns: Sequence[Column]) -> list[int]:
     """How many each has. A level that meets the floor at one site meets it jointly."""
-    tallies = (each.tally or {} for each in summarise(rows, tuple(columns), {}, {}).columns.values())
-    return [len({fold_level(level) for level, count in each.items() if count >= FLOOR}) for each in tallies]
+    own = summarise(rows, tuple(columns), {}, {}).columns.values()
+    return [
+        len({fold_level(level) for level, count in (each.tally or {}).items() if count >= FLOOR})
+        for each in own
+    ]
 
 
 def _has_more_values(rows: Rows[Batch], name: str, most: int) -> bool:

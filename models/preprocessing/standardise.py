@@ -45,8 +45,7 @@ def releases(plan: Plan) -> list[Release]:
     ]
     if plan.inputs or plan.by:
         found += groups.CELL_RELEASES
-    if plan.where:
-        found.append(filtering.SPELT)
+    found += filtering.releases(plan)
     if expansion.splines_of(plan) or plan.propensity:
         found.append(QUANTILES)
     return found

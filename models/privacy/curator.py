@@ -93,7 +93,8 @@ class Curator:
         self.test: Guarded[Batch] = Guarded([site.rows.test], _Allowance())
         self.excluded: Guarded[Batch] = Guarded(site.rows.excluded, _Allowance())
         # These are the owners' own choices, and rest on no row.
-        told = cohort.union(SHARING, {"id": ["id"] * self._by_id, "verbatim": sorted(site.rows.verbatim)})
+        own = {"id": ["id"] if self._by_id else [], "verbatim": sorted(site.rows.verbatim)}
+        told = cohort.union(SHARING, own)
         self.by_id, self.verbatim = bool(told["id"]), frozenset(told["verbatim"])
 
     def noise(self, share: float) -> float:

@@ -43,7 +43,8 @@ class Levels:
     def category(self, most: int) -> Category:
         """Of at most `most` levels. A remainder that could be noise joins the largest."""
         largest = sorted(self.counts, key=lambda key: -self.counts[key])
-        kept = [key for key in self.counts if key in set(largest[:most])]
+        folded = set(largest[most:])
+        kept = [key for key in self.counts if key not in folded]
         levels, counts = [self.spellings[key] for key in kept], [self.counts[key] for key in kept]
         other = math.fsum([self.other, *map(self.counts.__getitem__, largest[most:])])
         places = []
@@ -83,7 +84,7 @@ class Levels:
         folded = (
             f"Some values of {self.name!r} were too rare to be named. Name all its classes with --levels."
         )
-        return label, [folded] * (OTHER in label.levels)
+        return label, [folded] if OTHER in label.levels else []
 
     def _two_classes(self, positive: Sequence[str]) -> tuple[Category, list[str]]:
         yes = dict.fromkeys(level_key(level, self.verbatim) for level in positive)
@@ -98,7 +99,7 @@ class Levels:
             f"The rows with {self.name!r} = {quoted(positive)} cannot be told from none. Check the spelling."
         )
         label = self._category([no_name, yes_name], [negatives, positives], codes, 0, 0)
-        return label, [unseen] * (positives < max(2 * self.noise, 0.5))
+        return label, [unseen] if positives < max(2 * self.noise, 0.5) else []
 
     def _category(
         self, levels: list[str], counts: list[float], codes: dict[str, int], other: int, missing: int

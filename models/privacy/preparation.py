@@ -67,10 +67,8 @@ def _design(plan: Plan, features: Sequence[Number | Category], found: Survey) ->
             {float(f"{each:.4g}") for each in found.spreads[factor.variable.name].quantiles(shares)}
         )
         knots[factor] = tuple(places) if len(places) > 2 else ()
-    design, by_name = (
-        design_of(plan, features, knots, MAX_PRIVATE_WIDTH),
-        {each.name: each for each in features},
-    )
+    design = design_of(plan, features, knots, MAX_PRIVATE_WIDTH)
+    by_name = {each.name: each for each in features}
 
     def moments(basis: Basis) -> list[tuple[float, float]]:
         if isinstance(column := by_name[basis.feature], Category):
@@ -102,7 +100,7 @@ def _label(plan: Plan, found: Survey, use: LabelUse) -> tuple[Number | Category 
     name = plan.label.name
     if name not in found.levels:
         hidden = f"The noise hides the range of the label. Give it with --bounds {name}=LOW:HIGH."
-        return _number(name, found), [hidden] * (not found.spreads[name].found)
+        return _number(name, found), [] if found.spreads[name].found else [hidden]
     label, warnings = found.levels[name].classes(plan.positive)
     if use == "either" and len(label.levels) > 2:
         warnings.append(taken_as_classes(label))

@@ -196,9 +196,8 @@ def _ranking(
         [0.0, *(np.cumsum(each[::-1]) / math.fsum(each)).clip(0, 1).tolist()]
         for each in (negatives, positives)
     )
-    expected = np.add.reduceat(counts * (_EDGES[:-1] + _EDGES[1:]) / 2, starts) / np.add.reduceat(
-        counts, starts
-    )
+    predicted = np.add.reduceat(counts * (_EDGES[:-1] + _EDGES[1:]) / 2, starts)
+    expected = predicted / np.add.reduceat(counts, starts)
     held = negatives + positives
     calibration = Calibration(
         expected.tolist(), (positives / held).tolist(), np.rint(held).astype(int).tolist()

@@ -145,11 +145,8 @@ class Spread:
         below, above = low - steps[::-1], high + steps
         if below[0] < 0 <= low:  # many columns end at zero
             below = np.append(below, 0.0)
-        below, above = (
-            np.union1d(MAGNITUDES[below[0] > MAGNITUDES], below),
-            np.union1d(above, MAGNITUDES[above[-1] < MAGNITUDES]),
-        )
-        return below, above
+        below = np.union1d(MAGNITUDES[below[0] > MAGNITUDES], below)
+        return below, np.union1d(above, MAGNITUDES[above[-1] < MAGNITUDES])
 
     def with_tails(self, sides: Sequence[Floats], noise: float) -> "Spread":
         """With the counts of its `outer_cuts`. The further a cell is, the more evidence it needs."""
@@ -210,9 +207,8 @@ class Spread:
         cuts = self.cuts(rows_in_bin).tolist()
         starts, held = [cuts[0]], 0.0
         for low, high in pairwise(cuts):
-            if (at := int(np.searchsorted(self.highs, low, "right"))) < len(self.rows) and self.lows[
-                at
-            ] <= low:
+            at = int(np.searchsorted(self.highs, low, "right"))
+            if at < len(self.rows) and self.lows[at] <= low:
                 rows = self.rows[at] * (high - low) / (self.highs[at] - self.lows[at])
                 if held > 0 and max(held, rows) >= rows_in_bin / 2:
                     starts.append(low)

@@ -9,12 +9,12 @@ from p2pnode.models.limits import MAX_CLASSES
 from p2pnode.models.plan import LabelUse, Plan
 from p2pnode.models.preprocessing.local_summary import FEW_VALUES
 from p2pnode.models.privacy.clipping import Term, one_cell
-from p2pnode.models.privacy.curator import SHARING, Curator, Guarded
+from p2pnode.models.privacy.curator import SHARING, Curator
 from p2pnode.models.privacy.estimates import Estimate
 from p2pnode.models.privacy.levels import LEVEL_COUNTS, NAMES, USUAL, Candidates, Levels, count_levels
 from p2pnode.models.privacy.numbers import HISTOGRAMS, NumberSurvey
 from p2pnode.models.privacy.spread import Spread
-from p2pnode.models.seam import Batch, Release
+from p2pnode.models.seam import Release
 
 ROWS = Release("noisy count of rows", "A noisy count of the rows.")
 RELEASES = [SHARING, ROWS, HISTOGRAMS, NAMES, LEVEL_COUNTS]
@@ -49,21 +49,25 @@ class Survey:
 
     @property
     def count(self) -> int:
-        """The rows, as a divisor: never so few that they could be noise."""
-        return max(round(max(self.rows.value, 2 * self.rows.std)), 1)
+        return _as_divisor(self.rows)
 
 
-def count_rows(curator: Curator, rows: Guarded[Batch], share: float) -> Estimate:
+def _as_divisor(rows: Estimate) -> int:
+    """Never so few that they could be noise."""
+    return max(round(max(rows.value, 2 * rows.std)), 1)
+
+
+def _count_rows(curator: Curator) -> Estimate:
     """Sensitivity: 1."""
     noisy = curator.total(
-        ROWS, rows, lambda batch: [Term(one_cell(batch.size))], [(1, 1)], bound=1, share=share
+        ROWS, curator.train, lambda batch: [Term(one_cell(batch.size))], [(1, 1)], bound=1, share=_COUNTING
     )
     return Estimate(float(noisy.totals[0][0, 0]), noisy.std)
 
 
 def survey(plan: Plan, curator: Curator, use: LabelUse, effort: Effort) -> Survey:
-    rows = count_rows(curator, curator.train, _COUNTING)
-    count = Survey(rows, {}, {}, {}).count
+    rows = _count_rows(curator)
+    count = _as_divisor(rows)
     label = plan.label.name if plan.label and use != "number" else None
     numeric = [
         each.name
@@ -75,7 +79,7 @@ def survey(plan: Plan, curator: Curator, use: LabelUse, effort: Effort) -> Surve
     whole = (_FIRST + _REFINING) * len(numeric) + sum(naming.values()) + _COUNTING_LEVELS * len(text)
     ample = whole * curator.share_for(count / _CLEAR)
     share = min(max(ample, effort.least), effort.most)
-    unit = share * (1 - effort.tails * bool(numeric)) / whole
+    unit = share * (1 - effort.tails if numeric else 1) / whole
 
     spreads, gaps = (
         _spreads(plan, curator, numeric, count, unit, share * effort.tails) if numeric else ({}, {})

@@ -34,9 +34,8 @@ class SiteEffects(Finding, frozen=True, kw_only=True):
                 [title, *each.interval(), Effect(each.estimate, each.low, each.high)] for title, each in lines
             ]
             effect = f"{self.ratio.capitalize()} ratio" if self.ratio else "Coefficient"
-            table = ResultTable(
-                ["Site", effect, "95% from", "to", "Forest plot" + ", log scale" * bool(self.ratio)], rows
-            )
+            plot = "Forest plot, log scale" if self.ratio else "Forest plot"
+            table = ResultTable(["Site", effect, "95% from", "to", plot], rows)
             facts: list[tuple[str, Cell]] = [
                 *(("Sites", found.sites), ("Cochran's Q", found.q), ("p", Figure(found.p_value, "p"))),
                 *(("I²", Figure(found.i2, "percent")), ("τ²", found.tau2)),

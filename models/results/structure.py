@@ -58,10 +58,8 @@ class Clusters(Finding, frozen=True, kw_only=True):
     def _cell(self, name: str, value: float) -> Figure:
         """To a hundredth of the column's spread, and shaded by the distance from the joint mean."""
         std = self.std.get(name) or 1.0
-        distance, decimals = (
-            (value - self.mean.get(name, value)) / std,
-            max(1 - math.floor(math.log10(std)), 0),
-        )
+        distance = (value - self.mean.get(name, value)) / std
+        decimals = max(1 - math.floor(math.log10(std)), 0)
         return Figure(
             value,
             shade=max(-1.0, min(distance / 2, 1.0)),

@@ -37,7 +37,7 @@ class CrossValidation(Finding, frozen=True, kw_only=True):
         titles = list(map(title_of, cv.mean))
         if cv.best_params:
             grid: list[list[Cell]] = [
-                [_named(each.params), *each.mean.values(), "chosen" * (each is best)]
+                [_named(each.params), *each.mean.values(), "chosen" if each is best else ""]
                 for each in cv.candidates
             ]
             yield Section(

@@ -63,8 +63,8 @@ class Cox(Model):
         return plan
 
     def disclosures(self, plan: Plan) -> list[Release]:
-        tests = [hazards.EVENT_TIMES, hazards.TRENDS] * plan.inference
-        baseline = [hazards.BASELINE, WALD] * bool(plan.at)
+        tests = [hazards.EVENT_TIMES, hazards.TRENDS] if plan.inference else []
+        baseline = [hazards.BASELINE, WALD] if plan.at else []
         return [*solvers.releases(plan), *inference.releases(plan), *tests, *baseline]
 
     def evaluation_releases(self, use: LabelUse) -> list[Release]:
@@ -74,9 +74,8 @@ class Cox(Model):
         plan, columns, label = training.plan, training.preprocessing.columns(), training.preprocessing.label
         assert isinstance(label, Category)
         training.check_size(len(columns))
-        stratum = training.rows.gather(
-            partial(_stratum, training.weight)
-        )  # risk sets span the site's batches
+        # Risk sets span the site's batches.
+        stratum = training.rows.gather(partial(_stratum, training.weight))
         solution = _solved(training, stratum, np.ones(len(columns), bool))
         coef = {
             each.name: w / each.scale + 0.0 for each, w in zip(columns, solution.theta.tolist(), strict=True)
@@ -186,10 +185,8 @@ def _inference(
         log_likelihood=log_likelihood,
         aic=2 * (rank - log_likelihood),
     )
-    errors, matrix = (
-        {each.term: each.std_error for each in table},
-        estimates.matrix() if plan.covariance else UNSET,
-    )
+    errors = {each.term: each.std_error for each in table}
+    matrix = estimates.matrix() if plan.covariance else UNSET
     report = values_of(Inferred(std_error=errors, inference=found, covariance=matrix))
     if "weights" not in training.roles:
         report |= hazards.proportionality(training, stratum, solution)

@@ -18,9 +18,8 @@ from p2pnode.models.survival.grid import LATTICE, Grid, refined, search, settled
 
 INTERVALS = Release(
     "events and censorings between grid times",
-    "For each group, its events and its censored rows between the times of a grid, each interval "
-    f"with {FLOOR} "
-    "or more, and roughly where in it they lie on average. No row's time is opened.",
+    "For each group, its events and its censored rows between the times of a grid, each interval with "
+    f"{FLOOR} or more, and roughly where in it they lie on average. No row's time is opened.",
 )
 SIZES = Release("rows and events in each group", "The joint rows and events in each group.")
 LOG_RANK = Release(
@@ -100,7 +99,9 @@ def kaplan_meier(rows: Rows[Floats], count: int, cohort: Cohort) -> tuple[list[S
     placed = _placed(own, grids, cohort)
     curves = []
     for at, (size, events) in enumerate(sizes.T.tolist()):
-        cuts = grids[2 * at].cuts[1:] or [ends[at]] * bool(ends[at] and not events)
+        cuts = grids[2 * at].cuts[1:]
+        if not cuts and ends[at] and not events:
+            cuts = [ends[at]]
         curves.append(
             _steps(size, placed[2 * at], placed[2 * at + 1], [float(LATTICE[cut - 1]) for cut in cuts])
         )

@@ -120,12 +120,11 @@ def _passing(spans: list[tuple[int, int, int]], below: Floats, cohort: Cohort) -
 
 
 def _grid(passed: set[tuple[int, int]]) -> Grid:
-    halves = {
-        (low, high): ((low, (low + high) // 2) in passed) + (((low + high) // 2, high) in passed)
-        if high - low > 1
-        else 0
-        for low, high in passed
-    }
+    def passing_halves(low: int, high: int) -> int:
+        middle = (low + high) // 2
+        return ((low, middle) in passed) + ((middle, high) in passed) if high - low > 1 else 0
+
+    halves = {span: passing_halves(*span) for span in passed}
     spans = sorted(span for span, count in halves.items() if not count)
     cuts = sorted((low + high) // 2 for (low, high), count in halves.items() if count == 2)
     return Grid([0, *cuts, spans[-1][1]] if spans else [], spans)

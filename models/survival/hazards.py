@@ -54,8 +54,7 @@ def baselines(training: Training, stratum: Rows[Stratum], theta: Floats) -> tupl
     joint, short = training.cohort.sum(BASELINE, own, **RAW_SQUARES)
     if short.any():
         raise ModelError(
-            f"Some site follows fewer than {FLOOR} rows to the time "
-            f"{times[int(short.nonzero()[0][0])]:g}, so "
-            "survival cannot be predicted there. Give earlier times with --at."
+            f"Some site follows fewer than {FLOOR} rows to the time {times[int(short.nonzero()[0][0])]:g}, "
+            "so survival cannot be predicted there. Give earlier times with --at."
         )
     return joint, exact

@@ -77,13 +77,10 @@ class Stratum:
     def gradients(self, theta: Floats) -> Floats:
         """Each row's part of the gradient, in the table's order: its score residual, negated."""
         risks = self._risks(theta)
-        means, hazards = (
-            self._means(risks),
-            self._among_ties(self.weights[self.events, None]) / risks.sets[:, None],
-        )
-        found = (self._while_at_risk(hazards) * self.x - self._while_at_risk(hazards * means)) * risks.rows[
-            :, None
-        ]
+        means = self._means(risks)
+        hazards = self._among_ties(self.weights[self.events, None]) / risks.sets[:, None]
+        found = self._while_at_risk(hazards) * self.x - self._while_at_risk(hazards * means)
+        found *= risks.rows[:, None]
         found[self.events] -= self.schoenfeld(theta) * self.weights[self.events, None]
         gradients: Floats = found[np.argsort(self.order)]
         return gradients

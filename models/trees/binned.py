@@ -63,10 +63,8 @@ class Binned:
         random = draws.secret(secret, "rows", table.index)
         aside = random.random(len(table.y)) < set_aside
         order, fitted = aside.argsort(kind="stable"), len(aside) - int(aside.sum())
-        y, scores = (
-            (table.y[order] - loss.centre) / loss.scale,
-            loss.start[:, None].repeat(len(order), axis=1),
-        )
+        y = (table.y[order] - loss.centre) / loss.scale
+        scores = loss.start[:, None].repeat(len(order), axis=1)
         watched = slice(fitted if set_aside else 0, None)
         return cls(
             codes=bins.codes(table.x)[order],

@@ -71,10 +71,8 @@ class BoostedTrees(Model):
         return cast(int, plan.params.get("max_iter", self.settings["max_iter"].default))
 
     def fit(self, training: Training) -> Fit:
-        settings, loss = (
-            training.settings,
-            Loss.of(training.preprocessing, training.settings["class_weight"] is not None),
-        )
+        settings = training.settings
+        loss = Loss.of(training.preprocessing, settings["class_weight"] is not None)
         leaves = settings["max_leaf_nodes"] * len(loss.start)
         if 2 * leaves * settings["max_iter"] > MAX_NODES:
             raise ModelError(

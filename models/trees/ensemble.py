@@ -49,9 +49,8 @@ class TreeEnsemble:
                 if split.feature in bins.levels:
                     levels += [(at, level) for level in bins.levels[split.feature][split.goes_left].tolist()]
                 else:
-                    threshold[at] = np.append(bins.edges[split.feature], _BEYOND)[
-                        split.goes_left[:-1].sum() - 1
-                    ]
+                    edges = np.append(bins.edges[split.feature], _BEYOND)
+                    threshold[at] = edges[split.goes_left[:-1].sum() - 1]
                     gap_left[at] = split.goes_left[-1]
         pairs = np.array(sorted(levels), np.intp).reshape(-1, 2)
         return cls(

@@ -149,10 +149,8 @@ def best_splits(cells: Cells, slots: Slots, rules: SplitRules) -> dict[int, Spli
 
     spans = found.spans()[node, None].repeat(2, axis=1)  # by split, child, end and feature
     high = spans[at, 0, 1, number]
-    spans[at, 0, 1, number], spans[at, 1, 0, number] = (
-        np.minimum(edge[at], high),
-        np.minimum(edge[at], high - 1),
-    )
+    spans[at, 0, 1, number] = np.minimum(edge[at], high)
+    spans[at, 1, 0, number] = np.minimum(edge[at], high - 1)
     sides = [each[:size] for each, size in zip(goes_left, sizes[feature].tolist(), strict=True)]
     steps, rows = rules.steps(children).tolist(), children[0].tolist()
     splits = map(Split, gains[cell].tolist(), feature.tolist(), sides, steps, rows, spans)
