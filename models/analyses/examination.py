@@ -11,7 +11,7 @@ from p2pnode.models.language.formulas import SITE
 from p2pnode.models.limits import FLOOR
 from p2pnode.models.modelfile import ModelFile
 from p2pnode.models.novelty import Novelty
-from p2pnode.models.options import ROLES, Sign
+from p2pnode.models.options import ROLES
 from p2pnode.models.plan import Plan
 from p2pnode.models.preprocessing import OTHER, Category, Number, Preprocessing, own_risks
 from p2pnode.models.preprocessing.local_summary import LocalSummary, summarise
@@ -19,11 +19,20 @@ from p2pnode.models.preprocessing.variables import undefined, why_undefined
 from p2pnode.models.seam import Batch, Cohort, Rows
 
 
-def examine(plan: Plan, file: ModelFile, rows: Rows[Batch]) -> tuple[list[str], list[str]]:
-    """Notes for this site's owner, and the columns that they are on. Raises what would make scores wrong."""
-    preprocessing, variables = file.preprocessing, variables_of(file.preprocessing)
+def checked_values(plan: Plan, file: ModelFile, rows: Rows[Batch]) -> LocalSummary:
+    """The label's summary, unless a formula's variable has no value, or a column has the wrong sign."""
+    label, variables = file.preprocessing.label, variables_of(file.preprocessing)
     if faults := rows.fold(lambda found, batch: found + undefined(variables, batch), Counter[str]()):
         raise SiteError(f"At this site, {why_undefined(variables, faults)} Leave them out with --where.")
+    signs = {each.name: ROLES[role].sign for role, each in plan.named_roles.items() if role != "label"}
+    if isinstance(label, Number):
+        signs[label.name] = file.model.label_sign
+    return summarise(rows, (label.column,) if label else (), {}, signs)
+
+
+def examine(plan: Plan, file: ModelFile, rows: Rows[Batch]) -> tuple[list[str], list[str]]:
+    """Notes for this site's owner, and the columns that they are on. Raises what would make scores wrong."""
+    preprocessing, own = file.preprocessing, checked_values(plan, file, rows)
     try:
         novelty = rows.fold(_noted, file.novelty([each.name for each in preprocessing.features]))
     except RowsError as error:
@@ -37,11 +46,7 @@ def examine(plan: Plan, file: ModelFile, rows: Rows[Batch]) -> tuple[list[str], 
         raise SiteError(f"At this site, {quoted(miscoded)} holds no value that the model knows. {hint}.")
     notes, unfamiliar = [f"At this site, {each}" for each in novelty.warnings()], novelty.unfamiliar()
     label = preprocessing.label
-    signs: dict[str, Sign] = {
-        each.name: ROLES[role].sign for role, each in plan.named_roles.items() if role != "label"
-    }
-    signs |= {label.name: file.model.label_sign} if isinstance(label, Number) else {}
-    own = summarise(rows, (label.column,) if label else (), {}, signs)
+
     if isinstance(label, Category) and (note := _unknown_labels(label, own)):
         return [*notes, note], [*unfamiliar, label.name]
     return notes, unfamiliar

@@ -11,7 +11,7 @@ from p2pnode.common.names import quoted
 from p2pnode.models import groups, modelfile, registry
 from p2pnode.models.analyses import calibration, thresholds
 from p2pnode.models.analyses.analysis import Analysis, Declaration, Outcome, asked
-from p2pnode.models.analyses.examination import dominant_values, examine, small_classes
+from p2pnode.models.analyses.examination import checked_values, dominant_values, examine, small_classes
 from p2pnode.models.analyses.reporting import in_class_order
 from p2pnode.models.analyses.scored_model import loaded, prepared, reading, table_of
 from p2pnode.models.errors import ModelError
@@ -72,6 +72,8 @@ class Scoring(Analysis):
 
     def vet(self, plan: Plan, rows: SiteRows) -> None:
         summarise(rows.train, plan.columns, {}, {})
+        file = loaded(plan)
+        checked_values(plan, file, prepared(file, rows, ""))
 
     def foresee(self, plan: Plan, rows: SiteRows) -> list[str]:
         risks = filtering.foreseen(Exclusions.at_site(plan.query, rows, 0)) + thresholds.risks(plan)

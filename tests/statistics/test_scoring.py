@@ -6,21 +6,32 @@ import pytest
 import statsmodels.api as sm
 from sklearn.metrics import brier_score_loss, log_loss, r2_score, roc_auc_score
 
+from p2pnode.models.analyses import dispatch
 from p2pnode.models.errors import ModelError, SiteError
 from p2pnode.models.plan import Column, Evaluated, Plan
+from p2pnode.models.seam import Site, SiteRows
 from tests.learners.datasets import mixed
 from tests.learners.trained import CASES, trained
-from tests.models.helpers import kind_of, run_plan, train
+from tests.models.helpers import RecordingOwner, kind_of, run_plan, to_rows, train
 from tests.statistics.trial import CLINICS, clinic, pooled
 
 OTHERS = [clinic(at, 400) for at in (5, 6, 7)]
 ROWS = pooled(OTHERS, complete=False)
 
 
+def plan_of(model, frame, **options):
+    inputs = tuple(Column(name, kind_of(frame[name])) for name in frame)
+    return Plan(
+        model="evaluate",
+        features=(),
+        inputs=inputs,
+        evaluated=Evaluated(file=model.document.decode()),
+        **options,
+    )
+
+
 def evaluate(model, frames=OTHERS, **options):
-    inputs = tuple(Column(name, kind_of(frames[0][name])) for name in frames[0])
-    scored = Evaluated(file=model.document.decode())
-    return run_plan(Plan(model="evaluate", features=(), inputs=inputs, evaluated=scored, **options), frames)
+    return run_plan(plan_of(model, frames[0], **options), frames)
 
 
 @pytest.fixture(scope="module")
@@ -106,6 +117,17 @@ def test_on_its_own_rows_a_model_has_its_training_scores(case):
 def test_rows_that_would_give_wrong_scores_are_refused(model, change, error, message):
     with pytest.raises(error, match=message):
         evaluate(model, list(map(change, OTHERS)))
+
+
+@pytest.mark.parametrize(
+    ("case", "column", "message"),
+    [("gamma", "time", "zero or negative"), ("formula", "exposure", "logarithm")],
+)
+def test_a_site_finds_a_bad_value_while_the_others_can_still_go_on(case, column, message):
+    frame = mixed().assign(**{column: 0.0})
+    site = Site(SiteRows(to_rows(frame), to_rows(frame[:0])), b"", RecordingOwner([]))
+    with pytest.raises(SiteError, match=message):
+        dispatch.vet(dispatch.check_plan(plan_of(trained(case), frame)), site)
 
 
 def test_other_units_are_a_warning_and_only_that_owner_is_told(model):
