@@ -84,6 +84,6 @@ def test_refusals(params, message):
 
 def test_a_fit_that_overflows_says_that_it_diverged():
     frame = pd.DataFrame(np.random.default_rng(0).normal(size=(600, 3)), columns=["a", "b", "y"])
-    params = {"hidden_layer_sizes": (200,) * 16, "learning_rate_init": 1, "local_steps": 50, "max_iter": 5}
+    params = {"hidden_layer_sizes": (32,) * 16, "learning_rate_init": 1, "local_steps": 50, "max_iter": 5}
     with pytest.raises(ModelError, match="diverged"):
         train([frame[at::2] for at in range(2)], "mlp", "y", params=params)

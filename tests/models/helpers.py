@@ -220,26 +220,23 @@ def passes(frame, plan):
     return kept
 
 
+def site_rows(plan, train, test, batch_rows=4096):
+    """As the plan's filter divides them."""
+    kinds = {column.name: column.kind for column in plan.query.columns}
+    sides = [(each, passes(each, plan)) for each in (train, test)]
+    used = [to_rows(each[kept], kinds, batch_rows) for each, kept in sides]
+    return SiteRows(*used, [to_rows(each[~kept], kinds, batch_rows) for each, kept in sides])
+
+
 def run_plan(plan, frames, tests=None, *, jitter=False, batch_rows=4096, meeting=None, seed=0, thresholds=()):
     """Run a plan with one frame for each site, and check that all end with the same file and report."""
     plan = dispatch.check_plan(plan)
-    kinds = {column.name: column.kind for column in plan.query.columns}
     meeting = meeting or Meeting(len(frames))
     owners = [RecordingOwner(meeting.released) for _ in frames]
     sites = []
     for index, frame in enumerate(frames):
-        given = [frame, tests[index] if tests and plan.holdout else frame.iloc[:0]]
-        train, test = (to_rows(each[passes(each, plan)], kinds, batch_rows) for each in given)
-        excluded = [to_rows(each[~passes(each, plan)], kinds, batch_rows) for each in given]
-        sites.append(
-            Site(
-                SiteRows(train, test, excluded),
-                bytes([index, seed]) * 16,
-                owners[index],
-                f"s{index}",
-                thresholds,
-            )
-        )
+        rows = site_rows(plan, frame, tests[index] if tests and plan.holdout else frame.iloc[:0], batch_rows)
+        sites.append(Site(rows, bytes([index, seed]) * 16, owners[index], f"s{index}", thresholds))
     outcomes = together(
         len(frames), lambda index, cohort: analyse(plan, sites[index], cohort), jitter, meeting
     )

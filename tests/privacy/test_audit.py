@@ -14,8 +14,8 @@ from scipy import stats
 
 from p2pnode.common.accounting import DELTA
 from p2pnode.models.analyses import dispatch
-from tests.models.helpers import make_plan
-from tests.privacy.watching import Partners, watch
+from tests.models.helpers import make_plan, site_rows
+from tests.privacy.watching import Partners, watch_rows
 
 EPSILON, TRIALS = 4.0, 100  # of each kind
 pytestmark = pytest.mark.slow
@@ -29,13 +29,14 @@ ANALYSES = {
 }
 
 
-def evidence(plan, tables, planted, seed, noise):
-    none = tables[0][:0]
-    seen = watch(plan, tables[planted], none, Partners(), seed=seed, noise=noise)
-    without, with_row = (watch(plan, each, none, Partners(seen.answers), noise=0).sums for each in tables)
-    return sum(
-        float((b.value - a.value) @ (y.value - (a.value + b.value) / 2)) / y.sigma**2
-        for y, a, b in zip(seen.sums, without, with_row, strict=True)
+def guesses_right(plan, true, other, seed, noise):
+    """Whether all that the site gave is likelier under its true table than under the other."""
+    seen = watch_rows(plan, true, Partners(), seed=seed, noise=noise)
+    otherwise = watch_rows(plan, other, Partners(seen.answers), noise=0)
+    pairs = zip(seen.sums, otherwise.sums, strict=True)
+    return (
+        sum((np.square((y.value - z.value) / y.sigma) - np.square(y.noise / y.sigma)).sum() for y, z in pairs)
+        > 0
     )
 
 
@@ -46,7 +47,10 @@ def audited(model, noise, trials):
     tables = [frame, pd.concat([frame, pd.DataFrame({"x": [1e6], "y": [0]})])]
     options = {"holdout": False, "bounds": {"x": (0.0, 1.0)}, **ANALYSES[model]}
     plan = dispatch.check_plan(make_plan(frame, model, features=["x"], epsilon=EPSILON, **options))
-    right = sum((evidence(plan, tables, seed % 2, seed, noise) > 0) == seed % 2 for seed in range(2 * trials))
+    rows = [site_rows(plan, each, each[:0]) for each in tables]
+    right = sum(
+        guesses_right(plan, rows[seed % 2], rows[1 - seed % 2], seed, noise) for seed in range(2 * trials)
+    )
     mu = 2 * stats.norm.ppf(stats.beta.ppf(0.05, right, 2 * trials - right + 1))
     epsilon = dp_accounting.get_epsilon_gaussian(1 / mu, DELTA) if mu > 0 else 0.0
     return epsilon, right / (2 * trials)

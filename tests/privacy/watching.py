@@ -11,9 +11,9 @@ from p2pnode.models.analyses import dispatch
 from p2pnode.models.errors import ModelError
 from p2pnode.models.privacy import curator
 from p2pnode.models.privacy.noise import discrete_gaussian
-from p2pnode.models.seam import Site, SiteRows
+from p2pnode.models.seam import Site
 from tests.learners.datasets import FEATURES
-from tests.models.helpers import RecordingOwner, make_plan, passes, to_rows
+from tests.models.helpers import RecordingOwner, make_plan, site_rows
 
 # Every private analysis, with each kind of label that it takes.
 CASES = {
@@ -44,6 +44,7 @@ class Sent:
     what: str
     value: object  # a sum's is in the integers to which the noise is added
     sigma: float = 0.0
+    noise: object = 0
 
 
 @dataclass
@@ -55,7 +56,8 @@ class Partners:
     size: int = 3
     sent: list = field(default_factory=list)
     answers: list = field(default_factory=list)
-    sigma: float = 0.0  # of the site's last draw
+    sigma: float = 0.0  # and noise: of the site's last draw
+    noise: object = 0
     ending: object = None
 
     def _answer(self, sent, honest):
@@ -66,7 +68,7 @@ class Partners:
     def sum(self, what, values, *, magnitude, precision):
         assert precision == 0 and (np.abs(values) < 2.0**magnitude).all()
         total = np.rint(values) if self.lie is None else self.lie(np.rint(values))
-        return self._answer(Sent("sum", str(what), values * 2.0**12, self.sigma), total).copy()
+        return self._answer(Sent("sum", str(what), values * 2.0**12, self.sigma, self.noise), total).copy()
 
     def agree(self, what, own, accept):
         return self._answer(Sent("agree", str(what), own.tolist()), own).copy()
@@ -86,18 +88,20 @@ class Partners:
         return shown, self.ending
 
 
-def watch(plan, train, test, partners, *, seed=0, noise=1.0):
+def watch(plan, train, test, partners, **options):
+    given = [train, test] if plan.holdout else [pd.concat([train, test]), test.iloc[:0]]
+    return watch_rows(plan, site_rows(plan, *given, batch_rows=128), partners, **options)
+
+
+def watch_rows(plan, rows, partners, *, seed=0, noise=1.0):
     """Run the site, with its noise scaled by `noise`. Gives the partners, who have seen it all."""
 
     def draw(key, size, bits):
         partners.sigma = 2.0**bits
-        return np.rint(noise * discrete_gaussian(key, size, bits)).astype(np.int64) if noise else 0
+        partners.noise = np.rint(noise * discrete_gaussian(key, size, bits)).astype(np.int64) if noise else 0
+        return partners.noise
 
-    kinds = {column.name: column.kind for column in plan.columns}
-    given = [train, test] if plan.holdout else [pd.concat([train, test]), test.iloc[:0]]
-    used = [to_rows(each[passes(each, plan)], kinds, 128) for each in given]
-    excluded = [to_rows(each[~passes(each, plan)], kinds, 128) for each in given]
-    rows, owner = SiteRows(*used, excluded), RecordingOwner([])
+    owner = RecordingOwner([])
     with patch.object(curator, "discrete_gaussian", draw):
         try:
             outcome = dispatch.run(plan, Site(rows, seed.to_bytes(32), owner), partners)
