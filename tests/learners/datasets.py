@@ -4,10 +4,7 @@ import numpy as np
 import pandas as pd
 from sklearn.datasets import load_digits
 
-ADULT = (
-    "age,workclass,fnlwgt,education,education-num,marital-status,occupation,relationship,race,sex,"
-    "capital-gain,capital-loss,hours-per-week,native-country,income"
-)
+from tests.models.frames import adult as whole_adult
 
 
 def held_out(frame, seed=0):
@@ -27,8 +24,7 @@ def split_sites(frames, seed=0):
 
 def adult(data):
     """Four sites, from young to old."""
-    (file,) = (data / "adult").glob("adult.*")
-    frame = pd.read_csv(file, names=ADULT.split(","), skipinitialspace=True, na_values="?")
+    frame = whole_adult(data)
     return split_sites(cut(frame, frame["age"] + np.random.default_rng(0).normal(0, 8, len(frame)), 4))
 
 

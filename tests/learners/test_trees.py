@@ -16,10 +16,8 @@ from tests.models.helpers import make_plan, run_plan, to_batch, train
 def leaf_sizes(run, frames):
     """The joint rows in each leaf."""
     file = modelfile.load(run.document)
-    forest, x = (
-        TreeEnsemble.stored(file.parameters),
-        file.preprocessing.transform(to_batch(pd.concat(frames))).x,
-    )
+    forest = TreeEnsemble.stored(file.parameters)
+    x = file.preprocessing.transform(to_batch(pd.concat(frames))).x
     held = dict.fromkeys(forest.roots.ravel(), x)
     for node in np.flatnonzero(forest.feature != LEAF):
         here = held.pop(node)
@@ -122,10 +120,8 @@ def test_slots_part_each_features_bins_and_every_edge_gets_its_turn():
 @pytest.mark.parametrize(("rate", "rounds", "sums"), [(0.1, 60, 70), (0.3, 12, 45), (1.0, 12, 80)])
 def test_overlapping_rounds_share_sums_and_fit_as_well_as_pooled(rate, rounds, sums):
     x, y = make_friedman1(6000, noise=0.5, random_state=0)
-    whole, params = (
-        pd.DataFrame(x[:, :6], columns=list("abcdef")),
-        {"max_iter": rounds, "learning_rate": rate},
-    )
+    whole = pd.DataFrame(x[:, :6], columns=list("abcdef"))
+    params = {"max_iter": rounds, "learning_rate": rate}
     frames, tests = split_sites([whole.assign(y=y)[at::3] for at in range(3)])
     run, held = train(frames, "boosted-trees", "y", params=params), pd.concat(tests)
     model, x = pooled_trees(HistGradientBoostingRegressor(**params), frames, tests, "y")

@@ -30,6 +30,20 @@ def held_out(label, model, shift=0, **options):
     return run.report, rows.y.to_numpy(), run.predict(rows)
 
 
+def joint_scores(odds, y, sites=3, seals=True):
+    """Of rows that are dealt out to the sites."""
+    chance = 1 / (1 + np.exp(-odds))
+
+    def score(at, cohort):
+        own = Scored(np.column_stack([1 - chance, chance])[at::sites], y[at::sites] * 1.0, {})
+        cohort = SealingCohort(cohort, evaluation.CLASSIFICATION, bytes([at])) if seals else cohort
+        return evaluation.classification(LocalRows(lambda: iter([own])), TWO_CLASSES, cohort)
+
+    found, *others = together(sites, score)
+    assert all(each == found for each in others)
+    return found
+
+
 def test_regression_takes_tss_about_the_joint_mean_of_the_test_rows():
     report, y, found = held_out(amounts, "linear", shift=3)
     expected = {
@@ -60,16 +74,10 @@ def delong(y, chance):
 def test_a_rare_outcome_has_thresholds_and_an_interval(sites, tied):
     random = np.random.default_rng(3)
     odds = random.normal(-4, 1.5, 6000)
-    chance = 1 / (1 + np.exp(-(np.rint(odds) + 0.1 if tied else odds)))
+    odds = np.rint(odds) + 0.1 if tied else odds
+    chance = 1 / (1 + np.exp(-odds))
     y = random.random(6000) < chance
-
-    def score(at, cohort):
-        own = Scored(np.column_stack([1 - chance, chance])[at::sites], y[at::sites] * 1.0, {})
-        sealing = SealingCohort(cohort, evaluation.CLASSIFICATION, bytes([at]))
-        return evaluation.classification(LocalRows(lambda: iter([own])), TWO_CLASSES, sealing)
-
-    found, *others = together(sites, score)
-    assert all(each == found for each in others)
+    found = joint_scores(odds, y, sites)
     assert found.metrics["auc_interval"] == pytest.approx(delong(y, chance), abs=0.002)
     roc, curve = found.curves.roc, found.curves.precision_recall
     called = chance > np.array(roc.thresholds)[:, None]
@@ -114,18 +122,7 @@ def test_the_auc_is_within_a_thousandth_at_any_size(rows, kind):
         y = np.arange(rows) % 2
         odds = random.normal(y, 1)
         odds = {"smooth": odds, "tied": np.rint(odds), "one far row": np.append(odds[1:] / 30, 30)}[kind]
-        chances = 1 / (1 + np.exp(-odds))
-        scored = [
-            Scored(np.column_stack([1 - chances, chances])[at::3], y[at::3] * 1.0, {}) for at in range(3)
-        ]
-
-        def score(at, cohort, scored=scored):
-            sealing = SealingCohort(cohort, evaluation.CLASSIFICATION, bytes([at]))
-            return evaluation.classification(
-                LocalRows(lambda: iter([scored[at]])), TWO_CLASSES, sealing
-            ).metrics["auc"]
-
-        assert together(3, score) == [pytest.approx(sk.roc_auc_score(y, chances), abs=1e-3)] * 3
+        assert joint_scores(odds, y).metrics["auc"] == pytest.approx(sk.roc_auc_score(y, odds), abs=1e-3)
 
 
 def test_multiclass_metrics():
@@ -143,20 +140,6 @@ def test_multiclass_metrics():
     )
 
 
-def joint_metrics(odds, y):
-    chance = 1 / (1 + np.exp(-odds))
-    parts = [
-        Scored(np.column_stack([1 - chance, chance])[at::3], 1.0 * y[at::3], np.empty(0)) for at in range(3)
-    ]
-    found = together(
-        3,
-        lambda at, cohort: evaluation.classification(
-            LocalRows(lambda: iter([parts[at]])), TWO_CLASSES, cohort
-        ),
-    )
-    return found[0].metrics
-
-
 @pytest.mark.parametrize(
     "draw",
     [
@@ -172,11 +155,13 @@ def test_auc_from_coarse_bands_is_close_for_any_shape_of_scores(draw):
     rng = np.random.default_rng(0)
     odds = draw(rng, 6000)
     y = odds + rng.logistic(size=len(odds)) > 0
-    assert joint_metrics(odds, y)["auc"] == pytest.approx(sk.roc_auc_score(y, odds), abs=3e-4)
+    assert joint_scores(odds, y, seals=False).metrics["auc"] == pytest.approx(
+        sk.roc_auc_score(y, odds), abs=3e-4
+    )
 
 
 def test_undefined_metrics_are_none():
-    found = joint_metrics(np.linspace(-3, -1, 30), np.zeros(30))
+    found = joint_scores(np.linspace(-3, -1, 30), np.zeros(30), seals=False).metrics
     assert [found[name] for name in ("precision", "recall", "auc", "specificity")] == [None, None, None, 1]
 
 

@@ -137,9 +137,8 @@ def test_two_thousand_features_take_lbfgs():
     rows = pd.concat(frames)
     x, y = rows.drop(columns="y"), rows.y
     assert run.report["solver"] == "lbfgs" and run.report["converged"]
-    assert (
-        max(np.size(release.value) for release in run.released) < 25_000
-    )  # a Hessian would have two million
+    # A Hessian would have two million.
+    assert max(np.size(release.value) for release in run.released) < 25_000
     reference = sk.LogisticRegression(C=2e-4, solver="newton-cg", tol=1e-9).fit(scale(x.to_numpy()), y)
     assert standardised(run.report, x) == pytest.approx(reference.coef_[0], abs=1e-6)
 

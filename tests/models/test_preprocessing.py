@@ -12,7 +12,7 @@ from p2pnode.models.analyses import dispatch
 from p2pnode.models.errors import ModelError, SiteError
 from p2pnode.models.seam import Site, SiteRows
 from tests.models.frames import amounts, hold_out, pooled, standardised, unlike_sites, yes_no
-from tests.models.helpers import RecordingOwner, make_plan, run_plan, to_rows, train
+from tests.models.helpers import RecordingOwner, make_plan, run_plan, site_rows, to_rows, train
 
 
 def awkward_sites():
@@ -185,3 +185,22 @@ def test_a_site_hears_of_held_out_labels_that_are_no_class():
     tests[1] = tests[1].replace({"y": {"yes": "Y"}})
     run = train(frames, "logistic", "y", tests=tests)
     assert "'y' = 'Y'" in run.outcomes[1].private["notes"][-1] and not run.outcomes[0].private["notes"]
+
+
+TOWNS = np.repeat([f"t{at}" for at in range(1000)], 5)
+
+
+@pytest.mark.parametrize(
+    ("model", "columns", "options", "message"),
+    [
+        ("logistic", {"y": np.arange(5000)}, {}, "too many different values"),
+        ("mlp", {"y": TOWNS}, {}, "too many different values"),
+        ("cox", {"y": np.arange(5000) % 3, "t": 1}, {"time": "t"}, "swapped with the time"),
+        ("linear", {"y": 1} | dict.fromkeys("abcdefghijk", TOWNS), {}, "expand to at least 10989 columns"),
+    ],
+)
+def test_one_site_s_rows_show_a_limit_before_anyone_is_asked(model, columns, options, message):
+    frame = pd.DataFrame({"x": np.arange(5000.0)} | columns)
+    plan = dispatch.check_plan(make_plan(frame, model, "y", **options))
+    with pytest.raises(SiteError, match=message):
+        dispatch.rehearse(plan, Site(site_rows(plan, frame, frame[:0]), b"", RecordingOwner([])))

@@ -16,11 +16,9 @@ def clinics(rows=150):
     frames = []
     for seed in range(4):
         rng = np.random.default_rng(seed)
-        age, weight, arm = (
-            rng.normal(50 + 3 * seed, 12, rows),
-            rng.normal(75, 14, rows),
-            rng.random(rows) < 0.5,
-        )
+        age = rng.normal(50 + 3 * seed, 12, rows)
+        weight = rng.normal(75, 14, rows)
+        arm = rng.random(rows) < 0.5
         risk = (age - 50) / 15 - arm
         frames.append(
             pd.DataFrame(

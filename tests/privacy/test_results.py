@@ -17,7 +17,7 @@ from p2pnode.models.model import private_form_of
 from tests.learners import datasets
 from tests.learners.datasets import FEATURES, mixed
 from tests.learners.test_export import in_onnxruntime
-from tests.models.helpers import heart, make_plan, run_plan, train
+from tests.models.helpers import heart, make_plan, run_plan, to_batch, train
 from tests.privacy.watching import CASES
 
 
@@ -66,9 +66,10 @@ def test_a_private_model_predicts_exports_and_scores_itself_truly(case):
     elif label:
         name, true = "r2", r2_score(held[label], predicted.prediction)
     else:
-        centres = modelfile.load(run.document).parameters["centres"]
+        file = modelfile.load(run.document)
+        centres, x = file.parameters["centres"], file.preprocessing.transform(to_batch(held)).x
         assert centres.shape[0] == predicted.prediction.nunique() == 3
-        name, true = "explained", metrics["explained"]
+        name, true = "explained", 1 - np.square(x - centres[predicted.prediction]).sum() / np.square(x).sum()
     assert true > {"auc": 0.92, "accuracy": 0.72, "r2": 0.8 if label == "amount" else 0.2}.get(name, 0.2)
     assert metrics[name] == pytest.approx(true, abs=intervals[name][1] - intervals[name][0] + 0.01)
     assert json.loads(run.document)["privacy"] == {"epsilon": 30.0, "delta": 1e-6}

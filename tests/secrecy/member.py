@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from p2pnode.models import modelfile
-from tests.learners.datasets import ADULT
+from tests.models.frames import adult
 from tests.models.helpers import Run, Watched, heart, to_batch, train
 
 # For each table: a label of two classes, a count and a time.
@@ -25,8 +25,7 @@ def sites_of(data, name, rows=500):
     if name == "cnsim":
         files = sorted((data / "cnsim").glob("CNSIM?.csv"))
         return [pd.read_csv(each, index_col=0).rename(columns=str.strip).dropna()[:rows] for each in files]
-    (file,) = (data / "adult").glob("adult.*")
-    whole = pd.read_csv(file, names=ADULT.split(","), skipinitialspace=True, na_values="?")
+    whole = adult(data)
     return [whole[at::3][:rows] for at in range(3)]
 
 

@@ -15,10 +15,8 @@ GROUPS = [("site", "site", CLINICS), ("ward", "group", CLINICS)]
 
 @pytest.mark.parametrize(("name", "groups", "frames"), [*GROUPS, ("ward", "ward", [CLINICS[0]])])
 def test_linear_by_reml(name, groups, frames):
-    run, rows = (
-        fit("linear", f"score ~ arm + age + stage + (1|{name})", frames, batch_rows=70),
-        pooled(frames, False),
-    )
+    run = fit("linear", f"score ~ arm + age + stage + (1|{name})", frames, batch_rows=70)
+    rows = pooled(frames, False)
     expected = smf.mixedlm("score ~ arm + age + stage", rows, groups=groups).fit(
         method="nm", xtol=1e-10, ftol=1e-13
     )
@@ -40,10 +38,8 @@ def test_logistic_by_quadrature(name, groups, frames, monkeypatch):
     report = fit(
         "logistic", f"ill ~ arm + I(age / 10 - 5) + (1|{name})", frames, against=f"ill ~ arm + (1|{name})"
     ).report
-    x, grid = (
-        np.column_stack([np.ones(len(ROWS)), ROWS.arm == "T", ROWS.age / 10 - 5]),
-        np.linspace(-7, 7, 281),
-    )
+    x = np.column_stack([np.ones(len(ROWS)), ROWS.arm == "T", ROWS.age / 10 - 5])
+    grid = np.linspace(-7, 7, 281)
     members, signs = pd.get_dummies(ROWS[groups]).values.T * 1.0, 2 * ROWS.ill.values[:, None] - 1
 
     def log_likelihood(at):
@@ -69,10 +65,8 @@ def test_sites_that_do_not_differ_give_the_plain_fit(model, label):
 
 def test_sites_that_lie_far_apart():
     frames = [each.assign(score=each.score + 3000 * at * at) for at, each in enumerate(CLINICS)]
-    report, means = (
-        fit("linear", "score ~ 1 + (1|site)", frames).report,
-        [each.score.mean() for each in frames],
-    )
+    report = fit("linear", "score ~ 1 + (1|site)", frames).report
+    means = [each.score.mean() for each in frames]
     assert (report["intercept"], report["variances"]["site"]) == pytest.approx(
         (np.mean(means), np.var(means, ddof=1)), rel=1e-4
     )

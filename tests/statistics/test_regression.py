@@ -108,10 +108,8 @@ def test_an_offset(model):
     ids=str,
 )
 def test_weights_and_sandwiches(model, options, cohort):
-    formula, errors = (
-        f"{FAMILIES[model][0]} ~ arm + age + stage",
-        {"cov_type": "HC0"} if "robust" in options else {},
-    )
+    formula = f"{FAMILIES[model][0]} ~ arm + age + stage"
+    errors = {"cov_type": "HC0"} if "robust" in options else {}
     if "cluster" in options:
         groups = {"groups": pd.factorize(ROWS.group)[0], "use_correction": False, "df_correction": False}
         errors = {"cov_type": "cluster", "cov_kwds": groups}
@@ -173,10 +171,8 @@ def test_inverse_propensity_weights_and_their_balance():
         each.assign(arm=np.where(each.age / 20 + random.logistic(size=len(each)) > 2.7, "T", "C"))
         for each in CLINICS
     ]
-    report, rows = (
-        fit("logistic", "ill ~ arm", frames, propensity="arm ~ age + log(bmi) + stage").report,
-        pooled(frames),
-    )
+    report = fit("logistic", "ill ~ arm", frames, propensity="arm ~ age + log(bmi) + stage").report
+    rows = pooled(frames)
     treated = rows.arm == "T"
     chances = (
         smf.logit("t ~ age + np.log(bmi) + stage", rows.assign(t=1 * treated))
@@ -199,10 +195,8 @@ def test_heterogeneity_between_sites(forest):
     run = fit("linear", "score ~ age + arm", by_site="arm=T", forest=forest)
     alone = [reference("linear", "score ~ age + arm", each) for each in CLINICS]
     effects, errors = np.array([[each.params["arm[T.T]"], each.bse["arm[T.T]"]] for each in alone]).T
-    expected, found = (
-        combine_effects(effects, errors**2, method_re="dl"),
-        run.report["heterogeneity"]["arm=T"],
-    )
+    expected = combine_effects(effects, errors**2, method_re="dl")
+    found = run.report["heterogeneity"]["arm=T"]
     figures = [found[key] for key in ("q", "i2", "tau2")] + [
         found["random_effects"][k] for k in ("estimate", "std_error")
     ]

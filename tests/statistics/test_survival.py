@@ -169,12 +169,10 @@ def test_coxs_sandwich_and_its_test_of_proportional_hazards(options):
 
 def test_with_ties_each_rows_gradient_is_the_slope_in_its_weight():
     random = np.random.default_rng(0)
-    x, y, time, theta = (
-        random.normal(size=(40, 2)),
-        random.integers(0, 2, 40),
-        random.integers(0, 6, 40),
-        np.array([0.3, -1]),
-    )
+    x = random.normal(size=(40, 2))
+    y = random.integers(0, 2, 40)
+    time = random.integers(0, 6, 40)
+    theta = np.array([0.3, -1])
 
     def stratum(weights):
         return Stratum.of(Table(x, y * 1.0, {"time": time * 1.0, "weights": weights}, 0))
@@ -193,10 +191,8 @@ def test_with_ties_each_rows_gradient_is_the_slope_in_its_weight():
 def test_whole_weights_in_cox_are_repeated_rows():
     frames = [each.assign(w=np.where(each.died, 1.0, each.kids + 1)) for each in CLINICS]
     repeated = [each.loc[each.index.repeat(each.w)] for each in frames]
-    one, other = (
-        fit("cox", "Surv(days, died) ~ arm + age + stage", frames, weights="w"),
-        cox(pooled(repeated, False))[1],
-    )
+    one = fit("cox", "Surv(days, died) ~ arm + age + stage", frames, weights="w")
+    other = cox(pooled(repeated, False))[1]
     np.testing.assert_allclose(
         figures(one.report)[["estimate", "std_error"]].T, [other.params, other.bse], rtol=1e-6
     )

@@ -31,10 +31,8 @@ def test_every_figure_is_the_pooled_one(by):
             assert found["quartiles"] == pytest.approx(
                 each.quantile([0.25, 0.5, 0.75]), abs=max(0.09 * each.std(), 1)
             )
-        expected, found = (
-            stats.ttest_ind(*values[::-1]) if by == "arm" else stats.f_oneway(*values),
-            report["differences"][column],
-        )
+        expected = stats.ttest_ind(*values[::-1]) if by == "arm" else stats.f_oneway(*values)
+        found = report["differences"][column]
         assert (found["statistic"], found["p_value"]) == pytest.approx((expected.statistic, expected.pvalue))
     for column in ("stage", "sex"):
         table, found = pd.crosstab(rows[column], rows[by].astype(str)), report["differences"][column]

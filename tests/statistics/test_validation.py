@@ -79,10 +79,8 @@ def test_a_search_is_scikit_learns_on_the_same_folds(model, label, estimator, gr
 
 @pytest.mark.parametrize("size", [2, 3, 4])
 def test_validation_by_site_asks_each_owner_before_anything_is_opened(size):
-    run, rows = (
-        train(CLINICS[:size], "logistic", "ill", features=FEATURES, cv="site"),
-        pooled(CLINICS[:size], False),
-    )
+    run = train(CLINICS[:size], "logistic", "ill", features=FEATURES, cv="site")
+    rows = pooled(CLINICS[:size], False)
     expected = cross_validate(
         logistic(), rows[FEATURES], rows.ill, groups=rows.site, cv=LeaveOneGroupOut(), scoring="neg_log_loss"
     )
