@@ -9,12 +9,7 @@ import numpy as np
 from p2pnode.models import draws
 from p2pnode.models.errors import ModelError
 from p2pnode.models.evaluation import Evaluation, Scored
-from p2pnode.models.kmeans.clusters import (
-    MAX_CLUSTERS,
-    Centroids,
-    described,
-    nearest,
-)
+from p2pnode.models.kmeans.clusters import MAX_CLUSTERS, Centroids, described, nearest
 from p2pnode.models.kmeans.private import PrivateKMeans
 from p2pnode.models.kmeans.search import START_INERTIA, TOTALS, TRIAL_COUNTS, TRIAL_TOTALS, Search, tally
 from p2pnode.models.limits import FLOOR, MAX_ROUNDS, RAW_SQUARES

@@ -8,13 +8,7 @@ import numpy as np
 from p2pnode.models import draws, reproducible
 from p2pnode.models.errors import ModelError
 from p2pnode.models.groups import headcount
-from p2pnode.models.kmeans.clusters import (
-    Found,
-    merged,
-    nearest,
-    nearest_less_lengths,
-    planes,
-)
+from p2pnode.models.kmeans.clusters import Found, merged, nearest, nearest_less_lengths, planes
 from p2pnode.models.limits import COUNT_BITS, FLOOR
 from p2pnode.models.model import Training
 from p2pnode.models.preprocessing import Table

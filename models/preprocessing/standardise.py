@@ -9,12 +9,7 @@ from p2pnode.models.errors import ModelError
 from p2pnode.models.limits import FLOOR, MAX_CLASSES, MAX_WIDTH
 from p2pnode.models.plan import INVERSE_PROPENSITY, LabelUse, Plan
 from p2pnode.models.preprocessing import expansion, filtering, labels, own_risks, screening, vocabulary
-from p2pnode.models.preprocessing.caveats import (
-    dropped_warnings,
-    joint_warnings,
-    own_notes,
-    too_wide,
-)
+from p2pnode.models.preprocessing.caveats import dropped_warnings, joint_warnings, own_notes, too_wide
 from p2pnode.models.preprocessing.columns import Category
 from p2pnode.models.preprocessing.exclusions import Exclusions
 from p2pnode.models.preprocessing.fitted import Preprocessing
