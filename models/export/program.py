@@ -143,14 +143,28 @@ class _Builder:
         if isinstance(base, float):
             if isinstance(exponent, float):
                 return base**exponent
-            return self._step("exp", self._line(exponent, 0, math.log(base) if base > 0 else math.nan))
-        if not (isinstance(exponent, float) and exponent.is_integer()):
+            if base > 0:
+                return self._step("exp", self._line(exponent, 0, math.log(base)))
+            base = self._line(exponent, base, 0)
+        if not isinstance(exponent, float):
+            return self._varying_power(base, exponent)
+        if not exponent.is_integer():
             return self._step("exp", self._step("product", self._step("log", base), exponent))
         base = self._step("reciprocal", base) if exponent < 0 else base
         if abs(exponent) <= _MOST_FACTORS:
             return self._line(base, *[0] * int(abs(exponent)), 1, 0)
         size = self._step("exp", self._line(self._step("log", self._step("abs", base)), 0, abs(exponent)))
         return self._step("product", size, self._step("sign", base)) if exponent % 2 else size
+
+    def _varying_power(self, base: Any, exponent: Any) -> Any:
+        """Through the logarithm, but for a base of zero, and for the sign of an odd power."""
+        zero = self._compare("==", base, 0)
+        logarithm = self._step("log", self._step("sum", self._step("abs", base), zero))
+        size = self._step("exp", self._step("product", logarithm, exponent))
+        even = self._line(self._step("round", self._line(exponent, 0, 0.5)), 0, 2)
+        flips = self._step("product", self._compare("<", base, 0), self._compare("!=", exponent, even), -2.0)
+        vanishes = self._step("product", zero, self._compare("!=", exponent, 0), -1.0)
+        return self._step("product", size, self._step("sum", 1.0, flips, vanishes))
 
     def _compare(self, op: str, left: Any, right: Any) -> Any:
         gap = self._step(

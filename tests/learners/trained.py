@@ -45,6 +45,11 @@ CASES = {
         None,
         {"formula": "amount ~ I(a >= 0 and colour != 'blue' or not time in (1, 2)) + log1p(exp(a))"},
     ),
+    "formula powers": (
+        "linear",
+        None,
+        {"formula": "amount ~ I(a^claims / 9^claims) + I((-0.5)^claims) + I(died^claims)"},
+    ),
     "gamma": ("gamma", "time", {}),
     "cox": ("cox", "died", {"time": "time"}),
     "kmeans": ("kmeans", None, {"params": {"n_clusters": 4, "n_init": 1}}),
