@@ -112,8 +112,8 @@ class Owner(Protocol):
     def reached(self, point: dict[str, float]) -> None:
         """A convex fit's parameters so far, by name, from which a smaller cohort could go on."""
 
-    def stage(self, name: str) -> None:
-        """The job has come to this part of its work, such as a fold."""
+    def stage(self, name: str, done: float | None = None) -> None:
+        """The job has come to this part of its work, such as a fold, with this share of it `done`."""
 
     def confirm(self, risk: str) -> None:
         """Return once the owner accepts these risks, one to a line. That may take a person."""

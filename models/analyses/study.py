@@ -127,7 +127,9 @@ def run(plan: Plan, site_for: SiteFor, cohort: Cohort) -> dict[str, Outcome]:
         site_for(0).owner.confirm(risk)
     for at, (name, each) in enumerate(plan.by_name.items()):
         site = site_for(at)
-        owner = _Staged(site.owner, f"Analysis {at + 1} of {len(plan.analyses)}, {name}")
+        owner = _Staged(
+            site.owner, f"Analysis {at + 1} of {len(plan.analyses)}, {name}", at / len(plan.analyses)
+        )
         owner.stage("")
         site = replace(site, secret=draws.key(site.secret, "analysis", at), owner=owner)
         outcomes[name] = _attempt(_with_model(each, outcomes), site, _Together(cohort))
@@ -222,6 +224,7 @@ class _Together:
 class _Staged:
     inner: Owner
     name: str
+    done: float  # of the study
 
     def standardised(self) -> None:
         self.inner.standardised()
@@ -232,8 +235,8 @@ class _Staged:
     def reached(self, point: dict[str, float]) -> None:
         self.inner.reached(point)
 
-    def stage(self, name: str) -> None:
-        self.inner.stage(f"{self.name}: {name}" if name else self.name)
+    def stage(self, name: str, done: float | None = None) -> None:
+        self.inner.stage(f"{self.name}: {name}" if name else self.name, self.done)
 
     def confirm(self, risk: str) -> None:
         self.inner.confirm(risk)

@@ -121,9 +121,9 @@ def search(
     grid = candidates(plan)
     found: list[list[Metrics]] = [[] for _ in grid]
     lost, stuck = set[str](), set[str]()
-    for fold, size in zip(_folds(plan, site, names), sizes, strict=True):
+    for before, (fold, size) in enumerate(zip(_folds(plan, site, names), sizes, strict=True)):
         title = f"without {fold.name}" if by_site else f"fold {fold.name} of {plan.cv}"
-        site.owner.stage(f"Cross-validation, {title}")
+        site.owner.stage(f"Cross-validation, {title}", before / len(sizes))
         inner = replace(site, rows=fold.rows, secret=draws.key(site.secret, "fold", fold.name))
         try:
             prepared = standardise.prepare(plan, inner, cohort, needs)

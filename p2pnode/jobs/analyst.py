@@ -84,7 +84,7 @@ async def follow(context: Context, record: JobRecord, computation: Computation) 
         site = next(filter(context.transport.connected, members), None)
         if site and (status := await ask_status(context.transport, site, record.id)):
             if status.stage != computation.at_stage:
-                computation.stage(status.stage)
+                computation.stage(status.stage, status.stages_done)
             if status.last_round and [status.last_round] != computation.history[-1:]:
                 computation.progress(*status.last_round)
 

@@ -1,7 +1,6 @@
 """The daemon's side of a job's process: it makes the declared sums, and carries news to the loop."""
 
 import asyncio
-import re
 from collections.abc import Callable, Coroutine
 from concurrent.futures import Future
 from dataclasses import dataclass
@@ -21,8 +20,6 @@ from p2pnode.models.plan import Plan
 from p2pnode.models.releases import DeclaredCohort
 from p2pnode.models.seam import Cohort, Floats
 
-_COUNTED_STAGE = re.compile(r"(?:Analysis|Cross-validation, fold) ([1-9]\d{0,3}) of ([1-9]\d{0,3})")
-
 
 class Computation:
     """One run of an analysis. Its `Owner` methods are called on the job's thread."""
@@ -33,6 +30,7 @@ class Computation:
         self.history: list[tuple[int, float]] = []  # each round's joint change
         self.point: dict[str, float] = {}
         self.has_standardised, self.at_stage = False, ""
+        self.stages_done: float | None = None
         self.planned_rounds = 0
         self._context, self._record, self._ask = context, record, ask
         self._loop = asyncio.get_running_loop()
@@ -71,8 +69,8 @@ class Computation:
     @property
     def share_done(self) -> float | None:
         """By the analyses of a study, or folds, or rounds; None if their number is not known."""
-        if counted_stage := _COUNTED_STAGE.match(self.at_stage):
-            return (int(counted_stage[1]) - 1) / int(counted_stage[2])
+        if self.stages_done is not None:
+            return self.stages_done
         return len(self.history) / self.planned_rounds if self.planned_rounds else None
 
     def standardised(self) -> None:
@@ -86,8 +84,8 @@ class Computation:
     def reached(self, point: dict[str, float]) -> None:
         self.point = point
 
-    def stage(self, name: str) -> None:
-        self.at_stage, self.history = name, []
+    def stage(self, name: str, done: float | None = None) -> None:
+        self.at_stage, self.stages_done, self.history = name, done, []
         self._announce()
 
     def confirm(self, risk: str) -> None:

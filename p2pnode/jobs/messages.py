@@ -39,6 +39,7 @@ class MemberStatus(Struct, frozen=True):
     stage: Annotated[str, Meta(max_length=MAX_REASON)] = ""
     last_round: tuple[int, float] | None = None  # its number, and its joint change
     answer: Answer | None = None  # its latest, in case the requester has missed it
+    stages_done: Annotated[float, Meta(ge=0, le=1)] | None = None
 
 
 async def ask_status(transport: Transport, member: bytes, job: bytes) -> MemberStatus | None:

@@ -108,10 +108,10 @@ class Participation:
             return MemberStatus("working")
         return MemberStatus(
             "working",
-            "",
-            work.at_stage[:MAX_REASON],
-            work.history[-1] if work.history else None,
-            self.epoch_run.answer if self.epoch_run else None,
+            stage=work.at_stage[:MAX_REASON],
+            stages_done=work.stages_done,
+            last_round=work.history[-1] if work.history else None,
+            answer=self.epoch_run.answer if self.epoch_run else None,
         )
 
     async def run(self) -> None:

@@ -132,8 +132,8 @@ class _Daemon:
     def reached(self, point: dict[str, float]) -> None:
         parent().notify("reached", point)
 
-    def stage(self, name: str) -> None:
-        parent().notify("stage", name)
+    def stage(self, name: str, done: float | None = None) -> None:
+        parent().notify("stage", name, done)
 
     def confirm(self, risk: str) -> None:
         parent().call("confirm", type(None), risk)

@@ -51,6 +51,7 @@ def test_failures_stand_alone_and_a_crash_resumes(sites, tmp_path):
         site.is_asked(job)
         site.approve(job)
     eventually(lambda: (seen := z.job(job))["stage"] == "Analysis 5 of 7, slow" and seen["round"])
+    assert z.job(job)["progress"] == 4 / 7
     for site in (b, z):
         site.kill()
     b.restart()

@@ -119,7 +119,7 @@ class RecordingOwner:
     def reached(self, point):
         self.point = point
 
-    def stage(self, name):
+    def stage(self, name, done=None):
         self.stages.append(name)
 
     def confirm(self, risk):
