@@ -31,12 +31,11 @@ from p2pnode.chain.store import Store
 from p2pnode.chain_repair import ChainRepair
 from p2pnode.cohort.journal import Journal
 from p2pnode.cohort.sessions import SessionManager
-from p2pnode.common.disk import flush
 from p2pnode.config import DEFAULT_LISTEN, Config
 from p2pnode.data.catalog import Catalog
 from p2pnode.errors import UserError, first_cause
 from p2pnode.home import Home
-from p2pnode.identity import make_key, next_key, read_identity, read_key
+from p2pnode.identity import make_key, read_identity, read_key
 from p2pnode.jobs.context import Context
 from p2pnode.jobs.hook import ApprovalHook
 from p2pnode.jobs.manager import Jobs
@@ -149,23 +148,29 @@ class _Daemon:
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(node.ledger.run())
             tasks.create_task(node.admissions.run())
-            self.api.starting = (
-                "The node has been admitted, and is fetching the chain. Try again in a moment."
-            )
             await self._sync(node.ledger)
-            tasks.create_task(node.shares.run())
-            tasks.create_task(node.jobs.run())
             tasks.create_task(self._watch(node))
-            tasks.create_task(self._take_next_key(node))
             tasks.create_task(_stay_small(node.jobs.context))
+            acting = [tasks.create_task(node.shares.run()), tasks.create_task(node.jobs.run())]
             self.api.node = node
-            where = f"listening on port {node.network.port}" if node.network.port else "with no open port"
-            log.info("%s (%s) is up, %s", name_of(self.store, self.me), fingerprint(self.me), where)
-            if self.store.height == 0 and genesis.founder == self.me:
-                log.info(
-                    "It has founded a network. Invite each partner with `p2pnode invite`. It is the only "
-                    "authority, so keep a copy of it: `p2pnode backup FILE`."
-                )
+            self._say_up(node.network, genesis)
+            await node.rotation.until_final()
+            for task in acting:  # the chain would refuse all that they sign with the old key
+                task.cancel()
+            await asyncio.sleep(PARTING_SECONDS)
+            self.records.set("id", None)  # so that either key passes for this node's, if the power fails now
+            node.rotation.swap_keys()
+            log.info("restarting with the new key")
+            raise _KeyChanged
+
+    def _say_up(self, network: Network, genesis: Genesis) -> None:
+        where = f"listening on port {network.port}" if network.port else "with no open port"
+        log.info("%s (%s) is up, %s", name_of(self.store, self.me), fingerprint(self.me), where)
+        if self.store.height == 0 and genesis.founder == self.me:
+            log.info(
+                "It has founded a network. Invite each partner with `p2pnode invite`. It is the only "
+                "authority, so keep a copy of it: `p2pnode backup FILE`."
+            )
 
     def _note_files(self, genesis: Genesis) -> None:
         """A second word on what the other files hold, by which their loss is noticed and mended."""
@@ -185,27 +190,13 @@ class _Daemon:
                 self.records.set("peers", peers)  # to start a new address book from
             await asyncio.sleep(WATCH_SECONDS)
 
-    async def _take_next_key(self, node: RunningNode) -> None:
-        home, ledger = self.home, node.ledger
-        if home.next_key.exists():  # the daemon stopped in the middle of `key rotate`
-            try:
-                await node.rotation.submit()
-            except UserError as refusal:
-                _warn(str(refusal))
-        await ledger.until(lambda: home.next_key.exists() and NAMES.get(self.store, node_id(next_key(home))))
-        await asyncio.sleep(PARTING_SECONDS)
-        self.records.set("id", None)  # so that either key passes for this node's, if the power fails now
-        home.next_key.replace(home.key)
-        flush(home.folder)
-        log.info("restarting with the new key")
-        raise _KeyChanged
-
     def _repairing(self, news: str) -> None:
         self.api.starting = news
         _warn(news)
 
     async def _sync(self, ledger: Ledger) -> None:
         """Wait until the chain shows this node as a member, and check that it is the inviter's chain."""
+        self.api.starting = "The node has been admitted, and is fetching the chain. Try again in a moment."
         store, landmark = self.store, self.records.setting("landmark", Landmark) or Landmark(0, b"")
         await ledger.until(
             lambda: (NAMES.get(store, self.me) and store.height >= landmark.height) or ledger.halted

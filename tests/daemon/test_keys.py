@@ -31,6 +31,7 @@ def test_a_rotated_key_keeps_name_history_budget_rows_and_trust(sites, tmp_path)
     after = b.result(b.begin(**LOGISTIC))
     assert sorted(after["members"]) == list("abc")
     assert "b changed its key" in c.run("chain", "log")
+    assert not any("chain refused" in site.log.read_text() for site in (a, b))
     b.run("doctor"), b.run("backup", tmp_path / "b.zip")
 
     # A new key hides no earlier cohort from the check for subtraction, and lifts no block.
