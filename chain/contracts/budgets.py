@@ -10,7 +10,7 @@ from p2pnode.chain.contracts.call import Call, require
 from p2pnode.chain.contracts.offers import Word, offer_key
 from p2pnode.chain.state import State, StateTable
 
-RULES = 2  # the first version that has budgets
+RULES = 2  # the first version that has budgets, studies, fleets and changes of key
 MAX_ENTRIES = 4096  # for each member: of accounts, and of names of tables
 
 AccountId = Annotated[bytes, Meta(min_length=8, max_length=8)]

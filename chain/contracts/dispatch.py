@@ -1,6 +1,6 @@
 """Every kind of transaction, and the contract that runs it."""
 
-from p2pnode.chain.contracts import budgets, evidence, governance, jobs, offers, restores, rotation
+from p2pnode.chain.contracts import budgets, evidence, governance, jobs, lifecycle, offers, restores, rotation
 from p2pnode.chain.contracts.call import Call
 
 Body = (
@@ -18,7 +18,7 @@ def apply(call: Call, body: Body) -> None:
     if isinstance(body, offers.Body):
         offers.apply(call, body)
     elif isinstance(body, jobs.Body):
-        jobs.apply(call, body)
+        lifecycle.apply(call, body)
     elif isinstance(body, governance.Body):
         governance.apply(call, body)
     elif isinstance(body, evidence.Body):

@@ -9,6 +9,7 @@ from p2pnode.chain.contracts.matching import MAX_FLEET
 from p2pnode.chain.state import StateTable
 
 MAX_ANALYSES = 256  # in a study
+ANSWER = "job answer"  # the purpose that a site's signatures name
 
 JobId = Annotated[bytes, Meta(min_length=8, max_length=8)]
 Files = Annotated[tuple[Hash, ...], Meta(max_length=MAX_ANALYSES)]
@@ -41,7 +42,7 @@ MASK_KEYS = StateTable("mask-keys", tuple[bytes, ...])  # of a running fleet's s
 
 
 def consent_to(job: bytes, plan: bytes, epoch: int, key: bytes) -> tuple[object, ...]:
-    """What a site signs as a "job answer". Its two kinds of answer differ in their first word."""
+    """What a site signs as an ANSWER. Its two kinds of answer differ in their first word."""
     return "consent", job, plan, epoch, key
 
 
@@ -49,6 +50,3 @@ def result_of(
     job: bytes, plan: bytes, epoch: int, model: bytes, files: tuple[bytes, ...]
 ) -> tuple[object, ...]:
     return "result", job, plan, epoch, model, files
-
-
-ANSWER = "job answer"

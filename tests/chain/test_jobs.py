@@ -2,15 +2,8 @@ import pytest
 
 from p2pnode.chain.contracts import matching
 from p2pnode.chain.contracts.cohorts import COHORTS
-from p2pnode.chain.contracts.jobs import (
-    MAX_OPEN_REQUESTS,
-    Consent,
-    Leave,
-    Rematch,
-    SignResult,
-    Skip,
-    Standardised,
-)
+from p2pnode.chain.contracts.jobs import Consent, Leave, Rematch, SignResult, Skip, Standardised
+from p2pnode.chain.contracts.lifecycle import MAX_OPEN_REQUESTS
 from p2pnode.chain.contracts.offers import OfferedColumn
 from p2pnode.chain.contracts.standing import RECENT_BLOCKS, activity, credibility, standing_of
 from p2pnode.chain.errors import Rejected
