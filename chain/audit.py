@@ -78,13 +78,12 @@ def audit(chain: Chain, document: bytes, head: str | None = None) -> Provenance:
     The founder alone can sign another sound chain from the same genesis. `head`, the hash of a block that a
     trusted member holds, rules that out.
     """
-    model, replay = model_hash(document), Replay(chain)
+    model, replay, has_head = model_hash(document), Replay(chain), head is None
     acts: defaultdict[tuple[bytes, type], dict[bytes, Act]] = defaultdict(dict)
     finalisers: dict[bytes, list[str]] = {}  # by each job in which someone signed this model
     for final, after in replay:
         header = final.block.header
-        if head == block_hash(header).hex():
-            head = None
+        has_head = has_head or head == block_hash(header).hex()
         for transaction in final.block.transactions:
             body = transaction.content.body
             if not isinstance(body, jobs.Body):
@@ -95,13 +94,10 @@ def audit(chain: Chain, document: bytes, head: str | None = None) -> Provenance:
                 acts[key, kind][sender] = Act(
                     name_of(after, sender), sender.hex(), header.height, time_of(header)
                 )
-            if isinstance(body, jobs.SignResult | Finish) and model in (
-                body.model,
-                *getattr(body, "files", ()),
-            ):
+            if model in _files_signed(body):
                 finalisers[key] = sorted(name_of(after, signer) for signer, _ in final.commit.signatures)
 
-    if head is not None:
+    if not has_head:
         raise Unsigned(
             "this chain has no block with the hash given as --head. Give all 64 digits, and use an export "
             "made after you were given them. If it still fails, the export is not the network's true history"
@@ -146,8 +142,17 @@ def _acts(after: State, key: bytes, sender: bytes, body: jobs.Body) -> tuple[typ
         return jobs.Consent, [each.member for each in body.pledges]
     if isinstance(body, Finish):
         return jobs.SignResult, jobs.JOBS.require(after, key).members
-    kinds = (kind for kind in (JobRequest, jobs.SignResult) if isinstance(body, kind))
-    return next(kinds, type(body)), [sender]
+    if isinstance(body, JobRequest):
+        return JobRequest, [sender]
+    if isinstance(body, jobs.SignResult):
+        return jobs.SignResult, [sender]
+    return type(body), [sender]
+
+
+def _files_signed(body: jobs.Body) -> tuple[bytes, ...]:
+    if isinstance(body, jobs.SignFiles | Finish):
+        return (body.model, *body.files)
+    return (body.model,) if isinstance(body, jobs.SignResult) else ()
 
 
 def _privacy(state: State, job: jobs.JobState, cost: int) -> Privacy | None:

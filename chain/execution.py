@@ -1,12 +1,4 @@
-"""Building a block, and running someone else's to the same state.
-
-To replay a chain from nothing:
-
-    state, tip = Draft(), genesis_tip(genesis)
-    members.found(state, genesis)
-    for data in encoded_final_blocks:
-        tip = tip_after(tip, follow(state, tip, data).block.header)
-"""
+"""Building a block, and running someone else's to the same state."""
 
 from collections.abc import Iterable
 

@@ -58,7 +58,7 @@ class Pool:
         ):
             raise Busy
         authenticate(transaction, tip.network)
-        execute(Draft(state), transaction, tip.network, tip.height + 1, CHARTER.require(state).rules)
+        _try_out(state, tip, transaction)
         self._rested[sender] = rested
         self._keep(identifier, PoolEntry(transaction, data))
 
@@ -69,9 +69,7 @@ class Pool:
         self._bytes.clear()
         for identifier, entry in entries.items():
             try:
-                execute(
-                    Draft(state), entry.transaction, tip.network, tip.height + 1, CHARTER.require(state).rules
-                )
+                _try_out(state, tip, entry.transaction)
             except Rejected:
                 continue
             self._keep(identifier, entry)
@@ -92,3 +90,8 @@ class Pool:
         self._entries[identifier] = entry
         self._counts[sender] += 1
         self._bytes[sender] += len(entry.data)
+
+
+def _try_out(state: State, tip: Tip, transaction: Transaction) -> None:
+    """Raises Rejected unless it would succeed as the first of the next block."""
+    execute(Draft(state), transaction, tip.network, tip.height + 1, CHARTER.require(state).rules)

@@ -15,6 +15,7 @@ from p2pnode.chain.codec import encode
 from p2pnode.chain.consensus import Promises
 from p2pnode.chain.contracts import members
 from p2pnode.chain.contracts.members import Genesis
+from p2pnode.chain.export import Chain, Preface
 from p2pnode.chain.state import Draft
 from p2pnode.chain.storage import Update
 from p2pnode.common.database import DamagedFile, StorageError, connect, open_database, with_checksums
@@ -101,6 +102,12 @@ class Store:
             if (row := self._reader.row("blocks", "WHERE height = ?", height)) is None:
                 raise self._reader.damaged(f"block {height} is gone")
             yield row[1]
+
+    def as_chain(self) -> Chain | None:
+        """The blocks so far, to replay or export. None until a network is founded."""
+        if self.genesis is None:
+            return None
+        return Chain(Preface(self.genesis, self.height, self.head), self.encoded_blocks(1, self.height + 1))
 
     def found(self, genesis: Genesis) -> None:
         """Write height 0."""

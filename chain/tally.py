@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from p2pnode.chain.votes import Certificate, SignedVote, Step, Vote, certify, quorum
+from p2pnode.chain.votes import Certificate, SignedVote, Step, Vote, certify, over_a_third, quorum
 
 NEAR_ROUNDS = 1  # votes are kept this far from the current round, and for each signer's own latest round
 MAX_CONFLICTING = 2  # votes by one signer in one step: enough to prove that it signed twice
@@ -12,7 +12,7 @@ class VoteTally:
     def __init__(self, height: int, authorities: int) -> None:
         self.height = height
         self.quorum = quorum(authorities)  # the paper's 2f+1
-        self.some_honest = authorities // 3 + 1  # its f+1
+        self.some_honest = over_a_third(authorities)  # its f+1
         self.latest: dict[bytes, tuple[int, int]] = {}  # each signer's furthest round and step
         self._votes: dict[Vote, dict[bytes, SignedVote]] = {}
 

@@ -45,6 +45,11 @@ def quorum(authorities: int) -> int:
     return 2 * authorities // 3 + 1
 
 
+def over_a_third(authorities: int) -> int:
+    """The fewest among whom one is sure to be honest."""
+    return authorities // 3 + 1
+
+
 def faults_survived(authorities: int) -> int:
     return authorities - quorum(authorities)
 

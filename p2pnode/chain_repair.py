@@ -16,7 +16,8 @@ from p2pnode.errors import UserError
 from p2pnode.home import Home
 from p2pnode.jobs.records import Ending, JobRecord, Records
 from p2pnode.ledger import ledger
-from p2pnode.ledger.invite import Invite, Landmark
+from p2pnode.ledger.invite import NO_LANDMARK, Invite, Landmark
+from p2pnode.ledger.joining import OTHER_NETWORK, has_joined
 from p2pnode.ledger.rebuilding import fetch_chain, surviving_genesis, take_surviving_blocks
 from p2pnode.net.book import Book
 from p2pnode.net.limits import MAX_ADDRESSES
@@ -40,14 +41,13 @@ class ChainRepair:
 
     def adopt_network(self, network: bytes) -> None:
         """Take the owner's word for which network this is, as far as nothing contradicts it."""
-        wrong = UserError("This node belongs to another network. To join this one too, use another --home.")
         if self._genesis is not None and network_id(self._genesis) != network:
-            raise wrong
+            raise UserError(OTHER_NETWORK)
         try:
             if self._genesis is None and self._own_record is not None:
                 check_record(self._own_record, network)
         except Misbehaviour:
-            raise wrong from None
+            raise UserError(OTHER_NETWORK) from None
         self._records.set("network", network)
 
     async def fetch(self, connect: Connect, invite: Invite | None, say: Callable[[str], None]) -> None:
@@ -73,7 +73,7 @@ class ChainRepair:
 
     def accept_loss(self) -> str:
         """Go on from the blocks that survive, if no one else can have more."""
-        self._network()
+        self._network()  # an unknown network is the first thing to say
         later = f"{self._damage.fact} Run `p2pnode start`, which fetches it from the other members."
         with replacing(self._damage) as draft, closing(Store(draft)) as store:
             if not self._take_survivors(store) and (self._peers or not NAMES.get(store, self._me)):
@@ -86,9 +86,12 @@ class ChainRepair:
         return f"{self._damage.fact} {REBUILT}"
 
     def _network(self) -> bytes:
-        name: bytes | None = self._records.setting("network", bytes)
-        if name := network_id(self._genesis) if self._genesis else name:
-            return name
+        """The network's id. Raises UserError if no file has it."""
+        if self._genesis:
+            return network_id(self._genesis)
+        adopted: bytes | None = self._records.setting("network", bytes)
+        if adopted:
+            return adopted
         raise UserError(
             f"{self._damage.fact} No other file says which network this node is in, and it will not found a "
             "new one. Start it with --join and any invite of its network, even a spent one. Or give the "
@@ -108,12 +111,11 @@ class ChainRepair:
         return [job for job in seen if JOBS.get(store, job.id) is None]
 
     async def _fetch(self, store: Store, network: Network, name: bytes) -> None:
-        landmark = self._records.setting("landmark", Landmark) or Landmark(0, b"")
+        landmark = self._records.setting("landmark", Landmark) or NO_LANDMARK
 
         def enough() -> bool:
             # Before its admission, the chain would refuse its notice of the restore, and so let it sign.
-            admitted = NAMES.get(store, self._me) and store.height >= landmark.height
-            return bool(admitted) and not self._unrecorded_jobs(store)
+            return has_joined(store, self._me, landmark) and not self._unrecorded_jobs(store)
 
         # The members take this node for one that is up, and are told everything again once it is.
         network.subscribe(ledger.TOPIC, lambda *_: None, limit=MAX_MESSAGE_BYTES)

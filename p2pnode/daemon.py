@@ -14,8 +14,7 @@ from nacl.signing import SigningKey
 
 from p2pnode.api.node import RunningNode
 from p2pnode.api.server import Api
-from p2pnode.chain.blocks import Block, block_hash
-from p2pnode.chain.contracts import governance
+from p2pnode.chain.blocks import block_hash
 from p2pnode.chain.contracts.members import (
     MEMBERS,
     NAMES,
@@ -25,7 +24,6 @@ from p2pnode.chain.contracts.members import (
     name_of,
     network_id,
 )
-from p2pnode.chain.contracts.rotation import Rotate
 from p2pnode.chain.signing import node_id
 from p2pnode.chain.store import Store
 from p2pnode.chain_repair import ChainRepair
@@ -46,14 +44,14 @@ from p2pnode.jobs.room import Room
 from p2pnode.jobs.sharing import Shares
 from p2pnode.jobs.slots import Slots
 from p2pnode.ledger.admission import Admissions
-from p2pnode.ledger.invite import Landmark, parse_invite
-from p2pnode.ledger.joining import check_name, join
+from p2pnode.ledger.invite import NO_LANDMARK, Landmark, parse_invite
+from p2pnode.ledger.joining import OTHER_NETWORK, check_name, has_joined, join
 from p2pnode.ledger.ledger import Ledger
+from p2pnode.ledger.roster import follow_members
 from p2pnode.ledger.rotating import Rotation
 from p2pnode.lock import locked
 from p2pnode.memory import Trimmer
 from p2pnode.net.address import parse_listen
-from p2pnode.net.limits import MAX_ADDRESSES
 from p2pnode.net.network import Network
 from p2pnode.repair import repair_databases, repair_totals
 
@@ -124,7 +122,7 @@ class _Daemon:
         self.me = node_id(self.key)
         self.records = stack.enter_context(closing(Records(home.node_db)))
         self.api = Api()
-        self.same_place = Start()
+        self.same_place = Start()  # for the start that follows a change of key
         self._port: int | None = None
 
     async def run(self) -> None:
@@ -134,8 +132,10 @@ class _Daemon:
             repair = ChainRepair(self.home, self.me, self.records, self._chain_damage)
             await repair.fetch(self._listening, invite, self._repairing)
         self.store = self.stack.enter_context(closing(Store(self.home.chain_db)))
-        genesis = self._check_same_network() if self.store.genesis else await self._first_genesis()
-        if self.store.genesis is None:
+        if genesis := self.store.genesis:
+            self._check_same_network(genesis)
+        else:
+            genesis = await self._first_genesis()
             self.store.found(genesis)
             self.records.set("invite", None)
         self._note_files(genesis)
@@ -197,10 +197,8 @@ class _Daemon:
     async def _sync(self, ledger: Ledger) -> None:
         """Wait until the chain shows this node as a member, and check that it is the inviter's chain."""
         self.api.starting = "The node has been admitted, and is fetching the chain. Try again in a moment."
-        store, landmark = self.store, self.records.setting("landmark", Landmark) or Landmark(0, b"")
-        await ledger.until(
-            lambda: (NAMES.get(store, self.me) and store.height >= landmark.height) or ledger.halted
-        )
+        store, landmark = self.store, self.records.setting("landmark", Landmark) or NO_LANDMARK
+        await ledger.until(lambda: has_joined(store, self.me, landmark) or ledger.halted)
         for final in store.blocks(landmark.height, landmark.height + 1):
             if block_hash(final.block.header) != landmark.head:
                 raise UserError(
@@ -208,18 +206,16 @@ class _Daemon:
                     f"Tell the inviter, delete {self.home.chain_db}, and join again."
                 )
 
-    def _check_same_network(self) -> Genesis:
-        genesis, start, name = self.store.genesis, self.start, NAMES.get(self.store, self.me)
-        assert genesis is not None
+    def _check_same_network(self, genesis: Genesis) -> None:
+        start, name = self.start, NAMES.get(self.store, self.me)
         if start.invite is not None and parse_invite(start.invite).network != network_id(genesis):
-            raise UserError("This node belongs to another network. To join this one too, use another --home.")
+            raise UserError(OTHER_NETWORK)
         if start.open and not genesis.open:
             raise UserError(
                 "This node's network is closed, and stays so. For an open one, use another --home."
             )
         if start.name is not None and name is not None and check_name(start.name) != name:
             raise UserError(f"This node is called '{name}', and a name is for good. Leave out --name.")
-        return genesis
 
     async def _first_genesis(self) -> Genesis:
         """Join or found a network. An interrupted join carries on, and never turns into a founding."""
@@ -280,9 +276,10 @@ class _Daemon:
         await network.start(address, advertise)
         self._port = network.port
         # The port that was picked is kept, since partners have it in their invites and address books.
-        records.set("listen", isinstance(listen, str) and f"{listen.rpartition(':')[0]}:{network.port}")
+        kept = f"{listen.rpartition(':')[0]}:{network.port}" if isinstance(listen, str) else False
+        records.set("listen", kept)
         records.set("advertise", advertise)
-        self.same_place = Start(listen=records.setting("listen", str | bool), advertise=advertise)
+        self.same_place = Start(listen=kept, advertise=advertise)
 
     def _assemble(self, genesis: Genesis) -> RunningNode:
         home, stack, store, secret = self.home, self.stack, self.store, bytes(self.key)
@@ -294,7 +291,7 @@ class _Daemon:
             self.key, network_id(genesis), home.peers_db, lambda: dict(MEMBERS.items(store)).keys()
         )
         ledger = Ledger(store, self.key, network)
-        ledger.on_block(lambda block: _follow_members(network, block))
+        ledger.on_block(lambda block: follow_members(network, block))
         admissions = stack.enter_context(closing(Admissions(ledger, network, self.key, home.invites_db)))
         stack.push_async_callback(network.close)
         shares = Shares(self.me, ledger, self.records, catalog, home.folder)
@@ -309,12 +306,3 @@ class _Daemon:
 
 def _warn(news: str) -> None:
     log.warning("%s", news)
-
-
-def _follow_members(network: Network, block: Block) -> None:
-    contents = [transaction.content for transaction in block.transactions]
-    for each in contents:
-        if isinstance(each.body, Rotate) and (addresses := network.addresses(each.sender)):
-            network.introduce(each.body.key, addresses[:MAX_ADDRESSES])
-    if any(isinstance(each.body, governance.Body | Rotate) for each in contents):
-        network.members_changed()

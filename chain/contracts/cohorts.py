@@ -3,7 +3,7 @@
 A private job is not among them: its totals have noise, so nothing can be subtracted from them.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from msgspec.structs import replace
 
@@ -43,13 +43,17 @@ STARTS = StateTable("starts", int)
 
 def cohort_of(seats: tuple[Participant, ...], request: JobRequest) -> CohortRecord:
     columns = sorted(column.name for column in request.columns)
-    return CohortRecord(tuple(sorted(seats, key=lambda seat: seat.member)), tuple(columns))
+    return CohortRecord(_in_order(seats), tuple(columns))
 
 
 def under_current_keys(cohort: CohortRecord, successors: Mapping[bytes, bytes]) -> CohortRecord:
     """A member knows what it saw under an earlier key, and its rows are the same rows."""
     seats = (Participant(successors.get(seat.member, seat.member), seat.table) for seat in cohort.seats)
-    return replace(cohort, seats=tuple(sorted(seats, key=lambda seat: seat.member)))
+    return replace(cohort, seats=_in_order(seats))
+
+
+def _in_order(seats: Iterable[Participant]) -> tuple[Participant, ...]:
+    return tuple(sorted(seats, key=lambda seat: seat.member))
 
 
 def note_consented(call: Call, seats: tuple[Participant, ...], request: JobRequest) -> int:

@@ -117,7 +117,7 @@ def is_in_force(state: State, motion: Motion, height: int) -> bool:
     if motion.action == "rekey-member":
         return is_vacant(state, name_of(state, subject))
     if motion.action in ("add-member", "remove-member"):
-        applying = motions.tally_of(state, Motion("add-member", subject), height)
+        applying = motions.application_of(state, subject, height)
         if motion.action == "remove-member" and applying and NAMES.get(state, subject) is None:
             return False
         return bool(MEMBERS.get(state, subject)) == (motion.action == "add-member")
@@ -164,8 +164,8 @@ def _check_motion(call: Call, motion: Motion) -> str:
         return ""
     if subject is None or motion.rules:
         raise Rejected("the motion must name a node and nothing else")
-    tally = motions.tally_of(state, Motion("add-member", subject), call.height)
-    name = tally.name if tally else NAMES.get(state, subject)
+    applying = motions.application_of(state, subject, call.height)
+    name = applying.name if applying else NAMES.get(state, subject)
     if name is None:
         raise Rejected("that node has not applied to join, or its application has lapsed")
     require(not is_in_force(state, motion, call.height), f"that is already so for {name}")
@@ -176,11 +176,10 @@ def _check_motion(call: Call, motion: Motion) -> str:
     if motion.action == "rekey-member":
         require(call.rules >= RULES, f"a new key needs rules version {RULES}")
         require(NAMES.get(state, subject), f"{name} has never been a member")
-        require(charter.authorities != (subject,), f"{name} is the last authority; add another first")
-        return name
-    waiting = "; to turn it away, those who voted for it run `p2pnode member add NAME --retract`"
-    turning_away = tally is not None and motion.action == "remove-member"
-    require(MEMBERS.get(state, subject), f"{name} is not a member" + waiting * turning_away)
+    elif not MEMBERS.get(state, subject):
+        advice = "; to turn it away, those who voted for it run `p2pnode member add NAME --retract`"
+        turning_away = applying and motion.action == "remove-member"
+        raise Rejected(f"{name} is not a member{advice if turning_away else ''}")
     if motion.action == "add-authority":
         _require_seat(state)
     else:

@@ -6,9 +6,9 @@ from typing import Literal
 from msgspec.structs import replace
 
 from p2pnode.chain.codec import Count, NodeId, Record, encode
-from p2pnode.chain.contracts.members import NAMES, authorities_of
+from p2pnode.chain.contracts.members import NAMES, authorities_of, name_of
 from p2pnode.chain.state import Draft, State, StateTable
-from p2pnode.chain.votes import quorum
+from p2pnode.chain.votes import over_a_third, quorum
 
 VOTE_LIFETIME = 10_000  # blocks, counted from a motion's first vote
 MAX_OPEN_VOTES = 64  # for each authority
@@ -38,6 +38,11 @@ def tally_of(state: State, motion: Motion, height: int) -> MotionTally | None:
     return tally if tally and height <= tally.lapses else None
 
 
+def application_of(state: State, node: bytes, height: int) -> MotionTally | None:
+    """The open motion to make this node a member."""
+    return tally_of(state, Motion("add-member", node), height)
+
+
 def open_tallies(state: State, height: int) -> Iterator[MotionTally]:
     return (tally for _, tally in TALLIES.items(state) if height <= tally.lapses)
 
@@ -46,7 +51,12 @@ def votes_needed(state: State, motion: Motion) -> int:
     """More than a third admit a newcomer. All else, undoing a removal too, takes more than two thirds."""
     newcomer = motion.action == "add-member" and NAMES.get(state, motion.subject or b"") is None
     authorities = len(authorities_of(state))
-    return authorities // 3 + 1 if newcomer else quorum(authorities)
+    return over_a_third(authorities) if newcomer else quorum(authorities)
+
+
+def undecided(state: State, tally: MotionTally) -> list[str]:
+    """The names of the authorities that have yet to vote for it."""
+    return sorted(name_of(state, node) for node in authorities_of(state) if node not in tally.voters)
 
 
 def record(state: Draft, tally: MotionTally) -> None:

@@ -28,7 +28,7 @@ def rotation_to(key: SigningKey, network: bytes, old: bytes) -> Rotate:
 def apply(call: Call, body: Rotate) -> None:
     state, old, new = call.state, call.sender, body.key
     require(call.rules >= RULES, f"a new key needs rules version {RULES}; see `p2pnode rules vote`")
-    applying = motions.tally_of(state, motions.Motion("add-member", new), call.height)
+    applying = motions.application_of(state, new, call.height)
     require(NAMES.get(state, new) is None and not applying, "that key has been used on this network")
     require(is_signed(new, body.signature, "rotation", call.network, old), "the new key has not signed")
     for key, _ in OPEN.items(state):

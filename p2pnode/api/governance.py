@@ -20,7 +20,16 @@ from p2pnode.chain.contracts.governance import (
     subject_named,
 )
 from p2pnode.chain.contracts.members import CHARTER, HOLDERS, MEMBERS, authorities_of, fingerprint, name_of
-from p2pnode.chain.contracts.motions import Action, Motion, MotionTally, open_tallies, tally_of, votes_needed
+from p2pnode.chain.contracts.motions import (
+    Action,
+    Motion,
+    MotionTally,
+    application_of,
+    open_tallies,
+    tally_of,
+    undecided,
+    votes_needed,
+)
 from p2pnode.chain.contracts.names import name_key
 from p2pnode.chain.errors import Rejected
 from p2pnode.chain.history import describe_motion
@@ -59,7 +68,7 @@ async def vote(
     subject = None if action == "rules" else holder or await _named(ledger, name)
     motion = Motion(action, subject) if subject else Motion(action, rules=rules)
     if motion.subject is not None:  # as the chain spells it
-        applying = tally_of(ledger.state, Motion("add-member", motion.subject), ledger.height + 1)
+        applying = application_of(ledger.state, motion.subject, ledger.height + 1)
         name = applying.name if applying else name_of(ledger.state, motion.subject)
     already = False
     try:
@@ -137,9 +146,7 @@ def _open_motion(state: State, tally: MotionTally) -> dict[str, Any]:
     return {
         **_about(tally.motion, tally.name),
         "voters": sorted(name_of(state, voter) for voter in tally.voters),
-        "undecided": sorted(
-            name_of(state, node) for node in authorities_of(state) if node not in tally.voters
-        ),
+        "undecided": undecided(state, tally),
         "needed": votes_needed(state, tally.motion),
         "lapses": tally.lapses,
     }

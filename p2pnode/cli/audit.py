@@ -133,10 +133,6 @@ def _verdict(provenance: "Provenance", agreed: dict[str, Any]) -> str:
     from p2pnode.report.provenance import acts, cautions, spending
     from p2pnode.report.terminal import result_text, table_text
 
-    lines = [
-        "Verified: every member of its cohort signed this model.",
-        f"Model hash: {provenance.model_hash}",
-    ]
     if agreed:
         lines = [
             result_text(agreed["result"]),
@@ -147,6 +143,11 @@ def _verdict(provenance: "Provenance", agreed: dict[str, Any]) -> str:
             "Verified: every site signed all these figures, and agreed to that file before any sum.",
             f"SHA-256 of the study's file: {agreed['sha256']}",
             f"Hash of the figures: {provenance.model_hash}",
+        ]
+    else:
+        lines = [
+            "Verified: every member of its cohort signed this model.",
+            f"Model hash: {provenance.model_hash}",
         ]
     for job in provenance.jobs:
         target = f" of {listed(job.targets)}" if job.targets else ""

@@ -126,10 +126,9 @@ def _standing(motion: dict[str, Any]) -> str:
     said = f"No vote is needed to {what}: it is already so." if motion["already"] else f"Passed: {what}."
     if "invite" in motion:
         said += (
-            "\nIn an empty folder, its owner runs: p2pnode start --name "
-            f"{shlex.quote(motion['name'])} --join "
-            f"{motion['invite']}\nPartners who trusted it then run `p2pnode share` again, with their "
-            "trust lists."
+            "\nIn an empty folder, its owner runs: "
+            f"p2pnode start --name {shlex.quote(motion['name'])} --join {motion['invite']}\n"
+            "Partners who trusted it then run `p2pnode share` again, with their trust lists."
         )
     return said
 

@@ -21,6 +21,8 @@ def key() -> None:
 @json_option
 def rotate(as_json: bool) -> None:
     """Take a new key, and keep the name, history, budgets and partners' trust. The daemon must be running."""
+    from p2pnode.chain.contracts.members import fingerprint
+
     old = call("status")["id"]
     with suppress(NotRunning):  # it has restarted before it could answer
         call("rotate_key")
@@ -30,7 +32,8 @@ def rotate(as_json: bool) -> None:
             raise UserError("The daemon has not come back. Start it: it finishes the change by itself.")
         time.sleep(0.1)
     text = (
-        f"This node's fingerprint is now {new[:24]}. Its unused invites and its metrics token are void.\n"
+        f"This node's fingerprint is now {fingerprint(bytes.fromhex(new))}. "
+        "Its unused invites and its metrics token are void.\n"
         "Earlier backups hold the old key, so make a new one: p2pnode backup FILE"
     )
     report({"id": new, "former": old}, as_json, lambda _: text)

@@ -17,7 +17,7 @@ from p2pnode.chain.contracts.governance import (
     nomination_of,
 )
 from p2pnode.chain.contracts.members import CHARTER, MEMBERS, authorities_of, name_of
-from p2pnode.chain.contracts.motions import Motion, tally_of, votes_needed
+from p2pnode.chain.contracts.motions import application_of, undecided, votes_needed
 from p2pnode.chain.contracts.names import name_key
 from p2pnode.chain.errors import Rejected
 from p2pnode.chain.signing import is_signed
@@ -152,9 +152,9 @@ class Admissions:
 
     def _standing(self, application: Application) -> Answer | None:
         """What the chain says of this applicant. Any member can tell, so the inviter may have gone."""
-        state, motion = self._ledger.state, Motion("add-member", application.applicant)
+        state = self._ledger.state
         known = MEMBERS.get(state, application.applicant)
-        tally = tally_of(state, motion, self._ledger.height + 1)
+        tally = application_of(state, application.applicant, self._ledger.height + 1)
         name = known.name if known else tally.name if tally else None
         if name is None:
             return None
@@ -162,8 +162,8 @@ class Admissions:
             raise Rejected(f"this node has already applied as '{name}'; give that as --name")
         if tally is None:
             return Admitted()
-        undecided = sorted(name_of(state, node) for node in authorities_of(state) if node not in tally.voters)
-        return AwaitingVotes(max(votes_needed(state, motion) - len(tally.voters), 1), tuple(undecided))
+        missing = max(votes_needed(state, tally.motion) - len(tally.voters), 1)
+        return AwaitingVotes(missing, tuple(undecided(state, tally)))
 
     async def _forward(self, petition: Petition, judges: tuple[bytes, ...]) -> Answer:
         nearest = sorted(judges, key=lambda judge: not self._network.connected(judge))

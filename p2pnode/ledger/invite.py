@@ -38,6 +38,9 @@ class Landmark(Record, frozen=True):
     head: Hash
 
 
+NO_LANDMARK = Landmark(0, b"")  # of a node that had no invite
+
+
 class Invite(Record, frozen=True):
     network: Hash
     landmark: Landmark

@@ -1,6 +1,7 @@
 """The newcomer's side of joining, and the messages that it exchanges with an entry point."""
 
 import asyncio
+import math
 import shlex
 import time
 import unicodedata
@@ -12,13 +13,14 @@ from nacl.signing import SigningKey
 
 from p2pnode.chain.codec import Count, NodeId, Record, Signature
 from p2pnode.chain.contracts.governance import Application, apply_to_join
-from p2pnode.chain.contracts.members import Genesis, Name, fingerprint, network_id
+from p2pnode.chain.contracts.members import NAMES, Genesis, Name, fingerprint, network_id
 from p2pnode.chain.contracts.names import name_fault
 from p2pnode.chain.gossip import MAX_MESSAGE_BYTES
 from p2pnode.chain.signing import node_id, sign
+from p2pnode.chain.store import Store
 from p2pnode.chain.votes import MAX_AUTHORITIES
 from p2pnode.errors import UserError
-from p2pnode.ledger.invite import Invite
+from p2pnode.ledger.invite import Invite, Landmark
 from p2pnode.ledger.ledger import TOPIC as CHAIN_TOPIC
 from p2pnode.net import wire
 from p2pnode.net.network import Network
@@ -33,6 +35,7 @@ HOLD = 5.0  # seconds for which an entry point keeps a question open, in the hop
 TIMEOUT = 30.0  # seconds for an answer
 PATIENCE = 15.0  # seconds of trying before a network that never took the application counts as unreachable
 PAUSE = 1.0  # seconds between questions
+OTHER_NETWORK = "This node belongs to another network. To join this one too, use another --home."
 
 
 class Pass(Record, frozen=True):
@@ -99,26 +102,29 @@ async def join(
     petition = _petition(key, check_name(name), invite)
     for entry in invite.entry_points:
         network.introduce(entry.node, entry.addresses)
-    give_up: float | None = time.monotonic() + PATIENCE
+    give_up = time.monotonic() + PATIENCE
     said = ""
     faults: dict[bytes, str] = {}  # the last trouble with each entry point
     while True:
-        outcome = await _ask_around(network, invite, petition, faults)
-        if outcome is not None and isinstance(outcome[1], Admitted):
-            return outcome[0]
-        if outcome is not None and isinstance(outcome[1], Denied):
-            raise UserError(f"Could not join: {printable(outcome[1].reason)}.")
-        if outcome is None or isinstance(outcome[1], NoJudge):
-            news = _unreachable(invite, faults) if outcome is None else _no_judge(invite)
-            if give_up is not None and time.monotonic() > give_up:
-                raise UserError(f"{news} The invite is still good: run the same command again.")
-            news += " Trying again."
-        else:
-            give_up = None
-            news = _waiting(outcome[1], petition.application)
+        match await _ask_around(network, invite, petition, faults):
+            case genesis, Admitted():
+                return genesis
+            case _, Denied(reason):
+                raise UserError(f"Could not join: {printable(reason)}.")
+            case None:
+                news = _try_again(_unreachable(invite, faults), give_up)
+            case _, NoJudge():
+                news = _try_again(_no_judge(invite), give_up)
+            case _, answer:
+                news, give_up = _waiting(answer, petition.application), math.inf
         if news != said:
             say(said := news)
         await asyncio.sleep(PAUSE)
+
+
+def has_joined(store: Store, me: bytes, landmark: Landmark) -> bool:
+    """Whether the store has this node's admission, and as many blocks as its inviter had."""
+    return NAMES.get(store, me) is not None and store.height >= landmark.height
 
 
 def _petition(key: SigningKey, name: str, invite: Invite) -> Petition:
@@ -170,6 +176,12 @@ async def greet(
         faults[node] = str(fault)
         return None
     return node, genesis
+
+
+def _try_again(trouble: str, give_up: float) -> str:
+    if time.monotonic() > give_up:
+        raise UserError(f"{trouble} The invite is still good: run the same command again.")
+    return f"{trouble} Trying again."
 
 
 def _unreachable(invite: Invite, faults: dict[bytes, str]) -> str:

@@ -2,11 +2,11 @@
 
 import asyncio
 import logging
-import math
 import os
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from typing import NamedTuple
 
 from nacl.signing import SigningKey
 
@@ -35,17 +35,21 @@ SLOW_SECONDS = 10.0  # for a transaction to become final
 log = logging.getLogger(__name__)
 
 
+class _Submission(NamedTuple):
+    outcome: asyncio.Future[Outcome]
+    since: float
+
+
 class Ledger:
     def __init__(self, store: Store, key: SigningKey, transport: Transport) -> None:
         self.store = store
-        self.state = store
+        self.state = store  # its name where only the contracts' tables are read
         self.network = store.tip.network
         self._transport = transport
         self._replica = Replica(store, key)
         self.halted = self._replica.halted
         self._callbacks: list[Callable[[Block], None]] = []
-        self._submitted: dict[bytes, asyncio.Future[Outcome]] = {}  # by nonce
-        self._submitted_at: dict[bytes, float] = {}
+        self._submitted: dict[bytes, _Submission] = {}  # by nonce
         self._work = asyncio.Event()
         self._level = asyncio.Event()
         self._committed = asyncio.Event()
@@ -90,7 +94,7 @@ class Ledger:
                 f"Too few authorities are in reach, so no job can start or end. Ask the operator of {names} "
                 "to start p2pnode, or check this machine's network. Nothing is lost meanwhile."
             )
-        if time.monotonic() - min(self._submitted_at.values(), default=math.inf) > SLOW_SECONDS:
+        if any(time.monotonic() - each.since > SLOW_SECONDS for each in self._submitted.values()):
             return (
                 "The authorities have yet to record this node's last step. If that lasts, ask their "
                 "operators to run `p2pnode doctor`."
@@ -126,14 +130,13 @@ class Ledger:
     async def submit(self, body: dispatch.Body) -> bytes:
         """The transaction's id, once it is final here. One that is cancelled may still become final."""
         nonce = os.urandom(16)
-        self._submitted[nonce] = asyncio.get_running_loop().create_future()
-        self._submitted_at[nonce] = time.monotonic()
+        self._submitted[nonce] = _Submission(asyncio.get_running_loop().create_future(), time.monotonic())
         self._replica.outbox.add(nonce, body)
         self._work.set()
         try:
-            outcome = await self._submitted[nonce]
+            outcome = await self._submitted[nonce].outcome
         finally:
-            del self._submitted[nonce], self._submitted_at[nonce]
+            del self._submitted[nonce]
             self._replica.outbox.discard(nonce)
         if isinstance(outcome, Rejected):
             raise outcome
@@ -165,12 +168,8 @@ class Ledger:
             await asyncio.gather(*map(self._ask_for_blocks, due))
 
     async def _ask_for_blocks(self, guest: NodeId) -> None:
-        question = encode(self._replica.tip.height + 1)
         with suppress(Unreachable, Refused, Invalid):
-            data = await self._transport.request(
-                guest, BLOCKS_TOPIC, question, limit=MAX_MESSAGE_BYTES, timeout=FETCH_SECONDS
-            )
-            answer = decode(data, Blocks)
+            answer = await request_blocks(self._transport, guest, self._replica.tip.height + 1)
             self._work.set()
             self._replica.take_blocks(answer.first, answer.blocks)
 
@@ -218,8 +217,8 @@ class Ledger:
                     callback(final.block)
             _pulse(self._committed)
         for nonce, outcome in output.outcomes.items():
-            if (future := self._submitted.get(nonce)) and not future.done():
-                future.set_result(outcome)
+            if (waiting := self._submitted.get(nonce)) and not waiting.outcome.done():
+                waiting.outcome.set_result(outcome)
 
     def _receive(self, peer: NodeId, payload: bytes) -> None:
         self._work.set()
@@ -234,6 +233,14 @@ class Ledger:
             self._replica.gossip.open(peer)
         else:
             self._replica.gossip.close(peer)
+
+
+async def request_blocks(transport: Transport, peer: NodeId, first: int) -> Blocks:
+    """A batch from that height on, not yet verified. Raises Unreachable, Refused or Invalid."""
+    data = await transport.request(
+        peer, BLOCKS_TOPIC, encode(first), limit=MAX_MESSAGE_BYTES, timeout=FETCH_SECONDS
+    )
+    return decode(data, Blocks)
 
 
 def why_no_member(state: State, me: bytes) -> str:

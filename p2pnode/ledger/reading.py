@@ -6,7 +6,7 @@ from pathlib import Path
 
 from p2pnode.chain.errors import Invalid
 from p2pnode.chain.execution import RulesTooNew
-from p2pnode.chain.export import Chain, Preface, read_export
+from p2pnode.chain.export import Chain, read_export
 from p2pnode.chain.store import Store
 from p2pnode.errors import UserError
 from p2pnode.home import Home
@@ -23,11 +23,9 @@ def own_chain(home: Home) -> Iterator[Chain]:
             raise UserError(f"{home.chain_db} is missing. {_ADVICE}")
         raise missing
     with closing(Store(home.chain_db, read_only=True)) as store, _explained(home.chain_db, _ADVICE):
-        if store.genesis is None:
+        if (chain := store.as_chain()) is None:
             raise missing
-        yield Chain(
-            Preface(store.genesis, store.height, store.head), store.encoded_blocks(1, store.height + 1)
-        )
+        yield chain
 
 
 @contextmanager

@@ -12,15 +12,14 @@ from p2pnode.chain.contracts import members
 from p2pnode.chain.contracts.members import MEMBERS, Genesis, network_id
 from p2pnode.chain.errors import Invalid
 from p2pnode.chain.execution import RulesTooNew, charter_in_force, follow
-from p2pnode.chain.export import Chain, Preface, Replay
-from p2pnode.chain.gossip import FETCH_SECONDS, MAX_MESSAGE_BYTES, Blocks
+from p2pnode.chain.export import Replay
 from p2pnode.chain.state import Draft
 from p2pnode.chain.storage import Update
 from p2pnode.chain.store import Store
 from p2pnode.chain.votes import is_authentic
 from p2pnode.common.salvage import is_current, readable_rows
 from p2pnode.ledger.joining import PAUSE, greet
-from p2pnode.ledger.ledger import BLOCKS_TOPIC
+from p2pnode.ledger.ledger import request_blocks
 from p2pnode.net.network import Network
 from p2pnode.net.transport import Refused, Unreachable
 
@@ -29,19 +28,18 @@ BLOCKS_PER_WRITE = 256
 
 def replay_fault(store: Store) -> str | None:
     """What is wrong with a store that had no checksums."""
-    if store.genesis is None:
+    if (chain := store.as_chain()) is None:
         return None
-    if store.tip.network != network_id(store.genesis):
+    genesis = chain.preface.genesis
+    if store.tip.network != network_id(genesis):
         return "its genesis is not its network's"
     votes = store.promises.votes if store.promises else ()
     if not all(is_authentic(store.tip.network, vote) for vote in votes):
         return "a stored vote is not validly signed"
-    preface = Preface(store.genesis, store.height, store.head)
-    replay = Replay(Chain(preface, store.encoded_blocks(1, store.height + 1)))
     state = Draft()
-    members.found(state, store.genesis)
+    members.found(state, genesis)
     try:
-        for _, changes in replay:
+        for _, changes in Replay(chain):
             state.writes.update(changes.writes)
     except (Invalid, RulesTooNew, TypeError) as fault:
         return str(fault)
@@ -95,15 +93,12 @@ async def fetch_chain(
         if store.genesis is None:
             if (greeted := await greet(network, peer, name, {})) is None:
                 return False
-            if store.genesis is None:
+            if store.genesis is None:  # else another peer answered first
                 store.found(greeted[1])
         with suppress(Unreachable, Refused, Invalid):
             while True:
                 first = store.height + 1
-                data = await network.request(
-                    peer, BLOCKS_TOPIC, encode(first), limit=MAX_MESSAGE_BYTES, timeout=FETCH_SECONDS
-                )
-                blocks = decode(data, Blocks).blocks
+                blocks = (await request_blocks(network, peer, first)).blocks
                 extend(store, blocks[store.height + 1 - first :])
                 if store.height < first:  # it has no more, or none that this software can follow
                     return not blocks or _is_halted(store)
