@@ -11,21 +11,17 @@ longer be replayed from its start.
 import logging
 import math
 import os
-import sys
 import threading
 from collections.abc import Iterable
-from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
-import msgspec
-
 from p2pnode.cohort.errors import OwnFault
+from p2pnode.cohort.total_files import TotalFiles
 from p2pnode.common.database import DamagedFile, open_database, with_checksums
 from p2pnode.common.disk import flush
 from p2pnode.errors import UserError
-from p2pnode.files import write_whole
 from p2pnode.mpc.hashing import digest, fingerprint
 from p2pnode.mpc.operations import Finish, Operation
 from p2pnode.mpc.star import Total
@@ -95,14 +91,24 @@ class _Unflushed:
 _NOTHING = _Unflushed()
 
 
+def check_disk(size: int, room: float) -> None:
+    """Refuse a job whose last few totals, of this size in bytes, would not fit in its room."""
+    if KEPT_TOTALS * size > room:
+        raise UserError(
+            f"This job's totals need at least {KEPT_TOTALS * size / 2**20:,.0f} MB of disk, and this node "
+            f"gives a job {room / 2**20:,.0f}. Ask for a smaller model, free some space, or raise "
+            "job_disk_mb in config.toml."
+        )
+
+
 class Journal:
     """Any thread may call it, but only one at a time writes for a job."""
 
     def __init__(self, path: Path, *, read_only: bool = False) -> None:
         self._db = open_database(path, MIGRATIONS, read_only=read_only)
-        self._folder = path.with_name(path.name + "-totals")
+        self._files = TotalFiles(path.with_name(path.name + "-totals"))
         if not read_only:
-            self._folder.mkdir(mode=0o700, exist_ok=True)
+            self._files.make_folder()
             flush(path.parent)
         self._lost = {job for (job,) in self._db.rows("lost")}
         self._unflushed: dict[bytes, _Unflushed] = {}
@@ -147,10 +153,11 @@ class Journal:
             stored = self._db.rows("results", "WHERE start IS NOT NULL ORDER BY job, step")
         found: dict[Path, tuple[bytes, int]] = {}
         for job, step, *row in stored:
-            if self._file(job) not in found and self._read(job, _Result(*row)) is None:
+            path = self._files.path(job)
+            if path not in found and self._read(job, _Result(*row)) is None:
                 with self._lock:
                     if self._result(job, step):  # else a running daemon has just finished with it
-                        found[self._file(job)] = job, step
+                        found[path] = job, step
         return found
 
     def rewind(self, job: bytes, step: int) -> None:
@@ -167,22 +174,16 @@ class Journal:
         self.flush(job)
         with self._lock, self._db.transaction():
             self._db.delete("results", "WHERE job = ? AND size > 0", job)
-        for path in self._folder.glob(f"{job.hex()}*"):
-            path.unlink(missing_ok=True)
+        self._files.remove(job)
 
     def keep_last_total(self, job: bytes, total: Total) -> None:
         """For the hub of a fleet, whose members are never more than a step behind."""
-        data = msgspec.msgpack.encode(total)
-        if job not in self._forgotten:
-            write_whole(self._file(job).with_suffix(".last"), digest(data) + data)
-            flush(self._folder)
+        self._files.write_last(job, total)
+        if job in self._forgotten:  # asked afterwards, since the job may end during the write
+            self._files.remove(job)
 
     def last_total(self, job: bytes) -> Total | None:
-        with suppress(OSError):
-            data = self._file(job).with_suffix(".last").read_bytes()
-            if data[:32] == digest(data[32:]):
-                return msgspec.msgpack.decode(data[32:], type=Total)
-        return None
+        return self._files.read_last(job)
 
     def position(self, job: bytes) -> int:
         """The first step with no result."""
@@ -226,23 +227,18 @@ class Journal:
         is_full = self._make_room(job, step, len(result), room)
         # The database reuses the space of what is deleted, as a file could not.
         inline = is_full or len(result) <= INLINE_BYTES
-        place = (bytes(result), None) if inline else (None, self._append(job, result))
+        place = (bytes(result), None) if inline else (None, self._files.append(job, result))
         row = _Result(fingerprint(result), len(result), *place)
         with self._lock:
             if result and job in self._forgotten:
-                self._file(job).unlink(missing_ok=True)
+                self._files.remove(job)
             else:
                 self._unflushed.setdefault(job, _Unflushed()).results[step] = row
         return row.digest
 
     def _make_room(self, job: bytes, step: int, size: int, room: float) -> bool:
         """Whether the job has used up its room, and so keeps only the last totals."""
-        if KEPT_TOTALS * size > room:
-            raise UserError(
-                f"This job's totals need {KEPT_TOTALS * size / 2**20:,.0f} MB of disk, and this node "
-                f"gives a job {room / 2**20:,.0f}. Ask for a smaller model, free some space, or raise "
-                "job_disk_mb."
-            )
+        check_disk(size, room)
         with self._lock:
             if job not in self._written:
                 rows = self._db.scan("results", "WHERE job = ?", job)
@@ -255,7 +251,7 @@ class Journal:
             unflushed = self._unflushed.get(job, _NOTHING).results.values()
             in_file = self._db.row("results", "WHERE job = ? AND start IS NOT NULL", job)
             if not in_file and all(each.start is None for each in unflushed):
-                self._file(job).unlink(missing_ok=True)
+                self._files.path(job).unlink(missing_ok=True)
         return True
 
     def flush(self, job: bytes) -> None:
@@ -265,7 +261,7 @@ class Journal:
                 return
             in_file = any(result.start is not None for result in unflushed.results.values())
         if in_file:  # before a row points to it. What a crash leaves at the file's end is never read
-            flush(self._file(job))
+            flush(self._files.path(job))
         with self._lock:
             if self._unflushed.get(job) is not unflushed:  # `forget` or `close` has written it meanwhile
                 return
@@ -285,20 +281,19 @@ class Journal:
         if asked is None or stored is None:
             return None
         if (result := self._read(job, stored)) is None:
-            path = self._db.path if stored.start is None else self._file(job)
+            path = self._db.path if stored.start is None else self._files.path(job)
             log.warning("%s is missing or damaged: it lacks the total of '%s'", path, asked.what)
             return None
         return JournalEntry(asked.tag, result, stored.digest)
 
     def _read(self, job: bytes, stored: _Result) -> bytearray | None:
-        result = bytearray(stored.inline or stored.size)
-        if stored.start is not None:
-            try:
-                with self._file(job).open("rb") as file:
-                    file.seek(stored.start)
-                    file.readinto(result)
-            except OSError:
-                return None
+        result: bytearray | None
+        if stored.start is None:
+            result = bytearray(stored.inline or b"")
+        else:
+            result = self._files.read(job, stored.start, stored.size)
+        if result is None:
+            return None
         # Version 1 of the journal has the slower hash.
         return result if fingerprint(result) == stored.digest or digest(result) == stored.digest else None
 
@@ -313,19 +308,3 @@ class Journal:
             return unflushed
         row = self._db.row("results", "WHERE job = ? AND step = ?", job, step)
         return _Result(*row[2:]) if row else None
-
-    def _file(self, job: bytes) -> Path:
-        return self._folder / job.hex()
-
-    def _append(self, job: bytes, result: bytearray) -> int:
-        self._folder.mkdir(mode=0o700, exist_ok=True)
-        with open(self._file(job), "ab", opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
-            start = file.tell()
-            if start == 0:
-                flush(self._folder)
-            file.write(result)
-            file.flush()
-            if sys.platform == "linux":
-                # The disk starts now, beside the next step's arithmetic, and earlier totals leave the cache.
-                os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
-        return start

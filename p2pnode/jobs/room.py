@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from p2pnode.cohort.journal import KEPT_TOTALS
+from p2pnode.cohort.journal import check_disk
 from p2pnode.config import Config
 from p2pnode.errors import UserError
 from p2pnode.net.limits import MIB
@@ -31,16 +31,13 @@ class Room:
 
     def check(self, values: int) -> None:
         """`values` in the longest sum come from the plan alone, so a refusal tells nothing of the rows."""
-        needs = (
-            ("memory", LEAST_MEMORY // 2 + BYTES_PER_VALUE * values, self.memory, "job_memory_mb"),
-            ("disk", KEPT_TOTALS * 8 * values, self.disk, "job_disk_mb, or free some space"),
-        )
-        for what, needed, allowed, remedy in needs:
-            if needed > allowed:
-                raise UserError(
-                    f"This job needs at least {needed / MIB:,.0f} MB of {what}, and this node gives a job "
-                    f"{allowed / MIB:,.0f}. Ask for a smaller model. Or, in config.toml, raise {remedy}."
-                )
+        needed = LEAST_MEMORY // 2 + BYTES_PER_VALUE * values
+        if needed > self.memory:
+            raise UserError(
+                f"This job needs at least {needed / MIB:,.0f} MB of memory, and this node gives a job "
+                f"{self.memory / MIB:,.0f}. Ask for a smaller model, or raise job_memory_mb in config.toml."
+            )
+        check_disk(8 * values, self.disk)
 
 
 def _machine_memory() -> int:

@@ -10,12 +10,13 @@ from contextlib import closing
 import numpy as np
 import pytest
 
-from p2pnode.cohort import journal
+from p2pnode.cohort import journal, total_files
 from p2pnode.cohort.errors import CohortError, Stopped
 from p2pnode.cohort.journal import Released
 from p2pnode.cohort.send_queue import CohortFrame
 from p2pnode.mpc import exchange, messages, operations
 from p2pnode.mpc.messages import Kind
+from p2pnode.mpc.star import Total
 from p2pnode.net import wire
 from tests.cohort.fakes import JOB, cohort_world
 
@@ -278,6 +279,14 @@ def test_a_total_that_comes_after_its_job_was_cancelled_is_not_kept(tmp_path, si
         kept.record(JOB, 0, bytearray(size))
     with closing(journal.Journal(tmp_path / "journal.db")) as kept:
         assert kept.position(JOB) == 0
+    assert not list(tmp_path.glob("*-totals/*"))
+
+
+def test_nor_is_one_that_a_hub_was_writing_just_then(tmp_path, monkeypatch):
+    write = total_files.write_whole
+    with closing(journal.Journal(tmp_path / "journal.db")) as kept:
+        monkeypatch.setattr(total_files, "write_whole", lambda *given: (kept.forget(JOB), write(*given)))
+        kept.keep_last_total(JOB, Total(0, b"tag", b"a total"))
     assert not list(tmp_path.glob("*-totals/*"))
 
 

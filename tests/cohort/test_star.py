@@ -2,15 +2,17 @@
 
 import asyncio
 import random
+from contextlib import closing
 
 import numpy as np
 import pytest
 
 from benchmarks import crowd
+from p2pnode.cohort.journal import Journal
 from p2pnode.cohort.sessions import Fleet
 from p2pnode.mpc import star
 from p2pnode.mpc.encoding import Encoding
-from p2pnode.mpc.messages import Kind
+from p2pnode.mpc.messages import Kind, Message
 from p2pnode.mpc.operations import decoded
 from tests.cohort.fakes import JOB, cohort_world
 
@@ -76,6 +78,24 @@ async def test_the_hub_reads_no_part_and_no_difference_of_two(tmp_path, monkeypa
     difference = (second + (prime := np.uint64(encoding.field.primes[0])) - first) % prime
     for seen in (first, difference):
         assert (np.frombuffer(decoded(encoding, seen)).tolist() == [5, -16]) != masked
+
+
+@pytest.mark.parametrize(
+    ("last_byte", "kind", "data"), [("6c", Kind.TOTAL, b"a total"), ("6d", Kind.STOP, b"")]
+)
+def test_a_hub_answers_from_the_last_total_that_0_2_0_kept_unless_it_is_damaged(
+    tmp_path, last_byte, kind, data
+):
+    kept = (
+        "e4a8735abbaa4631451fe0c9216884f573b1e4817c5921a4ab910ed1a3398e5f"
+        "83a47374657003a3746167c403746167a6726573756c74c4076120746f7461"
+    )
+    with closing(Journal(tmp_path / "journal.db")) as journal:
+        (tmp_path / "journal.db-totals" / "6a6f62.last").write_bytes(bytes.fromhex(kept + last_byte))
+        hub = star.Hub([b"a"], journal.last_total(JOB))
+    hub.receive(b"a", Message(Kind.PART, 3, tag=b"tag"))
+    _, answer = hub.outgoing[-1]
+    assert (answer.kind, answer.data) == (kind, data)
 
 
 def test_everyone_has_sixteen_neighbours_and_is_theirs():
