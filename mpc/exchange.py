@@ -11,12 +11,11 @@ from dataclasses import dataclass, field
 from p2pnode.mpc import sodium
 from p2pnode.mpc.errors import CohortError, PeerStopped
 from p2pnode.mpc.hashing import digest
-from p2pnode.mpc.messages import Kind, Message, Pieces, Round
+from p2pnode.mpc.messages import MAX_PIECES, Kind, Message, Pieces, Round
 from p2pnode.mpc.operations import Finish, Operation, Seat
 
 SEED_BYTES = 32
 MAX_EARLY_BYTES = 2**24  # kept from all peers for a step not yet begun; more is asked for again later
-MAX_PIECES = 2**12
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,7 +23,7 @@ class Fetched:
     """The step's result, from a peer that had it already."""
 
     result: bytearray
-    source: bytes
+    source: bytes | None  # None if this node is the hub that added it up
 
 
 class Restart:

@@ -94,7 +94,8 @@ class Inverse:
         high = self._high
         slope = _short(8 / ((low + high) * (low + high) + 4 * low * high))
         # Rounded up, so that the largest eigenvalue stays above zero.
-        level = _short(slope * (low + high) * (1 + 2.0**-15 * (low < high / 1024)))
+        margin = 1 + 2.0**-15 if low < high / 1024 else 1.0
+        level = _short(slope * (low + high) * margin)
         factor = self.a.times(-slope).plus_diagonal(level)
         # X is symmetric but for rounding, so half of it is enough.
         size, x = self.a.shape[0], (factor @ self.x).flat()
@@ -116,10 +117,8 @@ class Inverse:
         grid = max(math.ldexp(1.0, math.frexp(1.3 * abs(opened))[1] - 8), 2.0**-18)
         self.distance = math.floor(abs(opened) / grid + 1.382) * grid
         radius = math.sqrt(self.distance)
-        self._low, self._high = (
-            max(self._low, 1 - radius if radius < 0.9 else 0.0),
-            min(self._high, 1 + radius),
-        )
+        self._low = max(self._low, 1 - radius if radius < 0.9 else 0.0)
+        self._high = min(self._high, 1 + radius)
 
 
 def _short(value: float) -> float:

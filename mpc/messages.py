@@ -8,6 +8,7 @@ from typing import Annotated
 from msgspec import Meta, Struct
 
 PIECE_BYTES = 127 * 1024  # longer contents travel as several messages, each of which fits one frame
+MAX_PIECES = 2**12  # of one member's contents in one round
 
 Token = Annotated[bytes, Meta(max_length=32)]  # empty where a message has no use for it
 Number = Annotated[int, Meta(ge=0, lt=2**31)]

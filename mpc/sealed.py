@@ -162,8 +162,9 @@ class Sealer:
         field, part = value.field, self._part(value)
         self._step += 1
         widths, places = _layout(0, value.precision - precision)
-        for group in self._led() if widths else ():
-            part += field.of(places) @ limbs(self._key(group), widths, part.shape[1])
+        if widths:
+            for group in self._led():
+                part += field.of(places) @ limbs(self._key(group), widths, part.shape[1])
         integers = field.integers(self._sum(add, field, part, self._committee.size))
         return np.array([each / 2**value.precision for each in integers]).reshape(value.shape)
 
@@ -192,11 +193,12 @@ class Sealer:
         """Uniform residues, and this member's part of them."""
         self._step += 1
         committee, length = self._committee, math.prod(shape)
-        share, part = (np.zeros((len(field.primes) * has, length)) for has in (committee.computes, 1))
+        share, part = self._no_share(field, length), np.zeros((len(field.primes), length))
         for group in committee.groups:
             drawn = field.uniform(self._key(group), length)
             share += field.of([_integer(committee.share_of_one(group), field)]) * drawn
-            part += drawn * (group in self._led())
+            if group in self._led():
+                part += drawn
         return Sealed(field, field.reduced(share).reshape(len(share), *shape), 0), part
 
     def _factors(self, like: Sealed, bits: int) -> Sealed:
@@ -210,6 +212,10 @@ class Sealer:
             share += field.of([weight * place for place in places]) @ limbs(self._key(group), widths, length)
             share += field.of([weight * (1 + sum(p << w - 1 for p, w in zip(places, widths, strict=True)))])
         return Sealed(field, field.reduced(share).reshape(like.share.shape), 0)
+
+    def _no_share(self, field: Residues, length: int) -> Floats:
+        """Zeros to add a share to. Outside the committee they have no primes."""
+        return np.zeros((len(field.primes) if self._committee.computes else 0, length))
 
     def _part(self, value: Sealed) -> Floats:
         """The committee's parts add up to the value."""
@@ -226,14 +232,15 @@ class Sealer:
         """Open the value plus a mask, and divide both by 2**cut."""
         self._step += 1
         committee, length = self._committee, part.shape[1]
-        low, high = _layout(0, cut), _layout(cut, BITS * len(field.primes) - _HEADROOM)
-        share = np.zeros((len(field.primes) * committee.computes, length))
+        low_widths, low_places = _layout(0, cut)
+        high_widths, high_places = _layout(cut, BITS * len(field.primes) - _HEADROOM)
+        share = self._no_share(field, length)
         for group in committee.groups:
-            mask = limbs(self._key(group), low[0] + high[0], length)
+            mask = limbs(self._key(group), low_widths + high_widths, length)
             weight = -_integer(committee.share_of_one(group), field)
-            share += field.of([weight * (place >> cut) for place in high[1]]) @ mask[len(low[0]) :]
+            share += field.of([weight * (place >> cut) for place in high_places]) @ mask[len(low_widths) :]
             if group in self._led():
-                part += field.of(low[1] + high[1]) @ mask
+                part += field.of(low_places + high_places) @ mask
         masked = self._sum(add, field, part, among)
         if committee.computes:
             share += field.shifted(masked, cut) if cut else masked
@@ -246,10 +253,13 @@ class Sealer:
         first made uniform, by streams that cancel.
         """
         me = self._committee.me
-        for other in range(among) if me < among else ():
-            if other != me:
-                stream = field.uniform(self._fresh(self._committee.pairs[other]), part.shape[1])
-                np.add(part, stream, out=part) if me < other else np.subtract(part, stream, out=part)
+        others = [other for other in range(among) if other != me] if me < among else []
+        for other in others:
+            stream = field.uniform(self._fresh(self._committee.pairs[other]), part.shape[1])
+            if me < other:
+                part += stream
+            else:
+                part -= stream
         part = field.reduced(part)
         if among > _LANE_MEMBERS:
             return field.reduced(np.array(add(part)))

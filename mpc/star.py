@@ -16,10 +16,10 @@ from nacl.exceptions import CryptoError
 
 from p2pnode.mpc.encoding import Encoding
 from p2pnode.mpc.errors import CohortError
-from p2pnode.mpc.exchange import MAX_PIECES, Fetched
+from p2pnode.mpc.exchange import Fetched
 from p2pnode.mpc.field import Elements
 from p2pnode.mpc.hashing import digest
-from p2pnode.mpc.messages import Kind, Message, Pieces, Round, cut, numbered
+from p2pnode.mpc.messages import MAX_PIECES, Kind, Message, Pieces, Round, cut, numbered
 from p2pnode.mpc.operations import (
     MAX_UNION_BYTES,
     MAX_VECTOR_BYTES,
@@ -95,7 +95,7 @@ class Spoke:
                 peer: [digest(b"p2pnode star " + self._tag + each), b""]
                 for peer, each in self._secrets.items()
             }
-        return Fetched(bytearray().join(self._total), self._hub * (self._hub != self._me))
+        return Fetched(bytearray().join(self._total), None if self._hub == self._me else self._hub)
 
     def advance(self) -> None:
         self.step += 1
@@ -106,7 +106,7 @@ class Spoke:
         self._fault = self._fault or fault
 
     def waiting_for(self) -> list[bytes]:
-        return [self._hub] * (self._round is Kind.PART and self._hub != self._me)
+        return [self._hub] if self._round is Kind.PART and self._hub != self._me else []
 
     def greet(self, peer: bytes) -> None:
         self.outgoing += [(self._hub, message) for message in self._sent]
@@ -120,7 +120,8 @@ class Spoke:
             self.stop(OutOfStep("This node and the requester are no longer at the same step.", peer))
         elif message.kind is Kind.TOTAL and message.tag == self._tag:
             assert self._operation
-            self._total = self._total if message.index else []
+            if message.index == 0:
+                self._total = []
             if message.index == len(self._total):
                 self._total.append(message.data)
                 self._whole = len(self._total) == message.count
@@ -168,10 +169,7 @@ class Hub:
             return
         if message.step != self._step:
             if message.index == 0:
-                known = self._last and (message.step, message.tag) == (self._last.step, self._last.tag)
-                self._answer([peer]) if known else self.outgoing.append(
-                    (peer, Message(Kind.STOP, message.step))
-                )
+                self._answer_late(peer, message)
             return
         if self._next.get(peer) != message.index:
             return  # it has come before
@@ -194,6 +192,13 @@ class Hub:
         self._last, self.complete = self.complete, None
         self._begin()
         self._answer(self._members)
+
+    def _answer_late(self, peer: bytes, part: Message) -> None:
+        """One that missed the last total gets it again. At any other step it cannot go on."""
+        if self._last and (part.step, part.tag) == (self._last.step, self._last.tag):
+            self._answer([peer])
+        else:
+            self.outgoing.append((peer, Message(Kind.STOP, part.step)))
 
     def _answer(self, members: Sequence[bytes]) -> None:
         assert self._last

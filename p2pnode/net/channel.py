@@ -172,7 +172,8 @@ class Channel:
         # Periods are counted, not timed: if this process was stopped for a while, the peer is not to blame.
         timings, now = self._owner.timings, self._loop.time()
         pipe = self._reading.pipe
-        self._silent, pipe.heard = 1 if pipe.heard else self._silent + 1, False
+        self._silent = 1 if pipe.heard else self._silent + 1
+        pipe.heard = False
         self._stalled += 1
         needed = self.exchange.busy or self._owner.needs(self.peer)
         if needed or self.exchange.used:

@@ -74,7 +74,7 @@ class _Side:
         self._key = key
         self._network = blake2b(network_id, digest_size=32, person=b"p2pnode network").digest()
         public, self._secret = sodium.crypto_kx_keypair()
-        self._public = public[:-1] + bytes([public[-1] | _AES_BIT * HAS_AES])
+        self._public = public[:-1] + bytes([public[-1] | _AES_BIT]) if HAS_AES else public
 
     def _greeting(self, public: bytes) -> bytes:
         tag = blake2b(public, digest_size=16, key=self._network).digest()

@@ -215,7 +215,8 @@ class Overlay:
             error = contact.direct.error = await self._dialler.directly(peer, addresses)
         finally:
             contact.direct.started = None
-            self._searches -= not urgent
+            if not urgent:
+                self._searches -= 1
             self.wake.set()
         if addresses == self._book.addresses(peer):  # else there are newer ones to try at once
             contact.direct.count(asyncio.get_running_loop().time())

@@ -28,6 +28,11 @@ MAX_FRAME = limits.frame_limit(limits.RELAYED_CHUNK)
 MAX_OWED = limits.CIRCUIT_WINDOW + MAX_FRAME + limits.ITEM_OVERHEAD
 
 
+def _cost(frame: bytes | memoryview) -> int:
+    """What a frame takes of a window, and what its credit gives back."""
+    return len(frame) + limits.ITEM_OVERHEAD
+
+
 @dataclass(eq=False)
 class Leg:
     """A circuit on one channel. Its other side is this node's own end of it, or the next leg."""
@@ -62,7 +67,7 @@ class Circuit:
     async def send(self, frame: bytes | memoryview) -> None:
         if self.closed.is_set():
             raise Unreachable(Fault.CLOSED)
-        self._account(len(frame) + limits.ITEM_OVERHEAD)
+        self._account(_cost(frame))
         self._leg.post(DATA, frame)
         while self._under_way >= (
             limits.CIRCUIT_WINDOW if self._relay.under_way < limits.SHARED_WINDOW else limits.CIRCUIT_FLOOR
@@ -77,7 +82,7 @@ class Circuit:
             self._arrived.clear()
             await self._arrived.wait()
         frame = self._frames.popleft()
-        self._read += len(frame) + limits.ITEM_OVERHEAD
+        self._read += _cost(frame)
         if self._read >= limits.CIRCUIT_FLOOR // 2 and not self.closed.is_set():
             self._leg.post(CREDIT, self._read.to_bytes(4))
             self._read = 0
@@ -159,9 +164,10 @@ class Relay:
         elif operation == CREDIT and len(body) != 4:
             raise Misbehaviour("a malformed credit")
         else:
-            leg.owed += len(body) + limits.ITEM_OVERHEAD if operation == DATA else 0
+            if operation == DATA:
+                leg.owed += _cost(body)
             # The fault may lie further up the path, so the circuit pays and not the channel.
-            if leg.owed > MAX_OWED or (isinstance(leg.other, Leg) and self._crowds(leg, operation, body)):
+            if leg.owed > MAX_OWED or not self._charge(leg, operation, body):
                 self.cut(leg)
             else:
                 leg.other.post(operation, body)
@@ -198,21 +204,22 @@ class Relay:
         held = sum(isinstance(leg.other, Leg) and leg.other.channel is source for leg in legs.values())
         return held < limits.MAX_CIRCUITS - len(legs)
 
-    def _crowds(self, leg: Leg, operation: bytes, body: memoryview) -> bool:
-        """One member may fill half of what waits for another, so that the rest is left for others."""
-        assert isinstance(leg.other, Leg)
+    def _charge(self, leg: Leg, operation: bytes, body: memoryview) -> bool:
+        """Count it, or say that it has no room. One member may fill half of what waits for another."""
+        if not isinstance(leg.other, Leg):  # it ends here, and so waits on no channel
+            return True
         source, onward = leg.channel, leg.other.channel
         if operation == CREDIT:
             debts = self._debts.setdefault(source, Counter())
             debts[onward.peer] = max(debts[onward.peer] - int.from_bytes(body), 0)
-            return self._congested(onward)
+            return not self._congested(onward)
         debts = self._debts.setdefault(onward, Counter())
         if not onward.exchange.outbox.queued:
             debts.clear()
         if debts[source.peer] > limits.RELAY_LINK_BUFFER // 2 or self._congested(onward):
-            return True
-        debts[source.peer] += len(body) + limits.ITEM_OVERHEAD
-        return False
+            return False
+        debts[source.peer] += _cost(body)
+        return True
 
     def _congested(self, channel: Channel) -> bool:
         waiting = channel.exchange.outbox.queued

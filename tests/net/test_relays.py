@@ -186,6 +186,28 @@ async def test_silent_circuits_cannot_lock_a_hidden_member_away(
                 await until(lambda: honest.connected(target.me))
 
 
+async def test_one_member_may_fill_only_half_of_what_waits_at_a_relay_for_another(cluster, monkeypatch):
+    monkeypatch.setattr(limits, "RELAY_LINK_BUFFER", 100_000)
+    hub, greedy, modest, target = cluster.add(4)
+    seen = tap(target, lambda _: None)
+    await cluster.launch(hub)
+    for node in (greedy, modest, target):
+        await cluster.launch(node, hub, listen=None)
+    await until(lambda: len(hub.links()) == 3)
+
+    # All at once, so that the relay can pass nothing on meanwhile.
+    hear = hub._board.topics.subscriptions[relay.TOPIC].handler
+    for sender, name, frames in ((greedy, b"greedy..", 9), (modest, b"modest..", 3)):
+        for message in (b"o" + name + target.me, *[b"d" + name + bytes(10_000)] * frames):
+            hear(sender.me, message)
+
+    def operations(name):
+        return b"".join(message[:1] for message in seen if message[1:9] == name)
+
+    await until(lambda: len(operations(b"greedy..") + operations(b"modest..")) >= 11)
+    assert (operations(b"greedy.."), operations(b"modest..")) == (b"odddddx", b"oddd")
+
+
 async def test_a_relay_serves_members_only(cluster):
     hub, target = cluster.add(2)
     seen = tap(target)
