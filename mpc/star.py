@@ -179,7 +179,7 @@ class Hub:
         except CohortError as fault:
             self.fault = CohortError(str(fault), peer)
             return
-        except (ValueError, TypeError, LookupError, msgspec.MsgspecError):
+        except (ValueError, TypeError, LookupError, RecursionError, msgspec.MsgspecError):
             self.fault = CohortError("A member sent malformed data.", peer)
             return
         self._next[peer] += 1

@@ -4,6 +4,7 @@ import asyncio
 import random
 from contextlib import closing
 
+import msgpack
 import numpy as np
 import pytest
 
@@ -96,6 +97,23 @@ def test_a_hub_answers_from_the_last_total_that_0_2_0_kept_unless_it_is_damaged(
     hub.receive(b"a", Message(Kind.PART, 3, tag=b"tag"))
     _, answer = hub.outgoing[-1]
     assert (answer.kind, answer.data) == (kind, data)
+
+
+@pytest.mark.parametrize(
+    "request_",
+    [
+        b"",
+        b"\x93\xa3sum\xa1x" + b"\x91" * 100_000 + b"\0",
+        msgpack.packb(("sum", "x", ([-1], (8, 8)))),
+        msgpack.packb(("sum", "x", ([2**40], (8, 8)))),
+        msgpack.packb(("sum", "x", ([1], (2**40, 8)))),
+    ],
+    ids=["empty", "nested", "negative", "long", "wide"],
+)
+def test_a_hub_names_the_sender_of_a_malformed_request(request_):
+    hub = star.Hub([b"a", b"b"], None)
+    hub.receive(b"b", Message(Kind.PART, 0, count=2, data=request_))
+    assert hub.fault.member == b"b"
 
 
 def test_everyone_has_sixteen_neighbours_and_is_theirs():
