@@ -151,12 +151,10 @@ class _Daemon:
             await self._sync(node.ledger)
             tasks.create_task(self._watch(node))
             tasks.create_task(_stay_small(node.jobs.context))
-            acting = [tasks.create_task(node.shares.run()), tasks.create_task(node.jobs.run())]
+            signers = [tasks.create_task(node.shares.run()), tasks.create_task(node.jobs.run())]
             self.api.node = node
             self._say_up(node.network, genesis)
-            await node.rotation.until_final()
-            for task in acting:  # the chain would refuse all that they sign with the old key
-                task.cancel()
+            await node.rotation.until_final(signers)
             await asyncio.sleep(PARTING_SECONDS)
             self.records.set("id", None)  # so that either key passes for this node's, if the power fails now
             node.rotation.swap_keys()

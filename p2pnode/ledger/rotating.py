@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from collections.abc import Collection
 
 from p2pnode.chain.contracts.members import NAMES
 from p2pnode.chain.contracts.rotation import rotation_to
@@ -33,8 +34,19 @@ class Rotation:
                     raise UserError(f"The key stays as it is: {refusal}.") from None
             return step.key
 
-    async def until_final(self) -> None:
-        """Return once the chain has a new key for this node. A change that a stop cut short goes on."""
+    async def until_final(self, signers: Collection[asyncio.Task[None]]) -> None:
+        """Return once the chain has a new key for this node. A change that a stop cut short goes on.
+
+        The `signers` are cancelled before that block can wake them: the chain would refuse what they sign.
+        """
+
+        def stop_signers(*_: object) -> None:
+            if self._is_final():
+                for task in signers:
+                    task.cancel()
+
+        stop_signers()
+        self._ledger.on_block(stop_signers)
         if self._home.next_key.exists() and not self._is_final():
             try:
                 await self.submit()

@@ -1,11 +1,18 @@
 """Rotated, lost and copied keys, and invites for many, on real daemons."""
 
 import shutil
+from contextlib import closing
+
+import pytest
 
 from p2pnode.chain.signing import node_id
 from p2pnode.identity import next_key
+from p2pnode.jobs.records import Records
 from tests.daemon.tables import LOGISTIC, consortium, save, table
 from tests.daemons import eventually
+from tests.membership.helpers import quick_commands as quick_commands
+
+pytestmark = pytest.mark.usefixtures("quick_commands")
 
 TRUST = ("--trust-exact", "members")
 PRIVATE = {"model": "stats", "epsilon": 1, "features": ["u"]}
@@ -61,9 +68,21 @@ def test_a_device_that_was_off_finds_its_hub_under_a_new_key(sites):
 def test_a_rotation_that_was_cut_short_ends_at_the_next_start(sites):
     a, b = sites.add("a", "b")
     b.stop()
-    new = node_id(next_key(b.home))
-    b.launch()
-    eventually(lambda: b.call("status")["id"] == new.hex() and a.call("status")["peers"] == ["b"])
+    old_file, new = b.home.key.read_bytes(), node_id(next_key(b.home))
+
+    def comes_up_with_the_new_key():
+        b.launch()
+        eventually(lambda: b.call("status")["id"] == new.hex() and a.call("status")["peers"] == ["b"])
+        b.stop()
+
+    comes_up_with_the_new_key()
+
+    # And if it was cut short between the block and the swap of the files.
+    b.home.key.replace(b.home.next_key)
+    b.home.key.write_bytes(old_file)
+    with closing(Records(b.home.node_db)) as records:
+        records.set("id", None)
+    comes_up_with_the_new_key()
 
 
 def test_two_authorities_each_rotate(sites):
@@ -123,10 +142,9 @@ def test_a_running_clone_is_noticed_and_a_restart_is_not(sites):
 
 def test_one_invite_enrols_a_stated_number(sites):
     (hub,) = sites.add("hub")
-    invite = hub.json("invite", "--uses", 3)["invite"]
-    devices = [sites.new(name).launch("--name", name, "--no-listen", "--join", invite) for name in "xyz"]
+    invite = hub.json("invite", "--uses", 2)["invite"]
+    devices = [sites.new(name).launch("--name", name, "--no-listen", "--join", invite) for name in "xy"]
     for device in devices:
         device.ready()
-    assert "used by 3 other nodes" in sites.new("w").fails(
-        "start", "--name", "w", "--no-listen", "--join", invite
-    )
+    late = sites.new("z")
+    assert "used by 2 other nodes" in late.fails("start", "--name", "z", "--no-listen", "--join", invite)
