@@ -135,13 +135,8 @@ async def storm(folder, seed):
         assert [node.outcome for node in world.all] == [expected(size)] * size
         check_no_seed_served_twice(world)
         for node in world.all:
-            assert [r.what for r in node.journal.released(JOB)] == [
-                "short",
-                "names",
-                "long",
-                "agreed",
-                "last",
-            ]
+            released = [each.what for each in node.journal.released(JOB)]
+            assert released == ["short", "names", "long", "agreed", "last"]
 
 
 @pytest.mark.parametrize("seed", range(16))

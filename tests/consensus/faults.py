@@ -3,13 +3,12 @@
 import asyncio
 import os
 import struct
-import threading
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import psutil
 
-from tests.net.helpers import Proxy
+from tests.net.helpers import Proxy, background_loop
 
 
 class Clock:
@@ -66,23 +65,15 @@ class Gate(Proxy):
 def gated(sites):
     """Gives the address that each site should advertise, and a function that splits them in two or heals."""
     # The gates need a loop on a thread of their own, to keep forwarding while the test blocks on daemons.
-    loop = asyncio.new_event_loop()
-    thread = threading.Thread(target=loop.run_forever)
-    thread.start()
+    with background_loop() as start:
 
-    def call(coroutine):
-        return asyncio.run_coroutine_threadsafe(coroutine, loop).result()
+        def split(*side):
+            for site, gate in gates.items():
+                start(gate.bar([other for other in sites if (other in side) != (site in side)])).result()
 
-    def split(*side):
-        for site, gate in gates.items():
-            call(gate.bar([other for other in sites if (other in side) != (site in side)]))
-
-    gates = {site: call(Gate(site.port).start()) for site in sites}
-    try:
-        yield {site: gate.address for site, gate in gates.items()}, split
-    finally:
-        for gate in gates.values():
-            call(gate.close())
-        loop.call_soon_threadsafe(loop.stop)
-        thread.join()
-        loop.close()
+        gates = {site: start(Gate(site.port).start()).result() for site in sites}
+        try:
+            yield {site: gate.address for site, gate in gates.items()}, split
+        finally:
+            for gate in gates.values():
+                start(gate.close()).result()

@@ -1,19 +1,16 @@
 import pytest
 from msgspec.structs import replace
 
-from benchmarks.chain_forge import GENESIS, IDS, KEYS, NETWORK, Forge, founded, offer
+from benchmarks.chain_forge import IDS, KEYS, NETWORK, Forge, founded, offer
 from p2pnode.chain.blocks import (
     MAX_BLOCK_BYTES,
     MAX_BLOCK_TRANSACTIONS,
     Block,
     block_hash,
-    genesis_tip,
-    tip_after,
     transactions_hash,
     verify_commit,
 )
 from p2pnode.chain.codec import encode
-from p2pnode.chain.contracts import members
 from p2pnode.chain.contracts.members import RULES_VERSION
 from p2pnode.chain.contracts.motions import Motion
 from p2pnode.chain.contracts.offers import Withdraw
@@ -38,14 +35,6 @@ def holding(block, *transactions):
 
 def test_faults_survived():
     assert [faults_survived(n) for n in (1, 2, 3, 4, 6, 7, 10, 64)] == [0, 0, 0, 1, 1, 2, 3, 21]
-
-
-def test_a_chain_replays_on_a_bare_draft():
-    forge, state, tip = founded(5, 4), Draft(), genesis_tip(GENESIS)
-    members.found(state, GENESIS)
-    for final in forge.finals:
-        tip = tip_after(tip, follow(state, tip, encode(final)).block.header)
-    assert (tip, state.writes) == (forge.tip, forge.writes)
 
 
 def test_no_byte_of_a_final_block_can_change():

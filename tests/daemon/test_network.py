@@ -5,7 +5,6 @@ import json
 import os
 import signal
 import sys
-import threading
 import time
 from contextlib import suppress
 
@@ -27,7 +26,7 @@ from p2pnode.net.transport import Unreachable
 from tests.daemon.tables import LOGISTIC, SLOW, save, table
 from tests.daemons import HEART, Site, eventually
 from tests.net import observed
-from tests.net.helpers import Proxy, bare_link, hung_up, piece
+from tests.net.helpers import Proxy, background_loop, bare_link, hung_up, piece
 from tests.net.internet import Internet
 
 soak = pytest.mark.soak
@@ -91,14 +90,8 @@ def assert_is_the_pooled_heart_fit(result, data):
 
 @pytest.fixture
 def background():
-    """Runs a coroutine on a loop in another thread, and gives its future."""
-    loop = asyncio.new_event_loop()
-    thread = threading.Thread(target=loop.run_forever)
-    thread.start()
-    yield lambda coroutine: asyncio.run_coroutine_threadsafe(coroutine, loop)
-    loop.call_soon_threadsafe(loop.stop)
-    thread.join()
-    loop.close()
+    with background_loop() as start:
+        yield start
 
 
 @pytest.fixture

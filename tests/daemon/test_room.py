@@ -14,8 +14,9 @@ from p2pnode.errors import UserError
 from tests.daemon.tables import LOGISTIC, SLOW, consortium, save, table
 from tests.daemons import eventually
 from tests.learners.plugins import add_mean
+from tests.membership.helpers import quick_commands as quick_commands
 
-TRUST = ("--trust-exact", "members")
+pytestmark = pytest.mark.usefixtures("quick_commands")
 
 
 def network(width, **params):

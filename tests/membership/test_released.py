@@ -47,7 +47,8 @@ def test_the_stored_state_is_what_its_blocks_lead_to(release):
 def test_the_invite_is_still_good(release):
     invite = parse_invite((release / "invite.txt").read_text())
     with closing(Tickets(release / "invites.db", node("north"))) as tickets:
-        tickets.check(node_id(invite.ticket.key()), node("newcomer"))
+        key = node_id(invite.ticket.key())
+        assert tickets.check(key, node("newcomer")) == key
     assert invite.entry_points[0].addresses == ("127.0.0.1:7420",)
 
 

@@ -7,8 +7,9 @@ async with Cluster(tmp_path) as cluster:
 
 import asyncio
 import itertools
+import threading
 import time
-from contextlib import ExitStack, asynccontextmanager, suppress
+from contextlib import ExitStack, asynccontextmanager, contextmanager, suppress
 
 from nacl.signing import SigningKey
 
@@ -35,6 +36,20 @@ async def until(condition, timeout=60):
         assert time.monotonic() < deadline, "the condition never came true"
         await asyncio.sleep(0.01)
     return result
+
+
+@contextmanager
+def background_loop():
+    """Gives a function that runs a coroutine on another thread's loop, and returns its future."""
+    loop = asyncio.new_event_loop()
+    thread = threading.Thread(target=loop.run_forever)
+    thread.start()
+    try:
+        yield lambda coroutine: asyncio.run_coroutine_threadsafe(coroutine, loop)
+    finally:
+        loop.call_soon_threadsafe(loop.stop)
+        thread.join()
+        loop.close()
 
 
 class Cluster:
