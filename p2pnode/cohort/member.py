@@ -6,7 +6,7 @@ from typing import TypeVar
 
 import msgspec
 
-from p2pnode.cohort.errors import CohortError, Stopped
+from p2pnode.cohort.errors import CannotResume, CohortError, Stopped
 from p2pnode.models.seam import Floats, Release
 from p2pnode.mpc.exchange import Exchange, Fetched, Restart
 from p2pnode.mpc.hashing import digest, fingerprint
@@ -77,6 +77,8 @@ class CohortMember:
         tag = digest(self._transcript + operation.request)
         try:
             result, result_hash = self._settle(operation, tag)
+        except CannotResume:  # no fault in the job: the peers learn from the chain whether it begins again
+            raise
         except CohortError as fault:
             with self._changed:
                 self._exchange.stop(fault)

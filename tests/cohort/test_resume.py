@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 from p2pnode.cohort import journal, total_files
-from p2pnode.cohort.errors import CohortError, Stopped
+from p2pnode.cohort.errors import CannotResume, CohortError, Stopped
 from p2pnode.cohort.journal import Released
 from p2pnode.cohort.send_queue import CohortFrame
 from p2pnode.mpc import exchange, messages, operations
@@ -222,6 +222,21 @@ async def test_a_restarted_member_must_repeat_itself(world, changed, reason):
     assert all(isinstance(outcome, CohortError) for outcome in outcomes)
     assert reason in str(outcomes[0])
     assert not [m for sender, _, m in world.sent if sender == a.id and m.data]
+
+
+async def test_a_member_that_must_begin_again_does_not_stop_the_others(world):
+    a = world.all[0]
+    world.tamper = lambda _, peer, m: None if peer == a.id and m.step > 1 else m
+    world.open(algorithm)
+    await world.until(lambda: a.journal.position(JOB) == 2)
+    a.restart()
+    with a.journal._db as db:
+        db.execute("DELETE FROM results WHERE step = 0")
+    world.heal()
+    a.open(algorithm)
+    await world.until(lambda: a.outcome)
+    assert isinstance(a.outcome, CannotResume)
+    assert Kind.STOP not in [m.kind for *_, m in world.sent]
 
 
 async def test_a_damaged_total_is_never_used(world, tmp_path):

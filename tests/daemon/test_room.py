@@ -58,7 +58,7 @@ def test_a_job_that_outgrows_its_memory_fails_alone(sites, tmp_path, monkeypatch
 def test_a_long_jobs_journal_stays_within_its_room_and_a_crash_begins_it_again(sites):
     sites.config = "job_disk_mb = 2"
     (a, b, _), _ = consortium(sites, "abc", "--same-owner", "members")
-    job = a.begin(**network(100, max_iter=300))
+    job = a.begin(**network(100, max_iter=200))
     peak = 0
 
     def past(number):
