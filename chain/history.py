@@ -193,6 +193,8 @@ def _was_last(job: jobs.JobState, sender: bytes, step: jobs.Step) -> bool:
             return sender == job.ended_by or (too_few and [sender] == [each for each, _ in job.gone[-1:]])
         case jobs.Skip() | jobs.Renew():
             return too_few and step.epoch + 1 == job.epoch
+        case jobs.Consent() if step.epoch == job.epoch:  # and then the requester's budget was spent
+            return too_few and job.consents[-1:] == (sender,)
         case jobs.SignResult() if step.epoch == job.epoch:
             return sender == job.signed[-1] if job.phase == "done" else sender not in job.signed
     return isinstance(step, pledges.Finish)

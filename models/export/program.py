@@ -26,11 +26,11 @@ _MOST_FACTORS = 16  # a higher power goes through its logarithm
 
 
 class Step(NamedTuple):
-    """`op` is sum, product, polynomial, fill or NumPy's function; or gap: NaN above a value, else 0."""
+    """`op` is sum, product, divide, polynomial, fill or NumPy's function; or gap: NaN above a value, or 0."""
 
     op: str
     inputs: tuple[Any, ...]  # places among the sources and then the steps
-    values: tuple[float, ...] = ()  # a polynomial's coefficients from the constant up, or what fills a gap
+    values: tuple[float, ...] = ()  # a divisor, what fills a gap, or coefficients from the constant up
 
 
 @dataclass
@@ -49,6 +49,17 @@ def program_of(file: ModelFile) -> Program:
     places = {key: at for at, key in enumerate([*sources, *steps.values()])}
     translated = [step._replace(inputs=tuple(map(places.__getitem__, step.inputs))) for step in steps]
     return Program(list(sources.values()), translated, list(map(places.__getitem__, outputs)))
+
+
+def _rounds_otherwise(node: Node) -> bool:
+    """Whether its steps are not the very operations of `evaluate`."""
+    if not node.columns:
+        return False
+    if node.op == "^":
+        differs = node.parts[1].op != "number" or float(node.parts[1].value) != 2
+    else:
+        differs = node.op in ("log2", "log10", "log1p") or (node.op == "/" and bool(node.parts[1].columns))
+    return differs or any(map(_rounds_otherwise, node.parts))
 
 
 @dataclass(frozen=True)
@@ -92,6 +103,7 @@ class _Builder:
     def _places(self, column: Category, node: Node) -> Any:
         if node.op != "C":
             return self._source(column)
+        self._check_exact(node)
         x = self._value(node.parts[0])
         moves = [
             self._line(self._compare("==", x, float(key)), 0, at - column.other)
@@ -110,12 +122,16 @@ class _Builder:
             raise Unexportable(self.file, "a test for a missing value")
         if node.parts[0].type == "category":
             return self._among_levels(node)
+        if node.op in (*COMPARISONS, "in", "not in"):
+            self._check_exact(node)
         first, *others = parts = list(map(self._value, node.parts))
         match node.op:
             case "+" | "*" | "and":
                 return self._step("sum" if node.op == "+" else "product", *parts)
             case "-" | "negative":
                 return self._step("sum", *parts[:-1], self._step("product", parts[-1], -1.0))
+            case "/" if isinstance(others[0], float) and others[0]:
+                return self._step("divide", first, values=(others[0],))
             case "/":
                 return self._step("product", first, self._power(others[0], -1.0))
             case "^":
@@ -131,6 +147,11 @@ class _Builder:
             case "log1p":
                 return self._step("log", self._line(first, 1))
         return self._compare(node.op, first, others[0]) if node.op in _OF_SIGN else self._step(node.op, first)
+
+    def _check_exact(self, compared: Node) -> None:
+        """A last bit that differs would put a row at the edge on its other side, or in another level."""
+        if any(map(_rounds_otherwise, compared.parts)):
+            raise Unexportable(self.file, "the last bit of a ratio, power or logarithm that is compared")
 
     def _among_levels(self, node: Node) -> Any:
         subject, *named = sorted(node.parts, key=lambda part: part.op != "column")

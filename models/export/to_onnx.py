@@ -143,6 +143,8 @@ def _formula(graph: _Graph, file: ModelFile) -> str:
             found: Any = constants[-1]
             for each in constants[-2::-1]:
                 found = graph.op("Add", graph.op("Mul", x, found), each)
+        elif op == "divide":
+            found = graph.op("Div", x, constants[0])
         elif op == "fill":
             found = graph.op("Where", graph.op("IsNaN", x), constants[0], x)
         elif op == "sign":  # ONNX leaves the sign of NaN open

@@ -108,21 +108,29 @@ def _formula(file: ModelFile) -> list[tuple[str, Any]]:
         indices = [at if at < len(sources) else at + len(exposure) for at in places]
         return FunctionTransformer(np.take, kw_args={"indices": [*indices, *also], "axis": 1})
 
-    steps = []
-    for op, places, values in program.steps:
-        function, arguments = {
-            "sum": (np.sum, {"axis": 1, "keepdims": True}),
-            "product": (np.prod, {"axis": 1, "keepdims": True}),
-            "polynomial": (np.polynomial.polynomial.polyval, {"c": list(values)}),
-            "gap": (np.interp, {"xp": list(values), "fp": [0.0], "right": np.nan}),
-            "fill": (np.nan_to_num, {"nan": sum(values)}),
-        }.get(op) or (getattr(np, op), {})
-        added = make_pipeline(taking(places), FunctionTransformer(function, kw_args=arguments))
-        steps.append(make_union(FunctionTransformer(), added))
+    steps = [
+        make_union(FunctionTransformer(), make_pipeline(taking(places), _operation(op, values)))
+        for op, places, values in program.steps
+    ]
     return [
         ("columns", _picked(file, sources, replace(file.preprocessing, encoding="raw"))),
         ("formula", make_pipeline(*steps, taking(program.outputs, *exposure))),
     ]
+
+
+def _operation(op: str, values: Sequence[float]) -> Any:
+    if op == "divide":  # np.divide takes no divisor by keyword, and a reciprocal would round twice
+        scaler = StandardScaler(with_mean=False).fit([[0.0], [1.0]])
+        scaler.scale_ = np.array(values)
+        return scaler
+    function, arguments = {
+        "sum": (np.sum, {"axis": 1, "keepdims": True}),
+        "product": (np.prod, {"axis": 1, "keepdims": True}),
+        "polynomial": (np.polynomial.polynomial.polyval, {"c": list(values)}),
+        "gap": (np.interp, {"xp": list(values), "fp": [0.0], "right": np.nan}),
+        "fill": (np.nan_to_num, {"nan": sum(values)}),
+    }.get(op) or (getattr(np, op), {})
+    return FunctionTransformer(function, kw_args=arguments)
 
 
 def _cast(dtype: str) -> Any:

@@ -117,6 +117,8 @@ def _suits_a_fleet(context: Context, table: str, plan: Plan, wish: Partners) -> 
     if wish.local or not context.has_current_rules:
         return False
     anyone = plan.is_private or wish.same_owner
+    if anyone and plan.tolerant:
+        return True
     if not (anyone or context.shares.trust(table).same_owner):
         return False
     request = make_request(

@@ -154,6 +154,10 @@ class Participation:
                 cause = first_cause(error)
                 if _disk_is_full(cause):  # the node stops, and the job waits for it as for any lost member
                     raise UserError("The disk is full. Make room and start again; jobs carry on.") from None
+                if (
+                    over()
+                ):  # it failed as it was cancelled, and this failure has taken the cancellation's place
+                    return
                 if self._is_news_to_nobody(cause):
                     await asyncio.sleep(FINDER_SECONDS)
                 self.leave(self._failure(cause))

@@ -182,13 +182,11 @@ class Shares:
             steps: list[Offer | Withdraw] = [Withdraw(name) for name in present if name not in wanted]
             steps += [offer for name, offer in wanted.items() if present.get(name) != offer]
             self._refusals.clear()
-            budgets = asyncio.gather(*map(self._submit, self.budgets.unpublished()))
-            try:
+            async with asyncio.TaskGroup() as tasks:
+                for budget in self.budgets.unpublished():
+                    tasks.create_task(self._submit(budget))
                 for step in steps:
                     await self._submit(step)
-                await budgets
-            finally:
-                budgets.cancel()
             self._published = revision
             self._changes.notify()
             await self.sweep()

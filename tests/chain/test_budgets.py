@@ -1,11 +1,14 @@
 """Privacy budgets as the chain keeps them."""
 
+from types import SimpleNamespace
+
 import pytest
 
 from p2pnode.chain.contracts import jobs
 from p2pnode.chain.contracts.budgets import SetBudget, account_of
 from p2pnode.chain.contracts.cohorts import COHORTS
 from p2pnode.chain.errors import Rejected
+from p2pnode.chain.history import endings
 from tests.chain.market import Market
 
 ONE = b"account1"
@@ -59,6 +62,13 @@ def test_jobs_at_once_cannot_overspend():
     market.consent(third)
     assert market.job(third).reason == "a has too little privacy budget left"
     assert spent(market) == [60, 60, 60, 30]
+
+    consents = [market.sign(name, jobs.Consent(third, 1)) for name in market.cohort(third)]
+    blocks = (
+        SimpleNamespace(transactions=[each], header=SimpleNamespace(height=9, time=0)) for each in consents
+    )
+    *earlier, (last,) = (list(endings(market.state, block)) for block in blocks)
+    assert not any(earlier) and "too little privacy budget" in last.text
 
 
 def test_a_spend_is_never_taken_back():

@@ -5,6 +5,7 @@ from contextlib import closing
 
 import pytest
 
+import p2pnode
 from p2pnode.chain.signing import node_id
 from p2pnode.identity import next_key
 from p2pnode.jobs.records import Records
@@ -58,7 +59,7 @@ def test_a_device_that_was_off_finds_its_hub_under_a_new_key(sites):
     (hub,) = sites.add("hub")
     (device,) = sites.add("device", options=["--no-listen"])
     device.stop()
-    hub.run("key", "rotate")
+    assert p2pnode.connect(hub.home.folder).rotate_key() == hub.call("status")["id"]
     device.restart()
     eventually(lambda: device.call("status")["peers"] == ["hub"])
     device.run("key", "rotate")  # it hears of its own change, though its old key is turned away
@@ -92,6 +93,8 @@ def test_two_authorities_each_rotate(sites):
     for site in (a, b):
         site.run("key", "rotate")
     assert sites.add("c")[0].call("status")["authorities"] == ["a", "b"]
+    p2pnode.connect(a.home.folder).rekey("c")
+    assert [each["voters"] for each in a.call("votes")["motions"]] == [["a"]]
 
 
 def test_a_reimaged_device_gets_its_name_and_spend_back_but_no_trust(sites):

@@ -15,6 +15,7 @@ from p2pnode.models.export import export
 from p2pnode.models.linear.gaussian import Linear
 from p2pnode.models.links import LOGIT
 from p2pnode.models.preprocessing.frames import to_batch
+from tests.learners.datasets import mixed
 from tests.learners.trained import CASES, trained, untidy
 from tests.models.helpers import train
 
@@ -86,6 +87,13 @@ def test_an_exporter_refuses_what_it_does_not_know(monkeypatch, to, unknown):
     monkeypatch.setattr(Linear, "predictor", lambda *arguments: unknown(known(*arguments)))
     with pytest.raises(ModelError, match="cannot be exported"):
         export(document, to)
+
+
+@pytest.mark.parametrize("term", ["I(claims / time > 0.5)", "C(2^died)", "I(1 + log10(time) > 1)"])
+def test_an_export_that_could_miss_an_edge_is_refused(term):
+    document = train([mixed()], "linear", None, formula=f"amount ~ a + {term}").document
+    with pytest.raises(ModelError, match="the last bit"):
+        export(document, "onnx")
 
 
 @pytest.mark.parametrize("case", CASES)

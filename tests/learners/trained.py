@@ -50,6 +50,11 @@ CASES = {
         None,
         {"formula": "amount ~ I(a^claims / 9^claims) + I((-0.5)^claims) + I(died^claims)"},
     ),
+    "formula edges": (
+        "linear",
+        None,
+        {"formula": "amount ~ a + I(claims / 10 > 0.3) + I(3 * claims / 49 == 3 / 49)"},
+    ),
     "gamma": ("gamma", "time", {}),
     "cox": ("cox", "died", {"time": "time"}),
     "kmeans": ("kmeans", None, {"params": {"n_clusters": 4, "n_init": 1}}),
