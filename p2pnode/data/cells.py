@@ -43,7 +43,10 @@ def number(text: str, mark: str) -> float | None:
     """The value of a stripped cell under this decimal mark, which may be infinite; None for a word."""
     if text[:1].isalpha() and text[0] not in "iI":
         return None
-    if not text.isascii():  # full-width digits, no-break spaces, the typographic minus
+    if not text.isascii():
+        if any(unicodedata.category(character) == "No" for character in text):  # 10⁵ is not 105
+            return None
+        # Full-width digits, no-break spaces, the typographic minus.
         text = unicodedata.normalize("NFKC", text).replace("−", "-")
     if _NUMBER[mark].fullmatch(text):
         return float(text.translate(_PLAIN[mark]))
@@ -68,7 +71,6 @@ def spell(value: float, mark: str = "") -> str:
     return repr(float(value) + 0.0).removesuffix(".0").replace(".", mark or ".")
 
 
-@np.errstate(over="ignore")
 def factorise(texts: Iterable[str]) -> Categories:
     """A column from cells as they stand in the file. Only a blank one is missing."""
     seen: defaultdict[str, int] = defaultdict(count().__next__)

@@ -1,5 +1,6 @@
 """Keyed 64-bit hashes of cells and rows. They never leave the site, and they are a stored format."""
 
+import unicodedata
 from collections.abc import Iterable
 from functools import lru_cache
 from typing import NamedTuple
@@ -40,15 +41,14 @@ _MISSING = np.uint64(0x7FF8000000000000)
 def cell_words(column: Column, mark: str = "") -> Hashes:
     """A word for each cell, the same however a value is spelt and whether it was read as text or number."""
     if isinstance(column, Categories):
-        return np.array([*(_text_word(name, mark) for name in column.names), _MISSING], np.uint64)[
-            column.codes
-        ]
+        words = np.array([*(_text_word(name, mark) for name in column.names), _MISSING], np.uint64)
+        return words[column.codes]
     return np.where(np.isnan(column), _MISSING, (column + 0.0).view(np.uint64))
 
 
 @lru_cache(maxsize=1 << 14)
 def _text_word(text: str, mark: str) -> int:
-    value = number(text, mark)
+    value = number(unicodedata.normalize("NFKC", text), mark)  # stored hashes take 10⁵ for 105
     if value is not None and not (text.isdigit() and value >= EXACT_INTEGERS):
         return int(np.float64(value + 0.0).view(np.uint64))
     return int.from_bytes(blake2b(fold_name(text).encode(), digest_size=8).digest(), "little")

@@ -183,6 +183,13 @@ def test_a_value_beyond_a_limit_is_recoded_and_not_dropped(site, word, value, re
     assert column(site)[:2] == [value, 12.5]
 
 
+@pytest.mark.parametrize("word", ["10⁵", "12.5¹", "⁷", "3₂", "①"])
+def test_a_power_or_a_footnote_is_no_digit(site, word):
+    assert f"Line 3, column x: {word!r} is not a number" in refusal(site, table(x=[3, word, *range(6, 30)]))
+    site.share(table(x=["１２", word, 5]), recode=(f"x:{word}=100000",))
+    assert column(site) == [12, 100_000, 5]
+
+
 @pytest.mark.parametrize("rows", [2, 30])
 def test_predict_refuses_a_row_of_totals(site, rows):
     ages, doses = np.arange(40, 40 + rows), np.arange(rows) % 3 + 1
