@@ -20,6 +20,7 @@ from tests.damage import KINDS, damage
 from tests.data.tables import collect, people, text
 
 ROWS = people(50)
+STORED = "a,b\n" + "".join(f"{i % 9 / 2},{'xy'[i % 2]}\n" for i in range(20))  # the file behind the fixtures
 
 DAEMON = """
 import sys
@@ -116,47 +117,60 @@ def test_damage_between_two_passes_of_a_job_is_caught_in_the_bytes_it_reads(site
         rows.add_up(lambda batch: batch.columns["x3"].sum())
 
 
-def open_first_release(site):
+def open_stored(site, name="catalog-1"):
+    """A catalog as an earlier version left it, and the folder of its one snapshot."""
     site.catalog.close()
     shutil.rmtree(site.folder / "catalog")
-    with tarfile.open(Path(__file__).parent / "fixtures" / "catalog-1.tar.gz") as archive:
+    with tarfile.open(Path(__file__).parent / "fixtures" / f"{name}.tar.gz") as archive:
         archive.extractall(site.folder, filter="data")
     site.restart()
     return next((site.folder / "catalog" / "snapshots").iterdir())
 
 
 def test_the_sketches_of_the_first_format_vouch_for_it_before_it_gets_checksums(site):
-    draw, folder = random.Random(0), open_first_release(site)
+    draw, folder = random.Random(0), open_stored(site)
     rows = site.rows()
     assert snapshots.load(folder).version == snapshots.VERSION
-    for path in files_in(open_first_release(site) / "rows"):
+    for path in files_in(open_stored(site) / "rows"):
         for kind in ("flip", "flip", "zero", "truncate", "delete"):
-            open_first_release(site)
+            open_stored(site)
             damage(path, kind, draw)
             with pytest.raises(UserError, match=r"rows/\w+ .*is (damaged|missing)"):
                 site.rows()
             assert snapshots.load(folder).version == 1
     for old, new in (('"x"', '"z"'), ('"rows":20', '"rows":19'), ('"position":0', '"position":1')):
-        manifest = open_first_release(site) / "manifest.json"
+        manifest = open_stored(site) / "manifest.json"
         before, found, after = manifest.read_text().rpartition(old)
         assert found
         manifest.write_text(before + new + after)
         with pytest.raises(UserError, match="is damaged"):
             site.rows()
-    open_first_release(site)
+    open_stored(site)
     assert site.rows() == rows
 
 
 def test_the_first_released_format_still_opens(site):
     """A change of hash would move every site's held-out rows, and blind the record of rows served."""
-    open_first_release(site)
+    open_stored(site)
     held = [[2.5, "y"], [None, "x"], [0.0, "x"]]
     assert collect(site.split().test) == held
-    content = "a,b\n" + "".join(f"{i % 9 / 2},{'xy'[i % 2]}\n" for i in range(20))
-    site.share(content)
+    site.share(STORED)
     assert (collect(site.split().test), site.risk()) == (held, None)
-    site.share(content + "1,x\n")
+    site.share(STORED + "1,x\n")
     assert "differ by 1 row" in site.risk()
+
+
+def test_a_first_format_whose_test_file_has_names_in_another_case_is_not_damaged(site):
+    """Its sketches also took 10⁵ for 105, as identities must go on doing."""
+    open_stored(site, "catalog-1-test-file")
+    assert collect(site.split().test) == [[61, "none"], [62, "10⁵"]]
+
+
+def test_a_repaired_catalog_remembers_its_gap_and_what_was_approved_since(site):
+    open_stored(site, "catalog-5-repaired")
+    assert site.risk() is None
+    site.share(STORED + "1,x\n" * 10)
+    assert "was lost or damaged before 2027-01-02" in site.risk()
 
 
 def test_a_pass_holds_a_batch_and_not_the_table(site):

@@ -42,14 +42,16 @@ def _check_first_version(folder: Path, snapshot: Snapshot, expected: Expected) -
     summary, options = snapshot.summary, snapshot.options
     # The catalog keeps a followed table's first notes.
     known = structs.replace(expected.summary or summary, notes=summary.notes, left_out=summary.left_out)
+    # A test file, or a followed one, may write a name in another case.
+    kinds = {fold_name(name): kind for name, kind in summary.columns.items()}
     agreed = (
         known == summary
         and snapshot.scheme in expected.schemes
         and [part.folder for part in snapshot.parts] == (["rows", "test"] if options.test else ["rows"])
         and snapshot.main.rows == summary.rows
         and (snapshot.test is None or snapshot.test.rows == summary.test_rows)
-        and all({c.name for c in part.columns} == summary.columns.keys() for part in snapshot.parts)
-        and all(c.kind == summary.columns[c.name] or options.follow for c in snapshot.main.columns)
+        and all({fold_name(c.name) for c in part.columns} == kinds.keys() for part in snapshot.parts)
+        and all(c.kind == kinds[fold_name(c.name)] or options.follow for c in snapshot.main.columns)
         and all(c.source == fold_name(c.name) or options.rename for c in snapshot.main.columns)
     )
     if not agreed:
