@@ -1,12 +1,13 @@
 """The tables that the demo's sites hold."""
 
 import csv
+import math
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
 
-from p2pnode.data.options import ReadOptions
+from p2pnode.data.options import ReadOptions, Summary
 from p2pnode.data.reading.reader import read_batches
 from p2pnode.models.options import Kind
 from p2pnode.models.seam import Categories
@@ -39,27 +40,31 @@ def breast_cancer(folder: Path) -> list[Path]:
     ]
 
 
-def read_columns(path: str, reading: ReadOptions, kinds: Mapping[str, Kind]) -> dict[str, list[object]]:
+def read_columns(table: Summary, kinds: Mapping[str, Kind]) -> dict[str, list[object]]:
     """Whole columns, with None for a missing value."""
     columns: dict[str, list[object]] = {name: [] for name in kinds}
-    for batch in read_batches(path, reading, kinds):
+    for batch in read_batches(table.path, table.options, kinds):
         for name, column in batch.columns.items():
             if isinstance(column, Categories):
                 columns[name] += [column.names[code] if code >= 0 else None for code in column.codes.tolist()]
             else:
-                columns[name] += np.where(np.isnan(column), None, column).tolist()  # type: ignore[call-overload]
+                columns[name] += [None if math.isnan(value) else value for value in column.tolist()]
     return columns
 
 
-def deal(path: str, reading: ReadOptions, kinds: Mapping[str, Kind], folder: Path) -> list[Path]:
-    """One table's rows, dealt out to three sites."""
-    rows = list(zip(*read_columns(path, reading, kinds).values(), strict=True))
-    return [
+def deal(whole: Summary, folder: Path) -> tuple[list[Path], ReadOptions]:
+    """One table's rows dealt out to three sites, and the options that read a third as the whole was read."""
+    kinds = {name: kind for name, kind in whole.columns.items() if kind != "empty"}
+    rows = list(zip(*read_columns(whole, kinds).values(), strict=True))
+    paths = [
         _write(folder / f"{name}.csv", list(kinds), rows[at :: len(NAMES)]) for at, name in enumerate(NAMES)
     ]
-
-
-def as_dealt(reading: ReadOptions, kinds: Mapping[str, Kind]) -> ReadOptions:
-    """How to read what `deal` wrote, so that a third of the rows is not taken otherwise than the whole."""
-    categories = tuple(name for name, kind in kinds.items() if kind == "category")
-    return ReadOptions(keep=tuple(kinds), categorical=categories, verbatim=reading.verbatim, decimal=".")
+    return paths, ReadOptions(
+        header=True,
+        encoding="utf-8",
+        separator=",",
+        decimal=".",
+        keep=tuple(kinds),
+        categorical=tuple(name for name, kind in kinds.items() if kind == "category"),
+        verbatim=tuple(name for name in whole.verbatim if name in kinds),
+    )
