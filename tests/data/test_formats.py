@@ -316,3 +316,11 @@ def test_rows_to_predict(site):
         next(read_batches(path, options, {"ages": "numeric"}))
     with pytest.raises(UserError, match="Line 2, column extra: 'x' is not a number"):
         next(read_batches(path, options, {"extra": "numeric"}))
+
+
+@pytest.mark.parametrize(("other", "rename"), [("AGE", ()), ("column 1", ()), ("years", ("age=years",))])
+def test_one_column_does_not_stand_for_two(site, other, rename):
+    """As when `predict --id` names one of the model's columns in another way."""
+    kinds = {"age": "numeric", other: "category"}
+    with pytest.raises(UserError, match=f"both age and {other}"):
+        next(read_batches(site.write(CLEAN), ReadOptions(rename=rename), kinds))

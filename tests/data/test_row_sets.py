@@ -228,15 +228,36 @@ def test_nightly_jobs_on_a_followed_file_need_no_person(site, holdout):
     assert served == [200, 200, 200, 205, 205, 205, 210, 210, 219]
 
 
-def test_following_holds_back_rows_put_first_and_a_line_in_writing(site):
+def test_following_holds_back_rows_put_first_and_names_a_bad_line(site):
     site.share(text(ROWS), follow=True)
     site.write(text(MORE[:2] + ROWS))
     assert site.rows() == ROWS
-    site.write(text(ROWS + MORE[:8]) + "41,23")
-    assert site.rows() == ROWS + MORE[:8]
     site.write(text(ROWS + MORE) + "old,1,Bern,1,no\n")
     with pytest.raises(UserError, match="Line 262, column age"):
         site.catalog.snapshot("t")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+@pytest.mark.parametrize("end", ["\n", ""])
+def test_a_last_line_is_in_writing_only_where_lines_were_ended(site, encoding, end):
+    site.share((text(ROWS).rstrip() + end).encode(encoding), follow=True)
+    site.write((text(ROWS + MORE[:8]) + "41,23,Bern,1,n").encode(encoding))
+    assert site.rows() == ROWS + MORE[:8] + ([] if end else [[41, 23, "Bern", 1, "n"]])
+
+
+@pytest.mark.parametrize("option", ["id", "holdout_by"])
+def test_a_followed_file_must_keep_the_column_that_splits_it(site, option):
+    site.share(numbered(ROWS), follow=True, **{option: "rownames"})
+    site.write(text(ROWS + MORE))
+    with pytest.raises(UserError, match=f"no column rownames, which --{option.replace('_', '-')} names"):
+        site.catalog.snapshot("t")
+
+
+def test_a_followed_file_keeps_its_settings_when_its_header_changes_case(site):
+    site.share("gene,x\n" + "AA,1\nAa,2\n" * 5, follow=True, verbatim=("gene",))
+    site.write("GENE,X\n" + "AA,1\nAa,\n" * 10)
+    assert site.split().verbatim == {"gene"}
+    assert site.catalog.summary("t").gaps == {"x": 10}
 
 
 def test_four_jobs_of_which_no_two_are_close_do_not_isolate_a_row(site):

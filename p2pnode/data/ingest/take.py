@@ -1,7 +1,7 @@
 """Take a snapshot: read the file, decide what to offer, and sketch the rows."""
 
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -13,7 +13,7 @@ from p2pnode.data.cluster.client import Cluster
 from p2pnode.data.ingest.child import ReadRequest
 from p2pnode.data.ingest.notes import notes_on
 from p2pnode.data.ingest.writer import write_rows
-from p2pnode.data.options import EXCLUDED, ReadOptions, Summary
+from p2pnode.data.options import EXCLUDED, Offered, ReadOptions, Summary
 from p2pnode.data.reading import spellings
 from p2pnode.data.reading.table import TableProfile
 from p2pnode.data.reading.tally import check_numeric, holds_codes, kind_of, why_left_out
@@ -40,53 +40,62 @@ def take(request: ReadRequest) -> None:
         raise UserError(
             "--test, --holdout last and --holdout-by each choose the test rows. Give one of them."
         )
-    with ExitStack() as stack:
-        cluster = stack.enter_context(Cluster(options.dask)) if options.dask else None
-        survey, options, main, left_out, held = _read(
-            request.path, recipe, folder / "rows", cluster, request.whole_lines
-        )
-        kinds = recipe.kinds or {column.name: column.kind for column in main.columns}
+    with Cluster(options.dask) if options.dask else nullcontext() as cluster:
+        main = _read(request.path, recipe, folder / "rows", cluster, request.whole_lines)
+        _check_split(main)
+        kinds = recipe.kinds or {column.name: column.kind for column in main.part.columns}
         test = None
         if options.test:
-            like_main = structs.replace(recipe, options=options, kinds=kinds, scheme=survey.scheme)
+            like_main = structs.replace(recipe, options=main.options, kinds=kinds, scheme=main.survey.scheme)
             try:
                 test = _read(options.test, like_main, folder / "test", cluster, whole_lines=False).part
             except UserError as error:
                 raise UserError(f"In the test file {options.test}: {error}") from None
-    if options.holdout_by and held == main.rows:
+    snapshot = Snapshot(
+        version=snapshots.VERSION,
+        summary=_summary(request, main, kinds, test),
+        scheme=main.survey.scheme,
+        main=main.part,
+        test=test,
+        whole_lines=request.whole_lines or main.survey.ended,
+    )
+    snapshots.save(folder, snapshot)
+
+
+def _check_split(main: _Read) -> None:
+    options = main.options
+    # Only a test file may lack it. A followed one would have its rows known by their places.
+    if options.id and not any(rule.identifies for rule in main.survey.excluded):
+        raise UserError(f"The file has no column {options.id}, which --id names. Put it back.")
+    if options.holdout_by and main.held == main.part.rows:
         raise UserError(
             f"{options.holdout_by} has so few groups that all are held out. Choose a finer column."
         )
-    categories = [rule for rule in survey.rules if kinds.get(rule.name) == "category"]
-    summary = Summary(
+
+
+def _summary(request: ReadRequest, main: _Read, kinds: dict[str, Offered], test: Part | None) -> Summary:
+    survey, rows = main.survey, main.part.rows
+    by_position = {rule.position: rule for rule in survey.rules}
+    # Under the names that were offered, which a followed file may now write in another case.
+    rules = {name: by_position[each.position] for name, each in zip(kinds, main.part.columns, strict=True)}
+    tallies = {name: survey.tallies[rule.position] for name, rule in rules.items()}
+    categories = [name for name, kind in kinds.items() if kind == "category"]
+    orders = {name: spellings.ordered_levels(rules[name], tallies[name]) for name in categories}
+    return Summary(
         name=request.name,
-        rows=main.rows,
-        test_rows=test.rows if test else held,
+        rows=rows,
+        test_rows=test.rows if test else main.held,
         columns=kinds,
-        left_out=left_out,
-        notes=list(notes_on(survey, kinds, options, held)),
-        gaps={c.name: n for c in main.columns if (n := main.rows - survey.tallies[c.position].filled)},
-        verbatim=[rule.name for rule in survey.rules if rule.verbatim and rule.name in kinds],
-        orders={
-            r.name: order
-            for r in categories
-            if (order := spellings.ordered_levels(r, survey.tallies[r.position]))
-        },
-        labelled=[rule.name for rule in categories if rule.found.labels],
+        left_out=main.left_out,
+        notes=list(notes_on(survey, kinds, main.options, main.held)),
+        gaps={name: rows - tally.filled for name, tally in tallies.items() if tally.filled < rows},
+        verbatim=[name for name, rule in rules.items() if rule.verbatim],
+        orders={name: order for name, order in orders.items() if order},
+        labelled=[name for name in categories if rules[name].found.labels],
         path=request.path,
         read_as=survey.read_as,
-        options=options,
+        options=main.options,
     )
-    whole_lines = request.whole_lines or (not cluster and _ends_in_line_end(request.path))
-    snapshot = Snapshot(
-        version=snapshots.VERSION,
-        summary=summary,
-        scheme=survey.scheme,
-        main=main,
-        test=test,
-        whole_lines=whole_lines,
-    )
-    snapshots.save(folder, snapshot)
 
 
 def _read(path: str, recipe: Recipe, folder: Path, cluster: Cluster | None, whole_lines: bool) -> _Read:
@@ -128,13 +137,7 @@ def _survey(read: Callable[[Recipe], TableProfile], recipe: Recipe) -> tuple[Tab
 def _decide(survey: TableProfile, recipe: Recipe, folder: Path) -> tuple[Part, dict[str, str]]:
     folder.mkdir(mode=0o700, exist_ok=True)
     columns = []
-    row_id = fold_name(recipe.options.id or "")
-    left_out = {
-        rule.name: "identifies the rows (--id)"
-        if row_id in map(fold_name, (rule.name, rule.source))
-        else EXCLUDED
-        for rule in survey.excluded
-    }
+    left_out = {r.name: "identifies the rows (--id)" if r.identifies else EXCLUDED for r in survey.excluded}
     for rule in survey.rules:
         tally = survey.tallies[rule.position]
         if why := why_left_out(rule, tally):
@@ -156,9 +159,3 @@ def _decide(survey: TableProfile, recipe: Recipe, folder: Path) -> tuple[Part, d
             "notes stand above the header, --skip-rows."
         )
     return Part(folder.name, survey.rows, columns, survey.files, survey.spans), left_out
-
-
-def _ends_in_line_end(path: str) -> bool:
-    with open(path, "rb") as file:
-        file.seek(-1, 2)
-        return file.read() in (b"\n", b"\r")

@@ -45,6 +45,7 @@ def write_rows(path: str, recipe: Recipe, folder: Path, whole_lines: bool) -> Ta
             for position, column in chunk.columns.items():
                 _append(folder / str(position), _coded(column, levels.setdefault(position, {})), "<f8")
             totals.add(chunk)
+            survey.ended = chunk.raw.ended
     if not survey.rows:
         raise UserError("The table is empty. Check that the export worked.")
     if Stamp.of(path) != stamp and not recipe.options.follow:

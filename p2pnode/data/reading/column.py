@@ -42,6 +42,7 @@ class ColumnRule:
     named: bool
     mark: str
     excluded: bool = False
+    identifies: bool = False  # --id names it
     kept: bool = False
     text: bool = False  # even if it holds only numbers
     coded: bool = False  # it is text because its numbers have leading zeros or labels

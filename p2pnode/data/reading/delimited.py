@@ -38,14 +38,10 @@ def open_delimited(
     layout = find_layout(next(pieces(path, encoding), TextPiece("", 1)), options)
     columns, separator = marked_columns(layout, options.decimal), layout.separator
 
-    blank_rows = 0
-
     def select(i: int, wanted: Wanted) -> str:
         return cell_sql(f"c{i}", columns[i], wanted)
 
     def chunks(wanted: dict[int, Wanted]) -> Iterator[Chunk]:
-        nonlocal blank_rows
-        blank_rows = 0
         with database(path) as db:
             # Planning a query takes time for each column, so a wide file goes in larger pieces.
             for whole in pieces(path, encoding, scale=min(4, 1 + len(columns) // 250)):
@@ -55,9 +51,6 @@ def open_delimited(
                 text, separators = _tidy(piece.text, separator)
                 if not text:
                     continue
-                if len(text) + 1 < len(piece.text):
-                    filled = piece.text.rstrip(f'\r\n\t "{separator}')
-                    blank_rows += max(filled.count("\n") - text.count("\n"), 0)
                 (scratch / "piece").write_bytes(text.encode())
                 try:
                     size, cells = _parse(db, scratch / "piece", layout, select, wanted)
@@ -67,8 +60,14 @@ def open_delimited(
                 if separators != size * (len(columns) - 1):
                     raise _misfit(piece, layout)
                 last_row = next(TextPiece(text[text.rfind("\n") + 1 :], 1).rows(separator), None)
-                where = partial(_where, piece, separator, sheet)
-                yield Chunk(cells, size, where, last_row.cells if last_row else [""])
+                yield Chunk(
+                    cells,
+                    size,
+                    partial(_where, piece, separator, sheet),
+                    last_row=last_row.cells if last_row else [""],
+                    blank_rows=_blank_rows(piece.text, text, separator),
+                    ended=not sheet and piece.text.endswith(("\r", "\n")),
+                )
 
     parts = [encoding, f"{SEPARATORS.get(separator, repr(separator))}-separated"]
     if any(column.mark == "," for column in columns):
@@ -76,9 +75,7 @@ def open_delimited(
     notes = list(layout.notes)
     if encoding == "cp1252" and not options.encoding:
         notes.append("The file is not UTF-8 and was read as cp1252. For another script, give --encoding.")
-    return Source(
-        columns=columns, read_as=", ".join(parts), chunks=chunks, notes=notes, blank_rows=lambda: blank_rows
-    )
+    return Source(columns=columns, read_as=", ".join(parts), chunks=chunks, notes=notes)
 
 
 def _tidy(text: str, separator: str) -> tuple[str, int]:
@@ -99,6 +96,13 @@ def _tidy(text: str, separator: str) -> tuple[str, int]:
         text = text.rstrip("\n")
         bare = quoted.sub("", text)
     return text, bare.count(separator)
+
+
+def _blank_rows(written: str, tidied: str, separator: str) -> int:
+    """Those above the last row."""
+    if len(tidied) + 1 >= len(written):
+        return 0
+    return max(written.rstrip(f'\r\n\t "{separator}').count("\n") - tidied.count("\n"), 0)
 
 
 def _parse(

@@ -33,30 +33,32 @@ def read_batches(
             source, Recipe(options=options, scheme=(), kinds=dict(kinds)), "which the model needs"
         )
         named = dict(zip(kinds, table.read, strict=True))
-        step, index, totals = batch_rows(len(kinds)), 0, TotalsCheck()
+        step, totals = batch_rows(len(kinds)), TotalsCheck()
+        index = blank = 0
         for chunk in table.chunks():
             for rule in table.read:
                 check_changes(rule, chunk.tallies[rule.position])
                 if not rule.text:
                     check_numeric(rule, chunk.tallies[rule.position], sharing=False)
             totals.add(chunk)
+            blank += chunk.raw.blank_rows
             for start in range(0, chunk.raw.size, step):
                 rows = slice(start, min(start + step, chunk.raw.size))
                 columns = {name: take(chunk.columns[rule.position], rows) for name, rule in named.items()}
                 yield Batch(columns, rows.stop - start, index)
                 index += 1
-        if blank := source.blank_rows():
+        if blank:
             warn(
                 f"The file has {counted(blank, 'blank row')} among the others, with no prediction. "
                 "Take care when you paste the predictions beside it."
             )
         if totals.suspects():
-            _check_totals(source, options)
+            _check_totals(source, options, [rule.name for rule in table.rules.all if not rule.excluded])
 
 
-def _check_totals(source: Source, options: ReadOptions) -> None:
+def _check_totals(source: Source, options: ReadOptions, columns: list[str]) -> None:
     """Judge the last row by all the file's columns, as `share` does, and not by the model's alone."""
-    kinds: dict[str, Offered] = {f"column {i + 1}": "empty" for i in range(len(source.columns))}
+    kinds: dict[str, Offered] = dict.fromkeys(columns, "empty")
     totals = TotalsCheck()
     for chunk in TableReader(source, Recipe(options=options, scheme=(), kinds=kinds)).chunks():
         totals.add(chunk)

@@ -70,12 +70,27 @@ class ColumnRules:
             f"The file has no column {name}, {why}. {suggestion(name, (r.name for r in self.all))}"
         )
 
+    def need_each(self, names: Iterable[str], why: str) -> list[ColumnRule]:
+        """A column answers to several names, and must not pass for two columns."""
+        asked: dict[int, str] = {}
+        for name in names:
+            rule = self.need(name, why)
+            if (other := asked.setdefault(rule.position, name)) != name:
+                raise UserError(
+                    f"Column {rule.position + 1} of the file would be both {other} and {name}. Give each "
+                    "a column of its own, and check --rename and --id."
+                )
+        return [self.all[position] for position in asked]
+
     def _named(self, option: str, names: Iterable[str | None] | None) -> list[ColumnRule]:
         present = [name for name in names or () if name and (self.get(name) or not self._lenient)]
         return [self.need(name, f"which {option} names") for name in present]
 
     def _mark(self, options: ReadOptions) -> None:
-        for rule in self._named("--exclude", options.exclude) + self._named("--id", [options.id]):
+        ids = self._named("--id", [options.id])
+        for rule in ids:
+            rule.identifies = True
+        for rule in self._named("--exclude", options.exclude) + ids:
             # Both of two columns with one name: that is how an owner gets rid of them.
             for twin in self.all:
                 twin.excluded |= fold_name(twin.name) == fold_name(rule.name)
@@ -93,7 +108,6 @@ class ColumnRules:
                     "one; '' clears a list that an earlier share gave."
                 )
             rule.take_as("numeric", options.decimal)
-        self._named("--holdout-by", [options.holdout_by])
 
     def _split(self, option: str, form: str, text: str, sign: str) -> list[tuple[ColumnRule, str]]:
         """The column before the sign, and the rest. Either may hold the sign itself."""

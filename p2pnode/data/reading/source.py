@@ -32,6 +32,8 @@ class Chunk:
     size: int
     where: Callable[[int], str]  # a row's place in the file, such as "line 7"
     last_row: Sequence[str] = ()  # all its cells, in a file that people edit and so may end in totals
+    blank_rows: int = 0  # that were skipped between its rows
+    ended: bool = False  # it is text, and its last line has a line end
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,7 +54,6 @@ class Source:
     # Takes the positions to read. The caller may drop some, or want them otherwise, between chunks.
     chunks: Callable[[dict[int, Wanted]], Iterator[Chunk]]
     notes: list[str] = field(default_factory=list)
-    blank_rows: Callable[[], int] = int  # how many the last pass skipped between other rows
 
 
 def unreadable(path: str, error: Exception) -> UserError:

@@ -34,6 +34,7 @@ class TableProfile:
     notes: list[str]
     scheme: Scheme = ()
     rows: int = 0
+    ended: bool = False  # its last line has a line end
     tallies: dict[int, ColumnTally] = field(default_factory=dict)
     levels: dict[int, list[str]] = field(default_factory=dict)
     files: list[Stamp] = field(default_factory=list)
@@ -51,11 +52,11 @@ class TableReader:
     ) -> None:
         self._source, self._recipe = source, recipe
         options = recipe.options
-        rules = self._rules = ColumnRules(source.columns, options, lenient=recipe.kinds is not None)
+        rules = self.rules = ColumnRules(source.columns, options, lenient=recipe.kinds is not None)
         if recipe.kinds is None:
             self.read = [rule for rule in rules.all if not rule.excluded]
         else:
-            self.read = [rules.need(name, why_needed) for name in recipe.kinds]
+            self.read = rules.need_each(recipe.kinds, why_needed)
             for rule, kind in zip(self.read, recipe.kinds.values(), strict=True):
                 rule.take_as(kind, options.decimal)
         if not self.read:
@@ -64,7 +65,9 @@ class TableReader:
             rule.coded = rule.name in recipe.codes
             rule.text |= rule.coded or rule.name in recipe.texts
         self._id = rules.get(options.id) if options.id else None
-        self._group = rules.get(options.holdout_by) if options.holdout_by else None
+        self._group = (
+            rules.need(options.holdout_by, "which --holdout-by names") if options.holdout_by else None
+        )
         self.scheme = self._settled_scheme()
 
     def _settled_scheme(self) -> Scheme | None:
@@ -76,10 +79,10 @@ class TableReader:
 
     def _identifier(self, name: str) -> ColumnRule | None:
         """By its name in the file first, so that --rename changes no identity."""
-        return self._rules.in_file(name) or self._rules.get(name)
+        return self.rules.in_file(name) or self.rules.get(name)
 
     def survey(self) -> TableProfile:
-        excluded = [rule for rule in self._rules.all if rule.excluded]
+        excluded = [rule for rule in self.rules.all if rule.excluded]
         return TableProfile(
             rules=self.read, excluded=excluded, read_as=self._source.read_as, notes=list(self._source.notes)
         )
