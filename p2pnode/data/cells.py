@@ -1,5 +1,6 @@
 """What the text of one cell means, and columns of such cells."""
 
+import math
 import re
 import unicodedata
 from collections import defaultdict
@@ -16,8 +17,10 @@ from p2pnode.models.seam import Categories, Floats, Mask
 Column = Floats | Categories
 
 EXACT_INTEGERS = 2**53
+DAY_SECONDS = 86_400  # a length of time is read as days
+INVISIBLE = r"\0\ufeff\u200b"  # for a pattern: what pads a cell, besides white space
 
-_PADDING = re.compile(r"^[\s\0\ufeff\u200b]+|[\s\0\ufeff\u200b]+$")
+_PADDING = re.compile(rf"^[\s{INVISIBLE}]+|[\s{INVISIBLE}]+$")
 _NEGATIVE = re.compile(r"\((.+)\)|(.+)-")  # as accountants write it
 _INFINITE = re.compile(r"[+-]?inf(inity)?", re.IGNORECASE)
 
@@ -55,6 +58,10 @@ def number(text: str, mark: str) -> float | None:
         if digits[0] not in "+-" and _NUMBER[mark].fullmatch(digits):
             return -float(digits.translate(_PLAIN[mark]))
     return float(text) if _INFINITE.fullmatch(text) else None
+
+
+def is_finite(text: str, mark: str) -> bool:
+    return (value := number(text, mark)) is not None and math.isfinite(value)
 
 
 def has_two_readings(text: str) -> bool:

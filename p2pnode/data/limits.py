@@ -1,5 +1,7 @@
 """Every limit on a table. docs/tables.md states them."""
 
+from p2pnode.errors import UserError
+
 MAX_COLUMNS = 4096
 MAX_ROWS = 1_000_000_000
 MAX_SPELLINGS = 10_000  # different texts in one column
@@ -20,3 +22,12 @@ BATCH_ROWS = 1 << 14  # also a bound, since a model widens categories into many 
 
 def batch_rows(columns: int) -> int:
     return max(1, min(BATCH_ROWS, BATCH_CELLS // max(1, columns)))
+
+
+def chunk_rows(columns: int) -> int:
+    return max(1, CHUNK_CELLS // max(columns, 10))
+
+
+def check_width(columns: int) -> None:
+    if columns > MAX_COLUMNS:
+        raise UserError(f"The table has {columns:,} columns and the limit is {MAX_COLUMNS:,}. Export fewer.")

@@ -9,7 +9,8 @@ from p2pnode.data.reading.column import ColumnRule
 from p2pnode.data.reading.hints import na_is_a_level, twin_levels
 from p2pnode.data.reading.spellings import folded_together
 from p2pnode.data.reading.table import TableProfile
-from p2pnode.data.reading.tally import ColumnTally, limit_advice, recode_option
+from p2pnode.data.reading.tally import ColumnTally
+from p2pnode.data.reading.verdict import limit_advice, recode_option
 
 
 def notes_on(

@@ -16,7 +16,7 @@ from p2pnode.data.ingest.writer import write_rows
 from p2pnode.data.options import EXCLUDED, Offered, ReadOptions, Summary
 from p2pnode.data.reading import spellings
 from p2pnode.data.reading.table import TableProfile
-from p2pnode.data.reading.tally import check_numeric, holds_codes, kind_of, why_left_out
+from p2pnode.data.reading.verdict import check_numeric, holds_codes, kind_of, why_left_out
 from p2pnode.data.recipe import Recipe
 from p2pnode.data.served.sketch import encode
 from p2pnode.data.snapshots import snapshot as snapshots

@@ -12,6 +12,7 @@ from p2pnode.data.cells import (
     as_text,
     has_leading_zero,
     has_two_readings,
+    is_finite,
     level_counts,
     mark_missing,
     number,
@@ -75,6 +76,10 @@ class ColumnRule:
 
     def doubts(self, text: str) -> bool:
         return any(mark in text for mark in self.found.doubted) and has_two_readings(text)
+
+    def is_number(self, text: str) -> bool:
+        """Or would be, once its decimal mark is settled."""
+        return is_finite(text, self.mark) or self.doubts(text)
 
     def apply(self, raw: Column) -> Applied:
         met: Counter[tuple[str, str]] = Counter()

@@ -8,11 +8,11 @@ from pathlib import Path
 
 import duckdb
 
-from p2pnode.data.cells import Column, is_missing
+from p2pnode.data.cells import INVISIBLE, Column, is_missing
 from p2pnode.data.limits import MAX_ROW_CHARACTERS
 from p2pnode.data.options import ReadOptions
+from p2pnode.data.reading.decimals import marked_columns
 from p2pnode.data.reading.layout import SEPARATORS, Layout, find_layout, ragged
-from p2pnode.data.reading.marks import marked_columns
 from p2pnode.data.reading.source import (
     Chunk,
     Source,
@@ -26,7 +26,6 @@ from p2pnode.data.reading.source import (
 from p2pnode.data.reading.text import TextPiece, detect_encoding, pieces
 from p2pnode.errors import UserError
 
-_PADDING = r"\0\ufeff\u200b"  # besides white space
 _IN_QUOTES = r'[^"]*+(?:""[^"]*+)*+"'
 
 
@@ -35,7 +34,7 @@ def open_delimited(
 ) -> Source:
     """With `whole_lines`, a last line with no line end is taken to be still in writing."""
     encoding = options.encoding or detect_encoding(path)
-    layout = find_layout(next(pieces(path, encoding), TextPiece("", 1)), options)
+    layout = find_layout(path, encoding, options)
     columns, separator = marked_columns(layout, options.decimal), layout.separator
 
     def select(i: int, wanted: Wanted) -> str:
@@ -89,8 +88,8 @@ def _tidy(text: str, separator: str) -> tuple[str, int]:
     if "\r" in bare and not padded and bare.count("\r") == text.count("\r"):
         text = text.replace("\r\n", "\n").replace("\r", "\n")
     text = text.rstrip("\r\n")
-    if padded or "\r" in text or re.search(rf'\n[\s{_PADDING}"{sep}]*?(?:\n|\Z)', "\n" + text):
-        blank_row = rf'(?<![^\r\n])(?:[^\S\r\n]|[{_PADDING}{sep}]|"\s*"(?!"))*+(?:\r\n?|\n|\Z)'
+    if padded or "\r" in text or re.search(rf'\n[\s{INVISIBLE}"{sep}]*?(?:\n|\Z)', "\n" + text):
+        blank_row = rf'(?<![^\r\n])(?:[^\S\r\n]|[{INVISIBLE}{sep}]|"\s*"(?!"))*+(?:\r\n?|\n|\Z)'
         cell = rf'(?<![^{sep}\r\n]){" *" if padded else ""}("{_IN_QUOTES})'
         text = re.sub(rf"{blank_row}|{cell}|(\r\n?)", lambda m: "\n" if m[2] else m[1] or "", text)
         text = text.rstrip("\n")

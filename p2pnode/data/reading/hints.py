@@ -17,8 +17,8 @@ _ENOUGH = 10  # values to judge by
 
 _WHO = (
     "(?:pat|patient|subj|subject|participant|person|customer|cust|client|user|member|record|row|case|sample"
+    "|account|order|invoice|policy|serial|obs|respondent|employee|student|study|phone|ticket|passenger)"
 )
-_WHO += "|account|order|invoice|policy|serial|obs|respondent|employee|student|study|phone|ticket|passenger)"
 _SURE_ID = re.compile(
     rf"(.+ )?(id|uid|uuid|guid|identifier|mrn|ssn)|id( .+)?|{_WHO} ?(id|no|nr|num|number|key)|row ?names?"
     r"|unnamed \d+|index level \d+"
@@ -147,11 +147,8 @@ def unfit_text(name: str, levels: Counter[str], filled: int) -> str | None:
     if sum(map(len, levels)) > 60 * distinct and distinct > filled / 5:
         return "looks like free text"
     if rare:
-        return (
-            "looks like free text"
-            if sum(" " in level for level in levels) > distinct / 2
-            else "looks like an id"
-        )
+        phrases = sum(" " in level for level in levels) > distinct / 2
+        return "looks like free text" if phrases else "looks like an id"
     return None
 
 

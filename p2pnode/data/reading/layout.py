@@ -8,9 +8,9 @@ from itertools import islice, pairwise
 
 from p2pnode.common.names import MISSING_CELLS, fold_name
 from p2pnode.data.cells import number, strip
-from p2pnode.data.limits import MAX_COLUMNS
+from p2pnode.data.limits import check_width
 from p2pnode.data.options import ReadOptions
-from p2pnode.data.reading.text import Row, TextPiece
+from p2pnode.data.reading.text import Row, TextPiece, pieces
 from p2pnode.errors import UserError
 
 # On a tie the earlier wins: decimal commas make a file of semicolons look regular under commas too.
@@ -30,7 +30,8 @@ class Layout:
     notes: list[str]
 
 
-def find_layout(piece: TextPiece, options: ReadOptions) -> Layout:
+def find_layout(path: str, encoding: str, options: ReadOptions) -> Layout:
+    piece = next(pieces(path, encoding), TextPiece("", 1))
     hint = _EXCEL_HINT.match(piece.text)
     piece = piece.from_line(1 + max(options.skip_rows or 0, bool(hint)))
     separator = _given(options.separator) or (hint[1] if hint else _separator(piece, options.columns))
@@ -38,8 +39,7 @@ def find_layout(piece: TextPiece, options: ReadOptions) -> Layout:
     if not rows:
         raise UserError("The table is empty. Check that the export worked, and --skip-rows if you gave it.")
     width = _usual_width(rows)[0]
-    if width > MAX_COLUMNS:
-        raise UserError(f"The table has {width:,} columns and the limit is {MAX_COLUMNS:,}. Export fewer.")
+    check_width(width)
     start = 0 if options.header else _first_of_table(rows, width, bool(options.columns))
     notes = [f"The table starts at line {rows[start].line}; the text above it is skipped."] if start else []
     first = [" ".join(strip(cell).split()) for cell in rows[start].cells]
@@ -58,8 +58,8 @@ def find_layout(piece: TextPiece, options: ReadOptions) -> Layout:
 def ragged(row: Row, width: int) -> UserError:
     return UserError(
         f"The table has {width} columns, but line {row.line} has {len(row.cells)}. "
-        "Correct or delete that line "
-        "(a cell that holds the separator needs quotes), or give --skip-rows or --separator."
+        "Correct or delete that line (a cell that holds the separator needs quotes), or give --skip-rows "
+        "or --separator."
     )
 
 

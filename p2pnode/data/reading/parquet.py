@@ -6,7 +6,8 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 
 from p2pnode.common.names import listed
-from p2pnode.data import limits
+from p2pnode.data.cells import DAY_SECONDS
+from p2pnode.data.limits import chunk_rows
 from p2pnode.data.reading.arrow import ArrowField, arrow_fields
 from p2pnode.data.reading.source import (
     Chunk,
@@ -23,7 +24,6 @@ from p2pnode.data.reading.source import (
 PARQUET = b"PAR1"
 ORDERS_KEY = "p2pnode:orders"  # in the copy of a data frame: a JSON list of each column's ordered levels
 _NUMERIC = re.compile(r"U?(TINY|SMALL|BIG|HUGE)INT|U?INTEGER|FLOAT|DOUBLE|DECIMAL\(\d+,\d+\)")
-_DAY = 86_400  # seconds
 
 
 def describe(path: str) -> tuple[dict[str, str], int]:
@@ -35,7 +35,7 @@ def describe(path: str) -> tuple[dict[str, str], int]:
 
 
 def ranges(rows: int, columns: int) -> list[tuple[int, int]]:
-    step = max(1, limits.CHUNK_CELLS // max(columns, 10))
+    step = chunk_rows(columns)
     return [(start, min(start + step, rows)) for start in range(0, rows, step)]
 
 
@@ -73,9 +73,9 @@ def open_parquet(path: str, decimal: str | None, only: tuple[int, int] | None = 
 def _value(cell: str, kind: str, field: ArrowField) -> tuple[str, bool]:
     """SQL for the value that a cell would have in a CSV file, and whether it is a number or else text."""
     if field.per_second and kind == "BIGINT":
-        return f"{cell}::DOUBLE / {_DAY * field.per_second}", True
+        return f"{cell}::DOUBLE / {DAY_SECONDS * field.per_second}", True
     if kind == "INTERVAL":
-        return f"epoch({cell}) / {_DAY}", True
+        return f"epoch({cell}) / {DAY_SECONDS}", True
     if kind == "BLOB":  # some writers do not mark text as text; other bytes, such as a hash, are escaped
         return f"coalesce(try(decode({cell})), {cell}::VARCHAR)", False
     return (cell, True) if _NUMERIC.fullmatch(kind) else (f"{cell}::VARCHAR", False)

@@ -12,8 +12,8 @@ from p2pnode.data.reading.formats import open_source
 from p2pnode.data.reading.source import Source
 from p2pnode.data.reading.spellings import check_changes
 from p2pnode.data.reading.table import TableReader
-from p2pnode.data.reading.tally import check_numeric
 from p2pnode.data.reading.totals import TotalsCheck
+from p2pnode.data.reading.verdict import check_numeric
 from p2pnode.data.recipe import Recipe
 from p2pnode.models.options import Kind
 from p2pnode.models.seam import Batch

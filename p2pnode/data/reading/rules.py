@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 
 from p2pnode.common.names import fold_name, suggestion
 from p2pnode.data.cells import strip
-from p2pnode.data.limits import MAX_COLUMNS, MAX_NAME_LENGTH
+from p2pnode.data.limits import MAX_NAME_LENGTH, check_width
 from p2pnode.data.options import ReadOptions
 from p2pnode.data.reading.column import ColumnRule
 from p2pnode.data.reading.source import FileColumn
@@ -19,10 +19,7 @@ class ColumnRules:
     """With `lenient`, an option may name a column that this file lacks, as a test file may."""
 
     def __init__(self, columns: Sequence[FileColumn], options: ReadOptions, lenient: bool) -> None:
-        if len(columns) > MAX_COLUMNS:
-            raise UserError(
-                f"The table has {len(columns):,} columns and the limit is {MAX_COLUMNS:,}. Export fewer."
-            )
+        check_width(len(columns))
         self._lenient = lenient
         self.all = []
         for i, column in enumerate(columns):
@@ -42,19 +39,7 @@ class ColumnRules:
         self._index |= {fold_name(rule.name): rule for rule in self.all}
         self._mark(options)
         self._check_names()
-        for text in options.recode or ():
-            for rule, change in self._split("--recode", "COL:OLD=NEW", text, ":"):
-                sides = [strip(side) for side in _ASSIGNS.split(change, maxsplit=1)]
-                if len(sides) != 2 or rule.means_missing(sides[0]):
-                    raise UserError(
-                        f"--recode takes COL:OLD=NEW, not {text!r}. OLD may be a missing value such as NA "
-                        "only under --verbatim."
-                    )
-                rule.add_change(sides[0], None if rule.means_missing(sides[1]) else sides[1])
-        for text in options.na or ():
-            for rule, value in self._split("--na", "COL=VALUE", text, "="):
-                if not rule.means_missing(strip(value)):
-                    rule.add_change(strip(value), None)
+        self._add_changes(options)
 
     def get(self, name: str) -> ColumnRule | None:
         """A column by its new name, else by its name in the file."""
@@ -108,6 +93,21 @@ class ColumnRules:
                     "one; '' clears a list that an earlier share gave."
                 )
             rule.take_as("numeric", options.decimal)
+
+    def _add_changes(self, options: ReadOptions) -> None:
+        for text in options.recode or ():
+            for rule, change in self._split("--recode", "COL:OLD=NEW", text, ":"):
+                sides = [strip(side) for side in _ASSIGNS.split(change, maxsplit=1)]
+                if len(sides) != 2 or rule.means_missing(sides[0]):
+                    raise UserError(
+                        f"--recode takes COL:OLD=NEW, not {text!r}. OLD may be a missing value such as NA "
+                        "only under --verbatim."
+                    )
+                rule.add_change(sides[0], None if rule.means_missing(sides[1]) else sides[1])
+        for text in options.na or ():
+            for rule, value in self._split("--na", "COL=VALUE", text, "="):
+                if not rule.means_missing(strip(value)):
+                    rule.add_change(strip(value), None)
 
     def _split(self, option: str, form: str, text: str, sign: str) -> list[tuple[ColumnRule, str]]:
         """The column before the sign, and the rest. Either may hold the sign itself."""

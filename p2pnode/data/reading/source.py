@@ -78,7 +78,7 @@ def first_bytes(path: str, count: int = 4) -> bytes:
 @contextmanager
 def database(path: str) -> Iterator["DuckDBPyConnection"]:
     """A connection whose failures are reported as this file's."""
-    import duckdb  # here, since the daemon imports this module
+    import duckdb  # here, since a job on a cluster imports this module and reads no file
 
     config: dict[str, str | bool | int | float | list[str]] = {
         "autoinstall_known_extensions": False,

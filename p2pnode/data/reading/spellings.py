@@ -3,12 +3,14 @@
 import shlex
 from collections import Counter
 from collections.abc import Iterator
+from functools import partial
 
-from p2pnode.common.names import fold_level, quoted
+from p2pnode.common.names import fold_level, level_key, quoted
 from p2pnode.data.cells import factorise
 from p2pnode.data.reading.column import ColumnRule
 from p2pnode.data.reading.hints import is_often
-from p2pnode.data.reading.tally import ColumnTally, kind_of, recode_option
+from p2pnode.data.reading.tally import ColumnTally
+from p2pnode.data.reading.verdict import kind_of, recode_option
 from p2pnode.errors import UserError
 from p2pnode.models.limits import FLOOR
 from p2pnode.models.seam import Categories
@@ -79,7 +81,7 @@ def ordered_levels(rule: ColumnRule, tally: ColumnTally) -> list[str]:
     declared = rule.apply(factorise(rule.found.order)).column
     if not isinstance(declared, Categories):
         return []
-    key = str if rule.verbatim else fold_level
+    key = partial(level_key, verbatim=rule.verbatim)
     groups: dict[str, Counter[str]] = {key(name): Counter() for name in declared.names}
     for level, rows in tally.levels.items():
         if key(level) in groups:

@@ -9,15 +9,14 @@ from typing import Any
 
 import numpy as np
 
-from p2pnode.data import limits
-from p2pnode.data.cells import Column, factorise, spell, strip
+from p2pnode.data.cells import DAY_SECONDS, Column, factorise, spell, strip
+from p2pnode.data.limits import chunk_rows
 from p2pnode.data.options import ReadOptions
 from p2pnode.data.reading.source import Chunk, FileColumn, Source, Wanted, needs_extra, unreadable
 from p2pnode.errors import UserError
 from p2pnode.models.preprocessing.arrays import as_doubles
 
 _TIME = re.compile(r"([DM]?TIME|HHMM|MMSS)[\d.]*")  # the formats of SPSS and SAS for a length of time
-_DAY = 86_400  # seconds
 
 
 @dataclass(frozen=True)
@@ -44,7 +43,7 @@ def open_statistical(path: str, kind: StatFormat, options: ReadOptions) -> Sourc
     types = [about.readstat_variable_types[name] for name in names]
     formats = [about.original_variable_types.get(name) or "" for name in names]
     times = {name for name, form in zip(names, formats, strict=True) if _TIME.fullmatch(form)}
-    step = max(1, limits.CHUNK_CELLS // max(len(names), 10))
+    step = chunk_rows(len(names))
 
     def chunks(wanted: dict[int, Wanted]) -> Iterator[Chunk]:
         for start in count(0, step):
@@ -54,7 +53,7 @@ def open_statistical(path: str, kind: StatFormat, options: ReadOptions) -> Sourc
                 return
             if spans := sorted(times & cells.keys()):  # as times of day they would lose their whole days
                 seconds, _ = rows(usecols=spans, disable_datetime_conversion=True)
-                cells |= {name: np.array(seconds[name], float) / _DAY for name in spans}
+                cells |= {name: np.array(seconds[name], float) / DAY_SECONDS for name in spans}
             columns = {i: _column(cells.pop(names[i]), types[i]) for i in wanted}
             yield Chunk(columns, size, partial(_where, start))
             if size < step:

@@ -7,11 +7,11 @@ from p2pnode.common.names import fold_name
 from p2pnode.data.cells import Column, is_missing, mark_missing
 from p2pnode.data.identity import Hashes, cell_words, row_hashes
 from p2pnode.data.limits import MAX_SPELLINGS
-from p2pnode.data.reading import tally as tallies
 from p2pnode.data.reading.column import ColumnRule
 from p2pnode.data.reading.rules import ColumnRules
 from p2pnode.data.reading.source import Chunk, Source, Wanted
-from p2pnode.data.reading.tally import ColumnTally
+from p2pnode.data.reading.tally import ColumnTally, count
+from p2pnode.data.reading.verdict import holds_codes, kind_of, why_left_out
 from p2pnode.data.recipe import Recipe
 from p2pnode.data.snapshots.snapshot import Scheme, Span, Stamp
 from p2pnode.errors import UserError
@@ -87,9 +87,13 @@ class TableReader:
             rules=self.read, excluded=excluded, read_as=self._source.read_as, notes=list(self._source.notes)
         )
 
+    def _keys(self) -> list[ColumnRule]:
+        """The columns that decide a row's identity or its side of the split."""
+        return list(filter(None, [self._id, self._group, *map(self._identifier, self.scheme or ())]))
+
     def chunks(self, glance: bool = False) -> Iterator[Clean]:
-        keys = [self._id, self._group, *map(self._identifier, self.scheme or ())]
-        wanted: dict[int, Wanted] = {rule.position: "number" for rule in keys if rule}
+        """With `glance`, each column's first chunk with values is also searched for hints and for codes."""
+        wanted: dict[int, Wanted] = {rule.position: "number" for rule in self._keys()}
         wanted |= {rule.position: rule.wanted for rule in self.read}
         unseen = set(wanted) if glance else set()
         for chunk in self._source.chunks(wanted):
@@ -98,10 +102,10 @@ class TableReader:
                 at, first = rule.position, rule.position in unseen
                 column, tally = _clean(rule, chunk, first)
                 if first and tally.padded and not rule.text:
-                    if tallies.holds_codes(rule, tally):  # settled now, it spares a second pass
+                    if holds_codes(rule, tally):  # settled now, it spares a second pass
                         rule.coded = rule.text = True
                         column, tally = _clean(rule, chunk, first)
-                    elif tally.plain and tallies.why_left_out(rule, tally):
+                    elif tally.plain and why_left_out(rule, tally):
                         wanted[at] = "number"
                 if tally.filled:
                     unseen.discard(at)
@@ -109,18 +113,21 @@ class TableReader:
             if self.scheme is None:
                 self.scheme = self._new_scheme(clean)
             yield clean
-            # Ids and free text are slow to read, and one chunk of them settles that they are left out.
-            needed = [self._id, self._group, *map(self._identifier, self.scheme)]
-            for rule in self.read:
-                found = clean.tallies.get(rule.position, ColumnTally())
-                beyond = len(found.levels) > MAX_SPELLINGS and tallies.kind_of(rule, found) == "category"
-                if beyond and not rule.kept and rule not in needed and len(wanted) > 1:
-                    del wanted[rule.position]
+            self._drop_unfit(clean, wanted)
+
+    def _drop_unfit(self, clean: Clean, wanted: dict[int, Wanted]) -> None:
+        """Ids and free text are slow to read, and one chunk of them settles that they are left out."""
+        keys = self._keys()
+        for rule in self.read:
+            tally = clean.tallies.get(rule.position)
+            beyond = tally and len(tally.levels) > MAX_SPELLINGS and kind_of(rule, tally) == "category"
+            if beyond and not rule.kept and rule not in keys and len(wanted) > 1:
+                del wanted[rule.position]
 
     def _new_scheme(self, first: Clean) -> Scheme:
         """The columns on offer. Row numbers and export dates would make every row look new after an edit."""
         # Codes count even where they are left out: identities are stored, and took them as numbers.
-        offered = [r for r in self.read if r.coded or not tallies.why_left_out(r, first.tallies[r.position])]
+        offered = [r for r in self.read if r.coded or not why_left_out(r, first.tallies[r.position])]
         return tuple(sorted(fold_name(rule.source) for rule in offered or self.read))
 
     def hashes(self, chunk: Chunk) -> tuple[Hashes, Hashes | None]:
@@ -139,13 +146,14 @@ class TableReader:
                     f"Column {rule.name} is empty in {chunk.where(int(missing.argmax()))}, but {option} "
                     f"needs a value in every row. Fill it in, or give {option} ''."
                 )
-        rows = of(
-            {"": self._id} if self._id else {name: self._identifier(name) for name in self.scheme or ()}
-        )
+        groups = of({"": self._group}) if self._group else None
+        if not self._id:
+            return of({name: self._identifier(name) for name in self.scheme or ()}), groups
         # Rows with one id are one person's, so they stay on one side of the split.
-        return rows, of({"": self._group}) if self._group else rows if self._id else None
+        rows = of({"": self._id})
+        return rows, rows if groups is None else groups
 
 
 def _clean(rule: ColumnRule, chunk: Chunk, glance: bool) -> tuple[Column, ColumnTally]:
     cells = rule.apply(chunk.columns[rule.position])
-    return cells.column, tallies.count(rule, cells, chunk.where, glance)
+    return cells.column, count(rule, cells, chunk.where, glance)

@@ -5,6 +5,7 @@ import gzip
 import io
 import zlib
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import BinaryIO, cast
 
@@ -17,7 +18,6 @@ from p2pnode.errors import UserError
 
 _SAMPLE_BYTES = 1 << 16
 _ENCODINGS = ["utf_8", "cp1252", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "utf_32_le", "utf_32_be"]
-_DAMAGE = (OSError, EOFError, zlib.error)
 
 
 @dataclass(frozen=True)
@@ -55,14 +55,25 @@ class TextPiece:
         return TextPiece(lines.read(), max(line, self.line))
 
 
-def _open(path: str) -> BinaryIO:
+@contextmanager
+def _unpacked(path: str) -> Iterator[BinaryIO]:
+    """The file's bytes, from inside gzip if it is packed."""
     packed = first_bytes(path).startswith(b"\x1f\x8b")
-    return cast(BinaryIO, gzip.open(path)) if packed else open(path, "rb")
+    try:
+        with gzip.open(path) if packed else open(path, "rb") as file:
+            yield cast(BinaryIO, file)
+    except (OSError, EOFError, zlib.error) as error:
+        raise unreadable(path, error) from None
+
+
+def leading_bytes(path: str, count: int) -> bytes:
+    with _unpacked(path) as file:
+        return file.read(count)
 
 
 def detect_encoding(path: str) -> str:
     found = charset_normalizer.from_bytes(_sample(path), cp_isolation=_ENCODINGS, threshold=99)
-    # The library ranks by likeness to prose, and so puts cp1252 above valid UTF-8 for some tables.
+    # The library ranks by likeness to prose, and so puts others above valid UTF-8 for some tables.
     if best := min(found, key=lambda match: match.encoding != "utf_8" or "\0" in str(match), default=None):
         return best.encoding.replace("_", "-")
     raise UserError(f"{path} is not text in Unicode or cp1252. Name its encoding with --encoding.")
@@ -70,31 +81,19 @@ def detect_encoding(path: str) -> str:
 
 def _sample(path: str) -> bytes:
     """The first block that is not plain ASCII, since the first accent may come late, in whole characters."""
-    try:
-        with _open(path) as file:
-            sample = file.read(_SAMPLE_BYTES)
-            while sample.isascii() and (block := file.read(_SAMPLE_BYTES)):
-                sample = block
-            while not sample[-4:].isascii() and len(sample) < 2 * _SAMPLE_BYTES and (more := file.read(4)):
-                sample += more
-    except _DAMAGE as error:
-        raise unreadable(path, error) from None
+    with _unpacked(path) as file:
+        sample = file.read(_SAMPLE_BYTES)
+        while sample.isascii() and (block := file.read(_SAMPLE_BYTES)):
+            sample = block
+        while not sample[-4:].isascii() and len(sample) < 2 * _SAMPLE_BYTES and (more := file.read(4)):
+            sample += more
     return sample
-
-
-def leading_bytes(path: str, count: int) -> bytes:
-    """The start of the file, from inside gzip if it is packed."""
-    try:
-        with _open(path) as file:
-            return file.read(count)
-    except _DAMAGE as error:
-        raise unreadable(path, error) from None
 
 
 def pieces(path: str, encoding: str, scale: int = 1) -> Iterator[TextPiece]:
     line = 1
     try:
-        with io.TextIOWrapper(_open(path), encoding, errors="surrogateescape", newline="") as file:
+        with _unpacked(path) as data, io.TextIOWrapper(data, encoding, "surrogateescape", newline="") as file:
             while text := file.read(scale * limits.CHUNK_CHARACTERS):
                 text += _rest_of_row(file, quoted=text.count('"') % 2 == 1)
                 _check_decoded(text, line, encoding)
@@ -104,8 +103,6 @@ def pieces(path: str, encoding: str, scale: int = 1) -> Iterator[TextPiece]:
         raise UserError(f"There is no text encoding {encoding!r}. Try utf-8, cp1251 or shift-jis.") from None
     except UnicodeError:
         raise UserError(f"{path} is not {encoding} text. Name its encoding with --encoding.") from None
-    except _DAMAGE as error:
-        raise unreadable(path, error) from None
 
 
 def _rest_of_row(file: io.TextIOWrapper, quoted: bool) -> str:

@@ -29,7 +29,6 @@ from p2pnode.data.options import ReadOptions
 from p2pnode.data.reading.delimited import open_delimited
 from p2pnode.data.reading.layout import find_layout
 from p2pnode.data.reading.source import Source, unreadable
-from p2pnode.data.reading.text import TextPiece, pieces
 from p2pnode.errors import UserError
 
 WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
@@ -55,7 +54,7 @@ def open_workbook(path: str, options: ReadOptions, scratch: Path) -> Source:
     text, as_csv = str(scratch / "sheet"), structs.replace(options, encoding="utf-8", separator=",")
     if merged:  # only below the header: a title that is merged across the table would pass for one
         _write(rows, text, options)
-        first = find_layout(next(pieces(text, "utf-8"), TextPiece("", 1)), as_csv).first_line - 1
+        first = find_layout(text, "utf-8", as_csv).first_line - 1
         _fill(rows, merged, first)
     _write(rows, text, options)
     return replace(open_delimited(text, as_csv, scratch, sheet=True), read_as=f"workbook, sheet {name}")
