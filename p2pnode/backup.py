@@ -9,7 +9,6 @@ from contextlib import closing
 from pathlib import Path
 
 import msgspec
-from filelock import FileLock, Timeout
 
 from p2pnode.chain.contracts.members import name_of
 from p2pnode.chain.signing import node_id
@@ -21,6 +20,7 @@ from p2pnode.errors import UserError
 from p2pnode.home import Home
 from p2pnode.identity import read_key
 from p2pnode.inspection import Inspection
+from p2pnode.lock import locked
 
 FORMAT = 1
 MANIFEST = "p2pnode-backup.json"
@@ -66,22 +66,14 @@ def restore(home: Home, file: Path) -> Manifest:
     if any(path != home.lock for path in home.folder.iterdir()):
         raise UserError(f"{home.folder} is not empty, and a restore overwrites nothing. Give another --home.")
     home.folder.chmod(0o700)
-    try:
-        with (
-            FileLock(home.lock, timeout=0, mode=0o600),
-            tempfile.TemporaryDirectory(dir=home.folder) as scratch,
-        ):
-            staged = Home(Path(scratch))
-            manifest = _unpack(file, staged)
-            _mark(staged, file)
-            # A daemon will not start on a chain without its key, so a restore that is cut short cannot run.
-            for path in sorted(
-                staged.folder.iterdir(), key=lambda p: (p != staged.chain_db, p == staged.key)
-            ):
-                path.rename(home.folder / path.name)
-            flush(home.folder)
-    except Timeout:
-        raise UserError(f"A daemon is using {home.folder}. Give another --home.") from None
+    with locked(home, "Give another --home."), tempfile.TemporaryDirectory(dir=home.folder) as scratch:
+        staged = Home(Path(scratch))
+        manifest = _unpack(file, staged)
+        _mark(staged, file)
+        # A daemon will not start on a chain without its key, so a restore that is cut short cannot run.
+        for path in sorted(staged.folder.iterdir(), key=lambda p: (p != staged.chain_db, p == staged.key)):
+            path.rename(home.folder / path.name)
+        flush(home.folder)
     return manifest
 
 

@@ -85,9 +85,8 @@ def _folder(found: Inspection) -> Iterator[Diagnosis]:
         yield Diagnosis("folder", "ok", f"{home.folder} is in order.")
     if found.setting("configured", bool) and not home.config.exists():
         yield Diagnosis("folder", "note", f"{home.config} was there at the last start, and is missing now.")
-    for reason in sorted(
-        r for folder in (home.folder, home.tables) for r in folder.glob(f"{DAMAGED}/*/{REASON}")
-    ):
+    reasons = f"{DAMAGED}/*/{REASON}"
+    for reason in sorted([*home.folder.glob(reasons), *home.tables.glob(reasons)]):
         why = reason.read_text(encoding="utf-8", errors="replace").strip()
         yield Diagnosis("folder", "note", f"Mended: {why} Delete {reason.parent} once you no longer need it.")
 
@@ -111,11 +110,8 @@ def _standing(store: Store, me: bytes, status: dict[str, Any] | None) -> Iterato
     else:
         yield Diagnosis("member", "problem", "This node was admitted, but has yet to fetch the chain.")
     try:
-        yield Diagnosis(
-            "version",
-            "ok",
-            f"The network is on rules version {charter_in_force(store).rules}, which this release knows.",
-        )
+        text = f"The network is on rules version {charter_in_force(store).rules}, which this release knows."
+        yield Diagnosis("version", "ok", text)
     except RulesTooNew as reason:
         yield Diagnosis("version", "problem", f"Old version. {reason}")
     if status and CLONED in status["warnings"]:

@@ -6,6 +6,8 @@ from pathlib import Path
 
 import platformdirs
 
+TABLES_DB = "tables.sqlite"
+
 
 @dataclass(frozen=True)
 class Home:
@@ -18,15 +20,11 @@ class Home:
 
     def holds_node(self) -> bool:
         """Whether any file shows that a node was started here, whichever others are gone."""
-        return (
-            any(path.exists() for path in (self.key, self.node_db, self.chain_db)) or self.has_been_member()
-        )
+        return any(map(Path.exists, (self.key, self.node_db, self.chain_db))) or self.has_been_member()
 
     def has_been_member(self) -> bool:
         """These are made only once a node has founded or joined a network."""
-        return any(
-            path.exists() for path in (self.journal_db, self.invites_db, self.tables / "tables.sqlite")
-        )
+        return any(map(Path.exists, (self.journal_db, self.invites_db, self.tables_db)))
 
     @property
     def key(self) -> Path:
@@ -64,6 +62,10 @@ class Home:
     @property
     def tables(self) -> Path:
         return self.folder / "tables"
+
+    @property
+    def tables_db(self) -> Path:
+        return self.tables / TABLES_DB
 
     @property
     def api(self) -> Path:

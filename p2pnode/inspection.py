@@ -16,9 +16,10 @@ from p2pnode.chain.contracts.members import NAMES, Genesis
 from p2pnode.chain.signing import model_hash, node_id
 from p2pnode.chain.store import Store
 from p2pnode.cohort.journal import Journal
-from p2pnode.common.database import DamagedFile, StorageError, is_blank, open_database
-from p2pnode.data.catalog import DATABASE, SNAPSHOTS
+from p2pnode.common.database import DamagedFile, StorageError, lost, open_database
+from p2pnode.common.sidecars import is_blank
 from p2pnode.data.repair import check_catalog, damaged_snapshots
+from p2pnode.data.store import SNAPSHOTS
 from p2pnode.errors import UserError
 from p2pnode.home import Home
 from p2pnode.identity import KEY_ADVICE, read_key
@@ -43,10 +44,6 @@ FIRST_SETTINGS = {
 }
 
 
-def lost(path: Path) -> DamagedFile:
-    return DamagedFile(path, "it is empty" if path.exists() else None)
-
-
 class Inspection(ExitStack):
     """Each part is open for reading until the `with` block ends, or is None and has an entry in `faults`."""
 
@@ -64,7 +61,7 @@ class Inspection(ExitStack):
         self.book = self._attempt(home.peers_db, self._book)
         self.key = self._attempt(home.key, self._key)
         self.journal = self._attempt(home.journal_db, self._journal)
-        self.tables = self._attempt(home.tables / DATABASE, self._catalog)
+        self.tables = self._attempt(home.tables_db, self._catalog)
         self._attempt(home.invites_db, self._invites)
         return self
 
@@ -163,15 +160,15 @@ class Inspection(ExitStack):
         open_database(self.home.invites_db, tickets.MIGRATIONS, read_only=True).close()
 
     def _catalog(self) -> list[str]:
-        folder, records = self.home.tables, self.records
-        names = check_catalog(folder)
-        if is_blank(folder / DATABASE):
+        home, records = self.home, self.records
+        names = check_catalog(home.tables)
+        if is_blank(home.tables_db):
             used = records and (records.shared_tables() or records.jobs())
-            if used or any((folder / SNAPSHOTS).glob("*")):
-                raise lost(folder / DATABASE)
+            if used or any((home.tables / SNAPSHOTS).glob("*")):
+                raise lost(home.tables_db)
         return names
 
 
 def irreplaceable(home: Home) -> tuple[Path, Path]:
     """The databases that nothing else can stand in for, so that only their owner may accept the loss."""
-    return home.node_db, home.tables / DATABASE
+    return home.node_db, home.tables_db

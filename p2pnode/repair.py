@@ -9,14 +9,15 @@ from p2pnode.chain.signing import node_id
 from p2pnode.chain.store import Store
 from p2pnode.chain_repair import ChainRepair
 from p2pnode.cohort import journal
-from p2pnode.common.database import DamagedFile, commits_noted, open_database
+from p2pnode.common.database import DamagedFile, lost, open_database
 from p2pnode.common.salvage import is_current, replacing, salvage
-from p2pnode.data.catalog import DATABASE, Catalog
+from p2pnode.common.sidecars import commits_noted
+from p2pnode.data.catalog import Catalog
 from p2pnode.data.repair import rebuild_catalog
 from p2pnode.errors import UserError
 from p2pnode.home import Home
 from p2pnode.identity import read_identity, read_key
-from p2pnode.inspection import Inspection, irreplaceable, lost
+from p2pnode.inspection import Inspection, irreplaceable
 from p2pnode.jobs import records as node_db
 from p2pnode.jobs.messages import session_id
 from p2pnode.jobs.records import Records
@@ -40,7 +41,7 @@ def repair_databases(home: Home, say: Callable[[str], None], *, owner_agrees: bo
     damage = {path: fault for path, fault in faults.items() if isinstance(fault, DamagedFile)}
     repairs: dict[Path, Callable[[Home, DamagedFile], str]] = {
         home.node_db: _repair_records,  # first, since the others read it
-        home.tables / DATABASE: _repair_catalog,
+        home.tables_db: _repair_catalog,
         home.journal_db: _repair_journal,
         home.peers_db: _repair_book,
         home.invites_db: _repair_invites,

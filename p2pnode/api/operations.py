@@ -67,6 +67,7 @@ async def metrics(node: RunningNode) -> str:
     ledger, network, state = node.ledger, node.network, node.ledger.state
     charter, links = CHARTER.require(state), network.links()
     states = [view.summary(node.jobs, key)["state"] for key in node.jobs.active]
+    awaiting = sum(bool(job.questions) for job in node.jobs.active.values())
     direct = sum(link.direct for link in links)
     disk = os.statvfs(node.home.folder)
     families: list[tuple[str, str, float | dict[str, float]]] = [
@@ -89,11 +90,7 @@ async def metrics(node: RunningNode) -> str:
         ("received_bytes_total", "Bytes received from peers.", network.bytes_received),
         ("tables", "Tables shared.", len(node.shares.names())),
         ("jobs", "This node's open jobs.", {f'state="{name}"': states.count(name) for name in OPEN_STATES}),
-        (
-            "approvals",
-            "Jobs that await this owner.",
-            sum(bool(p.questions) for p in node.jobs.active.values()),
-        ),
+        ("approvals", "Jobs that await this owner.", awaiting),
     ]
     lines = []
     for name, text, values in families:
@@ -102,7 +99,7 @@ async def metrics(node: RunningNode) -> str:
         if isinstance(values, dict):
             lines += [f"p2pnode_{name}{{{labels}}} {value}" for labels, value in values.items()]
         else:
-            lines.append(f"p2pnode_{name} {values + 0}")
+            lines.append(f"p2pnode_{name} {values + 0}")  # True as 1
     return "\n".join(lines) + "\n"
 
 

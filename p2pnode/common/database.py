@@ -1,19 +1,20 @@
 """SQLite files that carry a version, migrate forwards, and notice damage.
 
-SQLite checks only its own structure. So each row ends in a checksum, and a file beside the database repeats
-its number of commits: a lost write-ahead log leaves a sound database that is merely out of date.
+SQLite checks only its own structure. So each row ends in a checksum, and commits are counted.
 """
 
 import os
 import sqlite3
 import zlib
 from collections.abc import Generator, Iterator, Sequence
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, contextmanager
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 import msgspec
+
+from p2pnode.common.sidecars import CommitCounter, commits_noted, has_lost_log, is_blank, log_of
 
 Row = tuple[Any, ...]
 
@@ -51,6 +52,11 @@ class DamagedFile(StorageError):
         super().__init__(f"{self.fact} {REPAIR}")
 
 
+def lost(path: Path) -> DamagedFile:
+    """For a database that holds nothing, though another file shows that it did."""
+    return DamagedFile(path, "it is empty" if path.exists() else None)
+
+
 def with_checksums(*tables: str) -> str:
     """The migration that makes a database checked. In a later table, `checksum` must be the last column."""
     columns = "".join(f"ALTER TABLE {table} ADD checksum INTEGER; " for table in tables)
@@ -62,47 +68,18 @@ def checksum(*values: object) -> int:
     return zlib.crc32(msgspec.msgpack.encode(values))
 
 
-def counter_of(path: Path) -> Path:
-    return path.with_name(f"{path.name}-commits")
-
-
-def log_of(path: Path) -> Path:
-    return path.with_name(f"{path.name}-wal")
-
-
-def index_of(path: Path) -> Path:
-    return path.with_name(f"{path.name}-shm")
-
-
-def has_lost_log(path: Path) -> bool:
-    """For a database with no counter. SQLite makes the log before its index, and deletes it after."""
-    gone = not log_of(path).exists() and index_of(path).exists() and not log_of(path).exists()
-    return gone and not commits_noted(path)
-
-
-def commits_noted(path: Path) -> int:
-    """The database has had at least this many. A counter that is itself damaged says nothing."""
-    with suppress(OSError, ValueError):
-        commits, check = map(int, counter_of(path).read_bytes().split())
-        if check == checksum(commits):
-            return commits
-    return 0
-
-
 class Database(sqlite3.Connection):
     """Rows go in and come out whole, without their checksums. A `clause` is the SQL after a table's name."""
 
     path: Path
     migrated = False  # so its checksums vouch only for what happened since it was opened
     damage: DamagedFile | None = None  # the last that was met
-    _counted = False
-    _counter: int | None = None  # a file descriptor
+    _counter: CommitCounter | None = None
 
     def close(self) -> None:
         super().close()
         if self._counter is not None:
-            os.close(self._counter)
-            self._counter = None
+            self._counter.close()
 
     def scan(self, table: str, clause: str = "", *values: object) -> Generator[Row, None, None]:
         """Close it, since an open cursor pins every other read to its snapshot."""
@@ -138,15 +115,10 @@ class Database(sqlite3.Connection):
         with self.explained(), self:
             before = self.total_changes
             yield
-            if not self._counted or self.total_changes == before:
+            if self._counter is None or self.total_changes == before:
                 return
             self.put("commits", 0, commits := self.commits() + 1)
-        # After the commit, so that it is never ahead. It may lag, and so needs no flush and may fail.
-        with suppress(OSError):
-            if self._counter is None:
-                self._counter = os.open(counter_of(self.path), os.O_WRONLY | os.O_CREAT, 0o600)
-                os.ftruncate(self._counter, 32)
-            os.pwrite(self._counter, b"%20d %10d\n" % (commits, checksum(commits)), 0)
+        self._counter.note(commits)
 
     def check(self, migrations: Sequence[str]) -> int:
         """Read all of it, and give its version. Raises StorageError unless it is whole."""
@@ -168,10 +140,10 @@ class Database(sqlite3.Connection):
                 checked = columns[-1] == "checksum"
                 for _ in self.scan(table) if checked else self.execute(f"SELECT * FROM {table}"):
                     pass
-            if (lost := noted - (self.commits() if "commits" in layout else 0)) > 0:
+            if (lacking := noted - (self.commits() if "commits" in layout else 0)) > 0:
                 raise self.damaged(
-                    f"it lacks its last {lost:,} of {noted:,} commits: {log_of(self.path).name} was lost or "
-                    "damaged, or an older copy was put back"
+                    f"it lacks its last {lacking:,} of {noted:,} commits: {log_of(self.path).name} was lost "
+                    "or damaged, or an older copy was put back"
                 )
         return int(version)
 
@@ -237,10 +209,6 @@ def layout_after(migrations: tuple[str, ...]) -> dict[str, tuple[str, ...]]:
         return layout_of(db)
 
 
-def is_blank(path: Path) -> bool:
-    return not path.exists() or path.stat().st_size == 0
-
-
 def connect(path: Path, mode: str | None, cached_statements: int = 128) -> Database:
     """With no checks. With no `mode` it is an empty temporary database, which answers for `path`."""
     uri = f"{path.absolute().as_uri()}?mode={mode}" if mode else ""
@@ -275,16 +243,7 @@ def open_database(
     Unless it is `durable`, a power cut may take the last commits. With `large_rows` no statement is cached,
     since each would keep a copy of its last values.
     """
-    version = 0
-    if has_lost_log(path) and not is_blank(path):
-        raise DamagedFile(path, f"{log_of(path).name} was lost, and with it the last commits")
-    if not is_blank(path):
-        with closing(connect_to_read(path)) as found:
-            with found.explained():
-                found.execute("PRAGMA cache_size = 16")  # each page is read once
-            version = found.check(migrations)
-    elif commits_noted(path) or not is_blank(log_of(path)):
-        raise DamagedFile(path, "it is empty" if path.exists() else None)
+    version = _checked_version(path, migrations)
     if not read_only:
         path.touch(mode=0o600)
         db = connect(path, "rw", 0) if large_rows else connect(path, "rw")
@@ -302,8 +261,23 @@ def open_database(
     except BaseException:
         db.close()
         raise
-    db._counted = durable and not read_only and "commits" in layout_after(tuple(migrations))
+    if durable and not read_only and "commits" in layout_after(tuple(migrations)):
+        db._counter = CommitCounter(path)
     return db
+
+
+def _checked_version(path: Path, migrations: Sequence[str]) -> int:
+    """0 for a database that is yet to be made."""
+    if is_blank(path):
+        if commits_noted(path) or not is_blank(log_of(path)):
+            raise lost(path)
+        return 0
+    if has_lost_log(path):
+        raise DamagedFile(path, f"{log_of(path).name} was lost, and with it the last commits")
+    with closing(connect_to_read(path)) as found:
+        with found.explained():
+            found.execute("PRAGMA cache_size = 16")  # each page is read once
+        return found.check(migrations)
 
 
 def _prepare_to_write(db: Database, durable: bool) -> None:

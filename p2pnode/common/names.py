@@ -48,9 +48,8 @@ def suggestion(name: str, known: Iterable[str]) -> str:
     nearest = get_close_matches(name.casefold(), [other.casefold() for other in names], n=1)
     if nearest:
         return f"Did you mean {next(other for other in names if other.casefold() == nearest[0])!r}?"
-    return (
-        f"Choose from: {', '.join(names[:40])}{', ...' * (len(names) > 40)}." if names else "There are none."
-    )
+    more = ", ..." if len(names) > 40 else ""
+    return f"Choose from: {', '.join(names[:40])}{more}." if names else "There are none."
 
 
 def listed(names: Iterable[str], most: int = 20) -> str:

@@ -5,21 +5,9 @@ from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
-from p2pnode.common.database import (
-    DamagedFile,
-    Row,
-    checksum,
-    commits_noted,
-    connect_to_read,
-    counter_of,
-    has_lost_log,
-    index_of,
-    is_blank,
-    layout_after,
-    log_of,
-    open_database,
-)
+from p2pnode.common.database import DamagedFile, Row, checksum, connect_to_read, layout_after, open_database
 from p2pnode.common.disk import flush, set_aside
+from p2pnode.common.sidecars import commits_noted, counter_of, has_lost_log, index_of, is_blank, log_of
 
 DRAFTS = ".repairing"
 

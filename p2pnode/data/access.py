@@ -17,8 +17,9 @@ from p2pnode.data.limits import MAX_COUNTED_CELLS
 from p2pnode.data.recipe import Recipe
 from p2pnode.data.served.record import FOLD, HELD_OUT, VALUES, RowSet
 from p2pnode.data.snapshots import snapshot as snapshots
+from p2pnode.data.snapshots.blocks import DiskBlocks, RowBlocks
 from p2pnode.data.snapshots.selection import RowSource, Selection, Selector, Side, places_of
-from p2pnode.data.snapshots.snapshot import DiskBlocks, Part, RowBlocks, read_sketch
+from p2pnode.data.snapshots.snapshot import Part, read_sketch
 from p2pnode.errors import UserError
 from p2pnode.models.seam import Batch, Rows, SiteRows
 

@@ -1,13 +1,9 @@
-"""The tables that a node shares, their snapshots, and the rows that each job gets."""
+"""The tables that a node shares, and the rows that each job gets."""
 
-import json
-import logging
-import secrets
 import shutil
 import threading
-from collections.abc import Callable, Iterator, Mapping, Set
-from contextlib import AbstractContextManager, contextmanager, suppress
-from functools import cache
+from collections.abc import Callable, Mapping, Set
+from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
@@ -15,45 +11,24 @@ import msgspec
 from msgspec import structs
 from nacl.hashlib import blake2b
 
-from p2pnode.common.database import DamagedFile, Database, open_database, with_checksums
-from p2pnode.common.disk import flush, set_aside
+from p2pnode.common.database import DamagedFile, open_database
 from p2pnode.common.names import listed, suggestion
+from p2pnode.data.following import few_inserted, hold_back, may_have_changed
 from p2pnode.data.identity import derive
 from p2pnode.data.ingest.child import Children, ReadRequest
-from p2pnode.data.limits import MAX_TABLE_NAME_LENGTH
+from p2pnode.data.limits import check_table_name
 from p2pnode.data.marks import Marks
 from p2pnode.data.options import EXCLUDED, ReadOptions, Summary
 from p2pnode.data.recipe import Recipe
-from p2pnode.data.served import record as served
-from p2pnode.data.served.sketch import changed
+from p2pnode.data.schema import MIGRATIONS, earlier_schemes, expected, register
+from p2pnode.data.served.record import ServedRows
 from p2pnode.data.snapshots import snapshot as snapshots
-from p2pnode.data.snapshots.checksums import DamagedSnapshot
-from p2pnode.data.snapshots.integrity import Expected, check
 from p2pnode.data.snapshots.selection import RowSource, Selection
-from p2pnode.data.snapshots.snapshot import MANIFEST, Part, Scheme, Snapshot, Stamp, read_sketch
+from p2pnode.data.snapshots.snapshot import MANIFEST, Snapshot, Stamp
+from p2pnode.data.store import SnapshotStore
 from p2pnode.errors import UserError
-from p2pnode.models.limits import FLOOR
+from p2pnode.home import TABLES_DB
 from p2pnode.models.plan import RowQuery, within
-
-log = logging.getLogger(__name__)
-
-DATABASE, SNAPSHOTS, UNFINISHED = "tables.sqlite", "snapshots", "unfinished"
-
-MIGRATIONS = [
-    f"""
-    CREATE TABLE shares (name TEXT PRIMARY KEY, snapshot TEXT NOT NULL, summary BLOB NOT NULL);
-    CREATE TABLE schemes (name TEXT NOT NULL, scheme TEXT NOT NULL, PRIMARY KEY (name, scheme));
-    CREATE TABLE lengths (
-        snapshot TEXT, required TEXT, length INTEGER NOT NULL, PRIMARY KEY (snapshot, required)
-    );
-    {served.SCHEMA}
-    """,
-    served.WITH_JOBS,
-    with_checksums("shares", "schemes", "lengths", "served", "served_aspects", "exposed"),
-    served.WITH_LOSSES,
-    # A second copy of each manifest, by which a snapshot can be rebuilt.
-    "CREATE TABLE manifests (snapshot TEXT PRIMARY KEY, manifest BLOB NOT NULL, checksum INTEGER)",
-]
 
 
 class _Undo(Exception):
@@ -67,20 +42,16 @@ class Catalog:
         self, folder: Path, secret: bytes, take: Callable[[ReadRequest], None] | None = None
     ) -> None:
         """`take` reads a file into a snapshot; by default a child process does."""
-        self._snapshots, self._unfinished = folder / SNAPSHOTS, folder / UNFINISHED
-        shutil.rmtree(self._unfinished, ignore_errors=True)
-        for path in (folder, self._snapshots, self._unfinished):
-            path.mkdir(mode=0o700, parents=True, exist_ok=True)
         self._key = derive(secret, "row identity")
-        self._db = open_database(folder / DATABASE, MIGRATIONS)
-        self._served = served.ServedRows(self._db)
-        self._lock = threading.RLock()
+        self._children = Children()
+        self.stop_reading = self._children.stop_reading
+        self._store = SnapshotStore(folder, self._key, take or self._children.take)
+        self._db = open_database(folder / TABLES_DB, MIGRATIONS)
+        self._db_checked = Stamp.of(str(self._db.path))
+        self._served = ServedRows(self._db)
+        self._lock = threading.RLock()  # of the database
         self._checking = threading.Lock()
         self._checked: dict[str, list[Stamp]] = {}  # each snapshot's files, as they were when found whole
-        self._db_checked = Stamp.of(str(self._db.path))
-        self._children = Children()
-        self._take = take or self._children.take
-        self.stop_reading = self._children.stop_reading
 
     @property
     def damage(self) -> DamagedFile | None:
@@ -94,12 +65,13 @@ class Catalog:
 
     def share(self, name: str, path: str, options: ReadOptions) -> Summary:
         """A failure leaves the earlier share whole."""
-        _check_name(name)
+        check_table_name(name)
         earlier = self.summary(name)
         options = options.over(earlier.options) if earlier else options
-        recipe = Recipe(options=options, key=self._key, earlier=self._schemes(name))
-        with self._taken(name, path, recipe) as (folder, fresh), self._lock, self._db.transaction():
-            self._adopt(folder, fresh)
+        with self._lock:
+            recipe = Recipe(options=options, key=self._key, earlier=earlier_schemes(self._db, name))
+        with self._store.draft(name, path, recipe) as (draft, fresh), self._lock, self._db.transaction():
+            self._adopt(draft, fresh)
         excluded = [column for column, why in earlier.left_out.items() if why == EXCLUDED] if earlier else []
         if returned := [column for column in excluded if column in fresh.summary.columns]:
             note = (
@@ -130,30 +102,24 @@ class Catalog:
         with self._lock:
             current = self._current(name)
         old = self._whole(current)
-        files = [stamp for part in old.parts for stamp in part.files]
-        if not old.options.follow or (not old.options.dask and all(Stamp.of(s.path) == s for s in files)):
+        if not (old.options.follow and may_have_changed(old)):
             return current
-        with (
-            self._taken_again(old) as (folder, fresh),
-            self._lock,
-            self._db.transaction(),
-        ):
+        with self._store.draft_again(old) as (draft, fresh), self._lock, self._db.transaction():
             if self._current(name) == current and (
-                private or not _few_inserted(self._snapshots / current, old.main, folder, fresh.main)
+                private or not few_inserted(self._store.folder / current, old.main, draft, fresh.main)
             ):
                 summary = structs.replace(
                     fresh.summary, left_out=old.summary.left_out, notes=old.summary.notes
                 )
-                self._adopt(folder, structs.replace(fresh, summary=summary))
+                self._adopt(draft, structs.replace(fresh, summary=summary))
             return self._current(name)
 
     def select(self, snapshot: str, query: RowQuery, measure: Callable[[RowSource], Selection]) -> Selection:
         """The same rows every time, after a restart too. `measure` makes each pass over them."""
-        folder = self._snapshots / snapshot
         stored = self._whole(snapshot)
-        whole = measure(RowSource(str(folder), self._key, query, stored.main.rows))
+        whole = measure(RowSource(str(self._store.folder / snapshot), self._key, query, stored.main.rows))
         holds_back = stored.options.follow and not query.private
-        return self._hold_back(snapshot, whole, measure) if holds_back else whole
+        return hold_back(whole, measure, self._db, self._lock) if holds_back else whole
 
     def current(self) -> dict[str, str]:
         """Each table's snapshot."""
@@ -162,7 +128,7 @@ class Catalog:
 
     def marks(self, snapshot: str) -> Marks:
         self._whole(snapshot)
-        return self._children.marks(str(self._snapshots / snapshot))
+        return self._children.marks(str(self._store.folder / snapshot))
 
     def fingerprint(self, snapshot: str) -> bytes:
         """The same for two snapshots only if a job would find the same rows in them."""
@@ -180,11 +146,11 @@ class Catalog:
         with self._lock:
             self._check_database()
             with suppress(_Undo), self._db.transaction():
-                for left, (name, selection) in enumerate(selections.items(), 1 - len(selections)):
+                for number, (name, selection) in enumerate(selections.items(), 1):
                     risks = (self._served.risk(each) for each in selection.row_sets if each.rows)
                     found += [within(name, risk) for risk in islice(filter(None, risks), 1)]
-                    if left:
-                        self._record(name, selection, job, False)
+                    if number < len(selections):  # so that the later ones are compared with it
+                        self._record(name, selection, job, waived=False)
                 raise _Undo
         return found
 
@@ -209,12 +175,12 @@ class Catalog:
         """Delete the snapshots that are neither current nor in `keep`."""
         with self._lock, self._db.transaction():
             wanted = {*keep, *(snapshot for _, snapshot, _ in self._db.rows("shares"))}
-            unwanted = [folder for folder in self._snapshots.glob("*") if folder.name not in wanted]
-            for snapshot in {row[0] for row in self._db.rows("manifests")}.union(f.name for f in unwanted):
-                if snapshot not in wanted:
-                    self._db.delete("lengths", "WHERE snapshot = ?", snapshot)
-                    self._db.delete("manifests", "WHERE snapshot = ?", snapshot)
-                    self._checked.pop(snapshot, None)
+            unwanted = [folder for folder in self._store.folder.glob("*") if folder.name not in wanted]
+            recorded = {snapshot for snapshot, _ in self._db.rows("manifests")}
+            for snapshot in (recorded - wanted) | {folder.name for folder in unwanted}:
+                self._db.delete("lengths", "WHERE snapshot = ?", snapshot)
+                self._db.delete("manifests", "WHERE snapshot = ?", snapshot)
+                self._checked.pop(snapshot, None)
         for folder in unwanted:
             shutil.rmtree(folder, ignore_errors=True)
 
@@ -233,152 +199,17 @@ class Catalog:
 
     def _whole(self, snapshot: str) -> Snapshot:
         """Find damage before a job is consented to. Each read checks again, so this need not be often."""
-        folder = self._snapshots / snapshot
-
-        def stamps() -> list[Stamp]:
-            return [Stamp.of(str(path)) for path in sorted([folder, *folder.rglob("*")])]
-
+        folder = self._store.folder / snapshot
         with self._checking:
-            if self._checked.get(snapshot) != stamps():
+            if self._checked.get(snapshot) != self._store.stamps(snapshot):
                 with self._lock:
                     known = expected(self._db, snapshot)
-                try:
-                    if (found := check(folder, known)).version < snapshots.VERSION:
-                        snapshots.save(folder, found)
-                except DamagedSnapshot as damage:
-                    if known.manifest is None or not self._rebuild(folder, known.manifest, damage):
-                        raise
+                self._store.make_whole(snapshot, known)
                 if known.manifest is None:
                     with self._lock, self._db.transaction():
                         self._db.put("manifests", snapshot, (folder / MANIFEST).read_bytes())
-                self._checked[snapshot] = stamps()
+                self._checked[snapshot] = self._store.stamps(snapshot)
         return snapshots.load(folder)
 
-    def _rebuild(self, folder: Path, manifest: bytes, damage: DamagedSnapshot) -> bool:
-        """From the second copy of its manifest, and from the owner's file if that gives the same bytes."""
-        old, tables = snapshots.decode(manifest, folder), self._snapshots.parent
-        if damage.path == folder / MANIFEST and folder.is_dir():
-            set_aside([damage.path], tables, damage.fact)
-            snapshots.write_manifest(folder, manifest)
-        try:
-            check(folder, Expected(manifest=manifest))
-        except DamagedSnapshot:
-            if any(Stamp.of(file.path).size != file.size for part in old.parts for file in part.files):
-                return False
-            try:
-                with self._taken_again(old) as (draft, fresh):
-                    snapshots.write_manifest(draft, manifest)
-                    check(draft, Expected(manifest=manifest))
-                    # The same numbers could stand for other names.
-                    if [part.columns for part in fresh.parts] != [part.columns for part in old.parts]:
-                        return False
-                    set_aside([folder], tables, damage.fact)
-                    self._move(draft, folder.name)
-            except UserError:
-                return False
-        log.warning("%s The snapshot of %r was rebuilt.", damage.fact, old.summary.name)
-        return True
-
-    def _schemes(self, name: str) -> tuple[Scheme, ...]:
-        """The ways in which rows have been identified: this name's first, then the widest."""
-        with self._lock:
-            rows = self._db.rows("schemes", "ORDER BY rowid")
-        schemes = [(other != name, tuple(json.loads(scheme))) for other, scheme in rows]
-        return tuple(dict.fromkeys(s for _, s in sorted(schemes, key=lambda pair: (pair[0], -len(pair[1])))))
-
-    @contextmanager
-    def _taken(
-        self, name: str, path: str, recipe: Recipe, whole_lines: bool = False
-    ) -> Iterator[tuple[Path, Snapshot]]:
-        folder = self._unfinished / secrets.token_hex(12)
-        folder.mkdir(mode=0o700, parents=True)
-        try:
-            self._take(ReadRequest(name, path, str(folder), recipe, whole_lines))
-            yield folder, snapshots.load(folder)
-        finally:
-            shutil.rmtree(folder, ignore_errors=True)
-
-    def _taken_again(self, old: Snapshot) -> AbstractContextManager[tuple[Path, Snapshot]]:
-        recipe = Recipe(options=old.options, key=self._key, scheme=old.scheme, kinds=old.summary.columns)
-        return self._taken(old.summary.name, old.summary.path, recipe, old.whole_lines)
-
-    def _move(self, folder: Path, snapshot: str) -> None:
-        self._snapshots.mkdir(mode=0o700, exist_ok=True)
-        folder.rename(self._snapshots / snapshot)
-        flush(self._snapshots)
-
-    def _adopt(self, folder: Path, fresh: Snapshot) -> None:
-        self._move(folder, folder.name)
-        register(self._db, self._snapshots / folder.name, fresh)
-
-    def _hold_back(
-        self, snapshot: str, whole: Selection, measure: Callable[[RowSource], Selection]
-    ) -> Selection:
-        """Stop where a served set ended, if the query can use only a few of the rows appended since."""
-
-        @cache
-        def first(length: int) -> Selection:
-            same = length == whole.source.length
-            return whole if same else measure(structs.replace(whole.source, length=length))
-
-        key = (snapshot, json.dumps(sorted(map(structs.astuple, whole.source.query.filter))))
-        where = "WHERE snapshot = ? AND required = ?"
-        with self._lock:
-            row = self._db.row("lengths", where, *key)
-            earlier = [] if row else self._served.forerunners(whole.row_sets[0])
-        if row is None:
-            matches = (
-                old.length for old in earlier if not changed(first(old.length).row_sets[0].sketch, old.sketch)
-            )
-            length = next(matches, whole.source.length)
-            with self._lock, self._db.transaction():
-                row = self._db.row("lengths", where, *key) or (*key, length)
-                self._db.put("lengths", *row)
-        return first(row[2])
-
-
-def register(db: Database, folder: Path, snapshot: Snapshot) -> None:
-    """Make this the snapshot of its table."""
-    name, scheme = snapshot.summary.name, json.dumps(snapshot.scheme)
-    db.put("shares", name, folder.name, msgspec.json.encode(snapshot.summary))
-    if snapshot.version == snapshots.VERSION:
-        db.put("manifests", folder.name, (folder / MANIFEST).read_bytes())
-    if not db.row("schemes", "WHERE name = ? AND scheme = ?", name, scheme):
-        db.put("schemes", name, scheme)
-
-
-def expected(db: Database, snapshot: str) -> Expected:
-    manifest, share = (db.row(table, "WHERE snapshot = ?", snapshot) for table in ("manifests", "shares"))
-    return Expected(
-        manifest=manifest[1] if manifest else None,
-        summary=msgspec.json.decode(share[2], type=Summary) if share else None,
-        schemes=frozenset(tuple(json.loads(scheme)) for _, scheme in db.rows("schemes")),
-    )
-
-
-def _few_inserted(folder: Path, old: Part, fresh_folder: Path, fresh: Part) -> bool:
-    """Whether a few rows are new, and not at the end, where `_hold_back` counts those that a plan can use."""
-    added = fresh.rows - old.rows
-    if not 0 < added < FLOOR or changed(read_sketch(folder, old), read_sketch(fresh_folder, fresh)) > added:
-        return False
-    if old.spans:  # the identities are on the cluster
-        return True
-    before, after = (
-        snapshots.files_of(*where).read("ids", "<u8", old.rows - 1, 1)
-        for where in ((folder, old), (fresh_folder, fresh))
-    )
-    return bool(before != after)
-
-
-def _check_name(name: str) -> None:
-    plain = (
-        name.isprintable()
-        and name == name.strip()
-        and not name.startswith("-")
-        and not set(name) & set("/\\")
-    )
-    if not plain or not 0 < len(name) <= MAX_TABLE_NAME_LENGTH:
-        raise UserError(
-            f"{name!r} cannot name a table. Use 1 to {MAX_TABLE_NAME_LENGTH} characters, with no slash and "
-            "no leading dash or space."
-        )
+    def _adopt(self, draft: Path, fresh: Snapshot) -> None:
+        register(self._db, self._store.keep(draft, draft.name), fresh)

@@ -31,3 +31,12 @@ def chunk_rows(columns: int) -> int:
 def check_width(columns: int) -> None:
     if columns > MAX_COLUMNS:
         raise UserError(f"The table has {columns:,} columns and the limit is {MAX_COLUMNS:,}. Export fewer.")
+
+
+def check_table_name(name: str) -> None:
+    plain = name.isprintable() and name == name.strip() and not name.startswith("-")
+    if not plain or set(name) & set("/\\") or not 0 < len(name) <= MAX_TABLE_NAME_LENGTH:
+        raise UserError(
+            f"{name!r} cannot name a table. Use 1 to {MAX_TABLE_NAME_LENGTH} characters, with no slash and "
+            "no leading dash or space."
+        )

@@ -11,7 +11,8 @@ from p2pnode.common.names import fold_name
 from p2pnode.data.cells import Column, in_single_precision
 from p2pnode.data.identity import Hashes, cell_words, mix
 from p2pnode.data.snapshots import snapshot as snapshots
-from p2pnode.data.snapshots.snapshot import DiskBlocks, RowBlock, Scheme
+from p2pnode.data.snapshots.blocks import DiskBlocks, RowBlock
+from p2pnode.data.snapshots.snapshot import Scheme
 from p2pnode.models.seam import Categories
 
 MAX_MARKS = 2**16  # of each kind. Those of a larger table are its smallest, which is a fair sample

@@ -11,16 +11,18 @@ import msgspec
 from p2pnode.common.database import DamagedFile, Database, open_database
 from p2pnode.common.disk import set_aside
 from p2pnode.common.salvage import is_current, replacing, salvage
-from p2pnode.data.catalog import DATABASE, MIGRATIONS, SNAPSHOTS, expected, register
+from p2pnode.data.schema import MIGRATIONS, expected, register
 from p2pnode.data.served.record import ServedRows
 from p2pnode.data.snapshots import snapshot as snapshots
 from p2pnode.data.snapshots.checksums import DamagedSnapshot
 from p2pnode.data.snapshots.integrity import check
+from p2pnode.data.store import SNAPSHOTS
 from p2pnode.errors import UserError
+from p2pnode.home import TABLES_DB
 
 
 def _opened(folder: Path) -> "closing[Database]":
-    return closing(open_database(folder / DATABASE, MIGRATIONS, read_only=True))
+    return closing(open_database(folder / TABLES_DB, MIGRATIONS, read_only=True))
 
 
 def check_catalog(folder: Path) -> list[str]:

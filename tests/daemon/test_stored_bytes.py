@@ -13,9 +13,10 @@ import pytest
 from p2pnode.chain.contracts.members import CHARTER
 from p2pnode.chain.store import Store
 from p2pnode.cohort.journal import INLINE_BYTES, Journal
-from p2pnode.common.database import DamagedFile, StorageError, connect, layout_of, log_of, open_database
+from p2pnode.common.database import DamagedFile, StorageError, connect, layout_of, open_database
 from p2pnode.common.disk import flush
 from p2pnode.common.salvage import readable_rows
+from p2pnode.common.sidecars import log_of
 from p2pnode.data.catalog import Catalog
 from p2pnode.errors import UserError
 from p2pnode.home import Home

@@ -17,7 +17,8 @@ from p2pnode.data.limits import MAX_ROWS, batch_rows
 from p2pnode.data.reading.source import needs_extra
 from p2pnode.data.reading.table import TableProfile
 from p2pnode.data.recipe import Recipe
-from p2pnode.data.snapshots.snapshot import Part, RowBlock, Span, Stamp
+from p2pnode.data.snapshots.blocks import RowBlock
+from p2pnode.data.snapshots.snapshot import Part, Span, Stamp
 from p2pnode.errors import UserError
 from p2pnode.models.seam import Batch, Floats, Rows
 
@@ -68,11 +69,8 @@ class Cluster:
             try:
                 return future.result(timeout=_POLL_SECONDS)
             except TimeoutError:
-                idle = (
-                    0
-                    if self._client.status == "running" and self._client.nthreads()
-                    else idle + _POLL_SECONDS
-                )
+                has_workers = self._client.status == "running" and self._client.nthreads()
+                idle = 0 if has_workers else idle + _POLL_SECONDS
             except (CancelledError, KilledWorker, OSError, ImportError) as error:
                 raise self._lost(error) from None
         raise UserError(f"The Dask cluster at {self._address} has no workers. Start some, and try again.")
@@ -112,9 +110,10 @@ class Cluster:
         return survey
 
     def blocks(self, part: Part, recipe: Recipe, wanted: Sequence[int]) -> "ClusterBlocks":
-        kinds = {part.columns[place].name: part.columns[place].kind for place in dict.fromkeys(wanted)}
-        recipe = structs.replace(recipe, kinds=kinds, earlier=())
-        places = tuple(dict.fromkeys(wanted))
+        """`wanted` holds different places in `part.columns`."""
+        places = tuple(wanted)
+        kinds = {part.columns[place].name: part.columns[place].kind for place in places}
+        recipe = structs.replace(recipe, kinds=kinds)
         loaded = [self.submit(tasks.load, part.files[span.file], span, recipe, places) for span in part.spans]
         # One worker numbers the repeated rows, from their hashes alone.
         repeats = self.submit(tasks.number_repeats, [self.submit(tasks.hashes_of, rows) for rows in loaded])

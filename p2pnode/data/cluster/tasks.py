@@ -18,7 +18,8 @@ from p2pnode.data.reading import parquet
 from p2pnode.data.reading.source import first_bytes
 from p2pnode.data.reading.table import Clean, TableProfile, TableReader
 from p2pnode.data.recipe import Recipe
-from p2pnode.data.snapshots.snapshot import RowBlock, Span, Stamp
+from p2pnode.data.snapshots.blocks import RowBlock
+from p2pnode.data.snapshots.snapshot import Span, Stamp
 from p2pnode.errors import UserError
 from p2pnode.models.seam import Mask, Places
 
@@ -139,11 +140,8 @@ def cut(run: Run, start: int, step: int, following: Sequence[Run]) -> list[RowBl
     runs = [some(run, offset, offset + step) for offset in offsets]
     last = [runs.pop(), *following]
     columns = {place: join([part.columns[place] for part in last]) for place in run.columns}
-    runs.append(
-        Run(
-            columns, np.concatenate([part.ids for part in last]), np.concatenate([part.held for part in last])
-        )
-    )
+    ids, held = np.concatenate([part.ids for part in last]), np.concatenate([part.held for part in last])
+    runs.append(Run(columns, ids, held))
     return [
         RowBlock((start + offset) // step, start + offset, rows.ids, rows.held, rows.columns.__getitem__)
         for offset, rows in zip(offsets, runs, strict=True)

@@ -1,5 +1,8 @@
 """Files are read in a child process, so that the daemon never holds DuckDB or its memory."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 from msgspec import Struct
 
 from p2pnode.child import Child, ChildEnded, ChildFailed
@@ -22,27 +25,25 @@ class Children:
 
     def take(self, request: ReadRequest) -> None:
         """Return once the request's folder holds a snapshot."""
-        child = Child("p2pnode.data.ingest.take")
-        self._running[child] = request
-        try:
-            child.call("take", type(None), request)
-        except OSError as error:
-            raise UserError(f"Cannot store the snapshot: {error.strerror}. Free some space.") from None
-        except (ChildEnded, ChildFailed, MemoryError):
-            raise UserError(
-                f"Reading {request.path} stopped. Check the node's log and its free memory."
-            ) from None
-        finally:
-            del self._running[child]
-            child.end()
+        with self._child("p2pnode.data.ingest.take", request) as child:
+            try:
+                child.call("take", type(None), request)
+            except OSError as error:
+                raise UserError(f"Cannot store the snapshot: {error.strerror}. Free some space.") from None
 
     def marks(self, folder: str) -> Marks:
-        child = Child("p2pnode.data.marks")
-        self._running[child] = None
-        try:
+        with self._child("p2pnode.data.marks", None) as child:
             return child.call("marks_of", Marks, folder)
+
+    @contextmanager
+    def _child(self, module: str, request: ReadRequest | None) -> Iterator[Child]:
+        child = Child(module)
+        self._running[child] = request
+        try:
+            yield child
         except (ChildEnded, ChildFailed, MemoryError):
-            raise UserError("Reading a snapshot stopped. Check the node's log and its free memory.") from None
+            what = request.path if request else "a snapshot"
+            raise UserError(f"Reading {what} stopped. Check the node's log and its free memory.") from None
         finally:
             del self._running[child]
             child.end()

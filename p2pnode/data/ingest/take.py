@@ -20,8 +20,9 @@ from p2pnode.data.reading.verdict import check_numeric, holds_codes, kind_of, wh
 from p2pnode.data.recipe import Recipe
 from p2pnode.data.served.sketch import encode
 from p2pnode.data.snapshots import snapshot as snapshots
+from p2pnode.data.snapshots.blocks import DiskBlocks
 from p2pnode.data.snapshots.selection import sketch_block
-from p2pnode.data.snapshots.snapshot import DiskBlocks, Part, Snapshot, Stored
+from p2pnode.data.snapshots.snapshot import Part, Snapshot, Stored
 from p2pnode.errors import UserError
 
 

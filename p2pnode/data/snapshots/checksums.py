@@ -78,9 +78,10 @@ class CheckedFiles:
 
     def _sums_of(self, name: str) -> NDArray[np.uint32]:
         if name not in self._sums:
-            size, first, overall = (place := self._places[name]).size, place.first, place.overall
-            data = self._bytes(CHECKSUMS, 4 * first, 4 * (first - (-size // BLOCK_BYTES)))
-            if zlib.crc32(data.data) != overall:
+            place = self._places[name]
+            blocks = -(-place.size // BLOCK_BYTES)
+            data = self._bytes(CHECKSUMS, 4 * place.first, 4 * (place.first + blocks))
+            if zlib.crc32(data.data) != place.overall:
                 raise DamagedSnapshot(self._folder / CHECKSUMS)
             self._sums[name] = data.view("<u4")
         return self._sums[name]

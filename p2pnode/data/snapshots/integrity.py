@@ -1,7 +1,6 @@
 """Whether a whole snapshot is as it was taken: by its checksums or, in version 1, by its sketches."""
 
 from contextlib import suppress
-from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -12,9 +11,10 @@ from p2pnode.data.identity import held_out
 from p2pnode.data.options import Summary
 from p2pnode.data.served.sketch import encode, is_balanced
 from p2pnode.data.snapshots import snapshot as snapshots
+from p2pnode.data.snapshots.blocks import DiskBlocks, RowBlock
 from p2pnode.data.snapshots.checksums import DamagedSnapshot
 from p2pnode.data.snapshots.selection import sketch_block
-from p2pnode.data.snapshots.snapshot import MANIFEST, DiskBlocks, Part, RowBlock, Scheme, Snapshot
+from p2pnode.data.snapshots.snapshot import MANIFEST, Part, Scheme, Snapshot
 
 
 class Expected(Struct, frozen=True, kw_only=True):
@@ -69,33 +69,27 @@ def _check_sketches(folder: Path, snapshot: Snapshot, part: Part) -> None:
     if part.spans:
         return
 
-    def check_flags(block: RowBlock) -> RowBlock:
-        flags = block.held.view(np.uint8)
-        by_identity = not (options.id or options.holdout_by)
-        if flags.max() > 1 or (by_identity and (flags != held_out(block.ids)).any()):
-            wrong_flags.append(block.index)
-        return block
-
-    def check_codes(block: RowBlock) -> RowBlock:
-        for place, column in enumerate(part.columns):
-            if column.kind == "category":
-                codes = snapshots.read(files / str(column.position), "<f8", block.start, len(block.ids))
-                if not np.isin(codes[~np.isnan(codes)], np.arange(len(column.levels))).all():
-                    raise _column_fault(files, part, place)
-        return block
-
-    wrong_flags: list[int] = []
-    sketch = partial(sketch_block, len(every), options, part.rows)
-    found, held = np.zeros_like(stored), 0
+    by_identity = not (options.id or options.holdout_by)
+    found, held, wrong_flags = np.zeros_like(stored), 0, False
     with np.errstate(invalid="ignore"):  # damage makes signalling NaNs
-        for more, more_held in DiskBlocks(folder, part, every).each(
-            lambda block: sketch(check_codes(check_flags(block)))
-        ):
+        for block in DiskBlocks(folder, part, every).each(lambda block: block):
+            _check_codes(files, part, block)
+            flags = block.held.view(np.uint8)
+            wrong_flags |= bool(flags.max() > 1 or (by_identity and (flags != held_out(block.ids)).any()))
+            more, more_held = sketch_block(len(every), options, part.rows, block)
             found, held = found + more, held + more_held
     for place in np.flatnonzero((found != stored).any(axis=(1, 2))).tolist():
         raise _column_fault(files, part, place - 1) if place else DamagedSnapshot(files / "ids")
     if wrong_flags or (snapshot.test is None and held != snapshot.summary.test_rows):
         raise DamagedSnapshot(files / "held")
+
+
+def _check_codes(files: Path, part: Part, block: RowBlock) -> None:
+    for place, column in enumerate(part.columns):
+        if column.kind == "category":
+            codes = snapshots.read(files / str(column.position), "<f8", block.start, len(block.ids))
+            if not np.isin(codes[~np.isnan(codes)], np.arange(len(column.levels))).all():
+                raise _column_fault(files, part, place)
 
 
 def _column_fault(files: Path, part: Part, place: int) -> DamagedSnapshot:

@@ -15,7 +15,8 @@ from p2pnode.data.limits import HELD_OUT_ONE_IN
 from p2pnode.data.options import ReadOptions
 from p2pnode.data.served.record import FILTER, RowSet
 from p2pnode.data.served.sketch import SHAPE, Sketch, Sketcher, of_values
-from p2pnode.data.snapshots.snapshot import Part, RowBlock
+from p2pnode.data.snapshots.blocks import RowBlock
+from p2pnode.data.snapshots.snapshot import Part
 from p2pnode.errors import UserError
 from p2pnode.models.filters import meets
 from p2pnode.models.plan import RowQuery
@@ -148,7 +149,7 @@ class Selector(Struct, frozen=True):
             failing = within & ~meets(self.query, condition, partial(self._column, block), self.verbatim)
             if failing.any():
                 excluded |= failing
-                columns.append(FILTER * (condition.test == "holds") + condition.subject)
+                columns.append(FILTER + condition.subject if condition.test == "holds" else condition.subject)
         return within & ~excluded, excluded, columns
 
     def count(self, block: RowBlock) -> Counted:

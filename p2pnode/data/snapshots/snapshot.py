@@ -13,28 +13,18 @@ checksums: the catalog adds them before a job reads it.
 
 import os
 import zlib
-from collections.abc import Callable, Iterator, Sequence
-from functools import cache, partial
 from pathlib import Path
-from typing import Any, Protocol, TypeVar, cast
+from typing import Any
 
 import msgspec
-import numpy as np
 from msgspec import Struct, structs
 from numpy.typing import NDArray
 
 from p2pnode.common.disk import flush
-from p2pnode.data.cells import Column
-from p2pnode.data.identity import Hashes
-from p2pnode.data.limits import batch_rows
 from p2pnode.data.options import Offered, ReadOptions, Summary
 from p2pnode.data.served.sketch import SHAPE, Sketch
 from p2pnode.data.snapshots.checksums import CheckedFiles, Checksums, DamagedSnapshot, write_checksums
 from p2pnode.errors import UserError
-from p2pnode.models.rows import LocalRows
-from p2pnode.models.seam import Batch, Categories, Mask, Rows
-
-T = TypeVar("T")
 
 VERSION = 2
 MANIFEST = "manifest.json"
@@ -157,7 +147,7 @@ def write_manifest(folder: Path, text: bytes) -> None:
 
 
 def read(path: Path, dtype: str, start: int, count: int) -> NDArray[Any]:
-    """From a file that is still being written, and so has no checksums yet."""
+    """From a file that has no checksums yet: one that is being written, or one of version 1."""
     return CheckedFiles(path.parent, {}).read(path.name, dtype, start, count)
 
 
@@ -170,54 +160,3 @@ def read_sketch(folder: Path, part: Part, column: int | None = None) -> Sketch:
     size = SHAPE[0] * SHAPE[1]
     start = 0 if column is None else (column + 1) * size
     return files_of(folder, part).read("sketches", "<u4", start, size).reshape(SHAPE)
-
-
-class RowBlock(Struct, frozen=True):
-    """Consecutive rows of a part."""
-
-    index: int
-    start: int
-    ids: Hashes
-    held: Mask
-    column: Callable[[int], Column]  # by its place in `Part.columns`
-
-
-class RowBlocks(Protocol):
-    """A part's rows, on this disk or on a cluster."""
-
-    def each(self, function: Callable[[RowBlock], T]) -> Iterator[T]: ...
-
-    def rows(self, batch: Callable[[RowBlock], Batch]) -> Rows[Batch]: ...
-
-
-class DiskBlocks:
-    def __init__(self, folder: Path, part: Part, wanted: Sequence[int]) -> None:
-        self._files, self._part, self._step = files_of(folder, part), part, batch_rows(len(wanted))
-
-    def each(self, function: Callable[[RowBlock], T]) -> Iterator[T]:
-        for index, start in enumerate(range(0, self._part.rows, self._step)):
-            size = min(self._step, self._part.rows - start)
-            ids = self._files.read("ids", "<u8", start, size)
-            held = self._files.read("held", "?", start, size)
-            yield function(RowBlock(index, start, ids, held, cache(partial(self._column, start, size))))
-
-    def rows(self, batch: Callable[[RowBlock], Batch]) -> Rows[Batch]:
-        return cast(Rows[Batch], LocalRows(lambda: without_empty(self.each(batch))))
-
-    def _column(self, start: int, size: int, place: int) -> Column:
-        stored = self._part.columns[place]
-        values = self._files.read(str(stored.position), "<f8", start, size)
-        if stored.kind == "category":
-            return Categories(np.where(np.isnan(values), -1, values).astype(np.int32), stored.levels)
-        return values
-
-
-def without_empty(batches: Iterator[Batch]) -> Iterator[Batch]:
-    """The batches that have rows, or else one that has none."""
-    found = False
-    for batch in batches:
-        if batch.size:
-            found = True
-            yield batch
-    if not found:
-        yield batch
