@@ -125,7 +125,8 @@ class _Browser:
     def run(self, asked: Asked) -> None:
         fields = {key: _text(value) for key, value in asked.items()} | {"table": TABLE}
         fields |= {f"features:{name}": "on" for name in asked.get("features", ())}
-        fields |= {"aim": "inference" * ("inference" in asked), "kind": "private" * ("epsilon" in asked)}
+        fields["aim"] = "inference" if "inference" in asked else ""
+        fields["kind"] = "private" if "epsilon" in asked else ""
         path = self._call("start", fields)["go"]
         while pause := (page := self._call("page", {"path": path}))["refresh"]:
             if "Outcome" in str(page["main"]).partition("Request")[0]:

@@ -7,6 +7,8 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
+Options = argparse.Namespace
+
 
 @contextmanager
 def scratch() -> Iterator[Path]:
@@ -32,6 +34,3 @@ def below(figure: float, target: float, show: Callable[[float], str]) -> tuple[s
     """A figure, and how it stands against its target."""
     verdict = "met" if figure < target else f"**missed** by {figure / target - 1:.0%}"
     return show(figure), f"under {show(target)}: {verdict}"
-
-
-Options = argparse.Namespace

@@ -91,10 +91,9 @@ def measure(options: Options) -> None:
             before = _whole_and_depleted(small, options.released.resolve(), 1)
             yield f"{small} daemons, release 0.1.0", duration(before[0]), ""
             yield "The same, with a fifth off", duration(before[1]), ""
-        yield (
-            f"{small} daemons",
-            *(below(whole, before[0] / 4, duration) if options.released else (duration(whole), "")),
-        )
+            yield f"{small} daemons", *below(whole, before[0] / 4, duration)
+        else:
+            yield f"{small} daemons", duration(whole), ""
         yield "The same, with a fifth off", *below(depleted, whole, duration)
         with fleet(large) as devices:
             yield f"{large} daemons", *below(_nights(devices, large, RUNS), 3 * whole, duration)

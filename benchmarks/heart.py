@@ -87,7 +87,7 @@ def _after_a_pause(daemons: Sequence[Daemon]) -> float:
 
 def _distant(daemons: Sequence[Daemon], solver: str) -> Sequence[object]:
     seconds, result = train(daemons, "heart", "disease", "--solver", solver)
-    with closing(Journal(daemons[-1].home.journal_db)) as journal:
+    with closing(Journal(daemons[-1].home.journal_db, read_only=True)) as journal:
         steps = Counter(
             step.operation for step in journal.released(session_id(bytes.fromhex(result["job"]), 1))
         )

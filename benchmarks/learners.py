@@ -38,22 +38,17 @@ def measure(options: Options) -> None:
 
 
 def _rows(options: Options) -> Iterator[Row]:
-    adult, houses = (
-        Dealt.at_random("adult", tables.adult(options.data)),
-        tables.houses(round(ROWS * options.scale)),
-    )
+    people, houses = tables.adult(options.data), tables.houses(round(ROWS * options.scale))
+    adult = Dealt.at_random("adult", people)
     with scratch() as folder, Consortium(folder) as consortium:
         daemons, dealt = consortium.add(*SITES), Dealt.at_random("houses", houses)
         for each in adult, dealt, Dealt.at_random("codes", tables.codes(40_000, 11, 900)):
             each.share(daemons, folder)
         yield _against_xgboost(options, daemons[-1], folder / "two.json")
         yield from _against_pooled(daemons[-1], dealt, folder)
-        for name, rows in (
-            ("two", tables.adult(options.data).sample(len(houses), replace=True)),
-            ("grade", houses),
-        ):
-            rows.to_csv(folder / "new.csv", index=False)
-            yield _predict(options, name, folder)
+        sample = people.sample(len(houses), replace=True)
+        yield _predict(options, "`predict` with trees, two classes", folder / "two.json", sample, 2)
+        yield _predict(options, "The same, five classes", folder / "grade.json", houses, 3)
         with peak_memory(daemons[-1], every=0.02) as peak:
             seconds, _ = _train(daemons[-1], "codes", "--model", "logistic", "--label", "y")
         yield (
@@ -125,20 +120,20 @@ def _against_pooled(daemon: Daemon, houses: Dealt, folder: Path) -> Iterator[Row
         yield title, f"scikit-learn, {duration(reference)}", *verdict, f"`{score}` {own:.5g}; {pooled:.5g}"
 
 
-def _predict(options: Options, model: str, folder: Path) -> Row:
+def _predict(options: Options, title: str, model: Path, rows: pd.DataFrame, speedup: int) -> Row:
+    """The target is to be `speedup` times as fast as the first release."""
+    rows.to_csv(file := model.with_name("new.csv"), index=False)
+
     def timed(checkout: Path | None) -> float:
         start = time.perf_counter()
-        command = [sys.executable, "-m", "p2pnode", "predict", f"{folder}/{model}.json", f"{folder}/new.csv"]
+        command = [sys.executable, "-m", "p2pnode", "predict", str(model), str(file)]
         subprocess.run(command, cwd=checkout, check=True, capture_output=True)
         return time.perf_counter() - start
 
-    title, share = (
-        ("`predict` with trees, two classes", 2) if model == "two" else ("The same, five classes", 3)
-    )
     seconds, before = _medians([(timed(None), timed(options.released)) for _ in range(2 * RUNS - 1)])
     if not options.released:
         return title, "not run", duration(seconds), "", ""
-    return title, f"Release 0.1.0, {duration(before)}", *below(seconds, before / share, duration), ""
+    return title, f"Release 0.1.0, {duration(before)}", *below(seconds, before / speedup, duration), ""
 
 
 def _medians(runs: Sequence[tuple[float, float]]) -> list[float]:

@@ -47,39 +47,34 @@ def measure(options: Options) -> None:
         daemons = consortium.add(*SITES)
         for study in _studies(options.data):
             study.rows.share(daemons, folder)
-            for model in (
-                "logistic",
-                "boosted-trees",
-                "mlp",
-                *["kmeans", "stats"] * (study.rows.name == "adult"),
-            ):
-                found, seconds = _compare(daemons[-1], study, model, folder / "model.json")
-                scores += [(study.rows.name, model, *found)] * bool(found)
-                exact, private = seconds
-                times.append(
-                    (study.rows.name, model, duration(exact), *below(private, max(2 * exact, 2), duration))
-                )
+            name, models = study.rows.name, ["logistic", "boosted-trees", "mlp"]
+            for model in [*models, "kmeans", "stats"] if name == "adult" else models:
+                found, (exact, private) = _compare(daemons[-1], study, model, folder / "model.json")
+                if found:
+                    scores.append((name, model, *found))
+                times.append((name, model, duration(exact), *below(private, max(2 * exact, 2), duration)))
     head = "Table", "Model", "Exact", *(f"ε = {each}" for each in EPSILONS)
     print_table(f"AUC, or inertia over scikit-learn's: the mean of {RUNS} runs, and the worst", head, scores)
     print_table("The command's time, at ε = 1", ("Table", "Analysis", "Exact", "Private", "Target"), times)
 
 
+def _command(study: Study, model: str) -> list[str]:
+    if model == "stats":
+        return ["stats", study.rows.name]
+    train = ["train", study.rows.name, "--model", model]
+    if model == "kmeans":
+        return [*train, "--features", ",".join(study.rows.train[0].select_dtypes("number"))]
+    return [*train, "--label", study.label, "--positive", study.positive]
+
+
 def _compare(daemon: Daemon, study: Study, model: str, file: Path) -> tuple[list[str], Sequence[float]]:
-    numeric = study.rows.train[0].select_dtypes("number").columns
-    asked = {
-        "stats": ["stats", study.rows.name],
-        "kmeans": ["train", study.rows.name, "--model", model, "--features", ",".join(numeric)],
-    }.get(
-        model,
-        ["train", study.rows.name, "--model", model, "--label", study.label, "--positive", study.positive],
-    )
+    """The scores, exact and at each ε; and the times, exact and at ε = 1."""
     cells, seconds = [], {}
+    exact_runs = 1 if model in ("mlp", "boosted-trees") else 3
     for epsilon in (None, 1) if model == "stats" else (None, *EPSILONS):
-        runs = []
-        for _ in range(RUNS if epsilon else 1 if model in ("mlp", "boosted-trees") else 3):
-            taken, printed = typed(
-                daemon, *asked, "--json", "--out", file, *["--epsilon", epsilon] * bool(epsilon)
-            )
+        runs, private = [], ["--epsilon", epsilon] if epsilon else []
+        for _ in range(RUNS if epsilon else exact_runs):
+            taken, printed = typed(daemon, *_command(study, model), "--json", "--out", file, *private)
             runs.append((taken, 0.0 if model == "stats" else _score(study, json.loads(printed), file)))
         seconds[epsilon] = statistics.median(taken for taken, _ in runs)
         values = [score for _, score in runs]
@@ -99,7 +94,6 @@ def _score(study: Study, result: dict[str, Any], file: Path) -> float:
         return float(np.square(x[:, None] - centres).sum(axis=2).min(axis=1).sum() / best)
     held = pd.concat(study.rows.test)
     estimator = p2pnode.load(file, allow_unknown=list(held))
-    chances = estimator.predict_proba(held.drop(columns=study.label))[
-        :, result["classes"].index(study.positive)
-    ]
+    positive = result["classes"].index(study.positive)
+    chances = estimator.predict_proba(held.drop(columns=study.label))[:, positive]
     return float(roc_auc_score(held[study.label].astype(str) == study.positive, chances))

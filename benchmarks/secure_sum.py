@@ -49,9 +49,8 @@ class Setting:
     @classmethod
     def of(cls, parties: int, length: int, precision: int = PRECISION) -> "Setting":
         """With about a second's worth of rounds."""
-        return cls(
-            parties, length, max(5, min(201, 10**8 // (parties**2 * (length + 15_000)))) | 1, precision
-        )
+        rounds = max(5, min(201, 10**8 // (parties**2 * (length + 15_000))))
+        return cls(parties, length, rounds | 1, precision)  # odd, so that the median is one round's time
 
 
 @dataclass(frozen=True)
@@ -185,11 +184,8 @@ def main() -> None:
     if args.parties < 2 or args.length < 1 or (args.rounds is not None and args.rounds < 1):
         parser.error("at least 2 parties, 1 value and 1 round are needed")
     setting = Setting.of(args.parties, args.length, args.precision)
-    print(
-        json.dumps(
-            measure(replace(setting, rounds=args.rounds or setting.rounds, journal=not args.no_journal))[0]
-        )
-    )
+    (result,) = measure(replace(setting, rounds=args.rounds or setting.rounds, journal=not args.no_journal))
+    print(json.dumps(result))
 
 
 if __name__ == "__main__":
