@@ -97,6 +97,7 @@ def predict(
             tell(f"Warning: {warning}")
         held.seek(0)
         shutil.copyfileobj(held, sys.stdout)
+    sys.stdout.flush()  # so that a full disk is this command's error, and not one of Python's exit
 
 
 commands = [predict]
