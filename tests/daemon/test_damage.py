@@ -69,8 +69,8 @@ class Trials:
         site = self.site = sites.new("b").configure("listen = false\n")
         site.launch("--name", "b", "--join", a.invite()).ready()
         frames = [table(seed).assign(ward=["east", "west"] * 40) for seed in range(3)]
-        self.file = save(sites.folder, frames)[2]
-        sites.share_all(save(sites.folder, frames), "--trust-exact", "a,b,c")
+        *_, self.file = files = save(sites.folder, frames)
+        sites.share_all(files, "--trust-exact", "a,b,c")
         self.job = a.begin(**LOGISTIC)
         site.result(self.job)
         self.model = site.result(site.begin(**LOCAL))["model_hash"]
@@ -149,9 +149,10 @@ class Trials:
 
 def test_each_file_is_damaged_in_turn(sites):
     trials, draw = Trials(sites, signal.SIGTERM), random.Random(1)
-    # The others are alike, or say nothing when damaged. The long run takes them all.
+    # One column stands for the files of a snapshot's rows, which tests/data damages one by one. Counters and
+    # the lock say nothing when damaged. The long run takes them all.
     for file in trials.files:
-        if not file.name.endswith(("-commits", ".lock")) and file.name not in ("0", "1", "2"):
+        if not file.name.endswith(("-commits", ".lock")) and (file.parent.name != "rows" or file.name == "3"):
             trials.run(file, draw.choice(KINDS[:-1]), draw)
 
 

@@ -18,9 +18,8 @@ def test_the_memory_of_a_large_job_and_of_a_large_model_goes_back(sites, tmp_pat
     daemons = sites.add("a", "b", "c")
     processes = [psutil.Process(site.process.pid) for site in daemons]
     fresh = max(process.memory_info().rss for process in processes)
-    sites.share_all(
-        [write_site(tmp_path, site, 100_000, 50) for site in range(3)], "--trust-exact", "members"
-    )
+    files = [write_site(tmp_path, site, rows, 50) for site, rows in enumerate((100_000, 2000, 2000))]
+    sites.share_all(files, "--trust-exact", "members")
     assert daemons[0].result(daemons[0].begin(label="y", model="logistic"))["converged"]
     eventually(lambda: max(process.memory_info().rss for process in processes) < fresh + 12e6, 30)
 

@@ -10,6 +10,9 @@ import pytest
 from p2pnode.errors import UserError
 from tests.daemon.tables import LOGISTIC, SLOW, consortium, table
 from tests.daemons import eventually
+from tests.membership.helpers import quick_commands as quick_commands
+
+pytestmark = pytest.mark.usefixtures("quick_commands")
 
 
 def test_a_candidate_that_is_offline_declines_or_is_silent_is_replaced(sites):
@@ -38,6 +41,14 @@ def test_a_candidate_that_is_offline_declines_or_is_silent_is_replaced(sites):
     }
 
 
+def state_after(site, job, seconds):
+    """Or sooner, if the job is done."""
+    moment = time.monotonic() + seconds
+    while (state := site.job(job)["state"]) != "done" and (left := moment - time.monotonic()) > 0:
+        time.sleep(min(left, 0.1))
+    return state
+
+
 @pytest.mark.parametrize("kills", [4, pytest.param(100, marks=pytest.mark.soak)])
 def test_members_killed_at_random_moments_end_with_the_same_model(sites, kills):
     nodes, _ = consortium(sites, "abc", "--trust-exact", "members")
@@ -47,14 +58,17 @@ def test_members_killed_at_random_moments_end_with_the_same_model(sites, kills):
     duration, chance = time.monotonic() - began, random.Random(5)
     states = []
     while len(states) < kills:
+        began, before = time.monotonic(), len(states)
         job = nodes[1].begin(**study)
-        while len(states) < kills and nodes[1].job(job)["state"] != "done":
-            time.sleep(chance.uniform(0, duration))
+        while len(states) < kills:
+            if (state := state_after(nodes[1], job, chance.uniform(0, duration))) == "done":
+                break
             victim = nodes[len(states) % 3]  # the authority, the requester and a partner in turn
-            if (state := nodes[1].job(job)["state"]) != "done":
-                victim.kill()
-                states.append(state)
-                victim.restart()
+            victim.kill()
+            states.append(state)
+            victim.restart()
+        if len(states) == before:  # the moment came too late, as jobs are quicker than the first was
+            duration = time.monotonic() - began
         assert [site.result(job)["model_hash"] for site in nodes] == [expected] * 3
     print({state: states.count(state) for state in states}, "in", len(nodes[1].call("jobs")) - 1, "jobs")
 

@@ -1,22 +1,25 @@
-"""Published tables, shared as they are, against an independent fit of the pooled rows."""
+"""Tables shared as they are, most of them published ones, against an independent fit of the pooled rows."""
 
 import io
 
 import numpy as np
 import pandas as pd
 import pytest
+import statsmodels.api as sm
 from sklearn.linear_model import LogisticRegression
 from sklearn.preprocessing import StandardScaler
 
+from benchmarks.tables import ADULT, adult
 from tests.daemon.tables import LOGISTIC, save, table
 from tests.daemons import HEART, Sites
+from tests.membership.helpers import quick_commands as quick_commands
+from tests.models.frames import grades, standardised, unlike_sites
+from tests.models.frames import pooled as pooled_frames
+
+pytestmark = pytest.mark.usefixtures("quick_commands")
 
 TRUST = ("--trust-exact", "members")
 HEART_COLUMNS = "age,sex,cp,trestbps,chol,fbs,restecg,thalach,exang,oldpeak,slope,ca,thal,num"
-ADULT_COLUMNS = (
-    "age,workclass,fnlwgt,education,education-num,marital-status,occupation,relationship,race,sex,"
-    "capital-gain,capital-loss,hours-per-week,native-country,income"
-)
 
 
 @pytest.fixture(scope="module")
@@ -73,9 +76,7 @@ def test_heart_as_published(sites, data):
 
 def test_adult_on_four_unlike_sites(sites, data):
     a = sites.daemons[0]
-    rows = pd.read_csv(
-        data / "adult" / "adult.data", names=ADULT_COLUMNS.split(","), skipinitialspace=True, na_values="?"
-    )
+    rows = adult(data)
     site = pd.qcut(rows["age"], 4, labels=False)
     files = [sites.folder / name for name in ("a.data", "b.csv.gz", "c.tsv", "d.csv")]
     lines = np.array((data / "adult" / "adult.data").read_text().splitlines()[: len(rows)])
@@ -83,7 +84,7 @@ def test_adult_on_four_unlike_sites(sites, data):
     rows[site == 1].iloc[:, ::-1].to_csv(files[1], index=False)
     rows[site == 2].rename(columns=str.upper).to_csv(files[2], index=False, sep="\t", encoding="utf-16")
     rows[site == 3].to_csv(files[3], index=False, sep=";", na_rep="NA", lineterminator="\r\n")
-    sites.share_all([(files[0], "--columns", ADULT_COLUMNS), *files[1:]], *TRUST, name="adult")
+    sites.share_all([(files[0], "--columns", ADULT), *files[1:]], *TRUST, name="adult")
     # The columns whose every level has 5 rows at some site, so that the floors fold nothing.
     named = [name for name in rows if name not in ("income", "native-country", "workclass", "occupation")]
     assert_pooled(fit(a, "adult", label="income", features=named), rows[named], rows["income"] == ">50K")
@@ -102,9 +103,8 @@ def test_telco_and_cnsim(sites, data):
     files = [sites.folder / f"telco-{number}.csv" for number in range(3)]
     for number, file in enumerate(files):
         file.write_text(header + "".join(lines[number::3]))
-    assert [list(site["left_out"]) for site in sites.share_all(files, *TRUST, name="telco")] == [
-        ["customerID"]
-    ] * 3
+    shared = sites.share_all(files, *TRUST, name="telco")
+    assert [list(site["left_out"]) for site in shared] == [["customerID"]] * 3
     rows = pd.read_csv(telco, na_values=" ").drop(columns="customerID")
     left = rows.pop("Churn") == "Yes"
     model = sites.folder / "telco.json"
@@ -119,12 +119,46 @@ def test_telco_and_cnsim(sites, data):
     sites.share_all(published, *TRUST, name="cnsim")
     linear = fit(a, "cnsim", model="linear", label="LAB_TSC", features=["LAB_TRIG"], inference=True)
     assert (linear["rows"], round(linear["metrics"]["deviance"], 2)) == (7800, 8936.32)
-    frames = [pd.read_csv(file).rename(columns=str.strip) for file in published]
-    frames = [frame.assign(product=frame["GENDER"] * frame["PM_BMI_CONTINUOUS"]) for frame in frames]
-    sites.share_all(save(sites.folder, frames), name="cnsim")
-    features = ["GENDER", "PM_BMI_CONTINUOUS", "product", "LAB_HDL"]
-    binomial = fit(a, "cnsim", label="DIS_DIAB", features=features, inference=True)
+    binomial = fit(a, "cnsim", formula="DIS_DIAB ~ GENDER * PM_BMI_CONTINUOUS + LAB_HDL", inference=True)
     assert (binomial["rows"], round(binomial["metrics"]["deviance"], 3)) == (7485, 1036.031)
+
+
+def test_motorcycle_claims_by_zone(sites, data):
+    rows = pd.read_csv(data / "motorcycle" / "dataOhlsson.csv")
+    features = ["agarald", "kon", "fordald", "bonuskl"]
+    rows = rows[["zon", *features, "duration", "antskad"]]
+    a = sites.daemons[0]
+    zones = [site for _, site in rows.groupby(rows.zon.clip(upper=3))]
+    sites.share_all(save(sites.folder, zones), *TRUST, name="claims")
+    command = "train claims --label antskad --model poisson --exposure duration --inference"
+    result = a.json(*command.split())
+
+    rows = rows[rows.duration > 0]
+    x = sm.add_constant(pd.get_dummies(rows[features], prefix_sep="=", drop_first=True, dtype=float))
+    reference = sm.GLM(rows.antskad, x, sm.families.Poisson(), exposure=rows.duration).fit(tol=1e-12)
+    assert result["coef"] == pytest.approx(dict(reference.params.drop("const")), rel=1e-6)
+    assert result["std_error"] == pytest.approx(dict(reference.bse.drop("const")), rel=1e-6)
+    assert (result["left_out"], list(result["dropped"])) == (2074, ["zon"])
+    shown = a.run("result", result["job"])
+    assert "Rate ratio" in shown and "2,074 with a zero in 'duration'" in shown
+
+
+def test_several_classes_of_which_one_site_lacks_one(sites, tmp_path):
+    frames = unlike_sites(grades)
+    frames[0] = frames[0][frames[0].y != "top"]
+    a = sites.daemons[0]
+    files = save(sites.folder, frames)
+    sites.share_all(files, *TRUST, name="grades")
+
+    command = "train grades --label y --model logistic --param class_weight=balanced --no-holdout --out"
+    result = a.json(*command.split(), tmp_path / "model.json")
+    x, y = pooled_frames(frames)
+    reference = LogisticRegression(class_weight="balanced", solver="newton-cholesky", tol=1e-12).fit(x, y)
+    found = [standardised(result, x, result["coef"][name]) for name in reference.classes_]
+    assert np.array(found) == pytest.approx(reference.coef_, abs=1e-9)
+    assert "'top'" in result["private"]["notes"][0]
+    predicted = pd.read_csv(io.StringIO(a.run("predict", tmp_path / "model.json", files[0])))
+    assert list(predicted.prediction) == list(reference.predict(x[: len(frames[0])]))
 
 
 def test_an_appended_row_waits_for_its_owner_unless_the_file_is_followed(sites):

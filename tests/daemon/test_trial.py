@@ -12,6 +12,9 @@ from statsmodels.duration.survfunc import survdiff
 
 import p2pnode
 from tests.daemons import eventually
+from tests.membership.helpers import quick_commands as quick_commands
+
+pytestmark = pytest.mark.usefixtures("quick_commands")
 
 CLINICS = ("ky", "mn", "ms", "ny")
 
@@ -49,11 +52,8 @@ def test_a_trials_paper(sites, data, tmp_path):
     assert table["std"].tolist() == pytest.approx(rows.groupby("arm").age.std().tolist())
     assert "not an empty folder" in ky.fails("stats", "opt", "--csv", tmp_path / "one")
 
-    formula, where, model = (
-        "preterm ~ arm * age + log(bmi) + site",
-        "age >= 18 and black == 'yes'",
-        tmp_path / "m.json",
-    )
+    formula, where = "preterm ~ arm * age + log(bmi) + site", "age >= 18 and black == 'yes'"
+    model = tmp_path / "m.json"
     options = ("--model", "logistic", "--formula", formula, "--where", where, "--inference")
     result = run("train", *options, saving=("--out", model))
     used = rows.query(where.replace("yes", "Yes")).dropna(subset=["preterm", "bmi"])
@@ -79,9 +79,7 @@ def test_a_trials_paper(sites, data, tmp_path):
     np.testing.assert_allclose(p2pnode.load(model).predict_proba(used)[:, 1], expected.predict(), rtol=1e-6)
 
     result = run("train", "--model", "linear", "--formula", "bw ~ 1 + (1|site)", saving=("--out", model))
-    expected = smf.mixedlm("bw ~ 1", rows.dropna(subset="bw"), groups="site").fit(
-        method="nm", xtol=1e-9, ftol=1e-12
-    )
+    expected = smf.mixedlm("bw ~ 1", rows.dropna(subset="bw"), groups="site").fit(method="nm", ftol=1e-12)
     assert result["variances"] == pytest.approx(
         {"site": expected.cov_re.iloc[0, 0], "residual": expected.scale}, rel=1e-4
     )

@@ -20,7 +20,10 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from statsmodels.duration.survfunc import SurvfuncRight, survdiff
 
 from tests.learners.test_export import in_onnxruntime
+from tests.membership.helpers import quick_commands as quick_commands
 from tests.statistics.trial import assert_matches, spline
+
+pytestmark = pytest.mark.usefixtures("quick_commands")
 
 PAGE = (Path(__file__).parents[2] / "docs" / "studies.md").read_text()
 PAPER, LOANS = re.findall(r"^```\n(.*?)^```", re.sub(r"(?s)```toml.*?```", "", PAGE), re.S | re.M)
@@ -36,7 +39,8 @@ def typed(example, prompts, monkeypatch, folder):
             if words[0] == "approve":
                 site.is_asked(jobs[-1])
             printed = site.run(*words)
-        jobs += [printed.strip()] * ("--detach" in words)
+        if "--detach" in words:
+            jobs.append(printed.strip())
         if words[0] == "share":
             prompts["network"].level()
     return jobs
@@ -118,10 +122,8 @@ def test_loans_from_cross_validation_to_export(sites, data, tmp_path, monkeypatc
 
     rows = pd.concat(frames[:4])
     folds = np.concatenate([site.json("folds", "loans", "--cv", "5") for site in states[:4]])
-    numbers, levels = (
-        ["int_rate", "funded_amnt", "annual_inc", "inq_last_6mths"],
-        ["term", "verification_status"],
-    )
+    numbers = ["int_rate", "funded_amnt", "annual_inc", "inq_last_6mths"]
+    levels = ["term", "verification_status"]
     columns = make_column_transformer(("passthrough", numbers), (OneHotEncoder(drop="first"), levels))
     search = GridSearchCV(
         make_pipeline(columns, StandardScaler(), LogisticRegression(solver="newton-cholesky", tol=1e-12)),

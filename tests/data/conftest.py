@@ -1,14 +1,9 @@
 import pytest
 
-from p2pnode.data.catalog import Catalog
-from p2pnode.data.ingest.take import take
-from tests.data.tables import SECRET, Site
+from tests.data.tables import new_site
 
 
 @pytest.fixture
 def site(tmp_path):
-    """A catalog that reads in this process, which spares each share a child's start."""
-    site = Site(tmp_path, Catalog(tmp_path / "catalog", SECRET, take))
-    yield site
-    site.opened.close()
-    site.catalog.close()
+    with new_site(tmp_path) as site:
+        yield site

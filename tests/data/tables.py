@@ -39,6 +39,10 @@ def text(rows, header=HEADER, **dialect):
     return out.getvalue()
 
 
+def table(delimiter=",", **columns):
+    return text(zip(*columns.values(), strict=True), list(columns), delimiter=delimiter)
+
+
 def cells(column):
     if isinstance(column, Categories):
         return [None if code < 0 else column.names[code] for code in column.codes]
@@ -99,9 +103,18 @@ class Site:
         self.catalog.record({"": selection}, "7f3a")
         return selection
 
+    def close(self):
+        self.opened.close()
+        self.catalog.close()
+
     def restart(self):
         self.catalog.close()
         self.catalog = Catalog(self.folder / "catalog", SECRET, take)
+
+
+def new_site(folder):
+    """Its catalog reads in this process, which spares each share a child's start."""
+    return closing(Site(folder, Catalog(folder / "catalog", SECRET, take)))
 
 
 def risk_of(catalog, selection):

@@ -10,11 +10,7 @@ from p2pnode.data import limits
 from p2pnode.data.options import ReadOptions
 from p2pnode.data.reading.reader import read_batches
 from p2pnode.errors import UserError
-from tests.data.tables import collect, listing, text
-
-
-def table(delimiter=",", **columns):
-    return text(zip(*columns.values(), strict=True), list(columns), delimiter=delimiter)
+from tests.data.tables import collect, listing, table
 
 
 def column(site, at=0, name="t"):

@@ -16,7 +16,7 @@ from p2pnode.models.analyses import dispatch
 from p2pnode.models.plan import Column, Plan
 from p2pnode.models.seam import Site
 from tests.daemons import eventually
-from tests.data.tables import SECRET, collect, risk_of
+from tests.data.tables import SECRET, collect, new_site, risk_of
 from tests.models.helpers import RecordingOwner, together
 
 distributed = pytest.importorskip("distributed")
@@ -66,18 +66,31 @@ def cluster(scheduler):
     return scheduler()
 
 
-@pytest.fixture
-def both(site, cluster):
+def share_both(site, address):
     """The same rows, many of them repeats, as one local file and as four on the cluster."""
     duckdb.sql(TABLE.format(0, 2000)).to_parquet(str(site.folder / "whole"))
     for number, start in zip((1, 2, 10, 11), range(0, 2000, 500), strict=True):
         duckdb.sql(TABLE.format(start, start + 500)).to_parquet(str(site.folder / f"{number}.parquet"))
     site.catalog.share("local", str(site.folder / "whole"), ReadOptions())
-    site.catalog.share("far", str(site.folder / "*.parquet"), ReadOptions(dask=cluster[0]))
+    site.catalog.share("far", str(site.folder / "*.parquet"), ReadOptions(dask=address))
     return site
 
 
-def test_the_same_rows_under_the_same_rules(both):
+@pytest.fixture(scope="module")
+def shared(scheduler, tmp_path_factory):
+    with new_site(tmp_path_factory.mktemp("both")) as site:
+        yield share_both(site, scheduler()[0])
+
+
+@pytest.fixture
+def both(shared, cluster):
+    """For tests that change neither table."""
+    with shared.opened:
+        yield shared
+
+
+def test_the_same_rows_under_the_same_rules(site, cluster):
+    both = share_both(site, cluster[0])
     local, far = both.catalog.summary("local"), both.catalog.summary("far")
     assert (far.rows, far.test_rows, far.columns, far.left_out) == (
         2000,
@@ -157,8 +170,8 @@ def test_a_daemon_trains_the_same_model_though_a_worker_is_killed(both, cluster,
         assert far[key] == local[key]
 
 
-def test_a_worker_killed_midway_changes_nothing(both, cluster):
-    marker = both.folder / "reached"
+def test_a_worker_killed_midway_changes_nothing(both, cluster, tmp_path):
+    marker = tmp_path / "reached"
     pids = {worker.pid for worker in cluster[1]}
 
     def square(batch):

@@ -9,13 +9,9 @@ from p2pnode.cli.reading import describe_share, reading_options
 from p2pnode.data.options import ReadOptions
 from p2pnode.errors import UserError
 from p2pnode.models.plan import Column, Plan
-from tests.data.tables import HEADER, collect, people, text
+from tests.data.tables import HEADER, collect, people, table, text
 
 ROWS = people(60)
-
-
-def table(**columns):
-    return text(zip(*columns.values(), strict=True), list(columns))
 
 
 def test_ids_text_and_dates_are_left_out_and_measurements_are_not(site):
