@@ -8,7 +8,7 @@ import tempfile
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, cast
 
 import click
 from msgspec.structs import replace
@@ -58,7 +58,7 @@ def predict(
     carried: str | None,
     as_json: bool,
 ) -> None:
-    """Predict for each row of FILE, as CSV on standard output."""
+    """Predict for each row of FILE, as CSV in UTF-8 on standard output."""
     from p2pnode.data.reading.reader import read_batches
     from p2pnode.models import modelfile
     from p2pnode.models.seam import Batch, Categories
@@ -96,7 +96,8 @@ def predict(
         for warning in warnings + novelty.warnings():
             tell(f"Warning: {warning}")
         held.seek(0)
-        shutil.copyfileobj(held, sys.stdout)
+        # As UTF-8, since a locale may lack a letter.
+        shutil.copyfileobj(cast(IO[bytes], held.buffer), sys.stdout.buffer)
     sys.stdout.flush()  # so that a full disk is this command's error, and not one of Python's exit
 
 

@@ -4,6 +4,10 @@ import datetime
 import gzip
 import io
 import json
+import os
+import subprocess
+import sys
+from pathlib import Path
 
 import duckdb
 import openpyxl
@@ -324,3 +328,11 @@ def test_one_column_does_not_stand_for_two(site, other, rename):
     kinds = {"age": "numeric", other: "category"}
     with pytest.raises(UserError, match=f"both age and {other}"):
         next(read_batches(site.write(CLEAN), ReadOptions(rename=rename), kinds))
+
+
+def test_predictions_are_utf8_in_any_locale(site):
+    model = Path(__file__).parents[1] / "models" / "fixtures" / "logistic-v2.json"
+    rows = site.write("name,income,region\nZoë,40,EU\n")
+    command = [sys.executable, "-m", "p2pnode", "predict", model, rows, "--id", "name"]
+    printed = subprocess.check_output(command, env=os.environ | {"PYTHONIOENCODING": "ascii"})
+    assert printed.decode().splitlines()[1].startswith("Zoë,")
