@@ -7,6 +7,7 @@ from pathlib import Path
 import platformdirs
 
 TABLES_DB = "tables.sqlite"
+FRAMES = ".frames-"  # starts the name of a folder that holds a data frame while it is shared
 
 
 @dataclass(frozen=True)

@@ -1,10 +1,14 @@
 import os
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
+from click.testing import CliRunner
 from hypothesis import settings
 
-from tests.daemons import Sites
+from p2pnode.cli.main import main
+from tests.daemons import Site, Sites
 
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 os.environ.setdefault("OMP_NUM_THREADS", "1")
@@ -38,3 +42,22 @@ def sites(tmp_path):
         log = site.log.read_text() if site.log.exists() else ""
         print(f"--- {site.name}\n{log[-3000:]}")
         assert "Traceback" not in log
+
+
+@pytest.fixture
+def quick_commands(monkeypatch):
+    """Run the command line in this process, which saves starting Python. Daemons stay real processes."""
+    spawn = Site.attempt
+
+    def attempt(site, *arguments, **options):
+        if arguments[0] in ("start", "share"):  # these take signals, or run side by side
+            return spawn(site, *arguments, **options)
+        monkeypatch.setattr(sys, "argv", ["p2pnode", "--home", *map(str, (site.home.folder, *arguments))])
+        with CliRunner().isolation() as (out, err, _):
+            with pytest.raises(SystemExit) as ended:
+                main()
+            return subprocess.CompletedProcess(
+                arguments, ended.value.code, out.getvalue().decode(), err.getvalue().decode()
+            )
+
+    monkeypatch.setattr(Site, "attempt", attempt)

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Container
+from pathlib import Path
 from typing import Any, Literal
 
 from msgspec import to_builtins
@@ -14,6 +15,7 @@ from p2pnode.chain.contracts.names import EVERYONE
 from p2pnode.chain.contracts.offers import OFFERS, analysis_of
 from p2pnode.common.names import fold_name
 from p2pnode.data.options import ReadOptions
+from p2pnode.home import FRAMES
 from p2pnode.jobs import view
 from p2pnode.jobs.records import Trust
 from p2pnode.models.limits import MIN_ROWS
@@ -83,7 +85,7 @@ async def tables(node: RunningNode) -> list[dict[str, Any]]:
             "name": summary.name,
             "rows": summary.rows,
             "columns": list(summary.columns),
-            "path": summary.path,
+            "path": None if Path(summary.path).parent.name.startswith(FRAMES) else summary.path,
             **_lists(node.shares.trust(summary.name)),
             "budget": budgets.get(summary.name),
         }

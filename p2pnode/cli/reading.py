@@ -1,18 +1,14 @@
-"""The options that say how a table is read, and the account that `share` gives of it."""
+"""The options that say how a table is read."""
 
 import functools
 import os
-import shlex
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import click
-from msgspec import structs
 
 from p2pnode.cli.common import Command, list_option, with_options
-from p2pnode.data.options import ReadOptions, Summary
-
-LISTED_COLUMNS = 60
+from p2pnode.data.options import ReadOptions
 
 
 def _each(
@@ -85,49 +81,3 @@ def demo_options(command: Command) -> Command:
 def predict_options(command: Command) -> Command:
     """Add the options that make sense for rows to predict, passed as `reading: ReadOptions`."""
     return _gathering(command, _FILE)
-
-
-def describe_share(summary: Summary) -> str:
-    lines = [f"Read {summary.rows:,} rows from {summary.path} ({summary.read_as}).", _test_rows(summary)]
-    if settings := _settings(summary.options):
-        lines.append(f"Settings: {settings}")
-    lines += ["", f"Published as {summary.name}: a size class, and these names and kinds. No values."]
-    listed = list(summary.columns.items())[:LISTED_COLUMNS]
-    width = max((len(name) for name, _ in listed), default=0)
-    lines += [f"  {name:<{width}}  {kind}" for name, kind in listed]
-    if len(summary.columns) > len(listed):
-        lines.append(f"  and {len(summary.columns) - len(listed):,} more, which --json lists")
-    if summary.left_out:
-        lines += ["", "Left out of the offer:"]
-        lines += [f"  {name}: {why}" for name, why in summary.left_out.items()]
-    notes = list(summary.notes)
-    if missing := [f"{name} {summary.gaps[name]:,}" for name, _ in listed if summary.gaps.get(name)]:
-        notes.insert(0, f"Missing values: {', '.join(missing)}.")
-    if notes:
-        lines += ["", "For you alone:", *(f"  {note}" for note in notes)]
-    return "\n".join(lines)
-
-
-def _test_rows(summary: Summary) -> str:
-    options = summary.options
-    if options.test:
-        return f"Models are tested on the {summary.test_rows:,} rows of {options.test}."
-    which = "the last fifth" if options.holdout == "last" else "a fixed fifth"
-    groups = f" of the groups in {options.holdout_by}" if options.holdout_by else ""
-    return f"{summary.test_rows:,} of them are held out for testing: {which}{groups}."
-
-
-def _settings(options: ReadOptions) -> str:
-    """The options as they would be typed, since some may be kept from an earlier share."""
-    words: list[str] = []
-    for name, value in structs.asdict(options).items():
-        flag = "--" + name.replace("_", "-")
-        if value is True:
-            words.append(flag)
-        elif value is False and name == "row_names":
-            words.append("--no-row-names")
-        elif value and name in ("rename", "recode", "na"):
-            words += [word for item in value for word in (flag, item)]
-        elif value:
-            words += [flag, ",".join(value) if isinstance(value, tuple) else str(value)]
-    return shlex.join(words)

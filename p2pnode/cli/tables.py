@@ -7,37 +7,19 @@ from typing import Any
 import click
 import msgspec
 
-from p2pnode.chain.contracts.names import EVERYONE
 from p2pnode.cli.common import call, home, json_option, list_option, report, tell
 from p2pnode.cli.progress import ProgressBar
-from p2pnode.cli.reading import describe_share, reading_options
+from p2pnode.cli.reading import reading_options
+from p2pnode.cli.share_text import describe_consent, describe_share
 from p2pnode.client import Client
 from p2pnode.common.names import listed
 from p2pnode.data.options import ReadOptions, Summary
 from p2pnode.jobs.options import checked_budget
-from p2pnode.report.budget import budget_line, budgets
+from p2pnode.report.budget import budgets
 from p2pnode.report.terminal import sections_text
 from p2pnode.text import table
 
 _columns_option = list_option("--columns", help="Only those with these columns.")
-
-
-def _describe_consent(shared: dict[str, Any]) -> str:
-    def who(names: list[str]) -> str:
-        return "every member" if EVERYONE in names else listed(names)
-
-    lines = [f"Your own devices: {who(shared['same_owner'])}."] if shared["same_owner"] else []
-    if shared["trust"]:
-        lines.append(f"Standing trust for private jobs, within the budget: {who(shared['trust'])}.")
-    if shared["trust_exact"]:
-        lines.append(
-            f"Standing trust for exact jobs too: {who(shared['trust_exact'])}. Enough of those give any row "
-            "away. A job that exposes something new still asks you."
-        )
-    elif shared["trust"]:
-        lines.append("Their exact jobs wait for you. To let those run too: --trust-exact")
-    lines = lines or ["Each job of others on this table waits for you: p2pnode approve JOB"]
-    return "\n".join([*lines, budget_line(shared["budget"])])
 
 
 @click.command()
@@ -72,7 +54,7 @@ def share(
         shared = call("share", name=name, path=path, options=reading, budget=epsilon, **consent)
     Client(home()).publish(shared["name"], tell)
     report(
-        shared, as_json, lambda s: f"{describe_share(msgspec.convert(s, Summary))}\n\n{_describe_consent(s)}"
+        shared, as_json, lambda s: f"{describe_share(msgspec.convert(s, Summary))}\n\n{describe_consent(s)}"
     )
 
 
@@ -97,7 +79,7 @@ def untrust(name: str, member: str, as_json: bool) -> None:
     """
     call("untrust", name=name, member=member)
     table = next(each for each in call("tables") if each["name"] == name)
-    report(table, as_json, _describe_consent)
+    report(table, as_json, describe_consent)
 
 
 @click.command()

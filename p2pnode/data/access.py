@@ -12,7 +12,7 @@ from nacl.hashlib import blake2b
 from numpy.typing import NDArray
 
 from p2pnode.common.names import fold_name
-from p2pnode.data.identity import Repeated, derive, repeated
+from p2pnode.data.identity import Repeated, derive, repeated, row_hashes
 from p2pnode.data.limits import MAX_COUNTED_CELLS
 from p2pnode.data.recipe import Recipe
 from p2pnode.data.served.record import FOLD, HELD_OUT, VALUES, RowSet
@@ -65,7 +65,20 @@ class OpenTable:
                     else DiskBlocks(self._folder, part, wanted)
                 )
                 self._parts.append(_OpenPart(part, places, blocks))
+            if source.query.private and snapshot.options.id:
+                self._check_test_ids(source.key)
             self.close = stack.pop_all().close
+
+    def _check_test_ids(self, key: bytes) -> None:
+        """A test file without the column has rows of no cells, and nobody can tell whose they are."""
+        nobody = row_hashes(key, 1, ())
+        if any(nobody in ids for each in self._parts[1:] for ids in each.blocks.each(_IDS)):
+            raise UserError(
+                f"The test file has no column {self._snapshot.options.id}, which --id names, so a "
+                "private job "
+                "cannot bound each person's rows. Share the table again with that column, or give "
+                "--no-holdout."
+            )
 
     def serves(self, source: RowSource) -> bool:
         return (Path(source.folder), source.query) == (self._folder, self._query)

@@ -16,8 +16,9 @@ from p2pnode.common.names import LOGICAL, fold_name
 from p2pnode.data.cells import number
 from p2pnode.data.options import ReadOptions
 from p2pnode.data.reading.parquet import ORDERS_KEY
-from p2pnode.data.reading.source import database, literal
+from p2pnode.data.reading.sql import database, literal
 from p2pnode.errors import UserError
+from p2pnode.home import FRAMES
 from p2pnode.models.preprocessing.arrays import cell_text, plain_cells, type_name
 
 
@@ -38,7 +39,7 @@ def as_files(
     data: Data, test: Data | None, options: ReadOptions, within: Path
 ) -> Iterator[tuple[str, ReadOptions]]:
     """The path and options to share. A frame's copy lies in a private folder until the block ends."""
-    with TemporaryDirectory(dir=within, prefix=".frames-") as folder:
+    with TemporaryDirectory(dir=within, prefix=FRAMES) as folder:
         main, held = Path(folder, "rows"), Path(folder, "test")
         if isinstance(data, str | os.PathLike):
             path = _absolute(data)

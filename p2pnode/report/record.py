@@ -37,7 +37,7 @@ def table_facts(table: OwnTable) -> Facts:
     facts: list[tuple[str, Cell]] = [
         ("Rows", table["rows"]),
         ("Columns on offer", listed(table["columns"], 60)),
-        ("Read from", table["path"]),
+        ("Read from", table["path"] or "a data frame"),
     ]
     budget = budget_facts(table["budget"]) if table["budget"] else []
     return Facts([*facts, *budget])

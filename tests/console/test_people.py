@@ -57,7 +57,9 @@ def test_a_steward_sees_all_in_one_place_and_can_only_take_back(sites, page, tmp
     sites.level()
     sign_in(page, ours)
     go(page, "Your data")
-    shows_as_text(page, TABLE, "Nobody has standing trust", "Nothing has left this node", "ε = 0 of 3")
+    shows_as_text(
+        page, TABLE, "Nobody has standing trust", "Nothing has left this node", "ε = 0 of 3", "a data frame"
+    )
 
     exact = asker.begin(model="logistic", label="ill", features=["age"])
     ours.result(exact)

@@ -2,7 +2,6 @@
 
 import pytest
 
-from tests.membership.helpers import quick_commands as quick_commands
 from tests.membership.helpers import write_table
 
 pytestmark = pytest.mark.usefixtures("quick_commands")

@@ -17,7 +17,6 @@ from tests.daemon.tables import LOGISTIC, SLOW, consortium, save, table
 from tests.daemons import eventually
 from tests.damage import KINDS, damage, replace_bytes
 from tests.membership.helpers import elect
-from tests.membership.helpers import quick_commands as quick_commands
 
 pytestmark = pytest.mark.usefixtures("quick_commands")
 

@@ -11,7 +11,6 @@ from p2pnode.identity import next_key
 from p2pnode.jobs.records import Records
 from tests.daemon.tables import LOGISTIC, consortium, save, table
 from tests.daemons import eventually
-from tests.membership.helpers import quick_commands as quick_commands
 
 pytestmark = pytest.mark.usefixtures("quick_commands")
 

@@ -7,7 +7,6 @@ import pytest
 
 from tests.daemons import eventually
 from tests.membership.helpers import elect
-from tests.membership.helpers import quick_commands as quick_commands
 
 pytestmark = pytest.mark.usefixtures("quick_commands")
 

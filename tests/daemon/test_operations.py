@@ -14,7 +14,6 @@ from prometheus_client.parser import text_string_to_metric_families
 from p2pnode.backup import back_up
 from tests.daemons import Site, eventually
 from tests.membership.helpers import elect, write_table
-from tests.membership.helpers import quick_commands as quick_commands
 
 pytestmark = pytest.mark.usefixtures("quick_commands")
 

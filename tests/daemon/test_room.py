@@ -14,7 +14,6 @@ from p2pnode.errors import UserError
 from tests.daemon.tables import LOGISTIC, SLOW, consortium, save, table
 from tests.daemons import eventually
 from tests.learners.plugins import add_mean
-from tests.membership.helpers import quick_commands as quick_commands
 
 pytestmark = pytest.mark.usefixtures("quick_commands")
 

@@ -10,7 +10,6 @@ import pytest
 from p2pnode.errors import UserError
 from tests.daemon.tables import LOGISTIC, SLOW, consortium, table
 from tests.daemons import eventually
-from tests.membership.helpers import quick_commands as quick_commands
 
 pytestmark = pytest.mark.usefixtures("quick_commands")
 

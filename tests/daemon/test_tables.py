@@ -12,7 +12,6 @@ from sklearn.preprocessing import StandardScaler
 from benchmarks.tables import ADULT, adult
 from tests.daemon.tables import LOGISTIC, save, table
 from tests.daemons import HEART, Sites
-from tests.membership.helpers import quick_commands as quick_commands
 from tests.models.frames import grades, standardised, unlike_sites
 from tests.models.frames import pooled as pooled_frames
 

@@ -12,7 +12,6 @@ from statsmodels.duration.survfunc import survdiff
 
 import p2pnode
 from tests.daemons import eventually
-from tests.membership.helpers import quick_commands as quick_commands
 
 pytestmark = pytest.mark.usefixtures("quick_commands")
 

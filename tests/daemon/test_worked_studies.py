@@ -20,7 +20,6 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from statsmodels.duration.survfunc import SurvfuncRight, survdiff
 
 from tests.learners.test_export import in_onnxruntime
-from tests.membership.helpers import quick_commands as quick_commands
 from tests.statistics.trial import assert_matches, spline
 
 pytestmark = pytest.mark.usefixtures("quick_commands")

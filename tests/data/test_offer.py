@@ -5,7 +5,8 @@ import numpy as np
 import pytest
 from click.testing import CliRunner
 
-from p2pnode.cli.reading import describe_share, reading_options
+from p2pnode.cli.reading import reading_options
+from p2pnode.cli.share_text import describe_share
 from p2pnode.data.options import ReadOptions
 from p2pnode.errors import UserError
 from p2pnode.models.plan import Column, Plan

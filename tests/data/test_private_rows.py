@@ -45,3 +45,15 @@ def test_a_followed_file_holds_nothing_back_and_a_word_is_no_refusal(site):
     assert np.isnan(np.array([row[-1] for row in collect(site.open(private).train)], float)).all()
     with pytest.raises(UserError, match="here it is a category"):
         site.select()
+
+
+def test_test_rows_of_unknown_people_serve_no_private_job(site):
+    rows = [[f"p{at}", *row] for at, row in enumerate(people(60))]
+    named, test = text(rows[:40], ["person", *HEADER]), text(rows[40:], ["person", *HEADER])
+    site.share(named, id="person", test=site.write(test, "test.csv"))
+    assert len(collect(site.split(epsilon=1.0).test)) == 20
+    site.share(named, test=site.write(text([row[1:] for row in rows[40:]]), "test.csv"))
+    assert len(collect(site.split().test)) == 20
+    assert len(collect(site.split(epsilon=1.0, holdout=False).train)) == 40
+    with pytest.raises(UserError, match="test file has no column person"):
+        site.select(epsilon=1.0)

@@ -1,14 +1,8 @@
 """For tests with real daemons."""
 
 import random
-import subprocess
-import sys
 
-import pytest
-from click.testing import CliRunner
-
-from p2pnode.cli.main import main
-from tests.daemons import Site, eventually
+from tests.daemons import eventually
 
 
 def write_table(path, seed, rows=60):
@@ -25,22 +19,3 @@ def elect(sites, *authorities):
             voter.call("vote", action="add-authority", name=newcomer.name)
         eventually(lambda: newcomer.name in newcomer.call("status")["authorities"])  # noqa: B023
         sites.level(authorities)
-
-
-@pytest.fixture
-def quick_commands(monkeypatch):
-    """Run the command line in this process, which saves starting Python. Daemons stay real processes."""
-    spawn = Site.attempt
-
-    def attempt(site, *arguments, **options):
-        if arguments[0] in ("start", "share"):  # these take signals, or run side by side
-            return spawn(site, *arguments, **options)
-        monkeypatch.setattr(sys, "argv", ["p2pnode", "--home", *map(str, (site.home.folder, *arguments))])
-        with CliRunner().isolation() as (out, err, _):
-            with pytest.raises(SystemExit) as ended:
-                main()
-            return subprocess.CompletedProcess(
-                arguments, ended.value.code, out.getvalue().decode(), err.getvalue().decode()
-            )
-
-    monkeypatch.setattr(Site, "attempt", attempt)

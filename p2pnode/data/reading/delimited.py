@@ -13,16 +13,8 @@ from p2pnode.data.limits import MAX_ROW_CHARACTERS
 from p2pnode.data.options import ReadOptions
 from p2pnode.data.reading.decimals import marked_columns
 from p2pnode.data.reading.layout import SEPARATORS, Layout, find_layout, ragged
-from p2pnode.data.reading.source import (
-    Chunk,
-    Source,
-    Wanted,
-    cell_sql,
-    database,
-    fetch,
-    file_literal,
-    literal,
-)
+from p2pnode.data.reading.source import Chunk, Source, Wanted
+from p2pnode.data.reading.sql import cell_sql, database, fetch, file_literal, literal
 from p2pnode.data.reading.text import TextPiece, detect_encoding, pieces
 from p2pnode.errors import UserError
 

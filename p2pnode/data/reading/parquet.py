@@ -9,17 +9,8 @@ from p2pnode.common.names import listed
 from p2pnode.data.cells import DAY_SECONDS
 from p2pnode.data.limits import chunk_rows
 from p2pnode.data.reading.arrow import ArrowField, arrow_fields
-from p2pnode.data.reading.source import (
-    Chunk,
-    FileColumn,
-    Source,
-    Wanted,
-    cell_sql,
-    database,
-    fetch,
-    file_literal,
-    unreadable,
-)
+from p2pnode.data.reading.source import Chunk, FileColumn, Source, Wanted, unreadable
+from p2pnode.data.reading.sql import cell_sql, database, fetch, file_literal
 
 PARQUET = b"PAR1"
 ORDERS_KEY = "p2pnode:orders"  # in the copy of a data frame: a JSON list of each column's ordered levels
