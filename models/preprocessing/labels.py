@@ -52,9 +52,10 @@ def check_plan(plan: Plan, use: LabelUse) -> None:
         )
 
 
-def too_many_classes(name: str) -> str:
+def too_many_classes(name: str, count: int | None = None) -> str:
+    fault = f"{count:,} classes here" if count else "too many different values to be classes"
     return (
-        f"The label {name!r} has too many different values to be classes: at most {MAX_CLASSES} are "
+        f"The label {name!r} has {fault}: at most {MAX_CLASSES} are "
         f"allowed, and most rows must be in classes that have {FLOOR} rows at one site. "
         "Use a regression model, or name the positive values with --positive."
     )

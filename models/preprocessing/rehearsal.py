@@ -20,8 +20,8 @@ def check_label(plan: Plan, rows: Rows[Batch], use: LabelUse) -> None:
     if (label := plan.label) is None or plan.positive:
         return
     if label.kind == "category":
-        if use in ("classes", "either") and _common_levels(rows, [label])[0] > MAX_CLASSES:
-            raise SiteError(too_many_classes(label.name))
+        if use in ("classes", "either") and (count := _common_levels(rows, [label])[0]) > MAX_CLASSES:
+            raise SiteError(too_many_classes(label.name, count))
     elif use == "classes" and _has_more_values(rows, label.name, MAX_CLASSES):
         raise SiteError(too_many_classes(label.name))
     elif use == "event" and _has_more_values(rows, label.name, 2):

@@ -65,6 +65,12 @@ async def share(
 
 
 @actions.add
+async def share_read(node: RunningNode, name: str) -> float | None:
+    """How far a `share` that is under way has come."""
+    return node.shares.catalog.share_read(name)
+
+
+@actions.add
 async def budget(node: RunningNode, name: str | None = None) -> list[dict[str, Any]]:
     """Of every shared table; or of this one, even if it is no longer shared."""
     shares, budgets = node.shares, node.shares.budgets

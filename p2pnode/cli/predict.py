@@ -73,12 +73,9 @@ def predict(
     if carried:
         kinds[carried], verbatim = "category", (*verbatim, carried)
 
-    bar, rows = ProgressBar(f"Reading {file}"), 0
+    bar = ProgressBar(f"Predicting for {file}")
 
     def with_id(batch: Batch) -> Columns:
-        nonlocal rows
-        rows += batch.size
-        bar.update(f"Predicting row {rows:,}")
         columns = loaded.predict(novelty.add(batch))
         if not carried:
             return columns
@@ -88,7 +85,9 @@ def predict(
         assert isinstance(ids, Categories)
         return {carried: [ids.names[code] if code >= 0 else None for code in ids.codes.tolist()]} | columns
 
-    outputs = map(with_id, read_batches(file, replace(reading, verbatim=verbatim), kinds, warnings.append))
+    outputs = map(
+        with_id, read_batches(file, replace(reading, verbatim=verbatim), kinds, warnings.append, bar.advance)
+    )
     # Held back until every row is read, so that a bad line never leaves half an answer.
     with tempfile.TemporaryFile("w+", encoding="utf-8") as held:
         with bar:

@@ -2,8 +2,11 @@
 
 import sys
 import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Self
 
+from p2pnode.errors import UserError
 from p2pnode.text import printable
 
 if TYPE_CHECKING:
@@ -30,13 +33,34 @@ class ProgressBar:
     def update(self, text: str, share: float | None = None) -> None:
         """With no `share` of the whole, the bar only shows that work goes on."""
         with self._lock:
-            self._state = printable(text), share
-            if self._progress is not None:
-                self._draw(self._progress)
-            elif self.is_drawn and self._timer is None:
+            self._set(printable(text), share)
+            if self.is_drawn and self._timer is None:
                 self._timer = threading.Timer(PATIENCE_SECONDS, self._start)
                 self._timer.daemon = True
                 self._timer.start()
+
+    def advance(self, share: float | None) -> None:
+        """It does not bring a hidden bar back."""
+        with self._lock:
+            self._set(self._state[0], share)
+
+    @contextmanager
+    def following(self, share: Callable[[], float | None]) -> Iterator[None]:
+        """Ask for the share now and then, while the caller waits for work that the daemon does."""
+        over = threading.Event()
+
+        def ask() -> None:
+            with suppress(UserError):  # the caller meets it too
+                while not over.wait(PATIENCE_SECONDS / 2):
+                    self.advance(share())
+
+        if self.is_drawn:
+            threading.Thread(target=ask, daemon=True).start()
+        try:
+            with self:
+                yield
+        finally:
+            over.set()
 
     def hide(self) -> None:
         """Until the next update, so that a line or a question can be printed."""
@@ -67,9 +91,10 @@ class ProgressBar:
                     redirect_stderr=False,
                 )
                 self._progress.add_task("")
-                self._draw(self._progress)
+                self._set(*self._state)
                 self._progress.start()
 
-    def _draw(self, progress: "Progress") -> None:
-        (task,), (text, share) = progress.tasks, self._state
-        task.description, task.total, task.completed = text, None if share is None else 1.0, share or 0.0
+    def _set(self, text: str, share: float | None) -> None:
+        self._state = text, share
+        for task in self._progress.tasks if self._progress else ():
+            task.description, task.total, task.completed = text, None if share is None else 1.0, share or 0.0

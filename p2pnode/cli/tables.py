@@ -1,6 +1,7 @@
 """Commands on this node's tables, and on the network's offers."""
 
 import os
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -50,7 +51,7 @@ def share(
     path = os.path.abspath(os.path.expanduser(file))
     consent = {"trust": trust, "trust_exact": trust_exact, "same_owner": same_owner}
     epsilon = checked_budget(budget)
-    with ProgressBar(f"Reading {file}"):
+    with ProgressBar(f"Reading {file}").following(partial(Client(home()).call, "share_read", name=name)):
         shared = call("share", name=name, path=path, options=reading, budget=epsilon, **consent)
     Client(home()).publish(shared["name"], tell)
     report(

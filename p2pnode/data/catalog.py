@@ -44,7 +44,7 @@ class Catalog:
         """`take` reads a file into a snapshot; by default a child process does."""
         self._key = derive(secret, "row identity")
         self._children = Children()
-        self.stop_reading = self._children.stop_reading
+        self.stop_reading, self.share_read = self._children.stop_reading, self._children.share_read
         self._store = SnapshotStore(folder, self._key, take or self._children.take)
         self._db = open_database(folder / TABLES_DB, MIGRATIONS)
         self._db_checked = Stamp.of(str(self._db.path))

@@ -10,6 +10,7 @@ import sys
 from pathlib import Path
 
 import duckdb
+import numpy as np
 import openpyxl
 import pandas as pd
 import pytest
@@ -336,3 +337,13 @@ def test_predictions_are_utf8_in_any_locale(site):
     command = [sys.executable, "-m", "p2pnode", "predict", model, rows, "--id", "name"]
     printed = subprocess.check_output(command, env=os.environ | {"PYTHONIOENCODING": "ascii"})
     assert printed.decode().splitlines()[1].startswith("Zoë,")
+
+
+@pytest.mark.parametrize("name", ["table.csv", "table.csv.gz", "table.parquet"])
+def test_reading_tells_how_far_it_has_come(tmp_path, monkeypatch, name):
+    monkeypatch.setattr(limits, "CHUNK_CHARACTERS", 200_000)
+    monkeypatch.setattr(limits, "CHUNK_CELLS", 100_000)
+    frame, told = pd.DataFrame({"x": np.random.default_rng(0).normal(size=50_000)}), []
+    (frame.to_parquet if name.endswith("parquet") else frame.to_csv)(tmp_path / name, index=False)
+    list(read_batches(str(tmp_path / name), ReadOptions(), {"x": "numeric"}, progress=told.append))
+    assert told == sorted(told) and 0.1 < told[0] < 0.4 and told[-1] == 1

@@ -193,8 +193,8 @@ TOWNS = np.repeat([f"t{at}" for at in range(1000)], 5)
 @pytest.mark.parametrize(
     ("model", "columns", "options", "message"),
     [
-        ("logistic", {"y": np.arange(5000)}, {}, "too many different values"),
-        ("mlp", {"y": TOWNS}, {}, "too many different values"),
+        ("logistic", {"y": np.arange(5000)}, {}, "at most 100 are allowed"),
+        ("mlp", {"y": TOWNS}, {}, "at most 100 are allowed"),
         ("cox", {"y": np.arange(5000) % 3, "t": 1}, {"time": "t"}, "swapped with the time"),
         ("linear", {"y": 1} | dict.fromkeys("abcdefghijk", TOWNS), {}, "expand to at least 10989 columns"),
     ],

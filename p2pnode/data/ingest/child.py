@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 
 from msgspec import Struct
 
@@ -19,15 +20,24 @@ class ReadRequest(Struct, frozen=True):
     whole_lines: bool = False  # a last line with no line end is still being written
 
 
+@dataclass
+class _Reading:
+    request: ReadRequest
+    done: float | None = None
+
+    def advance(self, done: float | None) -> None:
+        self.done = done
+
+
 class Children:
     def __init__(self) -> None:
-        self._running: dict[Child, ReadRequest | None] = {}
+        self._running: dict[Child, _Reading | None] = {}
 
     def take(self, request: ReadRequest) -> None:
         """Return once the request's folder holds a snapshot."""
-        with self._child("p2pnode.data.ingest.take", request) as child:
+        with self._child("p2pnode.data.ingest.take", reading := _Reading(request)) as child:
             try:
-                child.call("take", type(None), request)
+                child.call("take_for_parent", type(None), request, host=reading)
             except OSError as error:
                 raise UserError(f"Cannot store the snapshot: {error.strerror}. Free some space.") from None
 
@@ -36,13 +46,13 @@ class Children:
             return child.call("marks_of", Marks, folder)
 
     @contextmanager
-    def _child(self, module: str, request: ReadRequest | None) -> Iterator[Child]:
+    def _child(self, module: str, reading: _Reading | None) -> Iterator[Child]:
         child = Child(module)
-        self._running[child] = request
+        self._running[child] = reading
         try:
             yield child
         except (ChildEnded, ChildFailed, MemoryError):
-            what = request.path if request else "a snapshot"
+            what = reading.request.path if reading else "a snapshot"
             raise UserError(f"Reading {what} stopped. Check the node's log and its free memory.") from None
         finally:
             del self._running[child]
@@ -54,6 +64,16 @@ class Children:
 
     def stop_reading(self, name: str, *, again: bool) -> None:
         """Of a followed file for a job, or else for the owner's own `share`."""
-        for child, request in list(self._running.items()):
-            if request and request.name == name and (request.recipe.kinds is not None) == again:
-                child.end()
+        for child in self._readings(name, again):
+            child.end()
+
+    def share_read(self, name: str) -> float | None:
+        """Of the file that the owner's `share` is reading, if that is known."""
+        return next((each.done for each in self._readings(name, again=False).values()), None)
+
+    def _readings(self, name: str, again: bool) -> dict[Child, _Reading]:
+        return {
+            child: each
+            for child, each in list(self._running.items())
+            if each and each.request.name == name and (each.request.recipe.kinds is not None) == again
+        }

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from msgspec import structs
 
+from p2pnode.child import parent
 from p2pnode.common.names import fold_name
 from p2pnode.data.cluster.client import Cluster
 from p2pnode.data.ingest.child import ReadRequest
@@ -15,6 +16,7 @@ from p2pnode.data.ingest.notes import notes_on
 from p2pnode.data.ingest.writer import write_rows
 from p2pnode.data.options import EXCLUDED, Offered, ReadOptions, Summary
 from p2pnode.data.reading import spellings
+from p2pnode.data.reading.source import Progress
 from p2pnode.data.reading.table import TableProfile
 from p2pnode.data.reading.verdict import check_numeric, holds_codes, kind_of, why_left_out
 from p2pnode.data.recipe import Recipe
@@ -34,7 +36,11 @@ class _Read(NamedTuple):
     held: int
 
 
-def take(request: ReadRequest) -> None:
+def take_for_parent(request: ReadRequest) -> None:
+    take(request, partial(parent().notify, "advance"))
+
+
+def take(request: ReadRequest, progress: Progress = lambda _: None) -> None:
     """Fill the request's folder with a snapshot."""
     folder, recipe, options = Path(request.folder), request.recipe, request.recipe.options
     if sum(map(bool, (options.test, options.holdout == "last", options.holdout_by))) > 1:
@@ -42,14 +48,14 @@ def take(request: ReadRequest) -> None:
             "--test, --holdout last and --holdout-by each choose the test rows. Give one of them."
         )
     with Cluster(options.dask) if options.dask else nullcontext() as cluster:
-        main = _read(request.path, recipe, folder / "rows", cluster, request.whole_lines)
+        main = _read(request.path, recipe, folder / "rows", cluster, request.whole_lines, progress)
         _check_split(main)
         kinds = recipe.kinds or {column.name: column.kind for column in main.part.columns}
         test = None
         if options.test:
             like_main = structs.replace(recipe, options=main.options, kinds=kinds, scheme=main.survey.scheme)
             try:
-                test = _read(options.test, like_main, folder / "test", cluster, whole_lines=False).part
+                test = _read(options.test, like_main, folder / "test", cluster, False, progress).part
             except UserError as error:
                 raise UserError(f"In the test file {options.test}: {error}") from None
     snapshot = Snapshot(
@@ -99,8 +105,14 @@ def _summary(request: ReadRequest, main: _Read, kinds: dict[str, Offered], test:
     )
 
 
-def _read(path: str, recipe: Recipe, folder: Path, cluster: Cluster | None, whole_lines: bool) -> _Read:
-    read = cluster.survey if cluster else partial(write_rows, folder=folder, whole_lines=whole_lines)
+def _read(
+    path: str, recipe: Recipe, folder: Path, cluster: Cluster | None, whole_lines: bool, progress: Progress
+) -> _Read:
+    read = (
+        cluster.survey
+        if cluster
+        else partial(write_rows, folder=folder, whole_lines=whole_lines, progress=progress)
+    )
     survey, recipe = _survey(partial(read, path), recipe)
     part, left_out = _decide(survey, recipe, folder)
     every, settled = range(len(part.columns)), structs.replace(recipe, scheme=survey.scheme)

@@ -14,6 +14,7 @@ from p2pnode.data.identity import Hashes, held_out
 from p2pnode.data.limits import MAX_ROWS, MAX_SPELLINGS
 from p2pnode.data.numbering import repeats
 from p2pnode.data.reading.formats import open_source
+from p2pnode.data.reading.source import Progress
 from p2pnode.data.reading.table import TableProfile, TableReader
 from p2pnode.data.reading.totals import TotalsCheck
 from p2pnode.data.recipe import Recipe
@@ -24,7 +25,9 @@ from p2pnode.models.seam import Categories, Floats
 _BLOCK_ROWS = 1_000_000
 
 
-def write_rows(path: str, recipe: Recipe, folder: Path, whole_lines: bool) -> TableProfile:
+def write_rows(
+    path: str, recipe: Recipe, folder: Path, whole_lines: bool, progress: Progress
+) -> TableProfile:
     shutil.rmtree(folder, ignore_errors=True)
     folder.mkdir(mode=0o700)
     stamp = Stamp.of(path)
@@ -46,6 +49,7 @@ def write_rows(path: str, recipe: Recipe, folder: Path, whole_lines: bool) -> Ta
                 _append(folder / str(position), _coded(column, levels.setdefault(position, {})), "<f8")
             totals.add(chunk)
             survey.ended = chunk.raw.ended
+            progress(chunk.raw.done)
     if not survey.rows:
         raise UserError("The table is empty. Check that the export worked.")
     if Stamp.of(path) != stamp and not recipe.options.follow:

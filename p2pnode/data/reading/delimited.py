@@ -58,6 +58,7 @@ def open_delimited(
                     last_row=last_row.cells if last_row else [""],
                     blank_rows=_blank_rows(piece.text, text, separator),
                     ended=not sheet and piece.text.endswith(("\r", "\n")),
+                    done=whole.done,
                 )
 
     parts = [encoding, f"{SEPARATORS.get(separator, repr(separator))}-separated"]

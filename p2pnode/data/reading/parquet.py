@@ -56,7 +56,12 @@ def open_parquet(path: str, decimal: str | None, only: tuple[int, int] | None = 
             db.execute("SET parquet_metadata_cache = true")
             for start, stop in [only] if only else ranges(rows, len(types)):
                 part = f"FROM {table} WHERE place >= {start} AND place < {stop}"
-                yield Chunk(fetch(db, part, select, wanted), stop - start, partial(_where, path, start))
+                yield Chunk(
+                    fetch(db, part, select, wanted),
+                    stop - start,
+                    partial(_where, path, start),
+                    done=stop / rows,
+                )
 
     return Source(columns=columns, read_as="Parquet", chunks=chunks, notes=notes)
 

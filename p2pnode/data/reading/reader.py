@@ -9,7 +9,7 @@ from p2pnode.data.cells import take
 from p2pnode.data.limits import batch_rows
 from p2pnode.data.options import Offered, ReadOptions
 from p2pnode.data.reading.formats import open_source
-from p2pnode.data.reading.source import Source
+from p2pnode.data.reading.source import Progress, Source
 from p2pnode.data.reading.spellings import check_changes
 from p2pnode.data.reading.table import TableReader
 from p2pnode.data.reading.totals import TotalsCheck
@@ -20,7 +20,11 @@ from p2pnode.models.seam import Batch
 
 
 def read_batches(
-    path: str, options: ReadOptions, kinds: Mapping[str, Kind], warn: Callable[[str], None] = lambda _: None
+    path: str,
+    options: ReadOptions,
+    kinds: Mapping[str, Kind],
+    warn: Callable[[str], None] = lambda _: None,
+    progress: Progress = lambda _: None,
 ) -> Iterator[Batch]:
     """A row for each row of the file that is not blank, in order. The columns carry the names in `kinds`.
 
@@ -42,6 +46,7 @@ def read_batches(
                     check_numeric(rule, chunk.tallies[rule.position], sharing=False)
             totals.add(chunk)
             blank += chunk.raw.blank_rows
+            progress(chunk.raw.done)
             for start in range(0, chunk.raw.size, step):
                 rows = slice(start, min(start + step, chunk.raw.size))
                 columns = {name: take(chunk.columns[rule.position], rows) for name, rule in named.items()}

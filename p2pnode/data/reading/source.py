@@ -11,6 +11,7 @@ from p2pnode.errors import UserError
 
 # How to read a column. Under "either", numbers with a leading zero come as text, since they may be codes.
 Wanted = Literal["text", "number", "either"]
+Progress = Callable[[float | None], None]  # is told each chunk's `done`
 
 
 @dataclass(frozen=True)
@@ -21,6 +22,7 @@ class Chunk:
     last_row: Sequence[str] = ()  # all its cells, in a file that people edit and so may end in totals
     blank_rows: int = 0  # that were skipped between its rows
     ended: bool = False  # it is text, and its last line has a line end
+    done: float | None = None  # the share of the file that has been read, if its length is known
 
 
 @dataclass(frozen=True, kw_only=True)

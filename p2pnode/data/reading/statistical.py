@@ -55,7 +55,8 @@ def open_statistical(path: str, kind: StatFormat, options: ReadOptions) -> Sourc
                 seconds, _ = rows(usecols=spans, disable_datetime_conversion=True)
                 cells |= {name: np.array(seconds[name], float) / DAY_SECONDS for name in spans}
             columns = {i: _column(cells.pop(names[i]), types[i]) for i in wanted}
-            yield Chunk(columns, size, partial(_where, start))
+            done = (start + size) / about.number_rows if about.number_rows else None
+            yield Chunk(columns, size, partial(_where, start), done=done)
             if size < step:
                 return
 

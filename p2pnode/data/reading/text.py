@@ -3,6 +3,7 @@
 import csv
 import gzip
 import io
+import os
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -30,6 +31,7 @@ class Row:
 class TextPiece:
     text: str
     line: int
+    done: float | None = None  # the share of the file's bytes up to its end
 
     def rows(self, separator: str, strict: bool = False) -> Iterator[Row]:
         """The rows that are not blank, to find the layout or name a line. No value is read from them."""
@@ -97,12 +99,17 @@ def pieces(path: str, encoding: str, scale: int = 1) -> Iterator[TextPiece]:
             while text := file.read(scale * limits.CHUNK_CHARACTERS):
                 text += _rest_of_row(file, quoted=text.count('"') % 2 == 1)
                 _check_decoded(text, line, encoding)
-                yield TextPiece(text.lstrip("\ufeff") if line == 1 else text, line)
+                yield TextPiece(text.lstrip("\ufeff") if line == 1 else text, line, _share_read(data))
                 line += _line_ends(text)
     except LookupError:
         raise UserError(f"There is no text encoding {encoding!r}. Try utf-8, cp1251 or shift-jis.") from None
     except UnicodeError:
         raise UserError(f"{path} is not {encoding} text. Name its encoding with --encoding.") from None
+
+
+def _share_read(file: BinaryIO) -> float:
+    """Of the bytes on the disk, so of a packed file too."""
+    return os.lseek(file.fileno(), 0, os.SEEK_CUR) / max(os.fstat(file.fileno()).st_size, 1)
 
 
 def _rest_of_row(file: io.TextIOWrapper, quoted: bool) -> str:
