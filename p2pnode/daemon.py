@@ -1,24 +1,19 @@
-"""The daemon: it founds or joins a network, puts the node's parts together, and runs them."""
+"""The daemon: it puts the node's parts together, and runs them."""
 
 import asyncio
 import logging
 import os
 import resource
 import signal
-import socket
-from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, asynccontextmanager, closing, suppress
-from dataclasses import dataclass
+from contextlib import AsyncExitStack, closing, suppress
+from functools import partial
 
 from nacl.signing import SigningKey
 
 from p2pnode.api.node import RunningNode
 from p2pnode.api.server import Api
-from p2pnode.chain.blocks import block_hash
 from p2pnode.chain.contracts.members import (
     MEMBERS,
-    NAMES,
-    RULES_VERSION,
     Genesis,
     fingerprint,
     name_of,
@@ -29,8 +24,9 @@ from p2pnode.chain.store import Store
 from p2pnode.chain_repair import ChainRepair
 from p2pnode.cohort.journal import Journal
 from p2pnode.cohort.sessions import SessionManager
-from p2pnode.config import DEFAULT_LISTEN, Config
+from p2pnode.config import Config
 from p2pnode.data.catalog import Catalog
+from p2pnode.entrance import Entrance, Start
 from p2pnode.errors import UserError, first_cause
 from p2pnode.home import Home
 from p2pnode.identity import make_key, read_identity, read_key
@@ -44,14 +40,12 @@ from p2pnode.jobs.room import Room
 from p2pnode.jobs.sharing import Shares
 from p2pnode.jobs.slots import Slots
 from p2pnode.ledger.admission import Admissions
-from p2pnode.ledger.invite import NO_LANDMARK, Landmark, parse_invite
-from p2pnode.ledger.joining import OTHER_NETWORK, check_name, has_joined, join
+from p2pnode.ledger.invite import parse_invite
 from p2pnode.ledger.ledger import Ledger
 from p2pnode.ledger.roster import follow_members
 from p2pnode.ledger.rotating import Rotation
 from p2pnode.lock import locked
 from p2pnode.memory import Trimmer
-from p2pnode.net.address import parse_listen
 from p2pnode.net.network import Network
 from p2pnode.repair import repair_databases, repair_totals
 
@@ -59,17 +53,6 @@ log = logging.getLogger(__name__)
 
 WATCH_SECONDS = 1.0
 PARTING_SECONDS = 0.1  # for the last votes of an old key, and the answer to `key rotate`, to leave
-
-
-@dataclass(frozen=True)
-class Start:
-    """The options of `start`. What is None comes from config.toml, else from the last start."""
-
-    name: str | None = None
-    listen: str | bool | None = None  # False is --no-listen
-    advertise: tuple[str, ...] | None = None
-    invite: str | None = None
-    open: bool = False
 
 
 class _KeyChanged(Exception):
@@ -98,7 +81,7 @@ async def _until_signalled(home: Home, config: Config, start: Start) -> None:
                         daemon = _Daemon(home, config, start, stack)
                         await daemon.run()
                 except* _KeyChanged:
-                    start = daemon.same_place
+                    start = daemon.entrance.same_place
     except BaseExceptionGroup as group:
         raise first_cause(group) from None
     log.info("stopped")
@@ -122,33 +105,29 @@ class _Daemon:
         self.me = node_id(self.key)
         self.records = stack.enter_context(closing(Records(home.node_db)))
         self.api = Api()
-        self.same_place = Start()  # for the start that follows a change of key
-        self._port: int | None = None
+        self.entrance = Entrance(
+            home, config, start, self.key, self.records, partial(setattr, self.api, "starting")
+        )
 
     async def run(self) -> None:
         await self.stack.enter_async_context(self.api.serving(self.home, self.config.api_port))
         if self._chain_damage is not None:
             invite = parse_invite(self.start.invite) if self.start.invite else None
             repair = ChainRepair(self.home, self.me, self.records, self._chain_damage)
-            await repair.fetch(self._listening, invite, self._repairing)
+            await repair.fetch(self.entrance.listening, invite, self._repairing)
         self.store = self.stack.enter_context(closing(Store(self.home.chain_db)))
-        if genesis := self.store.genesis:
-            self._check_same_network(genesis)
-        else:
-            genesis = await self._first_genesis()
-            self.store.found(genesis)
-            self.records.set("invite", None)
+        genesis = await self.entrance.enter(self.store)
         self._note_files(genesis)
         node = self._assemble(genesis)
         if self.start.invite is not None:  # a node that has lost its address book may know no other way in
             for entry in parse_invite(self.start.invite).entry_points:
                 node.network.introduce(entry.node, entry.addresses)
-        await self._listen(node.network)
+        await self.entrance.listen(node.network)
         self.stack.callback(setattr, self.api, "node", None)  # before any of its parts is closed
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(node.ledger.run())
             tasks.create_task(node.admissions.run())
-            await self._sync(node.ledger)
+            await self.entrance.sync(node.ledger)
             tasks.create_task(self._watch(node))
             tasks.create_task(_stay_small(node.jobs.context))
             signers = [tasks.create_task(node.shares.run()), tasks.create_task(node.jobs.run())]
@@ -191,93 +170,6 @@ class _Daemon:
     def _repairing(self, news: str) -> None:
         self.api.starting = news
         _warn(news)
-
-    async def _sync(self, ledger: Ledger) -> None:
-        """Wait until the chain shows this node as a member, and check that it is the inviter's chain."""
-        self.api.starting = "The node has been admitted, and is fetching the chain. Try again in a moment."
-        store, landmark = self.store, self.records.setting("landmark", Landmark) or NO_LANDMARK
-        await ledger.until(lambda: has_joined(store, self.me, landmark) or ledger.halted)
-        for final in store.blocks(landmark.height, landmark.height + 1):
-            if block_hash(final.block.header) != landmark.head:
-                raise UserError(
-                    f"A member served a chain whose block {landmark.height} is not the one in the invite. "
-                    f"Tell the inviter, delete {self.home.chain_db}, and join again."
-                )
-
-    def _check_same_network(self, genesis: Genesis) -> None:
-        start, name = self.start, NAMES.get(self.store, self.me)
-        if start.invite is not None and parse_invite(start.invite).network != network_id(genesis):
-            raise UserError(OTHER_NETWORK)
-        if start.open and not genesis.open:
-            raise UserError(
-                "This node's network is closed, and stays so. For an open one, use another --home."
-            )
-        if start.name is not None and name is not None and check_name(start.name) != name:
-            raise UserError(f"This node is called '{name}', and a name is for good. Leave out --name.")
-
-    async def _first_genesis(self) -> Genesis:
-        """Join or found a network. An interrupted join carries on, and never turns into a founding."""
-        start, records = self.start, self.records
-        if start.invite is not None and start.open:
-            raise UserError("--open founds a network, and --join joins one. Give one of them.")
-        name = check_name(start.name or records.setting("name", str) or socket.gethostname().split(".")[0])
-        text = start.invite
-        # After a join that failed, only a start that gives a name afresh founds a network instead.
-        founding = start.open or (start.name is not None and records.setting("refused", bool))
-        if text is None and not founding:
-            text = records.setting("invite", str | None)
-        if text is None and records.setting("lost", bool) and not (start.name or start.open):
-            raise UserError(
-                f"{self.home.node_db} was lost, and with it any invite. Join with --join, or found a network "
-                "with --name."
-            )
-        for setting, value in (("name", name), ("invite", text), ("refused", False)):
-            records.set(setting, value)
-        if text is None:
-            genesis = Genesis(self.me, name, start.open, RULES_VERSION, os.urandom(32))
-            async with self._listening(network_id(genesis)):
-                return genesis
-        try:
-            invite = parse_invite(text)
-            async with self._listening(invite.network) as network:
-                genesis = await join(network, self.key, name, invite, self._waiting)
-        except UserError:
-            records.set("refused", True)
-            raise
-        records.set("landmark", invite.landmark)
-        records.set("peers", [(entry.node, entry.addresses) for entry in invite.entry_points])
-        return genesis
-
-    @asynccontextmanager
-    async def _listening(self, network_name: bytes) -> AsyncIterator[Network]:
-        """A network with no members yet. It finds a port in use before anything lasting is done."""
-        network = Network(self.key, network_name, self.home.peers_db, frozenset)
-        try:
-            await self._listen(network)
-            yield network
-        finally:
-            await network.close()
-
-    def _waiting(self, news: str) -> None:
-        self.api.starting = f"The node is not a member yet. {news}"
-        log.info("%s", news)
-
-    async def _listen(self, network: Network) -> None:
-        records, start, config = self.records, self.start, self.config
-        choices = (start.listen, config.listen, records.setting("listen", str | bool), DEFAULT_LISTEN)
-        listen = next(choice for choice in choices if choice not in (None, True))
-        advertised = (start.advertise, config.advertise, records.setting("advertise", tuple[str, ...]), ())
-        advertise = next(choice for choice in advertised if choice is not None)
-        address = parse_listen(listen) if isinstance(listen, str) else None
-        if address is not None and address[1] == 0 and self._port:
-            address = (address[0], self._port)
-        await network.start(address, advertise)
-        self._port = network.port
-        # The port that was picked is kept, since partners have it in their invites and address books.
-        kept = f"{listen.rpartition(':')[0]}:{network.port}" if isinstance(listen, str) else False
-        records.set("listen", kept)
-        records.set("advertise", advertise)
-        self.same_place = Start(listen=kept, advertise=advertise)
 
     def _assemble(self, genesis: Genesis) -> RunningNode:
         home, stack, store, secret = self.home, self.stack, self.store, bytes(self.key)

@@ -61,9 +61,10 @@ def start(
     memory.prepare()
 
     from p2pnode import daemon
+    from p2pnode.entrance import Start
 
     addresses = tuple(filter(None, advertise)) if advertise else None
-    daemon.run(home(), config, daemon.Start(name, False if no_listen else listen, addresses, invite, is_open))
+    daemon.run(home(), config, Start(name, False if no_listen else listen, addresses, invite, is_open))
 
 
 def _describe_status(node: dict[str, Any]) -> str:
