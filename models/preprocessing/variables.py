@@ -51,8 +51,14 @@ def why_undefined(variables: Mapping[str, Node], rows: Counter[str]) -> str:
 
 
 def _numbers(node: Node, columns: Mapping[str, Floats | Categories]) -> Floats:
-    values = evaluate(node.parts[0] if node.op == "C" else node, columns.__getitem__) * 1.0
-    return np.where((np.abs(values) <= MAX_VALUE) & ~_lacking(node, columns), values, np.nan)
+    node = node.parts[0] if node.op == "C" else node
+    values = evaluate(node, columns.__getitem__) * 1.0
+    defined = (np.abs(values) <= MAX_VALUE) & ~_lacking(node, columns)
+    # Else a comparison would hide a logarithm of zero, and count it as false.
+    for part in node.walk():
+        if part is not node and part.parts and part.columns and part.type == "numeric":
+            defined &= np.isfinite(evaluate(part, columns.__getitem__)) | _lacking(part, columns)
+    return np.where(defined, values, np.nan)
 
 
 def _lacking(node: Node, columns: Mapping[str, Floats | Categories]) -> Mask:

@@ -274,6 +274,9 @@ def test_the_logarithm_of_zero_stops_the_job_and_is_told_to_its_owner():
         SiteError, match=f"log.kids. is a logarithm of zero or less in {(CLINICS[2].kids == 0).sum()} rows"
     ):
         fit("linear", "score ~ log(kids)", frames)
+    for hidden in ("I(log(kids) > 0.5)", "I(sqrt(kids - 1) < 1)", "exp(log(kids) / 2)"):
+        with pytest.raises(SiteError, match=f"in {(CLINICS[2].kids == 0).sum()} rows"):
+            fit("linear", f"score ~ {hidden}", frames)
     run = fit("linear", "score ~ log(kids)", frames, where="kids > 0")
     with pytest.raises(ModelError, match=r"no prediction: log\(kids\)"):
         run.predict(ROWS)
