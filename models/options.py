@@ -220,7 +220,12 @@ class TrainOptions(CommonOptions, total=False):
     ]
     by_site: Annotated[
         str | bool,
-        Option("term", "By site", "How this term differs between sites.", implies=_INFERS),
+        Option(
+            "term",
+            "By site",
+            "Name a term, such as arm, to see how it differs between sites.",
+            implies=_INFERS,
+        ),
     ]
     forest: Annotated[
         bool,
@@ -235,7 +240,11 @@ class TrainOptions(CommonOptions, total=False):
     at: At
     cv: Annotated[
         int | Literal["site"],
-        Option("folds", "Cross-validation", "Cross-validate in this many folds, or with each site as one."),
+        Option(
+            "folds",
+            "Cross-validation",
+            "Cross-validate in this many folds. With the word site, each site is one.",
+        ),
     ]
     grid: Annotated[
         Mapping[str, Values],

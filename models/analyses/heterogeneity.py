@@ -29,7 +29,8 @@ from p2pnode.mpc.committee import MIN_MEMBERS
 
 SUMS = Release(
     "weighted sums of the sites' estimates",
-    "For the term of --by-site: how many sites can estimate it alone, and six sums of their estimates and "
+    "For the term compared by site: how many sites can estimate it alone, and six sums of their "
+    "estimates and "
     "precisions. Among up to four sites, a member can solve these for the others' estimates, "
     "though not whose.",
 )

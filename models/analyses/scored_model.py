@@ -37,7 +37,10 @@ def reading(
     needed |= {name: Column(name, "numeric") for name in (roles.time, roles.exposure) if name}
     offered = {fold_name(each.name): each for each in (*plan.columns, *plan.inputs)}
     if absent := [name for name in needed if fold_name(name) not in offered]:
-        raise ModelError(f"The model needs {quoted(absent)}, which the table lacks. Use `share --rename`.")
+        raise ModelError(
+            f"The model needs {quoted(absent)}, which the table lacks. Choose another table, or have its "
+            "columns renamed with `share --rename`."
+        )
     for name, column in needed.items():
         kind = offered[fold_name(name)].kind
         if kind != column.kind and (name != label or formula or column.kind == "numeric"):

@@ -105,10 +105,15 @@ def classes(plan: Plan, name: str, count: JointCount, use: LabelUse) -> Category
     if not count.mostly_named or len(common) > MAX_CLASSES:
         raise ModelError(too_many_classes(name))
     if _is_directed(plan, use) and (rare := folded_rows(count)):
+        swapped = (
+            f" Check too that it is not swapped with the time, {plan.time!r}."
+            if event and len(common) > 2
+            else ""
+        )
         raise ModelError(
             f"The label {name!r} has {counted(rare, 'row')} with a value too rare to be a class, beside "
             f"{quoted(count.spellings[key] for key in common)}. Mend those with `share --recode` or `--na`, "
-            "or name the event's value with --positive."
+            f"or name the event's value with --positive.{swapped}"
         )
     if event and list(common) == ["1"]:
         return _two_classes(name, count, ["1"], event)

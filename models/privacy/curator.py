@@ -39,7 +39,9 @@ SETTLED = Release(
     "agree",
 )
 SHARING = Release(
-    "how the table is shared", "Whether a site shares with --id, and which columns with --verbatim.", "union"
+    "how the table is shared",
+    "Whether a site has a column of ids, and which categories it keeps exactly as written.",
+    "union",
 )
 
 

@@ -96,7 +96,8 @@ class Levels:
         negatives = math.fsum([self.other, *(self.counts[key] for key in no)])
         codes = {key: int(key in yes) for key in self.counts}
         unseen = (
-            f"The rows with {self.name!r} = {quoted(positive)} cannot be told from none. Check the spelling."
+            f"The rows with {self.name!r} = {quoted(positive)} cannot be told from none. They may be too few "
+            "for this ε, or misspelt."
         )
         label = self._category([no_name, yes_name], [negatives, positives], codes, 0, 0)
         return label, [unseen] if positives < max(2 * self.noise, 0.5) else []

@@ -34,7 +34,7 @@ class Privacy(Finding, frozen=True, kw_only=True):
     def facts(self) -> Iterator[tuple[str, Cell]]:
         yield "Privacy", f"ε = {self.privacy.epsilon:g}, δ = {self.privacy.delta:g}. Every figure has noise."
         if self.privacy.unit == "id":
-            yield "Unit", "Where a site shares with --id, all the rows of one id count as one row."
+            yield "Unit", "Where a site has a column of ids, all the rows of one id count as one row."
 
     def sections(self) -> Iterator[Section]:
         noise = self.privacy

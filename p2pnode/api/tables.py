@@ -100,6 +100,13 @@ async def tables(node: RunningNode) -> list[dict[str, Any]]:
 
 
 @actions.add
+async def withdrawn(node: RunningNode) -> list[dict[str, Any]]:
+    """The budgets of tables that are no longer shared."""
+    budgets = node.shares.budgets
+    return [budgets.view(name) for name in sorted(budgets.names() - set(node.shares.names()))]
+
+
+@actions.add
 async def releases(node: RunningNode, last: int | None = None) -> list[dict[str, Any]]:
     """The jobs for which something left this node, the latest first, even if their table is gone.
 

@@ -56,7 +56,10 @@ def _perform(client: Client, action: str, values: defaultdict[str, str]) -> Any:
             return {"said": f"{values['table']} is no longer shared."}
         case "untrust":
             client.call("untrust", name=values["table"], member=values["member"], only=values["list"])
-            return {"said": "That trust is withdrawn."}
+            own = next(each for each in client.call("tables") if each["name"] == values["table"])
+            others = record.covering(own, values["list"], values["member"])
+            still = f" Such jobs still run without asking you, through {listed(others)}." if others else ""
+            return {"said": f"That trust is withdrawn.{still}"}
         case "record":
             text = record.for_audit(client.call("status"), **record.fetch(client))
             return {"file": f"record-{date.today()}.html", "text": text}

@@ -19,6 +19,14 @@ AIMS = {
     "all": "Prediction: train on every row",
     "inference": "Inference: intervals and p-values",
 }
+EXAMPLES = {
+    "times": "180,365",
+    "folds": "5",
+    "grid": "C=0.1,1,10",
+    "levels": "sex=f,m; arm=control",
+    "bounds": "age=0:110; bmi=10:70",
+}
+_PENALTIES = ("C", "alpha")  # which inference itself sets
 _ASSIGNMENT = re.compile(r'(?:"[^"]*"|[^;])+')  # up to a semicolon that is not in quotes
 
 
@@ -55,7 +63,10 @@ def _value(key: str, option: Option, values: Fields) -> object:
         case "times":
             return split_names(text)
         case "levels" | "bounds" | "grid":
-            named = assignments(filter(str.strip, _ASSIGNMENT.findall(text)))
+            parts = list(filter(str.strip, _ASSIGNMENT.findall(text)))
+            if any("=" not in each or (option.shape != "levels" and each.count("=") > 1) for each in parts):
+                raise UserError(f"Write “{option.title}” as in {EXAMPLES[option.shape]}")
+            named = assignments(parts)
             return (
                 {key: split_names(each) for key, each in named.items()} if option.shape == "levels" else named
             )
@@ -64,6 +75,8 @@ def _value(key: str, option: Option, values: Fields) -> object:
                 return float(text)
             except ValueError:
                 raise UserError(f"{option.title} takes a number, such as 0.5.") from None
+        case "text" if quoted := re.fullmatch(r'\s*"([^"]*)"\s*', text):  # as the hints show it, for a shell
+            return quoted[1]
         case "flag" if text:
             return True
         case "count" if text:
@@ -104,6 +117,9 @@ def of_job(job: JobView) -> dict[str, str]:
         "time": "Surv(" in plan["formula"],
         "features": plan["formula"] or not plan["features_named"],
     }
+    if plan["inference"]:  # nobody typed these, and another aim must not inherit them
+        params = {name: value for name, value in plan["params"].items() if name not in _PENALTIES}
+        plan = plan | {"params": params, "missing": ""}
     for key, option in declared(command_for(plan["model"]).options).items():
         if key not in AIMS and not implicit.get(key) and plan[key]:
             found |= _texts(key, option, plan[key], plan["model"])

@@ -1,12 +1,12 @@
 """The form that starts a job. It is drawn again at each choice, from what the analysis declares."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from p2pnode.client import Client
-from p2pnode.common.names import fold_name
-from p2pnode.console.fields import AIMS, Fields, parameter_text
+from p2pnode.common.names import fold_name, quoted
+from p2pnode.console.fields import AIMS, EXAMPLES, Fields, parameter_text
 from p2pnode.console.widgets import Page, button, empty
 from p2pnode.jobs.options import PartnerOptions
 from p2pnode.models.language.formulas import SITE
@@ -21,7 +21,7 @@ from p2pnode.models.options import (
     is_a_model,
 )
 from p2pnode.report.markup import Content, Element, h
-from p2pnode.report.parts import aside, section
+from p2pnode.report.parts import aside, section, warnings
 from p2pnode.report.request import JobView, subject
 
 _PARTNERS = {
@@ -34,13 +34,6 @@ _NUMBERS = {
     "named": ("min_parties", "deadline"),
     "local": (),
 }
-_EXAMPLES = {
-    "times": "180,365",
-    "folds": "5",
-    "grid": "C=0.1,1,10",
-    "levels": "sex=f,m; arm=control",
-    "bounds": "age=0:110; bmi=10:70",
-}
 _KINDS = {"exact": "Exact", "private": "Private: with noise, within a budget"}
 _PRIVATE = ("epsilon", "bounds")
 _STUDY = "The text of a study's file, in TOML. It names its own table."
@@ -49,13 +42,11 @@ _STUDY = "The text of a study's file, in TOML. It names its own table."
 def page(client: Client, values: Fields) -> Page:
     """`values` holds all that was typed, in fields that are not shown just now too."""
     offers, draw = client.call("datasets"), _Controls(values)
-    # This node's own come first. For any other table it asks as an analyst.
-    ranked = sorted(offers, key=lambda offer: not offer["own"])
-    tables = {name: next(e for e in ranked if e["name"] == name) for name in (e["name"] for e in ranked)}
+    tables = _tables(offers)
     if not tables:
         hint = empty("Share a table first: ", h("code", "p2pnode share FILE --as NAME"))
         return Page.of("New job", h("section", hint))
-    offer = tables.get(values["table"]) or ranked[0]
+    offer = tables.get(values["table"]) or next(iter(tables.values()))
     titles = {name: name if each["own"] else f"{name} (at other sites)" for name, each in tables.items()}
     name = values["model"] if values["model"] in offer["models"] else "logistic"
     chosen = [
@@ -75,7 +66,24 @@ def page(client: Client, values: Fields) -> Page:
     others = sorted({each["member"] for each in offers if not each["own"]})
     partners = section("Partners", _partners(others, draw, offer["own"]))
     form = h("form", own, partners, h("button.primary", "Start job"), data_action="start")
-    return Page.of("New job", form, beside=button("clear", "Clear the form"), refresh=None)
+    if name == STUDY and values["kind"] == "private":
+        draw.lost.append("A study is private only if its text gives an epsilon.")
+    lost = h("div", warnings(draw.lost), role="status")
+    return Page.of("New job", lost, form, beside=button("clear", "Clear the form"), refresh=None)
+
+
+def _tables(offers: Sequence[dict[str, Any]]) -> dict[str, dict[str, Any]]:
+    """This node's own come first. Any other it asks about as an analyst, and may use any site's columns."""
+    tables: dict[str, dict[str, Any]] = {}
+    for offer in sorted(offers, key=lambda offer: not offer["own"]):
+        table = tables.setdefault(offer["name"], offer)
+        if not table["own"]:
+            table["columns"] |= {
+                name: kind
+                for name, kind in offer["columns"].items()
+                if table["columns"].get(name, "empty") == "empty"
+            }
+    return tables
 
 
 def _models(jobs: Sequence[JobView], chosen: str) -> dict[str, str]:
@@ -92,12 +100,14 @@ def _models(jobs: Sequence[JobView], chosen: str) -> dict[str, str]:
 def _analysis(
     client: Client, name: str, columns: Mapping[str, str], draw: "_Controls", chosen: Content
 ) -> Content:
-    declaration = client.call("declaration", analysis=name)
-    private = draw.values["kind"] == "private" and "epsilon" in declaration["options"]
-    if private:
-        declaration = client.call("declaration", analysis=name, private=True)
+    private = draw.values["kind"] == "private"
+    declaration = client.call("declaration", analysis=name, private=private)
     options = declared(command_for(name).options)
     taken = {key: option for key, option in options.items() if key in declaration["options"]}
+    if private and "epsilon" not in taken:
+        # The field stays, so that the job is refused and never runs as an exact one.
+        taken["epsilon"] = options["epsilon"]
+        draw.lost.append(f"A {name} job cannot be private. Choose another model, or the kind “Exact”.")
     aims = {key: text for key, text in AIMS.items() if key in taken or key == "all"}
     aim = draw.values["aim"] if draw.values["aim"] in aims else ""
     implied = taken[aim].implies if aim in taken else {}
@@ -124,7 +134,7 @@ def _analysis(
             h(
                 "div.fields",
                 draw.choice("aim", "Aim", aims) if len(aims) > 1 else None,
-                draw.choice("kind", "Kind of job", _KINDS) if "epsilon" in taken else None,
+                draw.choice("kind", "Kind of job", _KINDS),
                 of_shape("number", "bounds", "choice", "levels", "count", "seconds", "term", "folds", "grid"),
             ),
             of_shape("flag", "params"),
@@ -146,13 +156,17 @@ def _field(title: str, control: Element, hint: str = "") -> Element:
 @dataclass(frozen=True)
 class _Controls:
     values: Fields
+    lost: list[str] = field(default_factory=list)  # warnings of what was asked for, and cannot be had here
 
     def choice(
         self, name: str, title: str, options: Iterable[str], chosen: str = "", *, needed: bool = False
     ) -> Element:
         texts = options if isinstance(options, Mapping) else {option: option for option in options}
         chosen = chosen or self.values[name]
-        chosen = chosen if chosen in texts else next(iter(texts))
+        if chosen not in texts:
+            if chosen:
+                self.lost.append(f"{title}: “{chosen}” is not available here, so look at this field again.")
+            chosen = next(iter(texts))
         listed = [h("option", text, value=value, selected=value == chosen) for value, text in texts.items()]
         return _field(title, h("select", listed, name=name, required=needed, data_redraw=True))
 
@@ -184,6 +198,15 @@ class _Controls:
                 chosen = fold_name(self.values[key])
                 return self.choice(key, option.title, texts, chosen, needed=needed and not by_formula)
             case "columns":
+                ticked = (
+                    name.partition(":")[2]
+                    for name, on in self.values.items()
+                    if on and name.startswith(f"{key}:")
+                )
+                if gone := [name for name in ticked if name not in columns]:
+                    self.lost.append(
+                        f"{option.title}: this table has no {quoted(gone)}, so look at the ticks again."
+                    )
                 used = [fold_name(self.values[role]) for role in ROLES if role in declaration["options"]]
                 return self._columns(
                     key, option, {name: kind for name, kind in columns.items() if name not in used}
@@ -198,16 +221,16 @@ class _Controls:
                 return self.tick(key, option.help)
             case "params":
                 return self._parameters(key, analysis, option.title, declaration["params"])
-        return self.line(key, option.title, option.help, _EXAMPLES.get(option.shape))
+        return self.line(key, option.title, option.help, EXAMPLES.get(option.shape))
 
     def _parameters(self, key: str, analysis: str, title: str, defaults: Mapping[str, object]) -> Content:
         if not defaults:
             return None
         names = {f"{key}:{analysis}:{name}": name for name in defaults}
         fields = [
-            self.line(field, name, example=parameter_text(defaults[name])) for field, name in names.items()
+            self.line(each, name, example=parameter_text(defaults[name])) for each, name in names.items()
         ]
-        is_used = any(self.values[field] for field in names)
+        is_used = any(self.values[each] for each in names)
         return h(
             "details", h("summary", title), h("div.fields", fields), id=f"{key}-{analysis}", open=is_used
         )
@@ -236,5 +259,5 @@ def _partners(others: list[str], draw: _Controls, has_rows: bool) -> Content:
             (draw.line(key, options[key].title, options[key].help) for key in numbers),
         ),
         h("div.ticks", ticks, role="group", aria_label="Partners") if how == "named" else None,
-        draw.tick("wait", options["wait"].help) if how != "local" else None,
+        draw.tick("wait", f"{options['wait'].title}. {options['wait'].help}") if how != "local" else None,
     ]

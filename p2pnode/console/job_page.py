@@ -50,7 +50,7 @@ def page(client: Client, prefix: str) -> Page:
     else:
         body = [warnings(_dropouts(job)), _progress(job), asked]
         buttons = ways_on(job) if job["table"] and not ended else []
-    if plan and not job["needs_approval"]:
+    if plan:
         buttons.append(button("again", "Edit and run again", job=key))
     return Page.of(
         heading(job["model"], plan and plan["label"] and plan["label"]["name"]),

@@ -20,18 +20,18 @@ def state_badge(job: JobView) -> Element:
     return badge(job["state"].replace("-", " "), _TONES.get(job["state"], "busy"))
 
 
+def is_held_up(job: JobView) -> bool:
+    return bool(job["held_by"] or job["awaits_authorities"]) and not job["needs_approval"]
+
+
 def advice(job: JobView) -> str:
-    if job["held_by"]:
+    if is_held_up(job):
         who = "you" if job["own_request"] else job["requester"]
-        other_way = f" Or {who} can go on without them." if _skippable(job) else ""
+        other_way = f" Or {who} can go on without them." if job["skippable"] else ""
         return f"It carries on by itself once that ends.{other_way}"
     if job["state"] == "failed" and job["dropped_out"] and job["own_request"]:
         return f"Talk to {listed(job['dropped_out'])}, or choose other partners and run it again."
     return ""
-
-
-def _skippable(job: JobView) -> list[str]:
-    return [name for name in job["held_by"] if name != job["requester"]]
 
 
 def ways_on(job: JobView) -> list[Element]:
@@ -41,7 +41,7 @@ def ways_on(job: JobView) -> list[Element]:
         question = "Withdraw this site from the job? The others may go on without it."
         return [button("cancel", "Withdraw this site", confirm=question, job=key)]
     cancel = button("cancel", "Cancel job", confirm="Cancel this job on every site?", job=key)
-    if not (job["own_request"] and (names := _skippable(job))):
+    if not (job["own_request"] and (names := job["skippable"])):
         return [cancel]
     text = f"Go on without {listed(names, 3)}"
     question = f"Go on without {listed(names)}? The other sites are asked again, and the work starts over."

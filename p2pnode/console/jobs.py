@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from p2pnode.client import Client
 from p2pnode.common.names import listed
-from p2pnode.console.job_state import advice, state_badge, ways_on
+from p2pnode.console.job_state import advice, is_held_up, state_badge, ways_on
 from p2pnode.console.widgets import Page, empty, link, moment
 from p2pnode.report import request
 from p2pnode.report.markup import Element, h
@@ -19,8 +19,10 @@ def awaiting(jobs: Sequence[JobView]) -> Element | None:
             h(
                 "span",
                 h("b", job["requester"]),
-                f" asks for {request.subject(job)} on your table ",
+                f" asks for {'a private' if job['epsilon'] else 'an exact'} job on your table ",
                 h("b", job["table"]),
+                f": {request.subject(job)}. ",
+                moment(job["created"]),
             ),
             link(f"jobs/{job['job']}", "Review", style=".button.primary"),
         )
@@ -39,7 +41,7 @@ def held_up(jobs: Sequence[JobView]) -> Element | None:
             id=f"held-{job['job']}",
         )
         for job in jobs
-        if job["held_by"] and not job["needs_approval"]
+        if is_held_up(job)
     ]
     return h("section.asking", h("h2", "Jobs that are held up"), found) if found else None
 

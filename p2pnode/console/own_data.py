@@ -1,6 +1,9 @@
 """The steward's page: each of the node's tables, whom it trusts, its budget, and what has left it."""
 
+from itertools import starmap
+
 from p2pnode.client import Client
+from p2pnode.common.names import listed
 from p2pnode.console.widgets import Page, button, empty, link, moment
 from p2pnode.report import record
 from p2pnode.report.budget import ABOUT_EPSILON
@@ -48,11 +51,15 @@ def page(client: Client) -> Page:
 def _table(own: record.OwnTable) -> Element:
     name = own["name"]
 
-    def withdrawing(option: str, member: str, who: str) -> Element:
-        question = f"Withdraw this trust in {who}, for {name}? Only the operator can give it back."
-        return button("untrust", "Withdraw trust", confirm=question, table=name, member=member, list=option)
+    def row(option: str, member: str, words: list[str]) -> list[Content]:
+        who, what = words
+        others = record.covering(own, option, member)
+        still = f" These jobs will still run without asking you, through {listed(others)}." if others else ""
+        question = f"Withdraw “{who}: {what}” for {name}?{still} Only the operator can give it back."
+        take = button("untrust", "Withdraw trust", confirm=question, table=name, member=member, list=option)
+        return [who, [what, h("small", f" Also allowed by {listed(others)}.") if others else None], take]
 
-    rows = [[*words, withdrawing(option, member, words[0])] for option, member, words in record.trusts(own)]
+    rows = list(starmap(row, record.trusts(own)))
     question = f"Withdraw {name}? Its jobs end at once. Only the operator can share it again."
     return h(
         "section",

@@ -32,6 +32,11 @@ from p2pnode.jobs.studies import make_study
 from p2pnode.models.errors import ModelError
 from p2pnode.models.plan import Plan
 
+_REMEDIES = (
+    "Choose columns with --features, or sites with --with or --parties. A site can mend a column with "
+    "`share --rename` or `--categorical`, and a table's name with `share --as`."
+)
+
 
 async def start(jobs: Jobs, table: str, options: Mapping[str, Any], partners: Partners) -> bytes:
     plan = make_plan(options, await _table(jobs.context, table, partners))
@@ -149,13 +154,12 @@ async def _check_partners(context: Context, request: JobRequest) -> None:
     ):
         return
     if not await context.changes.until(lambda: not lacking(), LAG_SECONDS / 2):
-        later = "" if request.wait else ", or add --wait for partners who have yet to come"
-        cheaper = " A smaller --epsilon takes less of a budget." if cost_of_request(request) else ""
-        raise UserError(
-            f"Too few sites fit: {lacking()}. Choose columns with --features, or sites with --with or "
-            f"--parties{later}. A site can mend a column with `share --rename` or `--categorical`, and a "
-            f"table's name with `share --as`.{cheaper}"
+        remedy = (
+            _REMEDIES if request.wait else f"{_REMEDIES} Or add --wait for partners who have yet to come."
         )
+        if cost_of_request(request) and "budget" in lacking():
+            remedy = "A smaller --epsilon takes less of a budget. Only a table's owner can raise one."
+        raise UserError(f"Too few sites fit: {lacking()}. {remedy}")
 
 
 def _first_choice(context: Context, request: JobRequest) -> tuple[bytes, ...]:

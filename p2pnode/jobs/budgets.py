@@ -48,6 +48,10 @@ class Budgets:
             self._book.account(table).budget = cost_of(epsilon)
         self._save()
 
+    def names(self) -> set[str]:
+        """Of all the tables that have been shared."""
+        return set(self._book.tables)
+
     def knows(self, table: str) -> bool:
         return table in self._book.tables
 

@@ -13,6 +13,8 @@ from p2pnode.cohort.journal import Released
 from p2pnode.common.accounting import epsilon_of
 from p2pnode.common.names import listed
 from p2pnode.jobs.candidates import explained_job, is_relevant
+from p2pnode.jobs.context import Context
+from p2pnode.jobs.epoch import EpochRun
 from p2pnode.jobs.manager import Jobs
 from p2pnode.jobs.messages import session_id
 from p2pnode.jobs.participation import Participation
@@ -121,10 +123,25 @@ def summary(jobs: Jobs, key: bytes) -> dict[str, Any]:
             if why != ABSENCES["unwanted"]
         },
         "held_by": [context.name(member) for member in run.stalls.holds] if run and not ended else [],
+        "skippable": _skippable(context, job, run) if job and run and not ended else [],
+        "awaits_authorities": bool(part and not ended and _awaits_authorities(context, job, part)),
         "own_request": job is None or job.requester == context.me,
         "pending": pending,
         "goes_on_without_us": bool(job and request and goes_on_without(request, job, context.me)),
     }
+
+
+def _skippable(context: Context, job: JobState, run: EpochRun) -> list[str]:
+    """Those who hold the job up, if it could go on without them just now."""
+    held_by = [member for member in run.stalls.holds if member != job.requester]
+    if not held_by or context.ledger.standstill or run.steering.shortfall_without(job, held_by):
+        return []
+    return list(map(context.name, held_by))
+
+
+def _awaits_authorities(context: Context, job: JobState | None, part: Participation) -> bool:
+    computes = job is not None and job.phase == "running" and not (part.epoch_run and part.epoch_run.computed)
+    return not (part.record.local or computes or part.comparing) and bool(context.ledger.standstill)
 
 
 def _subject(request: JobRequest | None, record: JobRecord | None) -> tuple[str, str, int]:

@@ -48,7 +48,11 @@ def in_brief(job: Mapping[str, Any]) -> Section:
         ("Who asks", f"{who}."),
         ("For what", f"{_what(plan)}."),
         ("On the rows of", sites + yours),
-        ("Only rows where", listed(filters, 4) if all(filters) else ""),
+        (
+            "Only rows where",
+            listed(filter(None, filters), 4)
+            + ("" if all(filters) or not any(filters) else ", in some analyses"),
+        ),
         ("Columns used", listed(columns, 12)),
         ("Kind of job", kind),
         (

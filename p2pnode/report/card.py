@@ -60,10 +60,11 @@ def model_card(client: Client, job: str, *, private: bool = False) -> str:
         f"{extent} at {sites}. Job {result['job']}.",
         warnings([_PRIVATE, *shown.warnings] if private else shown.warnings),
         draw_sections(leading),
-        section(data.title, draw_body(data), _standardisation(result) if is_model else None),
+        section(data.title, draw_body(data)),
         [draw_sections(findings), draw_parts(shown), method]
         if shown.parts
         else [method, draw_sections(findings)],
+        section("Standardisation", _standardisation(result)) if is_model and result["mean"] else None,
         section("Provenance", _provenance(result, provenance)),
     )
 

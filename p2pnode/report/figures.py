@@ -18,13 +18,13 @@ def figure(cell: object, digits: int = 4) -> str:
         case float():
             return f"{cell:,.0f}" if 10**digits <= abs(cell) < 1e12 else f"{cell + 0.0:.{digits}g}"
         case Figure(value, decimals=int(decimals)):
-            return f"{value:,.{decimals}f}"
+            return f"{value:z,.{decimals}f}"
         case Figure(value, "p"):
             return "<0.001" if value < 0.001 else f"{value:.{3 if value < 0.1 else 2}f}"
         case Figure(value, "percent"):
             return f"{value:.1%}"
         case Figure(value, "correlation"):
-            return f"{value:.2f}"
+            return f"{value:z.2f}"
         case Figure(value, style):
             return figure(value, 7 if style == "precise" else digits)
         case Code(text):

@@ -9,7 +9,7 @@ from p2pnode.client import Client
 from p2pnode.common.names import counted, listed
 from p2pnode.models.results.blocks import Bullets, Cell, Code, Facts, ResultTable, Section
 from p2pnode.report import paper, request
-from p2pnode.report.budget import budget_facts
+from p2pnode.report.budget import Budget, budget_facts
 from p2pnode.report.pages import draw, draw_body, draw_sections, draw_within
 from p2pnode.report.parts import section
 from p2pnode.report.request import JobView
@@ -19,6 +19,7 @@ OwnTable = Mapping[str, Any]  # as `tables --json` has it
 NOBODY = "Nobody has standing trust, so each job of others waits for your approval."
 NOTHING = "Nothing has left this node."
 RELEASE_HEADER = "Job", "Asked", "Table", "Analysis", "Kind", "Asked by", "Seen by", "Outcome"
+# Each includes those before it.
 _TRUSTED_WITH = {
     "trust": "Private jobs, within the budget",
     "trust_exact": "Exact jobs too, enough of which give any row away",
@@ -31,6 +32,16 @@ def trusts(table: OwnTable) -> Iterator[tuple[str, str, list[str]]]:
     for option, words in _TRUSTED_WITH.items():
         for member in table[option]:
             yield option, member, ["Every member" if member == EVERYONE else member, words]
+
+
+def covering(table: OwnTable, option: str, member: str) -> list[str]:
+    """The other trusts, in words, that let the same jobs of this member run unasked."""
+    as_wide = list(_TRUSTED_WITH)[list(_TRUSTED_WITH).index(option) :]
+    return [
+        f"“{who}: {what}”"
+        for other, name, (who, what) in trusts(table)
+        if other in as_wide and name in (member, EVERYONE) and (other, name) != (option, member)
+    ]
 
 
 def table_facts(table: OwnTable) -> Facts:
@@ -57,19 +68,30 @@ def release_row(job: JobView) -> list[str]:
     ]
 
 
-def sections(tables: Sequence[OwnTable], releases: Sequence[JobView]) -> list[Section]:
+def sections(
+    tables: Sequence[OwnTable], withdrawn: Sequence[Budget], releases: Sequence[JobView]
+) -> list[Section]:
     rows: list[list[Cell]] = [[Code(job["job"][:8]), _time(job), *release_row(job)] for job in releases]
     header = [f"{each} (UTC)" if each == "Asked" else each for each in RELEASE_HEADER]
     released = ResultTable(header, rows, whole=True) if rows else Bullets([NOTHING])
     own = list(map(_table, tables)) or [Section("Tables", [Bullets(["This node shares no table."])])]
-    return [*own, Section("Released", [released])]
+    when = "The chain's history says when."
+    gone = [
+        Section(f"Withdrawn table {each['table']}", [Facts(budget_facts(each))], when) for each in withdrawn
+    ]
+    return [*own, *gone, Section("Released", [released])]
 
 
 def fetch(client: Client) -> dict[str, Any]:
-    return {"tables": client.call("tables"), "releases": client.call("releases")}
+    return {part: client.call(part) for part in ("tables", "withdrawn", "releases")}
 
 
-def for_audit(status: Mapping[str, Any], tables: Sequence[OwnTable], releases: Sequence[JobView]) -> str:
+def for_audit(
+    status: Mapping[str, Any],
+    tables: Sequence[OwnTable],
+    withdrawn: Sequence[Budget],
+    releases: Sequence[JobView],
+) -> str:
     """One file with every release in full."""
     return paper.document(
         "Record of releases",
@@ -77,7 +99,7 @@ def for_audit(status: Mapping[str, Any], tables: Sequence[OwnTable], releases: S
         f"{counted(len(tables), 'table')} on offer and {counted(len(releases), 'job')} served, at block "
         f"{status['height']:,} of the network {status['network']}. This is the node's own record; the chain "
         "shows who asked and who consented.",
-        draw_sections(sections(tables, releases)),
+        draw_sections(sections(tables, withdrawn, releases)),
         (
             section(
                 f"Job {job['job']}",

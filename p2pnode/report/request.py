@@ -145,5 +145,8 @@ def released(job: JobView) -> list[Section]:
     rows: list[list[Cell]] = [[*key, count, values[key]] for key, count in times.items()]
     table = ResultTable(["What", "How", "Times", "Values"], rows, whole=True)
     return [
-        Section("What this node released", [table if rows else Bullets(["This node has released nothing."])])
+        Section(
+            "What this node released",
+            [table if rows else Bullets(["Nothing has left this node for this job."])],
+        )
     ]

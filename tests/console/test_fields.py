@@ -25,5 +25,10 @@ def test_a_level_may_hold_any_mark():
     levels = ["I; mild", 'the "other"', "a,b", "x=1"]
     typed = f"stage={joined_names(levels)}; sex = f, m;"
     assert read(levels=typed)["study"]["levels"] == {"stage": levels, "sex": ["f", "m"]}
-    with pytest.raises(UserError, match="NAME=VALUE"):
+    with pytest.raises(UserError, match="“Levels” as in sex=f,m"):
         read(levels="sex")
+
+
+def test_a_filter_may_be_typed_in_the_quotes_of_its_hint():
+    assert read(where='"age >= 18"')["study"]["where"] == "age >= 18"
+    assert read(where='"T" == arm or arm == "C"')["study"]["where"] == '"T" == arm or arm == "C"'

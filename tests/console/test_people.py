@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import p2pnode
+from p2pnode.console import fields
 from tests.console.steps import (
     SHEETS,
     confirm,
@@ -88,6 +89,8 @@ def test_a_steward_sees_all_in_one_place_and_can_only_take_back(sites, page, tmp
         assert page.evaluate(send, [action, wider])
     assert ours.call("tables") == before
 
+    covered = page.get_by_role("row", name=re.compile("^third Private jobs"))
+    expect(covered).to_contain_text("Also allowed by “third: Exact jobs too")
     trust = page.get_by_role("row", name=re.compile("^asker Exact jobs")).get_by_role("button")
     assert "asker" in confirm(page, trust)
     expect(trust).to_have_count(0)
@@ -125,6 +128,7 @@ def test_a_steward_sees_all_in_one_place_and_can_only_take_back(sites, page, tmp
     assert "t" not in ours.call("status")["tables"] and ours.reaches(study, "cancelled")["released_to"] == []
     record = Parsed(saved(page, "Save the record"))
     assert record.is_inert() and study not in record.text
+    assert re.search(r"Withdrawn table t .*ε = 1 of 3", record.text)
     for item in ours.job(exact)["released"] + ours.job(private)["released"]:
         assert item["what"] in record.text
     ours.run("tables", "--out", tmp_path / "record.html")
@@ -176,6 +180,15 @@ def test_an_analysts_form_keeps_what_was_typed_and_starts_from_any_job(sites, pa
     page.go_back()
     expect(field("C")).to_have_value("0.5")
 
+    # A private job does not turn exact with a model that has no private form.
+    start(page, "linear", Label="days", **{"Kind of job": "private"})
+    field("Privacy (ε)").fill("1")
+    field("Model").select_option("gamma")
+    shows_as_text(page, "A gamma job cannot be private")
+    begin.click()
+    expect(page.locator("#notice")).to_contain_text("Privacy (ε)")
+    assert len(analyst.call("jobs")) == 1
+
     start(page, "kmeans")
     page.get_by_text("Parameters").click()
     field("n_clusters").fill("90")
@@ -207,6 +220,15 @@ def test_an_analysts_form_keeps_what_was_typed_and_starts_from_any_job(sites, pa
         repeated = again(job)
         assert (repeated["plan"], repeated["named"]) == (analyst.job(job)["plan"], ["a", "b", "c"])
         assert repeated["deadline"] == 90.5
+
+    draft = fields.of_job(analyst.job(analyst.call("jobs")[4]["job"]))
+    assert draft["aim"] == "inference" and "missing" not in draft
+    page.evaluate(
+        "draft => sessionStorage.setItem('draft', JSON.stringify(draft))",
+        {"table": "gone", "features:bmi": "on"},
+    )
+    go(page, "New job")
+    shows_as_text(page, "Table: “gone” is not available", "this table has no 'bmi'")
 
     start(page, "study")
     field("Study").fill(STUDY)
@@ -283,7 +305,10 @@ def test_the_pages_tell_the_truth_when_partners_decline_or_fail(sites, page):
     ours.approve(job)  # the smaller cohort, which subtraction could use
 
     authority.kill()
-    shows_as_text(page, "Too few authorities are in reach", "Ask the operator of authority")
+    shows_as_text(
+        page, "Too few authorities are in reach", "Ask the operator of authority", "authority is offline"
+    )
+    expect(page.get_by_role("button", name="Go on without")).to_have_count(0)
     open_job(page, job)
     confirm(page, page.get_by_role("button", name="Cancel job"))
     shows_as_text(page, "not yet recorded", "You cancelled it. The authorities have yet to record that")

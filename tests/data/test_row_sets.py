@@ -306,7 +306,7 @@ def test_rows_that_lose_their_identities_are_known_by_their_values(site, change)
     if change == "columns dropped":
         rows, header = [row[1:2] for row in rows], HEADER[1:2]
     site.share(text(rows, header), name="u")
-    assert "1 row fewer than a similar one" in site.risk("u")
+    assert "1 row fewer than a similar set" in site.risk("u")
 
 
 def test_an_unrelated_table_with_some_of_the_same_names_is_not_asked_about(site):

@@ -154,7 +154,7 @@ class ServedRows:
             yield difference(old.sketch, new.sketch), f"{why}{_cause(old, new)}."
         elif more and not new.is_fold and self._is_similar(earlier, new):
             count = f"{counted(abs(more), 'row')} {'more' if more > 0 else 'fewer'}"
-            why = f"This table has {count} than a similar one that {_job(job)} used."
+            why = f"This job uses {count} than a similar set that {_job(job)} used."
             yield difference(old.sketch, new.sketch), why
 
     def _is_similar(self, earlier: _Earlier, new: RowSet) -> bool:
