@@ -49,13 +49,16 @@ class Fitting(Finding, frozen=True, kw_only=True):
     classes: list[str] = []
     positive: str = ""
     baselines: dict[str, str] = {}
-    privacy: dict[str, Any] = {}  # a private fit has a fixed number of rounds
+    # A private fit has a fixed number of rounds, and trees have no optimum to reach.
+    privacy: dict[str, Any] = {}
+    importances: dict[str, float] = {}
 
     def facts(self) -> Iterator[tuple[str, Cell]]:
         yield "Classes", listed(self.classes)
         yield "Positive class", self.positive
         yield "Baselines", _each(self.baselines, "{}={}")
-        state = "Stopped as planned" if self.privacy else "Converged" if self.converged else "NOT CONVERGED"
+        planned = self.privacy or self.importances
+        state = "Stopped as planned" if planned else "Converged" if self.converged else "NOT CONVERGED"
         solver = f" of {self.solver}" if self.solver else ""
         params = f" ({_each(self.params, '{}={}')})" if self.params else ""
         yield "Fit", f"{state} after {counted(self.rounds, 'round')}{solver}{params}"

@@ -37,7 +37,7 @@ CASES = [
     ("gamma", {"label": "days", "inference": True}, ["Mean ratio", "Dispersion"]),
     ("cox", {"label": "ill", "time": "days", "inference": True}, ["Hazard ratio", "Concordance"]),
     ("mlp", {"label": "ill", "params": FEW}, ["ROC", "has not converged"]),
-    ("boosted-trees", {"label": "visits", "params": FEW}, ["Importance", COLUMN]),
+    ("boosted-trees", {"label": "visits", "params": FEW}, ["Importance", "Stopped as planned", COLUMN]),
     ("kmeans", {"params": {"n_clusters": 2, "n_init": 1}}, ["Clusters", "Inertia", COLUMN]),
     ("stats", {}, ["Correlations", LEVEL]),
     ("stats", {"by": "ward"}, ["Table 1", "ANOVA", LEVEL, COLUMN]),
