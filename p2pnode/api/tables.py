@@ -100,10 +100,32 @@ async def tables(node: RunningNode) -> list[dict[str, Any]]:
 
 
 @actions.add
+async def spellings(node: RunningNode, name: str) -> dict[str, str]:
+    """The columns of one of this node's tables, by their names in its offer."""
+    return {fold_name(column): column for column in node.shares.summary(name).columns}
+
+
+@actions.add
 async def withdrawn(node: RunningNode) -> list[dict[str, Any]]:
     """The budgets of tables that are no longer shared."""
     budgets = node.shares.budgets
     return [budgets.view(name) for name in sorted(budgets.names() - set(node.shares.names()))]
+
+
+@actions.add
+async def trust_changes(node: RunningNode, last: int | None = None) -> list[dict[str, Any]]:
+    """The latest first. One with no `list` is of the table itself."""
+    options = {field: option for option, field in _FIELDS.items()}
+    return [
+        {
+            "time": each.time,
+            "table": each.table,
+            "added": each.added,
+            "list": options.get(each.field),
+            "member": each.member or None,
+        }
+        for each in node.jobs.context.records.trust_changes(last)
+    ]
 
 
 @actions.add

@@ -1,5 +1,6 @@
 """The steward's page: each of the node's tables, whom it trusts, its budget, and what has left it."""
 
+from collections.abc import Sequence
 from itertools import starmap
 
 from p2pnode.client import Client
@@ -11,21 +12,25 @@ from p2pnode.report.markup import Content, Element, h
 from p2pnode.report.pages import draw
 from p2pnode.report.parts import aside, section, table
 
-SHOWN_RELEASES = 50
+SHOWN = 50  # of releases, and of changes of trust
 SECONDS = 5.0  # between looks, since each goes through every job
 
 _WIDENING = "To share a table, trust someone or raise a budget, this node's operator runs p2pnode share."
 
 
 def page(client: Client) -> Page:
-    tables, releases = client.call("tables"), client.call("releases", last=SHOWN_RELEASES + 1)
+    tables, releases = client.call("tables"), client.call("releases", last=SHOWN + 1)
     rows: list[list[Content]] = [
         [
             link(f"jobs/{job['job']}", h("code", job["job"][:8])),
             moment(job["created"]),
             *record.release_row(job),
         ]
-        for job in releases[:SHOWN_RELEASES]
+        for job in releases
+    ]
+    changes: list[list[Content]] = [
+        [moment(each["time"]), *record.change_row(each)]
+        for each in client.call("trust_changes", last=SHOWN + 1)
     ]
     return Page.of(
         "Your data",
@@ -37,15 +42,18 @@ def page(client: Client) -> Page:
                 "A job's page lists each total that this site added to. What was released cannot "
                 "be taken back."
             ),
-            table(record.RELEASE_HEADER, rows) if rows else empty(record.NOTHING),
-            aside(f"These are the last {SHOWN_RELEASES}. The saved record has all.")
-            if releases[SHOWN_RELEASES:]
-            else None,
+            _latest(record.RELEASE_HEADER, rows) if rows else empty(record.NOTHING),
         ),
+        section(record.CHANGES, _latest(record.CHANGE_HEADER, changes)) if changes else None,
         h("details", h("summary", "What ε is"), h("p", ABOUT_EPSILON)),
         beside=button("record", "Save the record"),
         refresh=SECONDS,
     )
+
+
+def _latest(header: Sequence[str], rows: list[list[Content]]) -> Content:
+    more = aside(f"These are the last {SHOWN}. The saved record has all.") if rows[SHOWN:] else None
+    return [table(header, rows[:SHOWN]), more]
 
 
 def _table(own: record.OwnTable) -> Element:

@@ -1,5 +1,6 @@
 """The node database: its settings, whom its owner trusts, and its side of each job."""
 
+import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Literal, TypeVar
@@ -24,6 +25,7 @@ MIGRATIONS = [
     with_checksums("settings", "trust", "jobs", "outcomes", "served_cohorts"),
     "CREATE TABLE marks (name TEXT, scheme TEXT, value BLOB NOT NULL, checksum INTEGER,"
     " PRIMARY KEY (name, scheme))",
+    "CREATE TABLE trust_changes (number INTEGER PRIMARY KEY, value BLOB NOT NULL, checksum INTEGER)",
 ]
 
 
@@ -42,6 +44,27 @@ class Trust(Struct, frozen=True):
 OWN = ("same_owner",)
 EXACT = (*OWN, "exact")
 PRIVATE = (*EXACT, "trusted")
+
+
+class TrustChange(Struct, frozen=True):
+    """A name went on or off a list of a `Trust`. With no `field`, the table was shared or withdrawn."""
+
+    time: float
+    table: str
+    added: bool
+    field: str = ""
+    member: str = ""
+
+
+def _changes(table: str, before: Trust | None, after: Trust | None) -> list[TrustChange]:
+    def entries(trust: Trust | None) -> list[tuple[str, str]]:
+        return [("", ""), *((f, name) for f in PRIVATE for name in getattr(trust, f))] if trust else []
+
+    now, old, new = time.time(), dict.fromkeys(entries(before)), dict.fromkeys(entries(after))
+    return [
+        *(TrustChange(now, table, False, *each) for each in reversed(old) if each not in new),
+        *(TrustChange(now, table, True, *each) for each in new if each not in old),
+    ]
 
 
 class Ending(Struct, frozen=True):
@@ -139,14 +162,24 @@ class Records:
         return list(self._trust)
 
     def set_trust(self, table: str, trust: Trust | None) -> None:
+        changes, data = _changes(table, self.trust(table), trust), msgspec.json.encode(trust)
         if trust is None:
             self._trust.pop(table, None)
-            with self._db.transaction():
+        with self._db.transaction():
+            if trust is None:
                 self._db.delete("trust", "WHERE table_name = ?", table)
-        else:
-            with self._db.transaction():
-                self._db.put("trust", table, data := msgspec.json.encode(trust))
+            else:
+                self._db.put("trust", table, data)
+            last = self._db.row("trust_changes", "ORDER BY number DESC")
+            for number, change in enumerate(changes, last[0] + 1 if last else 1):
+                self._db.put("trust_changes", number, msgspec.json.encode(change))
+        if trust is not None:
             self._trust[table] = data
+
+    def trust_changes(self, last: int | None = None) -> list[TrustChange]:
+        """The latest first."""
+        rows = self._db.rows("trust_changes", "ORDER BY number DESC LIMIT ?", -1 if last is None else last)
+        return [change for _, value in rows if (change := self._decode(value, TrustChange))]
 
     def job(self, job: bytes) -> JobRecord | None:
         return self._one("jobs", "WHERE id = ?", job, JobRecord)

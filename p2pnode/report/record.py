@@ -15,10 +15,13 @@ from p2pnode.report.parts import section
 from p2pnode.report.request import JobView
 
 OwnTable = Mapping[str, Any]  # as `tables --json` has it
+TrustChange = Mapping[str, Any]
 
 NOBODY = "Nobody has standing trust, so each job of others waits for your approval."
 NOTHING = "Nothing has left this node."
 RELEASE_HEADER = "Job", "Asked", "Table", "Analysis", "Kind", "Asked by", "Seen by", "Outcome"
+CHANGES = "Changes of trust"
+CHANGE_HEADER = "When", "Table", "Change", "Member", "Without asking you"
 # Each includes those before it.
 _TRUSTED_WITH = {
     "trust": "Private jobs, within the budget",
@@ -29,9 +32,13 @@ _TRUSTED_WITH = {
 
 def trusts(table: OwnTable) -> Iterator[tuple[str, str, list[str]]]:
     """Each list and a name on it, and the two in words."""
-    for option, words in _TRUSTED_WITH.items():
+    for option in _TRUSTED_WITH:
         for member in table[option]:
-            yield option, member, ["Every member" if member == EVERYONE else member, words]
+            yield option, member, _in_words(option, member)
+
+
+def _in_words(option: str, member: str) -> list[str]:
+    return ["Every member" if member == EVERYONE else member, _TRUSTED_WITH[option]]
 
 
 def covering(table: OwnTable, option: str, member: str) -> list[str]:
@@ -68,22 +75,32 @@ def release_row(job: JobView) -> list[str]:
     ]
 
 
+def change_row(change: TrustChange) -> list[str]:
+    """As `CHANGE_HEADER`, after the time."""
+    if change["list"] is None:
+        return [change["table"], "Table shared" if change["added"] else "Table withdrawn", "", ""]
+    done = "Trust given" if change["added"] else "Trust withdrawn"
+    return [change["table"], done, *_in_words(change["list"], change["member"])]
+
+
 def sections(
-    tables: Sequence[OwnTable], withdrawn: Sequence[Budget], releases: Sequence[JobView]
+    tables: Sequence[OwnTable],
+    withdrawn: Sequence[Budget],
+    releases: Sequence[JobView],
+    trust_changes: Sequence[TrustChange],
 ) -> list[Section]:
-    rows: list[list[Cell]] = [[Code(job["job"][:8]), _time(job), *release_row(job)] for job in releases]
+    rows: list[list[Cell]] = [
+        [Code(job["job"][:8]), _time(job["created"]), *release_row(job)] for job in releases
+    ]
     header = [f"{each} (UTC)" if each == "Asked" else each for each in RELEASE_HEADER]
     released = ResultTable(header, rows, whole=True) if rows else Bullets([NOTHING])
     own = list(map(_table, tables)) or [Section("Tables", [Bullets(["This node shares no table."])])]
-    when = "The chain's history says when."
-    gone = [
-        Section(f"Withdrawn table {each['table']}", [Facts(budget_facts(each))], when) for each in withdrawn
-    ]
-    return [*own, *gone, Section("Released", [released])]
+    gone = [Section(f"Withdrawn table {each['table']}", [Facts(budget_facts(each))]) for each in withdrawn]
+    return [*own, *gone, Section("Released", [released]), *_changes(trust_changes)]
 
 
 def fetch(client: Client) -> dict[str, Any]:
-    return {part: client.call(part) for part in ("tables", "withdrawn", "releases")}
+    return {part: client.call(part) for part in ("tables", "withdrawn", "releases", "trust_changes")}
 
 
 def for_audit(
@@ -91,6 +108,7 @@ def for_audit(
     tables: Sequence[OwnTable],
     withdrawn: Sequence[Budget],
     releases: Sequence[JobView],
+    trust_changes: Sequence[TrustChange],
 ) -> str:
     """One file with every release in full."""
     return paper.document(
@@ -99,11 +117,15 @@ def for_audit(
         f"{counted(len(tables), 'table')} on offer and {counted(len(releases), 'job')} served, at block "
         f"{status['height']:,} of the network {status['network']}. This is the node's own record; the chain "
         "shows who asked and who consented.",
-        draw_sections(sections(tables, withdrawn, releases)),
+        draw_sections(sections(tables, withdrawn, releases, trust_changes)),
         (
             section(
                 f"Job {job['job']}",
-                draw(Facts([("Asked (UTC)", _time(job)), ("Seen by", ", ".join(job["released_to"]))])),
+                draw(
+                    Facts(
+                        [("Asked (UTC)", _time(job["created"])), ("Seen by", ", ".join(job["released_to"]))]
+                    )
+                ),
                 draw_body(request.request(job)),
                 draw_within([*request.analyses(job), *request.released(job)]),
             )
@@ -118,5 +140,11 @@ def _table(table: OwnTable) -> Section:
     return Section(f"Table {table['name']}", [table_facts(table), trusted])
 
 
-def _time(job: JobView) -> str:
-    return f"{datetime.fromtimestamp(job['created'], UTC):%Y-%m-%d %H:%M}"
+def _changes(changes: Sequence[TrustChange]) -> list[Section]:
+    rows: list[list[Cell]] = [[_time(each["time"]), *change_row(each)] for each in changes]
+    header = ["When (UTC)", *CHANGE_HEADER[1:]]
+    return [Section(CHANGES, [ResultTable(header, rows, whole=True)])] if rows else []
+
+
+def _time(seconds: float) -> str:
+    return f"{datetime.fromtimestamp(seconds, UTC):%Y-%m-%d %H:%M}"

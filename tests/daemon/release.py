@@ -1,9 +1,10 @@
-"""`python -m tests.daemon.release` keeps a node that has worked, in tests/daemon/released/VERSION.tar.xz.
+"""`python -m tests.daemon.release [NAME]` keeps a node that has worked, in tests/daemon/released.
 
-Every later release must open it, so that of a version that has shipped is never written again.
+Every later release must open it, so none is ever written again.
 """
 
 import json
+import sys
 import tarfile
 import tempfile
 from pathlib import Path
@@ -15,7 +16,7 @@ from tests.daemons import Sites
 RELEASED = Path(__file__).with_name("released")
 
 
-def main():
+def main(name=VERSION):
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
         with Sites(folder) as sites:
@@ -28,15 +29,16 @@ def main():
                 "result": a.result(job),
                 "released": a.job(job)["released"],
                 "status": a.call("status"),
+                "trust_changes": a.call("trust_changes"),
             }
             a.run("result", job, "--out", folder / "model.json")
             a.run("block", "c")
         (folder / "answers.json").write_text(json.dumps(answers))
         RELEASED.mkdir(exist_ok=True)
-        with tarfile.open(RELEASED / f"{VERSION}.tar.xz", "w:xz") as archive:
+        with tarfile.open(RELEASED / f"{name}.tar.xz", "x:xz") as archive:
             for path in (a.home.folder, files[0], folder / "model.json", folder / "answers.json"):
                 archive.add(path, path.name)
 
 
 if __name__ == "__main__":
-    main()
+    main(*sys.argv[1:])

@@ -31,8 +31,9 @@ def test_a_released_node_keeps_its_identity_jobs_tables_and_promises(sites, tmp_
     assert f"{answers['result']['coef']['u']:.4g}" in a.run("result", job)
     a.run("report", job, "--out", tmp_path / "card.html")
     assert "Hessian" in (tmp_path / "card.html").read_text()
-    assert a.job(job)["released"] == [each | {"sealed": False} for each in answers["released"]]
+    assert a.job(job)["released"] == [{"sealed": False} | each for each in answers["released"]]
     assert job in a.run("verify", tmp_path / "model.json")
+    assert a.call("trust_changes") == answers.get("trust_changes", [])
     assert [peer["name"] for peer in a.call("peers") if peer["blocked"]] == ["c"]
     assert (
         a.result(a.begin(**LOGISTIC, partners={"local": True}))["rows"]
