@@ -54,7 +54,11 @@ class ModelFitting(Analysis):
         return Declaration(
             options=(*_ALWAYS, *formula, *required, *classes, *model.takes, *scored, *threshold, *private),
             required=required,
-            choices={"solver": model.solvers, "label": ROLES["label"].kinds if classes else ("numeric",)},
+            choices={
+                "solver": model.solvers,
+                "label": ROLES["label"].kinds if classes else ("numeric",),
+                "scoring": ("auto", *validation.SCORES[model.label]),
+            },
             params=defaults(self.settings),
         )
 
@@ -85,7 +89,7 @@ class ModelFitting(Analysis):
                     raise ModelError(f"The model {self.name} takes no formula with {part}.")
         propensity.check(plan)
         thresholds.check(plan)
-        plan = validation.checked(plan, self.settings)
+        plan = validation.checked(plan, self.settings, self.label_use(plan))
         for params in validation.candidates(plan) if plan.grid else ():
             self.model.check(validation.with_params(plan, params))
         return self.model.check(heterogeneity.checked(plan))

@@ -19,7 +19,7 @@ from p2pnode.models.language.formulas import SITE
 from p2pnode.models.limits import COUNT_BITS, FLOOR, MAX_FOLDS
 from p2pnode.models.model import Model
 from p2pnode.models.options import INFERENCE_OPTIONS, OPTIONS
-from p2pnode.models.plan import Parameter, Plan
+from p2pnode.models.plan import LabelUse, Parameter, Plan
 from p2pnode.models.preprocessing import Preprocessing, standardise, take
 from p2pnode.models.preprocessing.prepared import Needs
 from p2pnode.models.results.validation import Candidate, Metrics, Search
@@ -30,6 +30,15 @@ from p2pnode.models.stopping import unheard
 
 MAX_CANDIDATES = 100
 DEFAULT_FOLDS = 5
+
+# What a model can be chosen by, for each use of its label. The default comes first.
+SCORES: dict[LabelUse, tuple[str, ...]] = {
+    "classes": ("log_loss", "auc", "brier", "accuracy"),
+    "number": ("rmse", "mae", "r2"),
+    "event": ("concordance",),
+    "none": (),
+}
+SCORES["either"] = SCORES["classes"] + SCORES["number"]
 
 FOLDS = Release(
     "rows in each fold",
@@ -56,11 +65,12 @@ class _Fold(NamedTuple):
     rows: SiteRows  # its own are the test rows
 
 
-def checked(plan: Plan, settings: Mapping[str, Setting]) -> Plan:
+def checked(plan: Plan, settings: Mapping[str, Setting], use: LabelUse) -> Plan:
     if not (plan.cv or plan.grid):
         if plan.scoring != "auto":
             raise ModelError("--scoring chooses among the values of --grid. Give both.")
         return plan
+    _check_scoring(plan, SCORES[use])
     if plan.cv != "site" and not 2 <= (plan.cv or DEFAULT_FOLDS) <= MAX_FOLDS:
         raise ModelError(f"--cv takes 2 to {MAX_FOLDS} folds, or the word site.")
     for name in INFERENCE_OPTIONS:
@@ -163,15 +173,17 @@ def search(
 
 
 def _scores(plan: Plan, model: Model, whole: Preprocessing) -> tuple[str, ...]:
-    """Those that a fold is given, the default first."""
-    found: tuple[str, ...] = ("rmse", "mae", "r2")
-    if model.label == "event":
-        found = ("concordance",)
-    elif whole.classes:
-        found = ("log_loss", "accuracy") if whole.classes[2:] else ("log_loss", "auc", "brier", "accuracy")
-    if plan.scoring not in ("auto", *found):
-        raise ModelError(f"This model has no {plan.scoring}. Give --scoring one of {', '.join(found)}.")
+    """Those that a fold is given, now that the classes are known."""
+    found = SCORES["event" if model.label == "event" else "classes" if whole.classes else "number"]
+    if whole.classes[2:]:
+        found = tuple(each for each in found if each not in ("auc", "brier"))
+    _check_scoring(plan, found)
     return found
+
+
+def _check_scoring(plan: Plan, scores: Sequence[str]) -> None:
+    if plan.scoring not in ("auto", *scores):
+        raise ModelError(f"This model has no {plan.scoring}. Give --scoring one of {', '.join(scores)}.")
 
 
 def _names(plan: Plan, site: Site, cohort: Cohort) -> list[str]:

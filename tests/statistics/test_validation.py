@@ -136,6 +136,7 @@ def test_a_fold_of_a_few_rows_is_never_summed():
         ({"grid": {"C": (1, 2)}, "params": {"C": 3}}, "fixed for the job"),
         ({"grid": {"C": (1, 2)}, "inference": True}, "takes no penalty"),
         ({"scoring": "auc"}, "Give both"),
+        ({"grid": {"C": (1, 2)}, "scoring": "rmse"}, "no scoring rmse. Choose from: auto, log_loss, auc,"),
         ({"cv": "site", "formula": "ill ~ age + site"}, "Take `site` out"),
         ({"threshold": 1.0}, "between 0 and 1"),
         ({"threshold": 0.0}, "between 0 and 1"),
@@ -144,6 +145,12 @@ def test_a_fold_of_a_few_rows_is_never_summed():
 def test_refusals_come_before_anyone_is_asked(options, message):
     with pytest.raises(ModelError, match=message):
         dispatch.check_plan(make_plan(CLINICS[0], "logistic", "ill", FEATURES, **options))
+
+
+def test_a_score_of_amounts_is_refused_once_the_plan_shows_classes():
+    plan = make_plan(CLINICS[0], "mlp", "ill", FEATURES, cv=3, scoring="r2", positive=("1",))
+    with pytest.raises(ModelError, match="has no r2"):
+        dispatch.check_plan(plan)
 
 
 def test_a_threshold_moves_the_counts_and_the_predictions():
