@@ -28,6 +28,7 @@ from p2pnode.config import Config
 from p2pnode.data.catalog import Catalog
 from p2pnode.entrance import Entrance, Start
 from p2pnode.errors import UserError, first_cause
+from p2pnode.files import remove_drafts
 from p2pnode.home import Home
 from p2pnode.identity import make_key, read_identity, read_key
 from p2pnode.jobs.context import Context
@@ -65,6 +66,7 @@ def run(home: Home, config: Config, start: Start) -> None:
         resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
     home.folder.mkdir(parents=True, exist_ok=True)
     with locked(home, "For a second node, use --home."):
+        remove_drafts(home.folder)
         asyncio.run(_until_signalled(home, config, start))
 
 

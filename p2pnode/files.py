@@ -1,10 +1,13 @@
 """Writing a file whole or not at all."""
 
+import shutil
 import tempfile
 from pathlib import Path
 
 from p2pnode.common.disk import flush
 from p2pnode.errors import UserError
+
+_DRAFT = ".writing-"
 
 
 def check_replaceable(path: Path, what: str, start: bytes) -> None:
@@ -19,12 +22,18 @@ def check_replaceable(path: Path, what: str, start: bytes) -> None:
 
 def write_whole(path: Path, data: bytes) -> None:
     """Replace `path` atomically with a file that only its owner can read."""
-    with tempfile.TemporaryDirectory(dir=path.parent, prefix=".writing-") as folder:
+    with tempfile.TemporaryDirectory(dir=path.parent, prefix=_DRAFT) as folder:
         draft = Path(folder, path.name)
         draft.touch(mode=0o600)
         draft.write_bytes(data)
         flush(draft)
         draft.replace(path)
+
+
+def remove_drafts(folder: Path) -> None:
+    """Those that a crash left of `write_whole`. Nothing may be writing there."""
+    for draft in folder.glob(f"{_DRAFT}*"):
+        shutil.rmtree(draft, ignore_errors=True)
 
 
 def read_text(path: Path, what: str, most: int) -> str:

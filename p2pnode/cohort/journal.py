@@ -109,6 +109,7 @@ class Journal:
         self._files = TotalFiles(path.with_name(path.name + "-totals"))
         if not read_only:
             self._files.make_folder()
+            self._files.remove_drafts()
             flush(path.parent)
         self._lost = {job for (job,) in self._db.rows("lost")}
         self._unflushed: dict[bytes, _Unflushed] = {}

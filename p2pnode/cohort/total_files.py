@@ -8,7 +8,7 @@ from pathlib import Path
 import msgspec
 
 from p2pnode.common.disk import flush
-from p2pnode.files import write_whole
+from p2pnode.files import remove_drafts, write_whole
 from p2pnode.mpc.hashing import digest
 from p2pnode.mpc.star import Total
 
@@ -19,6 +19,9 @@ class TotalFiles:
 
     def make_folder(self) -> None:
         self._folder.mkdir(mode=0o700, exist_ok=True)
+
+    def remove_drafts(self) -> None:
+        remove_drafts(self._folder)
 
     def path(self, job: bytes) -> Path:
         """Of the file that holds the job's long totals, end to end."""

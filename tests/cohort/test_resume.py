@@ -4,6 +4,8 @@ import hashlib
 import itertools
 import os
 import sqlite3
+import subprocess
+import sys
 from collections import defaultdict
 from contextlib import closing
 
@@ -297,6 +299,19 @@ def test_nor_is_one_that_a_hub_was_writing_just_then(tmp_path, monkeypatch):
     with closing(journal.Journal(tmp_path / "journal.db")) as kept:
         monkeypatch.setattr(total_files, "write_whole", lambda *given: (kept.forget(JOB), write(*given)))
         kept.keep_last_total(JOB, Total(0, b"tag", b"a total"))
+    assert not list(tmp_path.glob("*-totals/*"))
+
+
+def test_nor_is_one_that_a_crash_left_half_written(tmp_path):
+    crash = (
+        "import os, sys; from pathlib import Path; from p2pnode import files; "
+        "files.flush = lambda _: os._exit(9); files.write_whole(Path(sys.argv[1]), b'a total')"
+    )
+    journal.Journal(tmp_path / "journal.db").close()
+    subprocess.run([sys.executable, "-c", crash, tmp_path / "journal.db-totals" / "job.last"], check=False)
+    journal.Journal(tmp_path / "journal.db", read_only=True).close()  # a daemon may be writing
+    assert list(tmp_path.glob("*-totals/*"))
+    journal.Journal(tmp_path / "journal.db").close()
     assert not list(tmp_path.glob("*-totals/*"))
 
 
