@@ -16,6 +16,7 @@ import p2pnode.cli
 from p2pnode.cli.main import cli
 from p2pnode.cli.progress import ProgressBar
 from p2pnode.models.results.blocks import Bullets, Section
+from p2pnode.models.results.performance import Performance, ScoreCurves
 from p2pnode.report.terminal import sections_text
 
 
@@ -29,6 +30,13 @@ def test_help_lists_every_command_once_under_those_who_use_it():
 
 def test_a_title_in_a_wide_script_is_underlined_to_its_end():
     assert sections_text([Section("患者 table", [Bullets(["x"])])]).splitlines()[1] == "-" * 10
+
+
+def test_a_share_of_nothing_is_shown_as_zero():
+    metrics = {"r2": -9.7e-17, "rmse": 2e-16}
+    found = Performance(metrics=metrics, metrics_on="all", curves=ScoreCurves(), history=[])
+    text = sections_text(list(found.sections()))
+    assert "e-17" not in text and "-0" not in text and "2e-16" in text
 
 
 def test_a_bar_shows_its_share_and_its_text_as_text():

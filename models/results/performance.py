@@ -28,6 +28,7 @@ _CELLS = ("tp", "fp", "tn", "fn")
 # These say no more than the means beside them. Each model's inertia is also in its own standardised units.
 _TOTALS = ("rss", "tss", "deviance", "inertia")
 _OF_FIT = ("auc", "r2", "rmse", "concordance")  # those that go with an estimate
+_SHARES = ("r2", "explained")  # 1 less a ratio, so rounding can leave 1e-16 in place of 0
 _ERRORS = ("log_loss", "brier", "rmse", "mae")
 
 
@@ -98,7 +99,7 @@ class Performance(Finding, frozen=True, kw_only=True):
             self.metrics_on, "the training rows, which flatters a model"
         )
         figures = [
-            (title_of(key), value)
+            (title_of(key), round(value, 12) if key in _SHARES else value)
             for key, value in scores(self.metrics).items()
             if not self.inference or key in _OF_FIT
         ]
