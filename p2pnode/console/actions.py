@@ -74,13 +74,12 @@ def _start(client: Client, values: fields.Fields) -> Any:
     asked = fields.read(values)
     if values["model"] == STUDY:
         text = values["text"].replace("\r\n", "\n")
-        if study_file.parse(text).model_files:
-            raise UserError(
-                "A study that scores a model's file is started at a terminal: `p2pnode study FILE`."
-            )
-        return client.call("study", text=text, models={}, partners=asked["partners"])
+        models = fields.model_files(values, study_file.parse(text).model_files)
+        return client.call("study", text=text, models=models, partners=asked["partners"])
     if values["model"] == EVALUATE:
-        asked["study"]["evaluated"] = {"file": client.call("model_to_score", job=values["scored"])}
+        job = values["scored"]
+        file = client.call("model_to_score", job=job) if job else fields.model_file(values)
+        asked["study"]["evaluated"] = {"file": file}
     return client.call("train", **asked)
 
 

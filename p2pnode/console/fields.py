@@ -2,9 +2,10 @@
 
 import re
 from collections.abc import Mapping
+from pathlib import PureWindowsPath
 from typing import Any
 
-from p2pnode.common.names import fold_name
+from p2pnode.common.names import fold_name, quoted
 from p2pnode.errors import UserError
 from p2pnode.jobs.options import NoOptions, PartnerOptions, assignments, split_options
 from p2pnode.models.options import EVALUATE, STUDY, Option, command_for, declared
@@ -26,6 +27,7 @@ EXAMPLES = {
     "levels": "sex=f,m; arm=control",
     "bounds": "age=0:110; bmi=10:70",
 }
+FILES = "file"  # the browser sends each file that is chosen as the field `file:NAME`
 _PENALTIES = ("C", "alpha")  # which inference itself sets
 _ASSIGNMENT = re.compile(r'(?:"[^"]*"|[^;])+')  # up to a semicolon that is not in quotes
 
@@ -47,11 +49,31 @@ def read(values: Fields) -> dict[str, Any]:
     return {"table": values["table"], "study": own | {"model": values["model"]}, "partners": partners}
 
 
-def _value(key: str, option: Option, values: Fields) -> object:
-    text = values[key]
-    under = {
+def model_file(values: Fields) -> str:
+    """The text of the one that was chosen."""
+    if len(chosen := list(_under(FILES, values).values())) != 1:
+        raise UserError("Choose a finished job, or one model's file that is not empty.")
+    return chosen[0]
+
+
+def model_files(values: Fields, paths: Mapping[str, str]) -> dict[str, str]:
+    """The text for each analysis of a study. A browser tells a file's name, and not its folder."""
+    chosen, names = _under(FILES, values), {path: PureWindowsPath(path).name for path in paths.values()}
+    if len(set(names.values())) < len(names):
+        raise UserError("The study scores two files of one name. Rename one of them.")
+    if lacking := [name for name in names.values() if name not in chosen]:
+        raise UserError(f"The study scores {quoted(lacking)}. Choose each such file under “Models' files”.")
+    return {analysis: chosen[names[path]] for analysis, path in paths.items()}
+
+
+def _under(key: str, values: Fields) -> dict[str, str]:
+    return {
         name[len(key) + 1 :]: each for name, each in values.items() if name.startswith(f"{key}:") and each
     }
+
+
+def _value(key: str, option: Option, values: Fields) -> object:
+    text, under = values[key], _under(key, values)
     match option.shape:
         case "columns" | "members":
             return list(under)
@@ -75,8 +97,8 @@ def _value(key: str, option: Option, values: Fields) -> object:
                 return float(text)
             except ValueError:
                 raise UserError(f"{option.title} takes a number, such as 0.5.") from None
-        case "text" if quoted := re.fullmatch(r'\s*"([^"]*)"\s*', text):  # as the hints show it, for a shell
-            return quoted[1]
+        case "text" if inner := re.fullmatch(r'\s*"([^"]*)"\s*', text):  # as the hints show it, for a shell
+            return inner[1]
         case "flag" if text:
             return True
         case "count" if text:

@@ -6,9 +6,10 @@ from typing import Any
 
 from p2pnode.client import Client
 from p2pnode.common.names import fold_name, quoted
-from p2pnode.console.fields import AIMS, EXAMPLES, Fields, parameter_text
+from p2pnode.console.fields import AIMS, EXAMPLES, FILES, Fields, parameter_text
 from p2pnode.console.widgets import Page, button, empty
 from p2pnode.jobs.options import PartnerOptions
+from p2pnode.jobs.study_file import MAX_MODEL_BYTES
 from p2pnode.models.language.formulas import SITE
 from p2pnode.models.options import (
     EVALUATE,
@@ -41,12 +42,12 @@ _STUDY = "The text of a study's file, in TOML. It names its own table."
 
 def page(client: Client, values: Fields) -> Page:
     """`values` holds all that was typed, in fields that are not shown just now too."""
-    offers, draw = client.call("datasets"), _Controls(values)
-    tables = _tables(offers)
+    tables = _tables(offers := client.call("datasets"))
     if not tables:
         hint = empty("Share a table first: ", h("code", "p2pnode share FILE --as NAME"))
         return Page.of("New job", h("section", hint))
     offer = tables.get(values["table"]) or next(iter(tables.values()))
+    draw = _Controls(values, client.call("spellings", name=offer["name"]) if offer["own"] else {})
     titles = {name: name if each["own"] else f"{name} (at other sites)" for name, each in tables.items()}
     name = values["model"] if values["model"] in offer["models"] else "logistic"
     chosen = [
@@ -54,13 +55,16 @@ def page(client: Client, values: Fields) -> Page:
         draw.choice("model", "Model", offer["models"], name),
     ]
     if name == EVALUATE:
-        models = {"": "Choose a finished job"} | _models(client.call("jobs"), values["scored"])
-        chosen.append(draw.choice("scored", "Model to score", models, needed=True))
+        models = {"": "A model's file"} | _models(client.call("jobs"), values["scored"])
+        chosen.append(draw.choice("scored", "Model to score", models))
+        if not (values["scored"] and values["scored"] in models):
+            chosen.append(_files("Model's file", "As Save model wrote it, at any site.", many=False))
     if name == STUDY:
         text = _field(
             "Study", h("textarea.code", values["text"], name="text", rows=16, required=True), _STUDY
         )
-        own: Content = section("Model", h("div.fields", chosen), text)
+        files = _files("Models' files", "Only if the study scores any.", many=True)
+        own: Content = section("Model", h("div.fields", chosen), text, files)
     else:
         own = _analysis(client, name, offer["columns"], draw, chosen)
     others = sorted({each["member"] for each in offers if not each["own"]})
@@ -153,9 +157,15 @@ def _field(title: str, control: Element, hint: str = "") -> Element:
     )
 
 
+def _files(title: str, hint: str, *, many: bool) -> Element:
+    control = h("input", type="file", name=FILES, multiple=many, required=not many, data_most=MAX_MODEL_BYTES)
+    return _field(title, control, hint)
+
+
 @dataclass(frozen=True)
 class _Controls:
     values: Fields
+    spellings: Mapping[str, str]  # of this node's own columns, since an offer has its names in lower case
     lost: list[str] = field(default_factory=list)  # warnings of what was asked for, and cannot be had here
 
     def choice(
@@ -193,8 +203,8 @@ class _Controls:
                 fitting = [column for column, kind in columns.items() if kind in kinds]
                 if key in ("by", "cluster"):
                     fitting.append(SITE)
-                texts = {"": "Choose a column" if needed else "None"} | {each: each for each in fitting}
-                # An offer has its names in lower case.
+                texts = {"": "Choose a column" if needed else "None"}
+                texts |= {each: self.spellings.get(each, each) for each in fitting}
                 chosen = fold_name(self.values[key])
                 return self.choice(key, option.title, texts, chosen, needed=needed and not by_formula)
             case "columns":
@@ -237,7 +247,10 @@ class _Controls:
 
     def _columns(self, key: str, option: Option, columns: Mapping[str, str]) -> Element:
         ticks = [
-            self.tick(f"{key}:{column}", [column, h("small", f" {kind}") if kind != "numeric" else None])
+            self.tick(
+                f"{key}:{column}",
+                [self.spellings.get(column, column), h("small", f" {kind}") if kind != "numeric" else None],
+            )
             for column, kind in columns.items()
         ]
         return section(

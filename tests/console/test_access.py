@@ -3,6 +3,7 @@
 import http.client
 import json
 
+from p2pnode.api.server import MAX_BODY_BYTES
 from p2pnode.console.sessions import MAX_PASSES, Passes
 
 
@@ -55,6 +56,7 @@ def test_only_the_owners_link_and_the_consoles_own_pages_get_in(sites):
     assert send("/console/invite", session).status == 400
     for action, body in [("page", "["), ("page", '{"path": 1}'), ("approve", "{}"), ("start", "{}")]:
         assert send(f"/console/{action}", session, body=body).status == 400
+    assert b"over the limit" in send("/console/start", session, body=" " * (MAX_BODY_BYTES + 1)).body
     assert b"No such page" in send("/console/page", session, body='{"path": "history/x"}').body
     send("/console/sign-out", session)
     assert send("/console/status", session).status == 401

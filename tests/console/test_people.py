@@ -1,12 +1,14 @@
 """The console as a steward, an analyst and an operator use it, on real daemons."""
 
 import re
+from datetime import UTC, datetime
 
 import numpy as np
 import pytest
 
 import p2pnode
 from p2pnode.console import fields
+from p2pnode.jobs.study_file import MAX_MODEL_BYTES
 from tests.console.steps import (
     SHEETS,
     confirm,
@@ -71,6 +73,11 @@ def test_a_steward_sees_all_in_one_place_and_can_only_take_back(sites, page, tmp
     shows_as_text(page, "ε = 1 of 3")
     assert [each["job"] for each in ours.json("tables")["releases"]] == [private, exact]
 
+    start(page, "cox", Table="t")
+    expect(page.get_by_role("checkbox", name="Fate category", exact=True)).to_be_visible()
+    expect(page.get_by_label("Chosen by").get_by_role("option")).to_have_text(["auto", "concordance"])
+    go(page, "Your data")
+
     # A session cannot widen anything, whatever it sends.
     before = ours.call("tables")
     send = (
@@ -129,6 +136,21 @@ def test_a_steward_sees_all_in_one_place_and_can_only_take_back(sites, page, tmp
     record = Parsed(saved(page, "Save the record"))
     assert record.is_inert() and study not in record.text
     assert re.search(r"Withdrawn table t .*ε = 1 of 3", record.text)
+    changes = [each for each in reversed(ours.json("tables")["trust_changes"]) if each["table"] == "t"]
+    assert [(each["added"], each["list"], each["member"]) for each in changes] == [
+        (True, None, None),
+        (True, "trust_exact", "asker"),
+        (True, "trust_exact", "third"),
+        (True, "trust", "third"),
+        (False, "trust_exact", "asker"),
+        (False, "trust", "third"),
+        (False, "trust_exact", "third"),
+        (False, None, None),
+    ]
+    assert changes[3]["time"] < ours.job(exact)["created"] < changes[4]["time"]
+    when = f"{datetime.fromtimestamp(changes[4]['time'], UTC):%Y-%m-%d %H:%M}"
+    assert f"{when} t Trust withdrawn asker Exact jobs" in record.text
+    expect(page.get_by_role("row", name="t Table withdrawn")).to_be_visible()
     for item in ours.job(exact)["released"] + ours.job(private)["released"]:
         assert item["what"] in record.text
     ours.run("tables", "--out", tmp_path / "record.html")
@@ -138,7 +160,7 @@ def test_a_steward_sees_all_in_one_place_and_can_only_take_back(sites, page, tmp
         assert "p2pnode verify" in "".join(printed_whole(page, tmp_path / "card.html", sheet))
 
 
-def test_an_analysts_form_keeps_what_was_typed_and_starts_from_any_job(sites, page):
+def test_an_analysts_form_keeps_what_was_typed_and_starts_from_any_job(sites, page, tmp_path):
     analyst, *clinics = sites.add("analyst", "a", "b", "c")
     for seed, site in enumerate(clinics):
         share(site, seed, same_owner="members")
@@ -241,6 +263,33 @@ def test_an_analysts_form_keeps_what_was_typed_and_starts_from_any_job(sites, pa
     expect(page.get_by_role("img", name="ROC")).to_be_visible()
     scored = page.url.rpartition("/")[2]
     assert again(scored)["plan"] == analyst.job(scored)["plan"]
+
+    # A model from elsewhere comes as a file.
+    model, large = tmp_path / "model.json", tmp_path / "large.csv"
+    analyst.run("result", first, "--out", model)
+    large.write_bytes(bytes(MAX_MODEL_BYTES + 1))
+    start(page, "evaluate")
+    field("Model's file").set_input_files(large)
+    begin.click()
+    expect(page.locator("#notice")).to_contain_text("over the limit of 6,291,456 bytes")
+    field("Model's file").set_input_files(model)
+    begin.click()
+    expect(page.get_by_role("img", name="ROC")).to_be_visible()
+    evaluated = analyst.job(scored)["plan"]["evaluated"]
+    assert analyst.job(page.url.rpartition("/")[2])["plan"]["evaluated"] == evaluated
+    start(page, "study")
+    field("Study").fill(
+        'table = "t"\n[[analysis]]\nname = "a"\ncommand = "evaluate"\nmodel = "fits/model.json"'
+    )
+    begin.click()
+    expect(page.locator("#notice")).to_contain_text("The study scores 'model.json'. Choose")
+    field("Models' files").set_input_files(model)
+    begin.click()
+    expect(page.get_by_role("img", name="ROC")).to_be_visible()
+    assert (
+        analyst.job(page.url.rpartition("/")[2])["plan"]["study"]["analyses"]["a"]["evaluated"] == evaluated
+    )
+
     go(page, "Jobs")
     expect(page.get_by_role("row", name=first[:8])).to_contain_text(re.compile("logistic of fate.*analyst"))
 

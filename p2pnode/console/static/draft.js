@@ -12,6 +12,6 @@ export function setDraft(values) {
 
 /** Only a person's own change counts, so a choice that another model lacks is not lost. */
 export function remember({ target: field }) {
-  if (field.form?.dataset.action !== "start") return;
+  if (field.form?.dataset.action !== "start" || field.type === "file") return;
   setDraft({ ...draft(), [field.name]: field.type === "checkbox" && !field.checked ? "" : field.value });
 }

@@ -23,6 +23,19 @@ function save(name, text) {
   URL.revokeObjectURL(href);
 }
 
+/** A file that was chosen goes as its text, under the field's name and its own. */
+async function valuesOf(form) {
+  const values = Object.fromEntries([...new FormData(form)].filter(([, value]) => typeof value === "string"));
+  for (const { name, files, dataset } of form.querySelectorAll("[type=file]")) {
+    const most = Number(dataset.most);
+    if ([...files].reduce((bytes, file) => bytes + file.size, 0) > most) {
+      throw new Error(`What you chose is over the limit of ${most.toLocaleString("en")} bytes.`);
+    }
+    for (const file of files) values[`${name}:${file.name}`] = await file.text();
+  }
+  return values;
+}
+
 export async function submit(event) {
   event.preventDefault();
   const form = event.target;
@@ -32,7 +45,7 @@ export async function submit(event) {
   form.ariaBusy = "true";
   say("");
   try {
-    const { value } = await call(action, Object.fromEntries(new FormData(form)));
+    const { value } = await call(action, await valuesOf(form));
     if (value.said) say(value.said);
     if (value.file) save(value.file, value.text);
     if (value.draft) setDraft(value.draft);
