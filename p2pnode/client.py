@@ -88,9 +88,8 @@ class Client:
         except (ValueError, KeyError, TypeError, AttributeError):
             pass
         raise NotRunning(
-            f"{self.home.api} is damaged, or is that of a daemon that ran before an upgrade. Try "
-            "once more in a "
-            "few seconds. Then stop any daemon of this node, and run: p2pnode start"
+            f"{self.home.api} is damaged, or is that of a daemon that ran before an upgrade. Try once more "
+            "in a few seconds. Then stop any daemon of this node, and run: p2pnode start"
         )
 
     def publish(self, table: str, waiting: Callable[[str], None]) -> None:

@@ -69,6 +69,15 @@ def _holds(path: Path, text: bytes) -> bool:
         return False
 
 
+@web.middleware
+async def _within_size(request: web.Request, handler: Handler) -> web.StreamResponse:
+    try:
+        return await handler(request)
+    except web.HTTPRequestEntityTooLarge as error:
+        message = f"The request is over the limit of {MAX_BODY_BYTES:,} bytes. Give fewer or smaller models."
+        return _reply({"error": message}, HTTPStatus(error.status))
+
+
 class Api:
     """Up before the node has joined, so that `status` can say what it is waiting for."""
 
@@ -80,7 +89,9 @@ class Api:
 
     @asynccontextmanager
     async def serving(self, home: Home, port: int) -> AsyncIterator[None]:
-        app = web.Application(middlewares=[self._only_loopback_names], client_max_size=MAX_BODY_BYTES)
+        app = web.Application(
+            middlewares=[self._only_loopback_names, _within_size], client_max_size=MAX_BODY_BYTES
+        )
         app.router.add_post("/api/{action}", self._call)
         app.add_routes(operations.routes(lambda: self.node))
         console = Console(home)

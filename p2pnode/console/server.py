@@ -105,13 +105,9 @@ class Console:
     async def _do(self, request: web.Request) -> web.Response:
         if not self._sessions.holds(_offered(request)):
             return _refusal("You are signed out.", HTTPStatus.UNAUTHORIZED)
+        arguments = (request.match_info["action"], await request.read())
         try:
-            arguments = (request.match_info["action"], await request.read())
             body = await asyncio.get_running_loop().run_in_executor(self._threads, self._answer, *arguments)
-        except web.HTTPRequestEntityTooLarge as error:
-            return _refusal(
-                f"The form holds over the limit of {request.client_max_size:,} bytes.", error.status
-            )
         except (UserError, msgspec.DecodeError) as error:
             return _refusal(str(error), HTTPStatus.BAD_REQUEST)
         # A page is asked for every second, and has seldom changed.

@@ -3,8 +3,11 @@
 import http.client
 import json
 
+import pytest
+
 from p2pnode.api.server import MAX_BODY_BYTES
 from p2pnode.console.sessions import MAX_PASSES, Passes
+from p2pnode.errors import UserError
 
 
 def test_passes_expire_are_spent_once_and_are_bounded():
@@ -57,6 +60,8 @@ def test_only_the_owners_link_and_the_consoles_own_pages_get_in(sites):
     for action, body in [("page", "["), ("page", '{"path": 1}'), ("approve", "{}"), ("start", "{}")]:
         assert send(f"/console/{action}", session, body=body).status == 400
     assert b"over the limit" in send("/console/start", session, body=" " * (MAX_BODY_BYTES + 1)).body
+    with pytest.raises(UserError, match="over the limit"):
+        site.call("study", text="", models={"large": " " * MAX_BODY_BYTES}, partners={})
     assert b"No such page" in send("/console/page", session, body='{"path": "history/x"}').body
     send("/console/sign-out", session)
     assert send("/console/status", session).status == 401
