@@ -158,7 +158,7 @@ def _field(title: str, control: Element, hint: str = "") -> Element:
 
 
 def _files(title: str, hint: str, *, many: bool) -> Element:
-    control = h("input", type="file", name=FILES, multiple=many, required=not many, data_most=MAX_MODEL_BYTES)
+    control = h("input", type="file", name=FILES, multiple=many, data_most=MAX_MODEL_BYTES)
     return _field(title, control, hint)
 
 

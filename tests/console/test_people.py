@@ -259,6 +259,7 @@ def test_an_analysts_form_keeps_what_was_typed_and_starts_from_any_job(sites, pa
     assert again(page.url.rpartition("/")[2])["plan"]["study"]["title"] == "Visits"
 
     start(page, "evaluate", **{"Model to score": first})
+    expect(field("Model's file")).to_have_count(0)  # or the button could move under the click
     begin.click()
     expect(page.get_by_role("img", name="ROC")).to_be_visible()
     scored = page.url.rpartition("/")[2]
