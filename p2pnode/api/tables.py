@@ -101,8 +101,9 @@ async def tables(node: RunningNode) -> list[dict[str, Any]]:
 
 @actions.add
 async def spellings(node: RunningNode, name: str) -> dict[str, str]:
-    """The columns of one of this node's tables, by their names in its offer."""
-    return {fold_name(column): column for column in node.shares.summary(name).columns}
+    """A table's columns, by their names in this node's offer. An offer can outlast its table for a while."""
+    summary = node.shares.catalog.summary(name)
+    return {fold_name(column): column for column in summary.columns} if summary else {}
 
 
 @actions.add

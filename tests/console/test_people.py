@@ -362,6 +362,10 @@ def test_the_pages_tell_the_truth_when_partners_decline_or_fail(sites, page):
     open_job(page, job)
     confirm(page, page.get_by_role("button", name="Cancel job"))
     shows_as_text(page, "not yet recorded", "You cancelled it. The authorities have yet to record that")
+    ours.call("unshare", name="t")
+    go(page, "New job")  # though the chain still has the offer
+    open_job(page, job)
+    shows_as_text(page, "yet to record")
     authority.restart()
     expect(page.locator("main")).not_to_contain_text("yet to record")
     third.reaches(job, "cancelled")
