@@ -7,6 +7,7 @@ import msgspec
 import numpy as np
 
 from p2pnode.models import groups, registry
+from p2pnode.models.analyses.training import fitted_use
 from p2pnode.models.errors import Separated
 from p2pnode.models.evaluation import Scored, log_odds
 from p2pnode.models.limits import MIN_ROWS, RAW_SQUARES
@@ -40,7 +41,7 @@ def line(model: Model, preprocessing: Preprocessing, rows: Rows[Scored], cohort:
     label = preprocessing.label
     if label is None or preprocessing.classes[2:]:
         return None
-    use = "event" if model.label == "event" else "classes" if preprocessing.classes else "number"
+    use = fitted_use(model, preprocessing)
     tables = rows.map(partial(_table, use))
     own = tables.add_up(lambda table: np.array([len(table.y), table.x.sum(), table.y.sum()]))
     if use != "number":

@@ -4,7 +4,7 @@ from functools import partial
 
 from p2pnode.models.evaluation import Scored
 from p2pnode.models.model import Model, Parameters, Training
-from p2pnode.models.plan import Plan
+from p2pnode.models.plan import LabelUse, Plan
 from p2pnode.models.preprocessing import Preprocessing
 from p2pnode.models.preprocessing.prepared import Scaled
 from p2pnode.models.seam import Batch, Cohort, Rows, Site
@@ -28,6 +28,11 @@ def training_of(plan: Plan, model: Model, prepared: Scaled, site: Site, cohort: 
         reached=site.owner.reached if site.one_owner else None,
         earlier=site.earlier,
     )
+
+
+def fitted_use(model: Model, preprocessing: Preprocessing) -> LabelUse:
+    """How a model with a label reads it, once the joint rows have settled "either"."""
+    return "event" if model.label == "event" else "classes" if preprocessing.classes else "number"
 
 
 def score(

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from p2pnode.common.names import listed, quoted
 from p2pnode.models import draws, groups
-from p2pnode.models.analyses.training import score, training_of
+from p2pnode.models.analyses.training import fitted_use, score, training_of
 from p2pnode.models.errors import ModelError
 from p2pnode.models.language.formulas import SITE
 from p2pnode.models.limits import COUNT_BITS, FLOOR, MAX_FOLDS
@@ -174,7 +174,7 @@ def search(
 
 def _scores(plan: Plan, model: Model, whole: Preprocessing) -> tuple[str, ...]:
     """Those that a fold is given, now that the classes are known."""
-    found = SCORES["event" if model.label == "event" else "classes" if whole.classes else "number"]
+    found = SCORES[fitted_use(model, whole)]
     if whole.classes[2:]:
         found = tuple(each for each in found if each not in ("auc", "brier"))
     _check_scoring(plan, found)

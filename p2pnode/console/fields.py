@@ -51,14 +51,14 @@ def read(values: Fields) -> dict[str, Any]:
 
 def model_file(values: Fields) -> str:
     """The text of the one that was chosen."""
-    if len(chosen := list(_under(FILES, values).values())) != 1:
+    if len(chosen := list(filled_under(FILES, values).values())) != 1:
         raise UserError("Choose a finished job, or one model's file that is not empty.")
     return chosen[0]
 
 
 def model_files(values: Fields, paths: Mapping[str, str]) -> dict[str, str]:
     """The text for each analysis of a study. A browser tells a file's name, and not its folder."""
-    chosen, names = _under(FILES, values), {path: PureWindowsPath(path).name for path in paths.values()}
+    chosen, names = filled_under(FILES, values), {path: PureWindowsPath(path).name for path in paths.values()}
     if len(set(names.values())) < len(names):
         raise UserError("The study scores two files of one name. Rename one of them.")
     if lacking := [name for name in names.values() if name not in chosen]:
@@ -66,14 +66,15 @@ def model_files(values: Fields, paths: Mapping[str, str]) -> dict[str, str]:
     return {analysis: chosen[names[path]] for analysis, path in paths.items()}
 
 
-def _under(key: str, values: Fields) -> dict[str, str]:
+def filled_under(key: str, values: Fields) -> dict[str, str]:
+    """The fields `key:NAME` that are not empty, by NAME."""
     return {
         name[len(key) + 1 :]: each for name, each in values.items() if name.startswith(f"{key}:") and each
     }
 
 
 def _value(key: str, option: Option, values: Fields) -> object:
-    text, under = values[key], _under(key, values)
+    text, under = values[key], filled_under(key, values)
     match option.shape:
         case "columns" | "members":
             return list(under)

@@ -6,7 +6,7 @@ from typing import Any
 
 from p2pnode.client import Client
 from p2pnode.common.names import fold_name, quoted
-from p2pnode.console.fields import AIMS, EXAMPLES, FILES, Fields, parameter_text
+from p2pnode.console.fields import AIMS, EXAMPLES, FILES, Fields, filled_under, parameter_text
 from p2pnode.console.widgets import Page, button, empty
 from p2pnode.jobs.options import PartnerOptions
 from p2pnode.jobs.study_file import MAX_MODEL_BYTES
@@ -208,12 +208,7 @@ class _Controls:
                 chosen = fold_name(self.values[key])
                 return self.choice(key, option.title, texts, chosen, needed=needed and not by_formula)
             case "columns":
-                ticked = (
-                    name.partition(":")[2]
-                    for name, on in self.values.items()
-                    if on and name.startswith(f"{key}:")
-                )
-                if gone := [name for name in ticked if name not in columns]:
+                if gone := [name for name in filled_under(key, self.values) if name not in columns]:
                     self.lost.append(
                         f"{option.title}: this table has no {quoted(gone)}, so look at the ticks again."
                     )

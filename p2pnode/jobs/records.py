@@ -163,7 +163,7 @@ class Records:
 
     def set_trust(self, table: str, trust: Trust | None) -> None:
         changes, data = _changes(table, self.trust(table), trust), msgspec.json.encode(trust)
-        if trust is None:
+        if trust is None:  # an unshare holds even if the write fails; any other change, once it is stored
             self._trust.pop(table, None)
         with self._db.transaction():
             if trust is None:
